@@ -1,0 +1,1 @@
+"""DriftBench: context erosion and schema-wording experiments on language models."""

@@ -1,0 +1,1 @@
+"""The `driftbench` commands. They parse arguments and print; the logic lies below."""

@@ -1,0 +1,18 @@
+"""Stable hashes. Ledger keys and lock files depend on these, so their output must never change."""
+
+import hashlib
+import json
+
+
+def digest(value: object) -> str:
+    """SHA-256 of a JSON value. Key order counts, since a schema's field order is part of a request."""
+    return hashlib.sha256(json.dumps(value, separators=(",", ":")).encode()).hexdigest()
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def derive_seed(*parts: object) -> int:
+    """A 31-bit seed, which every provider accepts."""
+    return int(digest(parts)[:8], 16) >> 1

@@ -1,0 +1,1 @@
+"""Calling models: requests, the ledger, the budget and retries."""

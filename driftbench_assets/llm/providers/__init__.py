@@ -1,0 +1,1 @@
+"""One adapter per provider. SDKs load on first use."""

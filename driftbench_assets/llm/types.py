@@ -1,0 +1,89 @@
+"""What the experiments and the providers say to each other."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, Protocol
+
+Json = dict[str, Any]
+Status = Literal["ok", "cut_off", "refused", "empty"]
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant"]
+    content: str
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: tuple[Message, ...]
+    temperature: float
+    max_tokens: int
+    system: str | None = None
+    schema: Json | None = None
+    """A JSON Schema with no `$ref`, sent exactly as it stands. Providers add nothing to the messages."""
+    exact: bool = False
+    """`local` only: reply with each enum's and bool's distribution, not a sample. The text is JSON:
+    `{"parent.child": {"values": [...], "probabilities": [...], "valid_mass": 0.9, "exact": true}}`."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A request and its place in the study. Equal calls are paid for once."""
+
+    model: str
+    """The study's name for the model."""
+    cell: str
+    """The partition key. Recorded, but no part of the ledger key."""
+    arm: str
+    """The arm, or the schema variant."""
+    replicate: str
+    """Tells apart equal requests within an arm, and derives the call's seed."""
+    request: Request
+
+
+@dataclass(frozen=True)
+class Completion:
+    """What a provider's raw reply says."""
+
+    text: str
+    status: Status
+    served_model: str | None
+    input_tokens: int | None
+    """All of the prompt, cached parts included."""
+    output_tokens: int | None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A completion as the ledger holds it."""
+
+    call_id: str
+    text: str
+    status: Status
+    served_model: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float
+    endpoint: str
+    called_at: datetime
+    """When the request was sent, in UTC."""
+
+
+class Provider(Protocol):
+    """Built from a `study.spec.Model`. Only `send` may load an SDK, need a key or use the network."""
+
+    @property
+    def endpoint(self) -> str: ...
+
+    def render(self, request: Request, seed: int) -> Json:
+        """The exact body to send. It is part of the ledger key, so it must stay stable across releases."""
+
+    async def send(self, body: Json) -> Json:
+        """One attempt. Returns the raw reply."""
+
+    def parse(self, raw: Json) -> Completion: ...
+
+    async def aclose(self) -> None: ...

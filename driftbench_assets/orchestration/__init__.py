@@ -1,0 +1,1 @@
+"""Assets, checks, partitions and resources. The only package that imports Dagster."""

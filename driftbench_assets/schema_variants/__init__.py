@@ -1,0 +1,1 @@
+"""Experiment 2: does the wording of an output schema change the answers?"""

@@ -1,0 +1,1 @@
+"""Table declarations, partition files and the published DuckDB snapshot."""

@@ -1,0 +1,21 @@
+"""Columns that several tables share."""
+
+from driftbench_assets.storage.declaration import Column
+
+MODEL = Column("model", "VARCHAR", "The study's name for the model, or for the recorded chats.")
+TEMPERATURE = Column("temperature", "DOUBLE", "Sampling temperature; NULL for recorded chats.")
+EMBEDDER = Column("embedder", "VARCHAR", "The study's name for the embedder.")
+ARM = Column("arm", "VARCHAR", "How the context was delivered; `observed` for recorded chats.")
+SESSION = Column("session", "BIGINT", "Number of the chat within its arm, from 1.")
+TURN = Column("turn", "BIGINT", "Number of the reply within its chat, from 1.")
+STATUS = Column("status", "VARCHAR", "`ok`, `cut_off`, `refused` or `empty`.")
+CALL_ID = Column("call_id", "VARCHAR", "The call's key in the ledger.")
+CALLED_AT = Column("called_at", "TIMESTAMP", "When the request was sent, in UTC.")
+INPUT_TOKENS = Column("input_tokens", "BIGINT", "Tokens of the whole prompt, cached ones included.")
+OUTPUT_TOKENS = Column("output_tokens", "BIGINT", "Tokens of the reply.")
+ESTIMATE = Column("estimate", "DOUBLE", "The point estimate.")
+CI_LOW = Column("ci_low", "DOUBLE", "Lower end of the two-sided interval at 1 - alpha.")
+CI_HIGH = Column("ci_high", "DOUBLE", "Upper end of the two-sided interval at 1 - alpha.")
+P_VALUE = Column("p_value", "DOUBLE", "The p-value, before adjustment.")
+P_ADJUSTED = Column("p_adjusted", "DOUBLE", "The p-value after Holm's adjustment, for members of a family.")
+ROLE = Column("role", "VARCHAR", "`confirmatory`, `amended` or `exploratory`, as the lock decides.")
