@@ -1,0 +1,45 @@
+"""Texts to unit vectors, through a cache. The model is loaded only for texts that the cache lacks."""
+
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from driftbench_assets.embedding import cache, files
+from driftbench_assets.hashing import digest, text_digest
+from driftbench_assets.study import spec
+
+TEXTS_PER_SHARD = 512
+# Raise this when chunking, pooling or a default prefix changes, so that old vectors are not reused.
+ENCODING_VERSION = 1
+
+
+def embed_texts(embedder: spec.Embedder, texts: Sequence[str], cache_dir: Path) -> np.ndarray:
+    """One float32 unit row per text. With no texts the shape is (0, 0)."""
+    if len(texts) == 0:
+        return np.empty((0, 0), np.float32)
+    keys = [text_digest(text) for text in texts]
+    folder = cache_dir / digest([ENCODING_VERSION, embedder.id, embedder.long_text, embedder.prefix])[:16]
+    version = files.version(embedder.id)
+    vectors = cache.read(folder, version, set(keys))
+    if any(key not in vectors for key in keys):
+        from driftbench_assets.embedding import encoding
+
+        encoding.load(embedder.id)
+        if version is None:  # Only now is it known which weights the cached vectors must come from.
+            version = files.version(embedder.id)
+            vectors = cache.read(folder, version, set(keys))
+        missing = iter(
+            {key: text for key, text in zip(keys, texts, strict=True) if key not in vectors}.items()
+        )
+        while shard := dict(islice(missing, TEXTS_PER_SHARD)):
+            encoded = encoding.encode(embedder, list(shard.values()))
+            cache.write(folder, version, list(shard), encoded)
+            vectors.update(zip(shard, encoded, strict=True))
+    return np.stack([vectors[key] for key in keys])
+
+
+def revision(embedder: spec.Embedder) -> str | None:
+    """The downloaded model's commit hash. None for a folder, or before the download."""
+    return files.commit(embedder.id)

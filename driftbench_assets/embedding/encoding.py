@@ -1,0 +1,100 @@
+"""Runs a sentence-transformers model. Importing this module loads torch."""
+
+import logging
+import re
+import threading
+import warnings
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import transformers
+from huggingface_hub.utils.tqdm import disable_progress_bars
+from sentence_transformers import SentenceTransformer
+
+from driftbench_assets.embedding import chunking, files
+from driftbench_assets.errors import InputError
+from driftbench_assets.study import spec
+
+# Families that were trained with a prefix but do not declare it. These are their prefixes for symmetric tasks.
+FAMILY_PREFIXES = (
+    (r"(^|[-_])e5-(small|base|large)(?!.*instruct)", "query: "),
+    (r"nomic-embed-text", "clustering: "),
+)
+SYMMETRIC_PROMPT_NAMES = ("STS", "sts", "Clustering", "clustering")
+# Attention's memory grows with the square of this; some models declare 32,768 or no limit at all.
+MAX_CHUNK_TOKENS = 8192
+TOKENS_PER_BATCH = 8192
+
+_one_at_a_time = threading.RLock()  # Fast tokenizers are not thread-safe.
+
+
+def load(model_id: str) -> SentenceTransformer:
+    with _one_at_a_time:
+        return _load(model_id)
+
+
+def encode(embedder: spec.Embedder, texts: list[str]) -> np.ndarray:
+    model = load(embedder.id)
+    prefix = default_prefix(embedder.id, model) if embedder.prefix is None else embedder.prefix
+    limit = model.max_seq_length or MAX_CHUNK_TOKENS
+    # Tokenizers reject lone surrogates, which JSON can carry.
+    texts = [text.encode(errors="replace").decode() for text in texts]
+    with _one_at_a_time:
+        if embedder.long_text == "chunk":
+            chunked = [chunking.split(model.tokenizer, text, prefix, limit) for text in texts]
+        else:
+            chunked = [[(text, 1)] for text in texts]
+        vectors = model.encode(
+            [chunk for chunks in chunked for chunk, _ in chunks],
+            prompt=prefix,
+            batch_size=max(1, TOKENS_PER_BATCH // limit),
+            normalize_embeddings=True,
+            show_progress_bar=False,
+        )
+    weights = np.array([tokens for chunks in chunked for _, tokens in chunks], dtype=np.float32)
+    starts = np.cumsum([0, *map(len, chunked)])[:-1]
+    pooled = np.add.reduceat(np.asarray(vectors, np.float32) * weights[:, None], starts)
+    return np.asarray(pooled / np.linalg.norm(pooled, axis=1, keepdims=True), np.float32)
+
+
+def default_prefix(model_id: str, model: SentenceTransformer) -> str:
+    for name in (model.default_prompt_name, *SYMMETRIC_PROMPT_NAMES):
+        if name and (prompt := model.prompts.get(name)):
+            return prompt
+    for family, prefix in FAMILY_PREFIXES:
+        if re.search(family, Path(model_id).name.lower()):
+            return prefix
+    return ""
+
+
+@cache
+def _load(model_id: str) -> SentenceTransformer:
+    for library in ("transformers", "sentence_transformers", "huggingface_hub"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        transformers.logging.disable_progress_bar()
+        disable_progress_bars()
+        try:
+            model = _open(model_id)
+        except Exception as error:  # The hub, its HTTP client and each file format raise their own types.
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"Cannot load the embedding model {model_id!r}: {reason}\n"
+                "Give a Hugging Face id or a folder. The first use of an id needs the network, "
+                "and a gated model needs HF_TOKEN."
+            ) from error
+    model.max_seq_length = min(model.max_seq_length or MAX_CHUNK_TOKENS, MAX_CHUNK_TOKENS)
+    return model.float()
+
+
+def _open(model_id: str) -> SentenceTransformer:
+    folder = files.snapshot(model_id)
+    if folder is not None and files.commit(model_id) is None:
+        return SentenceTransformer(str(folder), local_files_only=True)
+    # A download that was interrupted fails here, and is finished below.
+    if folder is not None and any(folder.glob("tokenizer*")):
+        with suppress(OSError, ValueError, TypeError):
+            return SentenceTransformer(str(folder), local_files_only=True)
+    return SentenceTransformer(model_id)
