@@ -17,7 +17,7 @@ from driftbench_assets.embedding import chunking, files
 from driftbench_assets.errors import InputError
 from driftbench_assets.study import spec
 
-# Families that were trained with a prefix but do not declare it. These are their prefixes for symmetric tasks.
+# Families that were trained with a prefix but do not declare it. Each is the one for symmetric tasks.
 FAMILY_PREFIXES = (
     (r"(^|[-_])e5-(small|base|large)(?!.*instruct)", "query: "),
     (r"nomic-embed-text", "clustering: "),
