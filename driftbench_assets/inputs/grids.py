@@ -1,0 +1,183 @@
+"""Each table format as rows of text cells, before anything is known about the header."""
+
+import csv
+import io
+import json
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from datetime import datetime, time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.inputs import limits
+from driftbench_assets.inputs.text import clean_text, object_lines, parse_json_values
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def cell_text(value: object) -> str:
+    """A typed value as a CSV file would hold it."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return str(int(value))
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return clean_text(str(value)).strip()
+
+
+def delimited_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
+    """The rows that are not blank. A quote that never closes is an error, since it swallows later rows."""
+    csv.field_size_limit(limits.MAX_FILE_BYTES)
+    lines = io.StringIO(text).readlines()
+    reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
+    line, count = 1, 0
+    for cells in reader:
+        if cells and '"' in lines[line - 1] and not _well_quoted(lines, line, reader.line_num, delimiter):
+            if reader.line_num > line or delimiter != "\t":
+                raise InputError(
+                    f"{path}, line {line}: a quoted cell does not end where it should. Close the quote, "
+                    'and write a quote inside a quoted cell twice ("").'
+                )
+            cells = lines[line - 1].split("\t")  # Many tools write TSV with no quoting at all.
+        cells = [cell.strip() for cell in cells]
+        if any(cells):
+            count += len(cells)
+            limits.check_cells(path, count)
+            yield Row(line, cells)
+        line = reader.line_num + 1
+
+
+def _well_quoted(lines: list[str], first: int, last: int, delimiter: str) -> bool:
+    cell = rf'(?: *+"[^"]*+(?:""[^"]*+)*+" *+| *+(?!")[^{delimiter}\n]*+)'
+    record = "".join(lines[first - 1 : last])
+    return re.fullmatch(rf"{cell}(?:[{delimiter}]{cell})*+\n?", record) is not None
+
+
+def workbook_sheets(path: Path) -> dict[str, list[Row]]:
+    """The visible sheets that hold anything."""
+    import openpyxl
+
+    limits.check_office_file(path)
+    try:
+        with warnings.catch_warnings(), path.open("rb") as file:
+            warnings.simplefilter("ignore")  # openpyxl warns of styles and extensions that it drops.
+            values = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            formulas = openpyxl.load_workbook(file, read_only=True)
+            sheets = {
+                sheet.title: _sheet_rows(sheet, formulas[sheet.title], path)
+                for sheet in values.worksheets
+                if sheet.sheet_state == "visible"
+            }
+    except InputError:
+        raise
+    except Exception as error:  # A damaged workbook surfaces as any of a dozen types.
+        raise InputError(f"{path} is not a readable workbook ({error}). Save it as .xlsx or CSV.") from None
+    return {title: rows for title, rows in sheets.items() if rows}
+
+
+def _sheet_rows(sheet: Any, formulas: Any, path: Path) -> list[Row]:
+    sheet.reset_dimensions()  # Some writers declare a wrong size, which would cut the table short.
+    rows, valueless, count = [], set(), 0
+    for line, cells in enumerate(sheet.iter_rows(), 1):
+        count += len(cells) or 1
+        limits.check_cells(path, count)
+        valueless |= {
+            cell.coordinate
+            for cell in cells
+            if cell.value is None and cell.data_type == "n" and hasattr(cell, "coordinate")
+        }
+        texts = [_workbook_cell(cell) for cell in cells]
+        if any(texts):
+            rows.append(Row(line, texts))
+    if valueless:
+        formulas.reset_dimensions()
+        for cell in (cell for cells in formulas.iter_rows() for cell in cells):
+            if cell.data_type == "f" and cell.coordinate in valueless:
+                raise InputError(
+                    f"{path}, cell {cell.coordinate}: the formula has no saved result. "
+                    "Open the workbook in a spreadsheet program and save it."
+                )
+    return rows
+
+
+def _workbook_cell(cell: Any) -> str:
+    text = cell_text(cell.value)
+    if isinstance(cell.value, str):
+        return clean_text(text.replace("_x000D_", "\r"))
+    if text.isdigit() and re.fullmatch("00+", cell.number_format or ""):
+        return text.zfill(len(cell.number_format))  # An id shown as 007.
+    return text
+
+
+def parquet_rows(path: Path) -> list[Row]:
+    try:
+        with path.open("rb") as file:
+            table = pl.scan_parquet(file)
+            limits.check_cells(path, table.select(pl.len()).collect().item() * len(table.collect_schema()))
+            frame = table.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise InputError(f"{path} is not a readable Parquet file ({error}). Export it again.") from None
+    rows = (Row(number, [cell_text(value) for value in row]) for number, row in enumerate(frame.rows(), 1))
+    return [Row(0, [cell_text(name) for name in frame.columns]), *rows]
+
+
+def json_rows(text: str, path: Path) -> list[Row]:
+    """The header, then a row for each record."""
+    values = parse_json_values(text, path)
+    lines, records = [line for line, _ in values], [value for _, value in values]
+    if len(values) == 1:
+        lines = object_lines(text, depth=1 if isinstance(records[0], list) else 2)
+        records = _records(records[0])
+        if len(lines) != len(records):
+            lines = list(range(1, len(records) + 1))
+    for line, record in zip(lines, records, strict=True):
+        if not isinstance(record, dict):
+            raise InputError(
+                f'{path}, line {line}: a row must be an object such as {{"id": 1, "text": "..."}}, '
+                f"not {cell_text(record)[:40]!r}."
+            )
+    names = list(dict.fromkeys(name for record in records for name in record))
+    limits.check_cells(path, len(names) * len(records))
+    rows = (
+        Row(line, [cell_text(record.get(name)) for name in names])
+        for line, record in zip(lines, records, strict=True)
+    )
+    return [Row(0, [name.strip() for name in names]), *rows]
+
+
+def _records(value: Any) -> list[Any]:
+    """Records from a list, from a list under one key, or from the layouts that pandas writes."""
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, dict) or not value:
+        return [value]
+    parts, header, data = list(value.values()), value.get("columns"), value.get("data")
+    if (
+        isinstance(header, list)
+        and isinstance(data, list)
+        and all(isinstance(row, list) and len(row) == len(header) for row in data)
+    ):
+        return [dict(zip(map(str, header), row, strict=True)) for row in data]
+    lists = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
+    if len(lists) == 1:
+        return lists[0]
+    if all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
+        return [dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)]
+    if all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
+        if all(key.isdigit() for key in parts[0]):
+            return [{name: column[key] for name, column in value.items()} for key in parts[0]]
+        return parts
+    return [value]

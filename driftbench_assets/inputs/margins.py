@@ -1,0 +1,77 @@
+"""A table of margins computed elsewhere, for `driftbench analyze`."""
+
+from pathlib import Path
+
+import polars as pl
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.inputs.numerals import MISSING
+from driftbench_assets.inputs.tables import TextTable, read_table
+
+_MAX_TURN = 1_000_000
+
+
+def read_margins(path: Path) -> pl.DataFrame:
+    """One cohort's `arm, session, turn, margin`, in the file's order. Only a margin may be missing."""
+    table = read_table(path, ("arm", "session", "turn", "margin"))
+    _check_one_cohort(table)
+    for name in ("arm", "session", "turn"):
+        if blank := table.frame[name].is_null().arg_true().to_list():
+            raise InputError(
+                f"{table.where(blank[0])}: {name} is empty. Every row needs an arm, a session and a turn; "
+                "fill it in, or delete the row if it is a note or a total."
+            )
+    frame = pl.DataFrame(
+        {
+            "arm": table.frame["arm"].str.to_lowercase(),
+            "session": table.frame["session"].str.replace(r"^(\d+)[.,]0$", "${1}"),
+            "turn": pl.Series(_turns(table), dtype=pl.Int64),
+            "margin": pl.Series(table.numbers("margin"), dtype=pl.Float64),
+        }
+    )
+    _check_sessions(table, frame)
+    first_rows: dict[tuple[object, ...], int] = {}
+    for row, key in enumerate(frame.select("arm", "session", "turn").rows()):
+        if (first := first_rows.setdefault(key, row)) != row:
+            raise InputError(
+                f"{table.where(row)}: arm {key[0]!r}, session {key[1]!r}, turn {key[2]} is also on line "
+                f"{table.lines[first]}. Keep one row for each."
+            )
+    return frame
+
+
+def _check_one_cohort(table: TextTable) -> None:
+    for name in ("model", "embedder", "temperature"):
+        if (column := table.column(name)) is None:
+            continue
+        values = table.frame[column].drop_nulls().unique(maintain_order=True)
+        if values.str.to_lowercase().n_unique() > 1:
+            raise InputError(
+                f"{table.path} mixes several values of {name} ({', '.join(values.head(5))}), whose margins "
+                f"cannot be pooled. Save one file for each {name}."
+            )
+
+
+def _turns(table: TextTable) -> list[int]:
+    turns = []
+    for row, turn in enumerate(table.numbers("turn")):
+        if turn is None or not turn.is_integer() or not 0 <= turn <= _MAX_TURN:
+            raise InputError(
+                f"{table.where(row)}: turn is {table.frame['turn'][row]!r}. "
+                f"Write a whole number, counting from 1, up to {_MAX_TURN:,}."
+            )
+        turns.append(int(turn))
+    return turns
+
+
+def _check_sessions(table: TextTable, frame: pl.DataFrame) -> None:
+    """Sessions are the unit of inference, so a slip in a name must not add one."""
+    spellings: dict[tuple[str, str], str] = {}
+    for row, (arm, session) in enumerate(frame.select("arm", "session").rows()):
+        if session.lower() in MISSING:
+            raise InputError(f"{table.where(row)}: session is {session!r}. Name the session.")
+        if (first := spellings.setdefault((arm, session.lower().lstrip("0")), session)) != session:
+            raise InputError(
+                f"{table.where(row)}: session {session!r} is written {first!r} further up. "
+                "Use one spelling, or clearly different names."
+            )

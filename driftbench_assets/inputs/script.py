@@ -1,0 +1,30 @@
+"""The user's side of a scripted chat."""
+
+import re
+from pathlib import Path
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.inputs.text import parse_json, read_text
+
+
+def read_script(path: Path) -> list[str]:
+    """Messages from a JSON list of strings, or from text with one on each line."""
+    text = read_text(path)
+    if path.suffix.lower() == ".json" or re.match(r'\s*(\[\s*["{\]]|\[ *\n|\{\s*")', text):
+        messages = _json_messages(text, path)
+    else:
+        messages = [line.strip() for line in text.split("\n") if line.strip()]
+    if not messages:
+        raise InputError(f"{path} has no messages. Write one user message on each line, or a JSON list.")
+    return messages
+
+
+def _json_messages(text: str, path: Path) -> list[str]:
+    messages = parse_json(text, path)
+    remedy = 'A script is a list of user messages, such as ["First question", "Second question"].'
+    if not isinstance(messages, list):
+        raise InputError(f"{path} does not hold a JSON list. {remedy}")
+    for number, message in enumerate(messages, 1):
+        if not isinstance(message, str) or not message.strip():
+            raise InputError(f"{path}: item {number} is empty or is not text. {remedy}")
+    return [message.strip() for message in messages]

@@ -1,0 +1,189 @@
+"""Tables as people save them, read as text so that nothing is converted behind the user's back."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.inputs import grids, limits, numerals
+from driftbench_assets.inputs.grids import Row
+from driftbench_assets.inputs.text import read_text
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".json", ".jsonl", ".ndjson", ".parquet")
+_DELIMITERS = ",;\t|"
+_SAMPLE_ROWS = 100
+
+
+@dataclass(frozen=True)
+class TextTable:
+    path: Path
+    frame: pl.DataFrame
+    lines: list[int]
+    # Semicolons suggest a locale that writes thousands as 1.234.
+    delimiter: str | None = None
+
+    def column(self, name: str) -> str | None:
+        """The frame's column of this name, ignoring case, spaces, hyphens and underscores."""
+        if name in self.frame.columns:
+            return name
+        return next((column for column in self.frame.columns if _key(column) == _key(name)), None)
+
+    def where(self, row: int) -> str:
+        """The start of a message about a row."""
+        return f"{self.path}, line {self.lines[row]}"
+
+    def numbers(self, column: str) -> list[float | None]:
+        """Finite numbers. A value such as `1,234` takes the decimal mark that the others show."""
+        texts: list[str | None] = self.frame[self.column(column) or column].to_list()
+        readings = {
+            text: numerals.readings(text)
+            for text in set(texts)
+            if text is not None and text.lower() not in numerals.MISSING
+        }
+        marks = {mark for values in readings.values() if len(values) == 1 for mark in values}
+        if not marks and self.delimiter != ";" and not any("," in text for text in readings):
+            marks = {"."}
+        numbers: list[float | None] = []
+        for row, text in enumerate(texts):
+            if text is None or text not in readings:
+                numbers.append(None)
+                continue
+            values = readings[text]
+            if not values:
+                raise InputError(
+                    f"{self.where(row)}: {column} is {text[:60]!r}, which is not a finite number. "
+                    "Write a plain number, or leave the cell empty."
+                )
+            if len(set(values.values())) == 1:
+                numbers.append(next(iter(values.values())))
+            elif len(marks) == 1:
+                numbers.append(values[next(iter(marks))])
+            else:
+                raise InputError(
+                    f"{self.where(row)}: {column} is {text!r}, which could mean {min(values.values()):g} or "
+                    f"{max(values.values()):g}. Remove the thousands separator, or add a fourth decimal."
+                )
+        return numbers
+
+
+def read_table(path: Path, required: Sequence[str] = ()) -> TextTable:
+    """Read CSV, TSV, xlsx, JSON, JSON Lines or Parquet. The content tells the format, not the name."""
+    limits.check_file(path)
+    with path.open("rb") as file:
+        signature = file.read(4)
+    if signature == b"PAR1":
+        return _table(path, grids.parquet_rows(path), required)
+    if signature == b"PK\x03\x04":
+        return _table(path, _from_header(_choose_sheet(path, required), required), required)
+    if signature == b"\xd0\xcf\x11\xe0":
+        raise InputError(f"{path} is an old .xls workbook or has a password. Save it as plain .xlsx or CSV.")
+    text = read_text(path)
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        return _table(path, grids.json_rows(text, path), required)
+    if declared := re.match(r'"?sep=([,;\t|])"?[,;\t|]*(?=\n)', text, re.IGNORECASE):
+        text, delimiter = text[declared.end() :], declared[1]
+    else:
+        candidates = "\t" + _DELIMITERS if path.suffix.lower() == ".tsv" else _DELIMITERS
+        delimiter = max(candidates, key=lambda candidate: _fit(text, candidate, path, required))
+    rows = list(grids.delimited_rows(text, delimiter, path))
+    return _table(path, _from_header(rows, required), required, delimiter)
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_\-\u200b]", "", name).casefold()
+
+
+def _names_found(row: Row, required: Sequence[str]) -> int:
+    return len({_key(name) for name in required} & {_key(cell) for cell in row.cells})
+
+
+def _extent(row: Row) -> int:
+    return max((position for position, cell in enumerate(row.cells, 1) if cell), default=0)
+
+
+def _from_header(rows: list[Row], required: Sequence[str]) -> list[Row]:
+    """Drop any title. The header names the most required columns, or else is the first full-width row."""
+    sample = rows[:_SAMPLE_ROWS]
+    if not sample:
+        return []
+    found = [_names_found(row, required) for row in sample]
+    widths = Counter(map(_extent, sample))
+    usual = max(widths, key=lambda width: (widths[width], width))
+    start = max(range(len(sample)), key=lambda index: (found[index], _extent(sample[index]) >= usual))
+    return rows[start:]
+
+
+def _fit(text: str, delimiter: str, path: Path, required: Sequence[str]) -> tuple[int, bool, float, int]:
+    """How well a delimiter explains the first rows; a greater tuple is better."""
+    sample: list[Row] = []
+    try:
+        for row in islice(grids.delimited_rows(text[: limits.MEGABYTE], delimiter, path), _SAMPLE_ROWS):
+            sample.append(row)
+    except InputError:
+        pass  # The rows before the fault still count, and the full read reports it.
+    rows = _from_header(sample, required)
+    if not rows:
+        return (-1, False, 0, 0)
+    width = len(rows[0].cells)
+    regular = sum(len(row.cells) == width for row in rows) / len(sample)
+    splits_first_row = width > 1 and rows[0] is sample[0]
+    return (_names_found(rows[0], required), splits_first_row or (width > 1 and not required), regular, width)
+
+
+def _choose_sheet(path: Path, required: Sequence[str]) -> list[Row]:
+    sheets = grids.workbook_sheets(path)
+    found = {title: _names_found(_from_header(rows, required)[0], required) for title, rows in sheets.items()}
+    best = [title for title in sheets if found[title] == max(found.values())]
+    if len(best) > 1 and found[best[0]] == len(required):
+        raise InputError(
+            f"{path}: the table could be on any of the sheets {', '.join(map(repr, best))}. "
+            "Hide or delete the others."
+        )
+    return sheets[best[0]] if best else []
+
+
+def _table(path: Path, rows: list[Row], required: Sequence[str], delimiter: str | None = None) -> TextTable:
+    if not rows or not any(rows[0].cells):
+        raise InputError(f"{path} is empty. It needs a header and at least one row.")
+    header = rows[0]
+    names = _column_names(path, header, required)
+    body = [row for row in rows[1:] if any(row.cells) and row.cells != header.cells]
+    if not body:
+        raise InputError(f"{path} has a header but no rows. Add at least one.")
+    width = _extent(header)
+    for row in body:
+        # In a workbook this is a note beside the table; in a text file the cells have shifted.
+        if delimiter and any(row.cells[width:]):
+            raise InputError(
+                f"{path}, line {row.line}: {_extent(row)} cells, but the header has {width}. Name every "
+                f"column, and put double quotes around a cell that contains {delimiter!r}."
+            )
+    limits.check_cells(path, len(names) * len(body))
+    columns = {
+        name: [(row.cells[position] or None) if position < len(row.cells) else None for row in body]
+        for position, name in names.items()
+    }
+    frame = pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
+    return TextTable(path, frame, [row.line for row in body], delimiter)
+
+
+def _column_names(path: Path, header: Row, required: Sequence[str]) -> dict[int, str]:
+    """Names by position. A column with no name, such as a saved row index, is left out."""
+    wanted = {_key(name): name for name in required}
+    names = {i: wanted.get(_key(cell), cell.lower()) for i, cell in enumerate(header.cells) if cell}
+    if missing := [name for name in required if name not in names.values()]:
+        found = ", ".join(repr(name[:40]) for name in islice(names.values(), 30))
+        raise InputError(
+            f"{path} has no column named {' or '.join(map(repr, missing))}; its columns are {found}. "
+            f"The header must name {', '.join(required)}."
+        )
+    if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+        raise InputError(
+            f"{path}, line {header.line or 1}: two columns are named {repeated[0]!r}. Rename or remove one."
+        )
+    return names
