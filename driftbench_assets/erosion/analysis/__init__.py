@@ -1,0 +1,1 @@
+"""Statistics and verdicts of the erosion experiment. `catalogue` lists the analyses."""

@@ -1,0 +1,101 @@
+"""Estimates with a t distribution: means, Welch differences, their tests and intervals, and TOST."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+Floats = NDArray[np.float64]
+Alternative = Literal["less", "greater", "two-sided"]
+ROUNDING_NOISE = 1e-12
+"""A spread below this is floating-point residue, not variation."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What the data cannot give is NaN, and so is every test or interval that would need it."""
+
+    value: float = math.nan
+    std_error: float = math.nan
+    df: float = math.nan
+    """Infinite for a Wald z test."""
+    n: int = 0
+    """Independent units used, over all groups."""
+    groups: int = 1
+    unit_sd: float = math.nan
+    """With m units in each group, the standard error would be unit_sd / sqrt(m)."""
+
+    @property
+    def testable(self) -> bool:
+        return math.isfinite(self.value) and ROUNDING_NOISE < self.std_error < math.inf and self.df > 0
+
+    @property
+    def statistic(self) -> float:
+        return self.value / self.std_error if self.testable else math.nan
+
+    def scaled(self, factor: float) -> "Estimate":
+        size = abs(factor)
+        return replace(
+            self, value=self.value * factor, std_error=self.std_error * size, unit_sd=self.unit_sd * size
+        )
+
+    def interval(self, alpha: float = 0.05) -> tuple[float, float]:
+        """Two-sided, at 1 - alpha."""
+        if not self.testable:
+            return math.nan, math.nan
+        half_width = t_quantile(1 - alpha / 2, self.df) * self.std_error
+        return self.value - half_width, self.value + half_width
+
+    def p_value(self, alternative: Alternative = "two-sided", null: float = 0.0) -> float:
+        if not self.testable:
+            return math.nan
+        t = (self.value - null) / self.std_error
+        if alternative == "two-sided":
+            return 2 * float(special.stdtr(self.df, -abs(t)))
+        return float(special.stdtr(self.df, t if alternative == "less" else -t))
+
+
+def t_quantile(probability: float, df: float) -> float:
+    return float(special.ndtri(probability) if math.isinf(df) else special.stdtrit(df, probability))
+
+
+def finite(values: ArrayLike) -> Floats:
+    array = np.asarray(values, dtype=np.float64)
+    return array[np.isfinite(array)]
+
+
+def mean_estimate(values: ArrayLike) -> Estimate:
+    """One-sample t, ignoring NaN. Given differences, it is the paired test."""
+    sample = finite(values)
+    n = len(sample)
+    if n < 2:
+        return Estimate(float(sample[0]) if n else math.nan, n=n)
+    sd = float(sample.std(ddof=1))
+    return Estimate(float(sample.mean()), sd / math.sqrt(n), n - 1, n, 1, sd)
+
+
+def difference(first: Estimate, second: Estimate) -> Estimate:
+    """First minus second, for independent estimates, with Satterthwaite's degrees of freedom."""
+    a, b = first.std_error**2, second.std_error**2
+    df = (a + b) ** 2 / (a**2 / first.df + b**2 / second.df) if a + b > ROUNDING_NOISE**2 else math.nan
+    return Estimate(
+        first.value - second.value,
+        math.sqrt(a + b),
+        df,
+        first.n + second.n,
+        first.groups + second.groups,
+        math.hypot(first.unit_sd, second.unit_sd),
+    )
+
+
+def welch(first: ArrayLike, second: ArrayLike) -> Estimate:
+    """Difference of means with unequal variances, ignoring NaN."""
+    return difference(mean_estimate(first), mean_estimate(second))
+
+
+def tost(estimate: Estimate, bound: float) -> float:
+    """The p-value of two one-sided tests. Below alpha, the effect lies within plus or minus `bound`."""
+    return max(estimate.p_value("greater", -bound), estimate.p_value("less", bound))
