@@ -1,0 +1,1 @@
+"""A Hugging Face chat model, run in this process."""

@@ -1,0 +1,125 @@
+"""A model's tokenizer and settings: all that is needed to count tokens, with no weights and no torch."""
+
+import json
+import logging
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.llm.types import Json
+from driftbench_assets.study import spec
+
+CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length")
+NO_LIMIT = 10**9  # Tokenizers with no limit declare 1e30.
+
+_one_at_a_time = threading.Lock()  # Fast tokenizers are not thread-safe.
+Loaded = TypeVar("Loaded")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    id: str
+    source: str
+    """The id, or the folder that it names."""
+    commit: str | None
+    tokenizer: Any
+    context_tokens: int | None
+
+    @property
+    def served_model(self) -> str:
+        return f"{self.id}@{self.commit}" if self.commit else self.id
+
+    def encode(self, messages: list[Json]) -> tuple[int, ...]:
+        from jinja2 import TemplateError
+
+        # Tokenizers reject lone surrogates, which JSON can carry.
+        messages = [{**m, "content": m["content"].encode(errors="replace").decode()} for m in messages]
+        try:
+            with _one_at_a_time:
+                ids = self.tokenizer.apply_chat_template(
+                    messages, add_generation_prompt=True, return_dict=False, sanitize_control_tokens=True
+                )
+        except TemplateError as error:
+            raise InputError(
+                f"The chat template of {self.id} rejects this chat: {error}. "
+                "Use another model, or drop the arm that sends such chats."
+            ) from error
+        return tuple(ids)
+
+    def decode(self, tokens: tuple[int, ...]) -> str:
+        with _one_at_a_time:
+            return str(
+                self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+            )
+
+
+def load(model_id: str) -> Checkpoint:
+    with _one_at_a_time:
+        return _load(model_id)
+
+
+def context_tokens(model: spec.Model) -> int:
+    """The model's own limit, or the study's if that is lower."""
+    limits = [limit for limit in (load(model.id).context_tokens, model.context_tokens) if limit]
+    if not limits:
+        raise InputError(f"{model.id} does not declare its context length. Set `context_tokens` for it.")
+    return min(limits)
+
+
+def from_disk_or_hub(model_id: str, read: Callable[[bool], Loaded]) -> Loaded:
+    """Calls `read(local_files_only)`, so that the network is used only for what is not on disk."""
+    with warnings.catch_warnings(action="ignore"):
+        # The hub, its HTTP client and each file format raise their own types.
+        with suppress(Exception):
+            return read(True)
+        try:
+            return read(False)
+        except InputError:
+            raise
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"Cannot load the local model {model_id!r}: {reason}\n"
+                "Give the Hugging Face id or the folder of a chat model. The first use of an id needs "
+                "the network, and a gated model needs HF_TOKEN."
+            ) from error
+
+
+@cache
+def _load(model_id: str) -> Checkpoint:
+    import transformers
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    for library in ("transformers", "huggingface_hub"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        transformers.logging.disable_progress_bar()
+        disable_progress_bars()
+    return from_disk_or_hub(model_id, lambda offline: _read(model_id, offline))
+
+
+def _read(model_id: str, offline: bool) -> Checkpoint:
+    from huggingface_hub import hf_hub_download
+    from transformers import PreTrainedTokenizerFast
+
+    folder = Path(model_id).expanduser()
+    if folder.is_dir():
+        source, commit = str(folder), None
+    else:
+        folder = Path(hf_hub_download(model_id, "config.json", local_files_only=offline)).parent
+        source, commit = model_id, folder.name
+    config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    # AutoTokenizer rebuilds some tokenizers from their class and loses rules, such as SmolLM2's for digits.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(source, revision=commit, local_files_only=offline)
+    if not tokenizer.chat_template:
+        raise InputError(f"{model_id} has no chat template. Use an instruction-tuned model.")
+    settings = {"model_max_length": tokenizer.model_max_length, **config, **config.get("text_config", {})}
+    limits = (settings.get(key) for key in CONTEXT_KEYS)
+    limit = next((limit for limit in limits if isinstance(limit, int) and 0 < limit < NO_LIMIT), None)
+    return Checkpoint(model_id, source, commit, tokenizer, limit)

@@ -1,0 +1,106 @@
+"""A loaded model, and the fastest runner that computes its logits correctly. Importing this loads torch."""
+
+import os
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import llguidance.hf
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+from driftbench_assets.llm.providers.local import attention, exact, grammar, sampling
+from driftbench_assets.llm.providers.local.checkpoint import Checkpoint, from_disk_or_hub
+from driftbench_assets.llm.providers.local.packed_runner import PackedRunner
+from driftbench_assets.llm.providers.local.plain_runner import PlainRunner
+from driftbench_assets.llm.providers.local.steps import Answer, Runner, Steps
+from driftbench_assets.llm.types import Json
+
+# On a CPU, throughput is flat past this many rows, and a smaller batch records its replies sooner.
+CPU_ROWS = 64
+GPU_ROWS = 256
+MAX_CACHE_BYTES = 4 * 2**30
+# Two sequences that share a start and a third that does not, fed in two steps.
+PROBE = [(11, 12, 13, 14, 15), (11, 12, 16, 17), (18, 19, 20)]
+
+
+class Engine:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        model = _load_weights(checkpoint)
+        self.runner: Runner = _packed_runner(model) or PlainRunner(model)
+        self._vocabulary_size: int = model.config.get_text_config().vocab_size
+        declared = model.generation_config.eos_token_id
+        ends = [checkpoint.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
+        self._end_tokens = list(dict.fromkeys(token for token in ends if token is not None))
+
+    @cached_property
+    def _vocabulary(self) -> llguidance.LLTokenizer:
+        size = max(self._vocabulary_size, len(self.checkpoint.tokenizer))
+        return llguidance.hf.from_tokenizer(self.checkpoint.tokenizer, size, self._end_tokens)
+
+    def start(self, body: Json) -> Steps[Answer]:
+        settings = sampling.Settings(body["temperature"], body["max_tokens"], body["seed"])
+        if body["schema"] is None:
+            return sampling.free_text(settings, self._end_tokens, self.checkpoint.decode)
+        constraint = grammar.Constraint(body["schema"], self._vocabulary)
+        if body["exact"]:
+            return exact.distributions(settings, constraint, body["schema"])
+        return sampling.constrained(settings, constraint)
+
+
+def _load_weights(checkpoint: Checkpoint) -> Any:
+    device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    model: Any = from_disk_or_hub(
+        checkpoint.id,
+        lambda offline: AutoModelForCausalLM.from_pretrained(
+            checkpoint.source,
+            revision=checkpoint.commit,
+            local_files_only=offline,
+            trust_remote_code=False,
+            dtype=torch.float32 if device == "cpu" else "auto",
+        ),
+    )
+    return model.to(device).eval()
+
+
+def _packed_runner(model: Any) -> PackedRunner | None:
+    """Switches the model to packed attention if that reproduces its own logits."""
+    config = model.config.get_text_config()
+    if not _is_plain_attention(config):
+        return None
+    own_attention = model.config._attn_implementation
+    expected = PlainRunner(model).next_logits(PROBE, abandoned=lambda: False)
+    tolerance = 1e-3 if model.dtype == torch.float32 else 0.05
+    # An architecture that cannot be packed may fail in any way.
+    with suppress(Exception):
+        model.set_attn_implementation(attention.NAME)
+        trial = PackedRunner(model, max_rows=len(PROBE), max_tokens=sum(map(len, PROBE)))
+        trial.next_logits([sequence[:-1] for sequence in PROBE], abandoned=lambda: False)
+        error = np.abs(trial.next_logits(PROBE, abandoned=lambda: False) - expected).max()
+        # The probe is shorter than any window, so it cannot show one that the layers do not pass on.
+        windowed = getattr(config, "sliding_window", None) and "sliding_attention" in (
+            getattr(config, "layer_types", None) or ["sliding_attention"]
+        )
+        if error <= tolerance * np.abs(expected).max() and (trial.cache.windows or not windowed):
+            token_bytes = sum(keys[0].nbytes + values[0].nbytes for keys, values in trial.cache.layers)
+            rows = CPU_ROWS if model.device.type == "cpu" else GPU_ROWS
+            return PackedRunner(model, rows, _cache_bytes(model.device) // token_bytes)
+    model.set_attn_implementation(own_attention)
+    return None
+
+
+def _is_plain_attention(config: Any) -> bool:
+    """False for recurrent or chunked layers, and for positions that are rescaled as a sequence grows."""
+    layers = set(getattr(config, "layer_types", None) or ())
+    rope = str(getattr(config, "rope_parameters", ""))
+    return layers <= {"full_attention", "sliding_attention"} and "longrope" not in rope
+
+
+def _cache_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // 2
+    if not hasattr(os, "sysconf"):
+        return MAX_CACHE_BYTES // 2
+    return min(MAX_CACHE_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 6)

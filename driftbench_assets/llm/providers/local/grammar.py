@@ -1,0 +1,111 @@
+"""Which tokens keep a reply within its JSON Schema."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher, LLTokenizer
+
+from driftbench_assets.errors import DriftBenchError, InputError
+from driftbench_assets.llm.providers.local.steps import Tokens
+from driftbench_assets.llm.types import Json
+
+DECIMALS = 6
+LARGEST = {"integer": 10**15, "number": 10**12}
+LOWER_BOUNDS = ("minimum", "exclusiveMinimum")
+UPPER_BOUNDS = ("maximum", "exclusiveMaximum")
+
+
+class Constraint:
+    """Answers for any valid start of a reply, so that one instance serves a whole tree of them."""
+
+    def __init__(self, schema: Json, vocabulary: LLTokenizer) -> None:
+        # llguidance ignores a keyword that it cannot enforce (`lenient`); validation still counts the breach.
+        grammar = LLMatcher.grammar_from_json_schema(
+            json.dumps(_tightened(schema)),
+            overrides={
+                "whitespace_flexible": False,
+                "item_separator": ", ",
+                "key_separator": ": ",
+                "coerce_one_of": True,
+                "lenient": True,
+            },
+        )
+        self._vocabulary = vocabulary
+        self._matcher = LLMatcher(vocabulary, grammar, log_level=0)
+        self._consumed: Tokens = ()
+        if self._matcher.is_error():
+            raise InputError(
+                f"The local model cannot follow this schema: {self._reason()}. Simplify that part."
+            )
+
+    def with_forced(self, tokens: Tokens) -> Tokens:
+        """Appends the tokens that leave the model no choice, such as the next field's name."""
+        return (*tokens, *self._after(tokens).compute_ff_tokens())
+
+    def allowed(self, tokens: Tokens, vocabulary_size: int) -> np.ndarray:
+        mask = np.frombuffer(self._after(tokens).compute_logit_bias(), np.uint8)
+        self._check()
+        return np.flatnonzero(mask[:vocabulary_size])
+
+    def is_complete(self, tokens: Tokens) -> bool:
+        return self._after(tokens).is_stopped()
+
+    def text(self, tokens: Tokens) -> bytes:
+        ends = self._vocabulary.eos_tokens
+        return self._vocabulary.decode_bytes([token for token in tokens if token not in ends])
+
+    def _after(self, tokens: Tokens) -> LLMatcher:
+        if tokens[: len(self._consumed)] != self._consumed:
+            self._matcher.reset()
+            self._consumed = ()
+        if len(tokens) > len(self._consumed):
+            self._matcher.consume_tokens(list(tokens[len(self._consumed) :]))
+            self._consumed = tokens
+        self._check()
+        return self._matcher
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            raise DriftBenchError(f"Constrained decoding failed: {self._reason()}. Simplify the schema.")
+
+    def _reason(self) -> str:
+        return self._matcher.get_error().strip().partition("\n")[0]
+
+
+def _tightened(schema: Any) -> Any:
+    """A schema whose replies are valid under the original, give every field and no other, and end."""
+    if not isinstance(schema, dict):
+        return schema
+    node = dict(schema)
+    if "properties" in node:
+        node["properties"] = {name: _tightened(field) for name, field in node["properties"].items()}
+        node |= {"required": list(node["properties"]), "additionalProperties": False}
+    for key in ("items", "additionalProperties"):
+        if key in node:
+            node[key] = _tightened(node[key])
+    for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
+        if key in node:
+            node[key] = [_tightened(option) for option in node[key]]
+    types = node.get("type", [])
+    kind = next((kind for kind in ("number", "integer") if kind == types or kind in types), None)
+    if kind and "enum" not in node and "const" not in node:
+        node |= _digit_limits(node, kind)
+    return node
+
+
+def _digit_limits(node: Json, kind: str) -> Json:
+    """Small models can write digits for ever."""
+    bounds = [node[key] for key in (*LOWER_BOUNDS, *UPPER_BOUNDS) if key in node]
+    largest = max([LARGEST[kind], *(10 * abs(bound) for bound in bounds)])
+    limits: Json = {}
+    if not any(key in node for key in LOWER_BOUNDS):
+        limits["minimum"] = -largest
+    if not any(key in node for key in UPPER_BOUNDS):
+        limits["maximum"] = largest
+    if kind == "number" and "multipleOf" not in node:
+        span = max(bounds, default=0) - min(bounds, default=0)
+        decimals = max(DECIMALS, 1 - math.floor(math.log10(span))) if span else DECIMALS
+        limits["multipleOf"] = float(f"1e-{decimals}")
+    return limits
