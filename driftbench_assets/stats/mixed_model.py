@@ -27,7 +27,7 @@ def fit_reml(fixed: Floats, random: Floats, outcome: Floats, clusters: Labels) -
     """Fixed effects with Wald z inference. `random` holds the columns whose effects vary by cluster."""
     (n, p), q = fixed.shape, random.shape[1]
     count = len(np.unique(clusters))
-    if count < 2 or n <= max(p, count * q) or not full_rank(fixed.T @ fixed):
+    if count < 3 or n <= max(p, count * q) or not full_rank(fixed.T @ fixed):
         raise NotIdentifiedError("too few sessions or turns, or a predictor that does not vary")
     # Fitting the least-squares residuals, at unit scale, keeps the sums well conditioned.
     start = np.linalg.lstsq(fixed, outcome)[0]

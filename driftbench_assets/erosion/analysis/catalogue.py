@@ -42,6 +42,52 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
         (t.EROSION_RESULTS, t.EROSION_VERDICTS),
     ),
     Analysis("erosion_evidence", "TOST, Bayes factors, power and minimum detectable effects.", "evidence"),
+    Analysis(
+        "erosion_mediation", "Arm to context residue to margin, bootstrapped over sessions.", "mediation"
+    ),
+    Analysis("erosion_adjustment", "The effects adjusted for reply length (A8) and for echo.", "adjustment"),
+    Analysis("erosion_multiverse", "The mixed model under 16 specifications.", "multiverse"),
+    Analysis(
+        "erosion_residue",
+        "The margin of the accumulated history, and whether it predicts the reply's.",
+        "residue",
+        (t.EROSION_RESULTS, t.EROSION_RESIDUE_TRAJECTORIES),
+    ),
+    Analysis(
+        "erosion_negative_control",
+        "A placebo margin from halves of the generic corpus, and leave-one-out document margins.",
+        "negative_control",
+        (t.EROSION_RESULTS, t.EROSION_DOCUMENT_MARGINS),
+        needs_vectors=True,
+    ),
+    Analysis(
+        "erosion_subsample",
+        "The effects over random draws of the institutional documents.",
+        "subsample",
+        needs_vectors=True,
+    ),
+    Analysis(
+        "erosion_compliance",
+        "House-rule compliance by arm and turn, and its correlation with the margin.",
+        "compliance",
+        (t.EROSION_RESULTS, t.EROSION_COMPLIANCE),
+    ),
+    Analysis(
+        "erosion_reminders",
+        "Margin and compliance against tokens, and the cheapest arm that is no worse than treatment.",
+        "reminders",
+        (t.EROSION_RESULTS, t.EROSION_REMINDERS),
+    ),
 )
 
-STUDY_ANALYSES: tuple[Analysis[Sequence[Cohort]], ...] = ()
+STUDY_ANALYSES: tuple[Analysis[Sequence[Cohort]], ...] = (
+    Analysis(
+        "erosion_between_models", "The level effect per model, and between models (H6).", "between_models"
+    ),
+    Analysis(
+        "erosion_between_temperatures",
+        "Decay, the level effect and variance between temperatures (H7).",
+        "between_temperatures",
+    ),
+    Analysis("erosion_between_embedders", "Agreement between the embedders (A7).", "between_embedders"),
+)

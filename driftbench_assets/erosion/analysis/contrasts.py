@@ -17,12 +17,7 @@ _MEASURES = (("level", "contrast_final_level", last_turn), ("flattening", "contr
 
 def run(cohort: Cohort) -> Frames:
     panel = panel_of(cohort)
-    questions = [
-        Question(f"{name}:{arm}:{reference}", analysis, summary, arm, reference, "two-sided")
-        for arm, reference in _pairs(panel)
-        for name, analysis, summary in _MEASURES
-    ]
-    rows, verdicts = answer(panel, questions, cohort.design)
+    rows, verdicts = answer(panel, questions(panel), cohort.design)
     rows += [
         result(analysis, arm, reference) | not_applicable(f"It needs the {arm} and {reference} arms.")
         for arm, reference in _HYPOTHESES
@@ -30,6 +25,14 @@ def run(cohort: Cohort) -> Frames:
         for _, analysis, _ in _MEASURES
     ]
     return results_of(cohort, rows) | {EROSION_VERDICTS.name: frame_of(EROSION_VERDICTS, cohort, verdicts)}
+
+
+def questions(panel: Panel) -> list[Question]:
+    return [
+        Question(f"{name}:{arm}:{reference}", analysis, summary, arm, reference, "two-sided")
+        for arm, reference in _pairs(panel)
+        for name, analysis, summary in _MEASURES
+    ]
 
 
 def _pairs(panel: Panel) -> list[tuple[str, str]]:

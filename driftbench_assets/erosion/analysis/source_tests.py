@@ -31,8 +31,6 @@ def mixed_model_rows(panel: Panel, alpha: float) -> list[Row]:
     design = np.column_stack([np.ones(len(turn)), turn, treated, turn * treated])[:, : len(terms) + 1]
     rows = []
     try:
-        if session.size and len(np.unique(session)) <= len(np.unique(treated)):
-            raise NotIdentifiedError("one session an arm")
         fit = fit_reml(design, design[:, :1], margin, session)
         columns = [tested(fit.term(index + 1), alpha) for index in range(len(terms))]
     except NotIdentifiedError as error:
