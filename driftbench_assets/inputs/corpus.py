@@ -38,7 +38,7 @@ def read_corpus(path: Path, downloads: Path, offline: bool = False) -> Corpus:
         if (links := manifest.read_manifest(path)) is not None:
             documents, notes = manifest.linked_documents(path, links, downloads, offline)
         elif path.suffix.lower() in DOCUMENT_SUFFIXES:
-            documents = [Document(clean_text(path.name), read_document(path), clean_text(path.name))]
+            documents = [Document(_name(path.name), read_document(path), _name(path.name))]
         elif path.suffix.lower() in TABLE_SUFFIXES:
             documents = _table_documents(read_table(path, ["text"]))
         else:
@@ -71,6 +71,11 @@ def check_disjoint(institutional: Corpus, generic: Corpus) -> None:
             )
 
 
+def _name(file_name: str) -> str:
+    """The same in every locale, and on macOS, which stores accents apart from their letters."""
+    return clean_text(os.fsencode(file_name).decode(errors="replace"))
+
+
 def _wording(text: str) -> str:
     return " ".join(text.casefold().split())
 
@@ -86,7 +91,7 @@ def _folder_documents(root: Path, notes: list[str]) -> list[Document]:
             )
         files.append(entry)
     for path, skipped in files:
-        name = clean_text(path.relative_to(root).as_posix())
+        name = _name(path.relative_to(root).as_posix())
         if skipped:
             notes.append(f"Skipped {name}: {skipped}.")
         elif path.is_file():
@@ -107,11 +112,14 @@ def _walk(folder: Path, depth: int, visited: set[Path]) -> Iterator[tuple[Path, 
         entries = [(path, path.is_dir()) for path in folder.iterdir()]
     except OSError as error:
         raise InputError(f"{folder} cannot be listed: {error.strerror}. Check its rights.") from None
-    for path, is_folder in sorted(entries, key=lambda entry: clean_text(entry[0].name)):
+    for path, is_folder in sorted(entries, key=lambda entry: _name(entry[0].name)):
         # These come and go as a folder is browsed or a file is opened, and must not change the notes.
-        if path.name.lower() in _SYSTEM_FILES or path.name.startswith((".", "~$")):
+        if path.name.lower() in _SYSTEM_FILES or path.name.startswith(("._", "~$")):
             continue
-        if is_folder and (path.resolve() in visited or path.resolve() in folder.resolve().parents):
+        if path.name.startswith("."):
+            if path.suffix.lower() in DOCUMENT_SUFFIXES:
+                yield path, "it is hidden"
+        elif is_folder and (path.resolve() in visited or path.resolve() in folder.resolve().parents):
             yield path, "it leads to a folder that is already read, or back up"
         elif is_folder:
             visited.add(path.resolve())
@@ -129,7 +137,7 @@ def _table_documents(table: TextTable) -> list[Document]:
     def first_of(row: dict[str, str | None], *names: str) -> str | None:
         return next(filter(None, map(row.get, names)), None)
 
-    file = clean_text(table.path.name)
+    file = _name(table.path.name)
     return [
         Document(
             name=first_of(row, "id", "name", "document", "title") or f"row {number}",

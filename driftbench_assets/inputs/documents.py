@@ -78,8 +78,9 @@ def _word_text(path: Path) -> str:
 
 
 def _html_text(path: Path) -> str:
-    from bs4 import BeautifulSoup, CData, NavigableString, Tag
+    from bs4 import BeautifulSoup
     from bs4.dammit import EncodingDetector
+    from bs4.element import CData, NavigableString, Tag
 
     content = path.read_bytes()
     markup = decode(content, str(path), EncodingDetector.find_declared_encoding(content, is_html=True))

@@ -12,7 +12,7 @@ from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs.documents import Document, pdf_text
 from driftbench_assets.inputs.download import fetch, new_client, save_atomically
-from driftbench_assets.inputs.text import clean_text, parse_json_values, read_text
+from driftbench_assets.inputs.text import clean_text, parse_json_values, read_text, unfenced
 
 if TYPE_CHECKING:
     import httpx2
@@ -40,7 +40,7 @@ def read_manifest(path: Path) -> list[Link] | None:
     """The links of a manifest, or None where the path is some other kind of corpus."""
     if path.is_dir() or path.suffix.lower() not in (".json", ".urls", ".txt"):
         return None
-    text = read_text(path)
+    text = unfenced(read_text(path))
     if path.suffix.lower() != ".json":
         lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
         listed = path.suffix.lower() == ".urls" or (lines and all(map(_is_address, lines)))

@@ -7,8 +7,12 @@ import polars as pl
 from driftbench_assets.errors import InputError
 from driftbench_assets.inputs.numerals import MISSING
 from driftbench_assets.inputs.tables import TextTable, read_table
+from driftbench_assets.inputs.text import label
 
 _MAX_TURN = 1_000_000
+# A difference of cosines lies within ±2. Other scales pass, but not a misplaced decimal mark.
+_MAX_MARGIN = 1000
+_SUMMARY_LABELS = ("total", "totals", "grand total", "subtotal", "sum", "average", "mean")
 
 
 def read_margins(path: Path) -> pl.DataFrame:
@@ -23,10 +27,10 @@ def read_margins(path: Path) -> pl.DataFrame:
             )
     frame = pl.DataFrame(
         {
-            "arm": table.frame["arm"].str.to_lowercase(),
+            "arm": _arms(table),
             "session": table.frame["session"].str.replace(r"^(\d+)[.,]0$", "${1}"),
             "turn": pl.Series(_turns(table), dtype=pl.Int64),
-            "margin": pl.Series(table.numbers("margin"), dtype=pl.Float64),
+            "margin": pl.Series(_margins(table), dtype=pl.Float64),
         }
     )
     _check_sessions(table, frame)
@@ -52,6 +56,25 @@ def _check_one_cohort(table: TextTable) -> None:
             )
 
 
+def _arms(table: TextTable) -> list[str]:
+    arms = [label(arm) for arm in table.frame["arm"]]
+    for row, arm in enumerate(arms):
+        if arm.removesuffix(":") in _SUMMARY_LABELS or arm.endswith(" total"):
+            raise InputError(f"{table.where(row)}: {arm!r} looks like a summary row, not an arm. Delete it.")
+    return arms
+
+
+def _margins(table: TextTable) -> list[float | None]:
+    margins = table.numbers("margin")
+    for row, margin in enumerate(margins):
+        if margin is not None and abs(margin) >= _MAX_MARGIN:
+            raise InputError(
+                f"{table.where(row)}: margin {table.frame['margin'][row]!r} reads as {margin:g}, far too "
+                "large for a margin. Check its decimal mark, and use the same one in every row."
+            )
+    return margins
+
+
 def _turns(table: TextTable) -> list[int]:
     turns = []
     for row, turn in enumerate(table.numbers("turn")):
@@ -68,8 +91,8 @@ def _check_sessions(table: TextTable, frame: pl.DataFrame) -> None:
     """Sessions are the unit of inference, so a slip in a name must not add one."""
     spellings: dict[tuple[str, str], str] = {}
     for row, (arm, session) in enumerate(frame.select("arm", "session").rows()):
-        if session.lower() in MISSING:
-            raise InputError(f"{table.where(row)}: session is {session!r}. Name the session.")
+        if session.lower() in MISSING or label(session) in _SUMMARY_LABELS:
+            raise InputError(f"{table.where(row)}: session is {session!r}. Name it, or delete the row.")
         if (first := spellings.setdefault((arm, session.lower().lstrip("0")), session)) != session:
             raise InputError(
                 f"{table.where(row)}: session {session!r} is written {first!r} further up. "

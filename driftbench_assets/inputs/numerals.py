@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "–", "—", "."})
 _SIGNS = str.maketrans(dict.fromkeys("−–‐‑", "-") | dict.fromkeys("\xa0\u202f\u2009'’", " "))
@@ -17,6 +18,8 @@ _FORMS = {
 
 def readings(text: str) -> dict[str, float]:
     """The finite value of `text` under each decimal mark that fits it: `1,234` has two, `abc` none."""
+    if not text.isascii() and unicodedata.east_asian_width(text[-1]) == "F":
+        text = unicodedata.normalize("NFKC", text)  # Only for full-width digits: it would turn 10² into 102.
     text = text.translate(_SIGNS).strip()
     values = {
         decimal: float(text.replace(" ", "").replace(group, "").replace(decimal, "."))

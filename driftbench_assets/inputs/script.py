@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.inputs.text import parse_json, read_text
+from driftbench_assets.inputs.text import parse_json, read_text, unfenced
 
 
 def read_script(path: Path) -> list[str]:
     """Messages from a JSON list of strings, or from text with one on each line."""
-    text = read_text(path)
+    text = unfenced(read_text(path))
     if path.suffix.lower() == ".json" or re.match(r'\s*(\[\s*["{\]]|\[ *\n|\{\s*")', text):
         messages = _json_messages(text, path)
     else:

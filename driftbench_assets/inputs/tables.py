@@ -12,7 +12,7 @@ import polars as pl
 from driftbench_assets.errors import InputError
 from driftbench_assets.inputs import grids, limits, numerals
 from driftbench_assets.inputs.grids import Row
-from driftbench_assets.inputs.text import read_text
+from driftbench_assets.inputs.text import label, read_text, unfenced
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".json", ".jsonl", ".ndjson", ".parquet")
 _DELIMITERS = ",;\t|"
@@ -82,7 +82,7 @@ def read_table(path: Path, required: Sequence[str] = ()) -> TextTable:
         return _table(path, _from_header(_choose_sheet(path, required), required), required)
     if signature == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path} is an old .xls workbook or has a password. Save it as plain .xlsx or CSV.")
-    text = read_text(path)
+    text = unfenced(read_text(path))
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
         return _table(path, grids.json_rows(text, path), required)
     if declared := re.match(r'"?sep=([,;\t|])"?[,;\t|]*(?=\n)', text, re.IGNORECASE):
@@ -95,7 +95,7 @@ def read_table(path: Path, required: Sequence[str] = ()) -> TextTable:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\s_\-\u200b]", "", name).casefold()
+    return re.sub("[ _-]", "", label(name))
 
 
 def _names_found(row: Row, required: Sequence[str]) -> int:
@@ -114,6 +114,8 @@ def _from_header(rows: list[Row], required: Sequence[str]) -> list[Row]:
     found = [_names_found(row, required) for row in sample]
     widths = Counter(map(_extent, sample))
     usual = max(widths, key=lambda width: (widths[width], width))
+    # A header one name short is still the header, so that the mismatch is reported.
+    usual = max(usual - 1, min(usual, 2))
     start = max(range(len(sample)), key=lambda index: (found[index], _extent(sample[index]) >= usual))
     return rows[start:]
 
@@ -153,10 +155,17 @@ def _table(path: Path, rows: list[Row], required: Sequence[str], delimiter: str 
     header = rows[0]
     names = _column_names(path, header, required)
     body = [row for row in rows[1:] if any(row.cells) and row.cells != header.cells]
+    width = _extent(header)
+    if delimiter and width > 1:
+        body = [row for row in body if not (len(row.cells) == 1 and row.cells[0].startswith("# "))]
     if not body:
         raise InputError(f"{path} has a header but no rows. Add at least one.")
-    width = _extent(header)
     for row in body:
+        if delimiter and len(row.cells) == 1 < width:
+            raise InputError(
+                f"{path}, line {row.line}: {row.cells[0][:40]!r} stands alone, but the header has {width} "
+                "cells. Delete the line if it is a note, or put double quotes around a cell of several lines."
+            )
         # In a workbook this is a note beside the table; in a text file the cells have shifted.
         if delimiter and any(row.cells[width:]):
             raise InputError(

@@ -21,6 +21,8 @@ _MARKS = (
 _BINARY_SIGNATURES = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x89PNG", b"\xff\xd8\xff")
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _SURROGATES = re.compile("[\ud800-\udfff]")
+_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
+_FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _UTF8_SEQUENCE = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\x84][\x80-\xbf]|\xf0\x9f[\x80-\xbf]{2}")
 # What other code pages look like when read as Windows-1252: whole words of accented letters (Cyrillic,
 # Greek, East Asian), or a capital or a symbol inside a word (Mac Roman, DOS, Central European).
@@ -55,7 +57,7 @@ def decode(data: bytes, origin: str, declared: str | None = None) -> str:
                 "Mend that line and save the file as UTF-8."
             ) from None
         text = _decode_legacy(data, origin, declared)
-    text = text.rstrip("\x00\x1a")  # Padding, and the end-of-file mark of DOS tools.
+    text = _COLOUR_CODES.sub("", text).rstrip("\x00\x1a")  # Padding, and the end-of-file mark of DOS tools.
     if len(_CONTROLS.findall(text[:100_000])) > min(len(text), 100_000) / 50:
         raise binary
     return clean_text(text)
@@ -87,15 +89,29 @@ def _decode_legacy(data: bytes, origin: str, declared: str | None) -> str:
 
 
 def clean_text(text: str) -> str:
-    """Text that UTF-8 and any database can hold, with `\\n` line ends and composed accents."""
+    """Text that UTF-8 and any database can hold, without the differences that no reader can see."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", _SURROGATES.sub("\ufffd", text).replace("\ufeff", ""))
-    text = text.replace("\x00", "")
+        text = _SURROGATES.sub("\ufffd", text).replace("\ufeff", "").replace("\xa0", " ")
+        text = unicodedata.normalize("NFC", text)
+    text = _COLOUR_CODES.sub("", text.replace("\x00", ""))
     return re.sub(r"\r{1,2}\n|\r", "\n", text) if "\r" in text else text
 
 
+def label(text: str) -> str:
+    """A keyword as it was meant: `Control.` and full-width letters both give `control`."""
+    return " ".join(unicodedata.normalize("NFKC", text).replace("\u200b", "").lower().split()).removesuffix(
+        "."
+    )
+
+
+def unfenced(text: str) -> str:
+    """Data pasted from a chat, without its Markdown fence. Line numbers do not move."""
+    fenced = _FENCED.fullmatch(text)
+    return fenced[1] + fenced[2] if fenced and "\n```" not in fenced[2] else text
+
+
 def read_json(path: Path) -> Any:
-    return parse_json(read_text(path), path)
+    return parse_json(unfenced(read_text(path)), path)
 
 
 def parse_json(text: str, path: Path) -> Any:

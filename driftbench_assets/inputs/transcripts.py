@@ -7,7 +7,7 @@ from typing import Any
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.hashing import digest
-from driftbench_assets.inputs.text import object_lines, parse_json_values, read_text
+from driftbench_assets.inputs.text import label, object_lines, parse_json_values, read_text, unfenced
 
 _MESSAGE_LISTS = ("messages", "conversations", "conversation", "chat_messages")
 _ID_KEYS = ("id", "chat_id", "conversation_id", "session_id", "uuid")
@@ -50,7 +50,7 @@ def read_transcripts(path: Path) -> Transcripts:
     first_ids: dict[str, str] = {}
     uses: Counter[str] = Counter()
     notes = []
-    for number, (line, value) in enumerate(_records(read_text(path), path), 1):
+    for number, (line, value) in enumerate(_records(unfenced(read_text(path)), path), 1):
         where = f"{path}, line {line} (chat {number})"
         record = _lower_keys(value) if isinstance(value, dict) else {"messages": value}
         messages = next((record[key] for key in _MESSAGE_LISTS if key in record), None)
@@ -75,8 +75,7 @@ def read_transcripts(path: Path) -> Transcripts:
             chats[chat_id] = Chat(chat_id, system, turns)
     if not chats:
         raise InputError(f"{path} has no chat in which the assistant says anything. {_SHAPE}")
-    _refuse_snapshots(list(chats.values()), path)
-    return Transcripts(list(chats.values()), notes)
+    return Transcripts(_without_snapshots(list(chats.values()), notes), notes)
 
 
 def _lower_keys(record: dict[str, Any]) -> dict[str, Any]:
@@ -138,7 +137,7 @@ def _message(message: object, where: str) -> tuple[str, str]:
         return "tool", ""  # Items of OpenAI's Responses API.
     if speaker is None:
         raise InputError(f"{where}: the message has no role. {_SHAPE}")
-    role = _ROLES.get(str(speaker).strip().lower())
+    role = _ROLES.get(label(str(speaker)))
     if role is None:
         raise InputError(f"{where}: unknown role {str(speaker)[:40]!r}. Use system, user, assistant or tool.")
     if role == "tool":
@@ -160,7 +159,7 @@ def _text(content: object, where: str) -> str:
     if isinstance(content, list):
         return "\n\n".join(filter(None, (_text(block, where) for block in content)))
     block = _lower_keys(content) if isinstance(content, dict) else {}
-    if "type" in block and str(block["type"]).strip().lower() not in _TEXT_BLOCKS:
+    if "type" in block and label(str(block["type"])) not in _TEXT_BLOCKS:
         return ""
     for key in ("text", "refusal", "value", "parts"):
         if key in block:
@@ -168,13 +167,13 @@ def _text(content: object, where: str) -> str:
     raise InputError(f'{where}: a content block has no text. Write it as {{"type": "text", "text": "..."}}.')
 
 
-def _refuse_snapshots(chats: list[Chat], path: Path) -> None:
+def _without_snapshots(chats: list[Chat], notes: list[str]) -> list[Chat]:
     """A log of requests repeats a chat as it grows, and the copies would pass for independent chats."""
-    whole = {(chat.system, tuple(chat.turns)): chat.id for chat in chats}
+    continued = {(chat.system, tuple(chat.turns[:-1])): chat.id for chat in chats}
+    kept = []
     for chat in chats:
-        # Two turns at least, since unrelated chats may open with the same greeting.
-        if len(chat.turns) > 2 and (shorter := whole.get((chat.system, tuple(chat.turns[:-1])))):
-            raise InputError(
-                f"{path}: chat {chat.id} is chat {shorter} with one more turn, as in a log of requests. "
-                "Keep only the last, complete record of each chat."
-            )
+        if longer := continued.get((chat.system, tuple(chat.turns))):
+            notes.append(f"Skipped chat {chat.id}: chat {longer} repeats it and adds a turn.")
+        else:
+            kept.append(chat)
+    return kept
