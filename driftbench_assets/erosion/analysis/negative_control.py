@@ -47,7 +47,7 @@ def _leave_one_out(cohort: Cohort) -> tuple[list[Row], list[Row]]:
         return [result("leave_one_out_margin") | not_applicable("It needs two documents a corpus.")], []
     corpora = {corpus: documents(cohort, corpus) for corpus in _CORPORA}
     summary, rows = [], []
-    for corpus, other, sign in ((*_CORPORA, 1), (*reversed(_CORPORA), -1)):
+    for corpus, other, sign in zip(_CORPORA, reversed(_CORPORA), (1, -1), strict=True):
         names, vectors = corpora[corpus]
         own = (vectors * unit(vectors.sum(axis=0) - vectors)).sum(axis=1)
         lead = own - vectors @ unit(corpora[other][1].sum(axis=0))
