@@ -1,0 +1,200 @@
+"""Calls through a provider's batch API. A batch is in the ledger before it is sent, and any process can collect it."""
+
+import asyncio
+import uuid
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from datetime import UTC
+from typing import Any, TypeVar
+
+from driftbench_assets.errors import DriftBenchError, InputError
+from driftbench_assets.llm import entries, ledger_batches, ledger_claims, ledger_owners, retries
+from driftbench_assets.llm.channel import WAIT_SECONDS, Channel
+from driftbench_assets.llm.entries import Entry
+from driftbench_assets.llm.ledger_claims import Settlement
+from driftbench_assets.llm.providers.wire import Batching, BatchResults, encode
+from driftbench_assets.llm.retries import AttemptFailed
+from driftbench_assets.llm.types import Json
+
+T = TypeVar("T")
+# Far inside both providers' limits; they bound the memory that one batch takes here.
+MOST_REQUESTS = 5_000
+_MOST_BYTES = 50_000_000
+_MOST_ROUNDS = 3
+_LONGEST_POLL_SECONDS = 60.0
+_CLOCK_SKEW_SECONDS = 900
+ARRIVAL_SECONDS = 2.0
+"""How long a submission that was never confirmed gets to show up in the provider's list."""
+
+
+def _custom_id(batch: str, call_id: str) -> str:
+    return f"{batch[:15]}-{call_id[:48]}"
+
+
+def _chunks(waiting: Iterable[Entry]) -> Iterator[list[Entry]]:
+    chunk: list[Entry] = []
+    size = 0
+    for entry in waiting:
+        chunk.append(entry)
+        size += len(encode(entry.body))
+        if len(chunk) >= MOST_REQUESTS or size >= _MOST_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+class Batches:
+    """One model's batches. `spawn` starts a task that the Caller waits for before it closes."""
+
+    def __init__(
+        self, channel: Channel, spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+    ) -> None:
+        if not isinstance(channel.provider, Batching):
+            raise InputError(
+                f"Model {channel.name!r} cannot run with batch = true: only anthropic and openai have a batch "
+                "API. Remove `batch` from its run."
+            )
+        self._channel, self._clerk, self._api, self._spawn = channel, channel.clerk, channel.provider, spawn
+        self._collecting: dict[str, asyncio.Task[None]] = {}
+        self._failed_rounds: Counter[str] = Counter()
+
+    async def advance(self, waiting: Iterable[Entry]) -> None:
+        """Submits what the budget has room for, and collects every batch that holds one of these calls."""
+        batches: set[str] = set()
+        refusal = None
+        for chunk in _chunks(waiting):
+            for entry in chunk:
+                self._channel.admit(entry)
+            claims = [self._channel.claim_for(entry, batch=True) for entry in chunk]
+            batch = uuid.uuid4().hex
+            with self._clerk.writing() as connection:
+                verdicts = ledger_claims.claim(connection, self._clerk.owner, claims, self._clerk.budget_usd)
+                granted = [e for e, verdict in zip(chunk, verdicts, strict=True) if verdict.kind == "granted"]
+                if granted:
+                    requests = [entries.request_columns(entry, self._channel.endpoint) for entry in granted]
+                    ledger_batches.begin(connection, self._clerk.owner, batch, requests, entries.now())
+            for claim, verdict in zip(claims, verdicts, strict=True):
+                if verdict.kind == "in_batch":
+                    batches.add(verdict.batch)
+                elif verdict.kind == "over_budget":
+                    refusal = refusal or self._channel.over_budget(claim, verdict)
+            if granted:
+                await asyncio.shield(self._spawn(self._submit(batch, granted)))
+                batches.add(batch)
+        if batches:
+            await asyncio.gather(*map(self.collect, batches))
+        elif refusal is not None:
+            raise refusal
+        else:
+            await self._channel.pause(10 * WAIT_SECONDS)
+
+    async def _submit(self, batch: str, granted: list[Entry]) -> None:
+        bodies = {_custom_id(batch, entry.call_id): entry.body for entry in granted}
+        failures = 0
+        try:
+            while isinstance(
+                result := await self._channel.timed(self._api.submit_batch(batch, bodies)), AttemptFailed
+            ):
+                if result.kind in ("unanswered", "server"):  # it may have arrived: look before sending again
+                    with self._clerk.writing() as connection:
+                        ledger_batches.disown(connection, batch)
+                    return
+                failures += 1
+                await self._channel.back_off(result, failures)
+        except DriftBenchError:
+            self._record(batch, BatchResults())
+            raise
+        with self._clerk.writing() as connection:
+            ledger_batches.confirm(connection, batch, result)
+
+    async def collect(self, batch: str) -> None:
+        """Returns once the batch's replies are in the ledger and its other calls are free again."""
+        if batch not in self._collecting:
+            self._collecting[batch] = self._spawn(self._collect(batch))
+        await asyncio.shield(self._collecting[batch])
+
+    async def _collect(self, batch: str) -> None:
+        with self._clerk.writing() as connection:
+            ledger_batches.adopt(connection, self._clerk.owner, batch)
+        while True:
+            with self._clerk.ledger.reading() as connection:
+                row = ledger_batches.read(connection, batch)
+                being_submitted = row["owner"] in ledger_owners.living(connection)
+            if row["collected"]:
+                return
+            if row["provider_id"] or not being_submitted:
+                break
+            await self._channel.pause(WAIT_SECONDS)
+        if row["provider_id"]:
+            results = await self._results(row["provider_id"])
+        else:
+            since = row["submitted_at"].replace(tzinfo=UTC).timestamp() - _CLOCK_SKEW_SECONDS
+            results = await self._search(batch, row["size"], since)
+        failures = self._record(batch, results)
+        self._failed_rounds.update(failures.keys())
+        for call_id, failure in failures.items():
+            if failure.is_final or self._failed_rounds[call_id] >= _MOST_ROUNDS:
+                channel = self._channel
+                raise retries.explain(channel.name, channel.model, failure, self._failed_rounds[call_id])
+
+    async def _search(self, batch: str, size: int, since: float) -> BatchResults:
+        """Looks for a batch whose id never reached the ledger. Its custom ids prove it ours."""
+        await self._channel.pause(ARRIVAL_SECONDS)
+        candidates = await self._retried(lambda: self._api.find_batches(batch, size, since))
+        with self._clerk.ledger.reading() as connection:
+            known = ledger_batches.provider_ids(connection)
+        for candidate in (each for each in candidates if each not in known):
+            results = await self._results(candidate)
+            if any(custom_id.startswith(_custom_id(batch, "")) for custom_id in results.outcomes):
+                with self._clerk.writing() as connection:
+                    ledger_batches.confirm(connection, batch, candidate)
+                return results
+        with self._clerk.ledger.reading() as connection:  # another process may have found it meanwhile
+            provider_id = ledger_batches.read(connection, batch)["provider_id"]
+        if provider_id:
+            return await self._results(provider_id)
+        return BatchResults(remark="the provider never received the batch")
+
+    async def _results(self, provider_id: str) -> BatchResults:
+        seconds = WAIT_SECONDS
+        while (results := await self._retried(lambda: self._poll(provider_id))) is None:
+            await self._channel.pause(seconds)
+            seconds = min(seconds * 1.5, _LONGEST_POLL_SECONDS)
+        return results
+
+    async def _poll(self, provider_id: str) -> BatchResults | None:
+        try:
+            return await self._api.batch_results(provider_id)
+        except AttemptFailed as failure:
+            if failure.kind != "not_found":
+                raise
+        # Another account's key gives the same answer, so the calls are not paid for again unasked.
+        raise DriftBenchError(
+            f"The provider of model {self._channel.name!r} does not know batch {provider_id}. Use the key and "
+            "base_url that submitted it. If its results are gone for good, give the model another name."
+        )
+
+    async def _retried(self, request: Callable[[], Awaitable[T]]) -> T:
+        failures = 0
+        while isinstance(result := await self._channel.timed(request()), AttemptFailed):
+            failures += 1
+            await self._channel.back_off(result, failures)
+        return result
+
+    def _record(self, batch: str, results: BatchResults) -> dict[str, AttemptFailed]:
+        """Stores the replies and frees the other calls, which are not billed. Returns the latter."""
+        model, provider = self._channel.model, self._channel.provider
+        failures, settlements = {}, []
+        with self._clerk.writing() as connection:
+            sent: Json = {"called_at": ledger_batches.read(connection, batch)["submitted_at"]}
+            for claim, request in ledger_batches.pending(connection, batch):
+                outcome = results.outcomes.get(_custom_id(batch, claim.call_id))
+                if isinstance(outcome, dict):
+                    reply = entries.reply_columns(outcome, model, provider, claim.reserved_usd, batch=True)
+                    settlements.append(Settlement(claim, request | sent | reply))
+                else:
+                    failures[claim.call_id] = outcome or AttemptFailed("server", results.remark)
+                    settlements.append(Settlement(claim))
+            ledger_batches.finish(connection, self._clerk.owner, batch, settlements)
+        return failures

@@ -1,0 +1,215 @@
+"""The one way to a model: answers from the ledger where it can, and otherwise pays, once."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.llm import entries
+from driftbench_assets.llm.batches import Batches
+from driftbench_assets.llm.channel import Channel
+from driftbench_assets.llm.clerk import Clerk
+from driftbench_assets.llm.entries import Entry
+from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger_claims import Verdict
+from driftbench_assets.llm.types import Call, Reply
+from driftbench_assets.study.spec import Study
+
+T = TypeVar("T")
+OnReply = Callable[[Call, Reply, bool], None]
+GRACE_SECONDS = 3.0
+_LOOKUP_SIZE = 500
+
+
+@dataclass
+class _Flight:
+    """A call under way. It runs in its own task, so that cancelling an asker never drops a paid reply."""
+
+    task: asyncio.Task[tuple[Reply, bool]]
+    askers: int = 0
+
+
+class Caller:
+    def __init__(
+        self, study: Study, ledger: Ledger, offline: bool = False, on_reply: OnReply | None = None
+    ) -> None:
+        self._study, self._ledger, self._offline = study, ledger, offline
+        self._on_reply: OnReply = on_reply or (lambda call, reply, was_recorded: None)
+        self._reset()
+
+    def _reset(self) -> None:
+        self._clerk = Clerk(self._ledger, self._study.budget_usd)
+        self._channels: dict[str, Channel] = {}
+        self._batches: dict[str, Batches] = {}
+        self._flights: dict[str, _Flight] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        """Starts nothing new, and records the calls in flight: all of them, or on Ctrl-C those done in time."""
+        for channel in self._channels.values():
+            channel.stop(DriftBenchError("The run is stopping."))
+        try:
+            if error is None or isinstance(error, Exception):
+                await self._drain(None)
+        finally:
+            try:
+                await self._drain(GRACE_SECONDS)
+            finally:
+                await self._close()
+
+    async def _drain(self, seconds: float | None) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=seconds)
+
+    async def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        try:
+            await self._drain(1.0)
+            self._clerk.close()
+        finally:
+            channels = self._channels.values()
+            self._reset()
+            for channel in channels:
+                await channel.provider.aclose()
+
+    def recorded(self, call: Call) -> Reply | None:
+        """The ledger's reply, if it has one. Needs no key, SDK or `async with`."""
+        return self._look_up([self._prepare(call)])[0]
+
+    def recorded_many(self, calls: Sequence[Call]) -> list[Reply | None]:
+        replies = []
+        for start in range(0, len(calls), _LOOKUP_SIZE):
+            replies += self._look_up([self._prepare(call) for call in calls[start : start + _LOOKUP_SIZE]])
+        return replies
+
+    async def ask(self, call: Call) -> Reply:
+        entry = self._prepare(call)
+        if (reply := self._look_up([entry])[0]) is None:
+            return await self._fly(entry)
+        self._on_reply(call, reply, True)
+        return reply
+
+    async def ask_many(self, calls: Iterable[Call], batch: bool = False) -> list[Reply]:
+        """Replies in the order of the calls. Only as many are under way as their model's concurrency."""
+        listed = list(calls)
+        replies: dict[int, Reply] = {}
+        missing: dict[str, list[int]] = {}
+        for index in self._take_recorded(listed, range(len(listed)), replies, was_recorded=True):
+            missing.setdefault(listed[index].model, []).append(index)
+
+        async def ask_directly(queue: Iterator[int]) -> None:
+            for index in queue:
+                replies[index] = await self._fly(self._prepare(listed[index]))
+
+        async def ask_in_batches(name: str, waiting: list[int]) -> None:
+            while waiting:
+                await self._batches_of(name).advance(self._prepare(listed[index]) for index in waiting)
+                waiting = self._take_recorded(listed, waiting, replies, was_recorded=False)
+
+        workers: list[asyncio.Task[None]] = []
+        for name, indexes in missing.items():
+            self._require_online(listed[indexes[0]])
+            if batch:
+                workers.append(asyncio.create_task(ask_in_batches(name, indexes)))
+                continue
+            # Twice the concurrency, so that a freed slot finds a call ready while its last reply is committed.
+            queue, count = iter(indexes), min(2 * self._channel(name).throttle.most, len(indexes))
+            workers += [asyncio.create_task(ask_directly(queue)) for _ in range(count)]
+        for outcome in await asyncio.gather(*workers, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+        return [replies[index] for index in range(len(listed))]
+
+    def _take_recorded(
+        self, calls: list[Call], indexes: Sequence[int], replies: dict[int, Reply], was_recorded: bool
+    ) -> list[int]:
+        """Fills in what the ledger has, and returns the rest."""
+        for index, reply in zip(indexes, self.recorded_many([calls[i] for i in indexes]), strict=True):
+            if reply is not None:
+                replies[index] = reply
+                self._on_reply(calls[index], reply, was_recorded)
+        return [index for index in indexes if index not in replies]
+
+    def _channel(self, name: str) -> Channel:
+        if name not in self._channels:
+            self._channels[name] = Channel(name, self._study.models[name], self._clerk)
+        return self._channels[name]
+
+    def _batches_of(self, name: str) -> Batches:
+        if name not in self._batches:
+            channel = self._channel(name)
+            self._batches[name] = Batches(channel, partial(self._spawn, channel))
+        return self._batches[name]
+
+    def _prepare(self, call: Call) -> Entry:
+        channel = self._channel(call.model)
+        return entries.prepare(call, channel.model, channel.provider, self._study.seed)
+
+    def _look_up(self, wanted: list[Entry]) -> list[Reply | None]:
+        rows = self._ledger.stored([entry.call_id for entry in wanted])
+        return [
+            entries.to_reply(rows[entry.call_id], self._channel(entry.call.model).provider)
+            if entry.call_id in rows
+            else None
+            for entry in wanted
+        ]
+
+    def _require_online(self, call: Call) -> None:
+        if self._offline:
+            raise DriftBenchError(
+                f"The ledger {self._ledger.label} has no reply of model {call.model!r} for cell {call.cell}, "
+                f"replicate {call.replicate}. Run without --offline to call the model."
+            )
+
+    def _spawn(self, channel: Channel, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Starts a task that is waited for on the way out, and whose failure stops its model."""
+
+        def finished(task: asyncio.Task[T]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and isinstance(error := task.exception(), Exception):
+                channel.stop(error)
+
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(finished)
+        return task
+
+    async def _fly(self, entry: Entry) -> Reply:
+        self._require_online(entry.call)
+        channel, flights = self._channel(entry.call.model), self._flights
+        if not (joined := entry.call_id in flights):
+            channel.admit(entry)
+            flights[entry.call_id] = _Flight(self._spawn(channel, self._obtain(channel, entry)))
+        flight = flights[entry.call_id]
+        flight.askers += 1
+        try:
+            # Unlike a bare await, this leaves the task running if the asker is cancelled.
+            await asyncio.wait([flight.task])
+        finally:
+            flight.askers -= 1
+        reply, was_recorded = flight.task.result()
+        self._on_reply(entry.call, reply, was_recorded or joined)
+        return reply
+
+    async def _obtain(self, channel: Channel, entry: Entry) -> tuple[Reply, bool]:
+        flights = self._flights
+        try:
+            while True:
+                outcome = await channel.call(entry, is_wanted=lambda: flights[entry.call_id].askers > 0)
+                if not isinstance(outcome, Verdict):
+                    return entries.to_reply(outcome, channel.provider), False
+                if outcome.kind == "in_batch":
+                    await self._batches_of(channel.name).collect(outcome.batch)
+                elif reply := self._look_up([entry])[0]:
+                    return reply, True
+        finally:
+            del flights[entry.call_id]

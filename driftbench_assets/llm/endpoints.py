@@ -1,0 +1,67 @@
+"""Where a model is served, and the key that opens it."""
+
+import ipaddress
+import os
+from urllib.parse import unquote, urlsplit
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.study.spec import Model
+
+_DEFAULT_URL = {
+    "anthropic": "https://api.anthropic.com",
+    "openai": "https://api.openai.com/v1",
+    "ollama": "http://127.0.0.1:11434",
+}
+_URL_VARIABLE = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL", "ollama": "OLLAMA_HOST"}
+_KEY_VARIABLE = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "ollama": "OLLAMA_API_KEY"}
+_SHORTEST_SECRET = 6  # hiding a placeholder such as "x" would garble every message
+
+
+def base_url(model: Model) -> str:
+    url = model.base_url or os.environ.get(_URL_VARIABLE[model.provider]) or _DEFAULT_URL[model.provider]
+    if model.provider == "ollama" and "://" not in url:
+        url = f"http://{url}" if ":" in url else f"http://{url}:11434"
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError(
+            f"The base_url of {model.id} is not an http(s) address. Write it like {_DEFAULT_URL[model.provider]}."
+        )
+    return url.rstrip("/")
+
+
+def public_url(model: Model) -> str:
+    """The address without a user, password or query, fit to be stored and shown."""
+    parts = urlsplit(base_url(model))
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def is_loopback(model: Model) -> bool:
+    host = urlsplit(base_url(model)).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified
+
+
+def key_variable(model: Model) -> str:
+    return model.api_key_env or _KEY_VARIABLE[model.provider]
+
+
+def api_key(model: Model) -> str | None:
+    return os.environ.get(key_variable(model), "").strip() or None
+
+
+def redact(text: str, model: Model) -> str:
+    """Servers echo keys in their errors, and errors end up in logs."""
+    if model.provider == "local":
+        return text
+    password = urlsplit(base_url(model)).password or ""
+    for secret in (api_key(model) or "", password, unquote(password)):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[redacted]")
+    return text

@@ -1,0 +1,98 @@
+"""A call on its way into the ledger, and a reply on its way out."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.hashing import derive_seed, digest
+from driftbench_assets.llm import pricing
+from driftbench_assets.llm.types import Call, Completion, Json, Provider, Reply
+from driftbench_assets.study.spec import Model
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+@dataclass(frozen=True)
+class Entry:
+    call: Call
+    call_id: str
+    body: Json
+
+
+def prepare(call: Call, model: Model, provider: Provider, study_seed: int) -> Entry:
+    """Renders the call and derives its key. Changing either makes every study pay again."""
+    request = replace(call.request, temperature=float(call.request.temperature) + 0.0)
+    body = provider.render(request, derive_seed(study_seed, call.model, call.arm, call.replicate))
+    key = [model.provider, call.model, model.id, body, call.arm, call.replicate, study_seed]
+    return Entry(call, digest(key), body)
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+def _valid(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _label(text: str) -> str:
+    return _valid(text).replace("\0", "\ufffd")  # Postgres text holds no NUL
+
+
+def request_columns(entry: Entry, endpoint: str) -> Json:
+    call = entry.call
+    labels = {"model": call.model, "cell": call.cell, "arm": call.arm, "replicate": call.replicate}
+    return {name: _label(text) for name, text in labels.items()} | {
+        "call_id": entry.call_id,
+        "endpoint": endpoint,
+        "request": json.dumps(entry.body, separators=(",", ":")),
+    }
+
+
+def _parse(provider: Provider, raw: Json) -> Completion | None:
+    try:
+        completion = provider.parse(raw)
+        counts: Json = {
+            name: int(n) for name in _TOKEN_COUNTS if (n := getattr(completion, name)) is not None
+        }
+        served = None if completion.served_model is None else _label(completion.served_model)
+        return replace(completion, text=_valid(completion.text), served_model=served, **counts)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+        return None
+
+
+def reply_columns(
+    raw: Json, model: Model, provider: Provider, reserved_usd: float, batch: bool = False
+) -> Json:
+    """The raw reply is kept whatever it holds. With no token counts, it costs the most it could have."""
+    completion = _parse(provider, raw)
+    columns = {name: getattr(completion, name, None) for name in ("status", "served_model", *_TOKEN_COUNTS)}
+    cost = reserved_usd
+    if completion and completion.input_tokens is not None and completion.output_tokens is not None:
+        cost = pricing.cost_usd(model, completion, batch)
+    return columns | {"cost_usd": cost, "response": json.dumps(raw, separators=(",", ":"))}
+
+
+def to_reply(row: Mapping[Any, Any], provider: Provider) -> Reply:
+    completion = _parse(provider, json.loads(row["response"]))
+    if completion is None:
+        raise DriftBenchError(
+            f"The reply to call {row['call_id']} from {row['endpoint']} is in a form that DriftBench cannot read. "
+            "It is kept in the ledger. Check the model's `provider`; to ask afresh, give the model another name."
+        )
+    return Reply(
+        call_id=row["call_id"],
+        text=completion.text,
+        status=completion.status,
+        served_model=completion.served_model,
+        input_tokens=completion.input_tokens,
+        output_tokens=completion.output_tokens,
+        cost_usd=row["cost_usd"],
+        endpoint=row["endpoint"],
+        called_at=row["called_at"].replace(tzinfo=UTC),
+    )

@@ -1,0 +1,108 @@
+"""What calls cost, from the study file or else from genai-prices."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from typing import TYPE_CHECKING
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.llm import endpoints
+from driftbench_assets.llm.types import Completion
+from driftbench_assets.study.spec import Model
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+
+@dataclass(frozen=True)
+class _Rates:
+    """US dollars per million tokens, for prompts longer than `above` tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    above: int = 0
+
+
+@cache
+def _look_up(model_id: str) -> "ModelInfo | None":
+    from genai_prices.data_snapshot import get_snapshot
+
+    for provider in ("anthropic", "openai"):  # a gateway may serve either's models through the other's API
+        try:
+            return get_snapshot().find_provider_model(model_id, None, provider, None)[1]
+        except LookupError:
+            continue
+    return None
+
+
+def listing(model: Model) -> "ModelInfo | None":
+    """The entry of a known hosted model. Open weights cost what their host asks, so they have none."""
+    if model.provider in ("local", "ollama") or "gpt-oss" in model.id:
+        return None
+    return _look_up(model.id)
+
+
+@cache
+def _tiers(model: Model, batch: bool) -> tuple[_Rates, ...]:
+    if given := model.usd_per_mtok:
+        read = given.input if given.cache_read is None else given.cache_read
+        write = given.input if given.cache_write is None else given.cache_write
+        share = 0.5 if batch else 1.0
+        return (_Rates(given.input * share, given.output * share, read * share, write * share),)
+    if (listed := listing(model)) is None:
+        return (_Rates(0.0, 0.0, 0.0, 0.0),)
+    prices = vars(listed.get_prices(datetime.now(UTC), {"processing": "batch"} if batch else None))
+
+    def rate(kind: str, above: int, default: float = 0.0) -> float:
+        price = prices.get(f"{kind}_mtok")
+        if price is None:
+            return default
+        reached = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= above]
+        return float(reached[-1] if reached else getattr(price, "base", price))
+
+    tiers = []
+    starts = {tier.start for price in prices.values() for tier in getattr(price, "tiers", ())}
+    for above in sorted({0, *starts}):
+        fresh = rate("input", above)
+        read, write = rate("cache_read", above, fresh), rate("cache_write", above, fresh)
+        tiers.append(_Rates(fresh, rate("output", above), read, write, above))
+    return tuple(tiers)
+
+
+def _rates(model: Model, input_tokens: int, batch: bool) -> _Rates:
+    tiers = _tiers(model, batch)
+    return next((tier for tier in reversed(tiers) if input_tokens > tier.above), tiers[0])
+
+
+def is_priced(name: str, model: Model) -> bool:
+    """Whether calls cost money. An unknown hosted price is an error, not zero."""
+    if model.usd_per_mtok is not None:
+        return any(model.usd_per_mtok.model_dump().values())
+    if listing(model) is not None:
+        return True
+    if model.provider in ("local", "ollama") or endpoints.is_loopback(model):
+        return False
+    raise InputError(
+        f"The price of model {name!r} ({model.id}) is not known. Check its id, or give it "
+        "usd_per_mtok = { input = ..., output = ... }, with zeros if it is free."
+    )
+
+
+def cost_usd(model: Model, completion: Completion, batch: bool = False) -> float:
+    rates = _rates(model, completion.input_tokens or 0, batch)
+    read, written = completion.cache_read_tokens, completion.cache_write_tokens
+    fresh = max((completion.input_tokens or 0) - read - written, 0)
+    prompt = fresh * rates.input + read * rates.cache_read + written * rates.cache_write
+    return (prompt + (completion.output_tokens or 0) * rates.output) / 1e6
+
+
+def cost_range(
+    model: Model, input_tokens: tuple[int, int], output_tokens: tuple[int, int], batch: bool = False
+) -> tuple[float, float]:
+    """From every input token read from the cache, to every one written to it at the dearest tier in reach."""
+    cheap, dear = _rates(model, 0, batch), _rates(model, input_tokens[1], batch)
+    low = input_tokens[0] * min(cheap.input, cheap.cache_read, cheap.cache_write)
+    high = input_tokens[1] * max(dear.input, dear.cache_read, dear.cache_write)
+    return (low + output_tokens[0] * cheap.output) / 1e6, (high + output_tokens[1] * dear.output) / 1e6

@@ -1,0 +1,201 @@
+"""Anthropic's Messages API and its batches."""
+
+import json
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from driftbench_assets.llm import endpoints, retries
+from driftbench_assets.llm.providers import wire
+from driftbench_assets.llm.retries import AttemptFailed
+from driftbench_assets.llm.types import Completion, Json, Request
+from driftbench_assets.study.spec import Model
+
+if TYPE_CHECKING:
+    from anthropic import AsyncAnthropic
+
+_BATCHES = "/v1/messages/batches"
+_LONGEST_UNSTREAMED = 21_333
+_VERSION_WITH_TEMPERATURE = {"anthropic-version": "2023-06-01"}
+_CUT_OFF = ("max_tokens", "model_context_window_exceeded", "schema_enforcement_failed", "pause_turn")
+_STATUS_OF_ERROR = {"invalid_request_error": 400, "authentication_error": 401, "permission_error": 403}
+
+
+class AnthropicProvider:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._is_claude = "claude" in model.id
+        self._client: AsyncAnthropic | None = None
+
+    @property
+    def endpoint(self) -> str:
+        return endpoints.public_url(self._model)
+
+    def render(self, request: Request, seed: int) -> Json:
+        body: Json = {"model": self._model.id, "max_tokens": request.max_tokens}
+        # Claude's default is 1 and newer models refuse the field; other servers have other defaults.
+        if request.temperature != 1 or not self._is_claude:
+            body["temperature"] = float(request.temperature)
+        if request.system:
+            body["system"] = request.system
+        body["messages"] = wire.chat_messages(request, with_system=False)
+        if self._model.reasoning_effort:
+            body["output_config"] = {"effort": self._model.reasoning_effort}
+        if request.schema is not None and self._model.structured_output == "tool":
+            body["tools"] = [{"name": wire.SCHEMA_NAME, "input_schema": request.schema, "strict": True}]
+            body["tool_choice"] = {"type": "tool", "name": wire.SCHEMA_NAME}
+        elif request.schema is not None:
+            body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": request.schema}
+        return body
+
+    async def send(self, body: Json) -> Json:
+        structured = "tools" in body or "format" in body.get("output_config", {})
+        if self._is_claude and not structured:
+            body = body | {"cache_control": {"type": "ephemeral"}}
+        if streamed := body["max_tokens"] > _LONGEST_UNSTREAMED:
+            body = body | {"stream": True}
+        content = await self._request("/v1/messages", body, "temperature" in body)
+        return _assemble(content) if streamed else wire.decode(content, _is_message)
+
+    def parse(self, raw: Json) -> Completion:
+        inputs = [block["input"] for block in raw["content"] if block["type"] == "tool_use"]
+        if inputs:
+            text = inputs[0] if isinstance(inputs[0], str) else json.dumps(inputs[0], ensure_ascii=False)
+        else:
+            text = "".join(block["text"] for block in raw["content"] if block["type"] == "text")
+        usage, stop = raw.get("usage") or {}, raw.get("stop_reason")
+        read = usage.get("cache_read_input_tokens") or 0
+        written = usage.get("cache_creation_input_tokens") or 0
+        fresh = usage.get("input_tokens")
+        return Completion(
+            text=text,
+            status=wire.status_of(text, refused=stop == "refusal", cut_off=stop in _CUT_OFF),
+            served_model=raw.get("model"),
+            input_tokens=None if fresh is None else fresh + read + written,
+            output_tokens=usage.get("output_tokens"),
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+        )
+
+    async def submit_batch(self, label: str, bodies: dict[str, Json]) -> str:
+        requests = [{"custom_id": custom_id, "params": body} for custom_id, body in bodies.items()]
+        with_temperature = any("temperature" in body for body in bodies.values())
+        content = await self._request(_BATCHES, {"requests": requests}, with_temperature)
+        return str(wire.decode(content, lambda raw: raw["id"])["id"])
+
+    async def batch_results(self, batch_id: str) -> wire.BatchResults | None:
+        content = await self._request(f"{_BATCHES}/{batch_id}")
+        if wire.decode(content, lambda raw: raw["processing_status"])["processing_status"] != "ended":
+            return None
+        # Not `results_url`: behind a gateway it may name another host, which must not get the key.
+        content = await self._request(f"{_BATCHES}/{batch_id}/results")
+        lines = [
+            wire.decode(line, lambda raw: raw["result"]) for line in content.splitlines() if line.strip()
+        ]
+        return wire.BatchResults({line["custom_id"]: _outcome(line["result"]) for line in lines})
+
+    async def find_batches(self, label: str, size: int, since: float) -> list[str]:
+        """Anthropic's batches carry no label, so any recent one of the right size is a candidate."""
+        found: list[str] = []
+        after = ""
+        while True:
+            content = await self._request(f"{_BATCHES}?limit=100{after}")
+            page = wire.decode(content, lambda raw: "data" in raw)
+            recent = [
+                batch
+                for batch in page["data"]
+                if datetime.fromisoformat(batch["created_at"]).timestamp() >= since
+            ]
+            found += [batch["id"] for batch in recent if sum(batch["request_counts"].values()) == size]
+            if not (recent and page.get("has_more")):
+                return found
+            after = f"&after_id={page['data'][-1]['id']}"
+
+    def connect(self) -> "AsyncAnthropic":
+        if self._client is None:
+            import anthropic
+
+            self._client = anthropic.AsyncAnthropic(
+                api_key=endpoints.api_key(self._model) or wire.NO_KEY,
+                base_url=endpoints.base_url(self._model),
+                max_retries=0,
+                timeout=anthropic.Timeout(None, connect=wire.CONNECT_SECONDS),
+                http_client=anthropic.DefaultAsyncHttpxClient(**wire.client_settings(self._model)),
+            )
+        return self._client
+
+    async def _request(self, path: str, body: Json | None = None, with_temperature: bool = False) -> bytes:
+        """Goes under `messages.create`, which would rewrite the body and build models of the reply."""
+        import anthropic
+        import httpx2
+
+        client = self.connect()
+        try:
+            if body is None:
+                return (await client.get(path, cast_to=httpx2.Response)).content
+            headers = _VERSION_WITH_TEMPERATURE if with_temperature else {}
+            response = await client.post(
+                path, cast_to=httpx2.Response, content=wire.encode(body), options={"headers": headers}
+            )
+        except anthropic.APIStatusError as error:
+            raise retries.from_status(
+                error.status_code, error.response.text, error.response.headers
+            ) from None
+        except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
+            raise retries.from_transport(error) from None
+        return response.content
+
+    async def aclose(self) -> None:
+        if self._client is not None:
+            await self._client.close()
+            self._client = None
+
+
+def _is_message(raw: Json) -> bool:
+    return isinstance(raw["content"], list)
+
+
+def _outcome(result: Json) -> Json | AttemptFailed:
+    if result["type"] == "succeeded":
+        message: Json = result["message"]
+        return message
+    if result["type"] != "errored":
+        return AttemptFailed("server", f"the request was {result['type']} in its batch")
+    error = result["error"].get("error", result["error"])
+    return retries.from_status(_STATUS_OF_ERROR.get(error.get("type"), 500), json.dumps(error))
+
+
+def _assemble(stream: bytes) -> Json:
+    """The message that a stream of server-sent events spells out."""
+    message: Json = {"content": [], "usage": {}}
+    pieces: dict[tuple[int, str], list[str]] = {}
+    for line in stream.splitlines():
+        if not line.startswith(b"data:"):
+            continue
+        event = wire.decode(line[5:], lambda raw: raw["type"])
+        match event["type"]:
+            case "message_start":
+                message |= event["message"]
+            case "content_block_start":
+                message["content"].append(event["content_block"])
+            case "content_block_delta":
+                for name in event["delta"].keys() & {"text", "thinking", "partial_json"}:
+                    pieces.setdefault((event["index"], name), []).append(event["delta"][name])
+            case "message_delta":
+                message |= event["delta"]
+                message["usage"] |= {name: n for name, n in event.get("usage", {}).items() if n is not None}
+            case "error":
+                raise AttemptFailed("unanswered", f"the stream broke off: {json.dumps(event.get('error'))}")
+            case "message_stop":
+                for (index, name), parts in pieces.items():
+                    text = "".join(parts)
+                    whole = {"input": _tool_input(text)} if name == "partial_json" else {name: text}
+                    message["content"][index] |= whole
+                return message
+    raise AttemptFailed("unanswered", "the stream ended early")
+
+
+def _tool_input(text: str) -> object:
+    try:
+        return json.loads(text or "{}")
+    except ValueError:
+        return text  # cut off; it is kept as it came

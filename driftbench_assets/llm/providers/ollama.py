@@ -1,0 +1,90 @@
+"""Ollama's own chat API."""
+
+from typing import TYPE_CHECKING
+
+from driftbench_assets.llm import endpoints, retries
+from driftbench_assets.llm.providers import wire
+from driftbench_assets.llm.types import Completion, Json, Request
+from driftbench_assets.study.spec import Model
+
+if TYPE_CHECKING:
+    from ollama import AsyncClient
+
+
+def num_ctx(model: Model) -> int:
+    """Always sent, so that the context is the study's and not the server's."""
+    return model.context_tokens or 8192
+
+
+class OllamaProvider:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._client: AsyncClient | None = None
+
+    @property
+    def endpoint(self) -> str:
+        return endpoints.public_url(self._model)
+
+    def render(self, request: Request, seed: int) -> Json:
+        body: Json = {
+            "model": self._model.id,
+            "messages": wire.chat_messages(request),
+            "options": {
+                "temperature": float(request.temperature),
+                "seed": seed,
+                "num_predict": request.max_tokens,
+                "num_ctx": num_ctx(self._model),
+            },
+            # Otherwise a long chat silently loses its oldest messages, which would fake erosion.
+            "truncate": False,
+            "shift": False,
+        }
+        if effort := self._model.reasoning_effort:
+            body["think"] = False if effort == "none" else effort
+        if request.schema is not None:
+            body["format"] = request.schema
+        return body
+
+    async def send(self, body: Json) -> Json:
+        import httpx
+
+        # The SDK's `chat()` takes neither `truncate` nor `shift`, and its errors drop Retry-After.
+        http = self.connect()._client
+        try:
+            response = await http.post("/api/chat", content=wire.encode(body | {"stream": False}))
+        except httpx.HTTPError as error:
+            raise retries.from_transport(error) from None
+        if not response.is_success:
+            raise retries.from_status(response.status_code, response.text, response.headers)
+        return wire.decode(response.content, lambda raw: isinstance(raw["message"], dict))
+
+    def parse(self, raw: Json) -> Completion:
+        text = raw["message"].get("content") or ""
+        cut_off = raw.get("done_reason") == "length" or raw.get("done") is False
+        return Completion(
+            text=text,
+            status=wire.status_of(text, refused=False, cut_off=cut_off),
+            served_model=raw.get("model"),
+            input_tokens=raw.get("prompt_eval_count"),
+            output_tokens=raw.get("eval_count"),
+        )
+
+    def connect(self) -> "AsyncClient":
+        if self._client is None:
+            import httpx
+            import ollama
+
+            key = endpoints.api_key(self._model)
+            self._client = ollama.AsyncClient(
+                endpoints.base_url(self._model),
+                headers={"authorization": f"Bearer {key}"} if key else None,
+                timeout=httpx.Timeout(None, connect=wire.CONNECT_SECONDS),
+                limits=httpx.Limits(max_connections=None),
+                **wire.client_settings(self._model),
+            )
+        return self._client
+
+    async def aclose(self) -> None:
+        if self._client is not None:
+            await self._client._client.aclose()
+            self._client = None

@@ -1,0 +1,170 @@
+"""OpenAI's Chat Completions API and its batches, and any server that speaks it."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from driftbench_assets.hashing import digest
+from driftbench_assets.llm import endpoints, retries
+from driftbench_assets.llm.providers import wire
+from driftbench_assets.llm.retries import AttemptFailed
+from driftbench_assets.llm.types import Completion, Json, Request
+from driftbench_assets.study.spec import Model
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+_OPENAI_ID = re.compile(r"gpt-(?!oss)|o\d|chatgpt|chat-latest|codex-|ft:")
+_NO_REASONING_BY_DEFAULT = re.compile(r"gpt-5\.[12](-\d{4}-\d\d-\d\d)?$")
+_ENDED = ("completed", "expired", "failed", "cancelled")
+
+
+def reasoning_effort(model: Model) -> str | None:
+    """Spells out a default of "none", which a temperature needs. It is the same at every temperature."""
+    return model.reasoning_effort or ("none" if _NO_REASONING_BY_DEFAULT.match(model.id) else None)
+
+
+class OpenAIProvider:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._is_openai = bool(_OPENAI_ID.match(model.id))
+        self._client: AsyncOpenAI | None = None
+
+    @property
+    def endpoint(self) -> str:
+        return endpoints.public_url(self._model)
+
+    def render(self, request: Request, seed: int) -> Json:
+        # OpenAI's newer models refuse `max_tokens`, and other servers ignore `max_completion_tokens`.
+        limit = "max_completion_tokens" if self._is_openai else "max_tokens"
+        body: Json = {
+            "model": self._model.id,
+            "messages": wire.chat_messages(request),
+            "temperature": float(request.temperature),
+            limit: request.max_tokens,
+            "seed": seed,
+        }
+        if effort := reasoning_effort(self._model):
+            body["reasoning_effort"] = effort
+        if request.schema is not None:
+            schema = {"name": wire.SCHEMA_NAME, "strict": True, "schema": request.schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        return body
+
+    async def send(self, body: Json) -> Json:
+        if self._is_openai and "response_format" not in body:
+            body = body | {"prompt_cache_key": digest(body["messages"][0])[:32]}
+        return wire.decode(await self._request("/chat/completions", body), _is_completion)
+
+    def parse(self, raw: Json) -> Completion:
+        choice, usage = raw["choices"][0], raw.get("usage") or {}
+        content, refusal = choice["message"].get("content"), choice["message"].get("refusal")
+        if isinstance(content, list):
+            content = "".join(part["text"] for part in content if part["type"] == "text")
+        text, finish = content or refusal or "", choice.get("finish_reason")
+        details = usage.get("prompt_tokens_details") or {}
+        return Completion(
+            text=text,
+            status=wire.status_of(text, bool(refusal) or finish == "content_filter", finish == "length"),
+            served_model=raw.get("model"),
+            input_tokens=usage.get("prompt_tokens"),
+            output_tokens=usage.get("completion_tokens"),
+            cache_read_tokens=details.get("cached_tokens") or 0,
+            cache_write_tokens=details.get("cache_write_tokens") or 0,
+        )
+
+    async def submit_batch(self, label: str, bodies: dict[str, Json]) -> str:
+        path = "/v1/chat/completions"
+        lines = (
+            wire.encode({"custom_id": custom_id, "method": "POST", "url": path, "body": body}) + b"\n"
+            for custom_id, body in bodies.items()
+        )
+        with _as_attempt():
+            upload = await self.connect().files.with_raw_response.create(
+                file=(f"{label}.jsonl", b"".join(lines)), purpose="batch"
+            )
+        order = {
+            "input_file_id": wire.decode(upload.http_response.content, lambda raw: raw["id"])["id"],
+            "endpoint": path,
+            "completion_window": "24h",
+            "metadata": {"driftbench": label},
+        }
+        return str(wire.decode(await self._request("/batches", order), lambda raw: raw["id"])["id"])
+
+    async def batch_results(self, batch_id: str) -> wire.BatchResults | None:
+        batch = wire.decode(await self._request(f"/batches/{batch_id}"), lambda raw: raw["status"])
+        if batch["status"] not in _ENDED:
+            return None
+        outcomes = {}
+        for file_id in filter(None, (batch.get("error_file_id"), batch.get("output_file_id"))):
+            for text in filter(bytes.strip, (await self._request(f"/files/{file_id}/content")).splitlines()):
+                line = wire.decode(text, lambda raw: raw["custom_id"])
+                outcomes[line["custom_id"]] = _outcome(line)
+        return wire.BatchResults(outcomes, f"the batch {batch['status']}: {json.dumps(batch.get('errors'))}")
+
+    async def find_batches(self, label: str, size: int, since: float) -> list[str]:
+        after = ""
+        while True:
+            page = wire.decode(await self._request(f"/batches?limit=100{after}"), lambda raw: "data" in raw)
+            found = [each["id"] for each in page["data"] if each.get("metadata") == {"driftbench": label}]
+            if found or not page.get("has_more") or page["data"][-1]["created_at"] < since:
+                return found
+            after = f"&after={page['data'][-1]['id']}"
+
+    def connect(self) -> "AsyncOpenAI":
+        if self._client is None:
+            import openai
+
+            self._client = openai.AsyncOpenAI(
+                api_key=endpoints.api_key(self._model) or wire.NO_KEY,
+                base_url=endpoints.base_url(self._model),
+                max_retries=0,
+                timeout=openai.Timeout(None, connect=wire.CONNECT_SECONDS),
+                http_client=openai.DefaultAsyncHttpxClient(**wire.client_settings(self._model)),
+            )
+        return self._client
+
+    async def _request(self, path: str, body: Json | None = None) -> bytes:
+        """Goes under `completions.create`, which would rewrite the body and build models of the reply."""
+        import httpx2
+
+        with _as_attempt():
+            if body is None:
+                return (await self.connect().get(path, cast_to=httpx2.Response)).content
+            return (
+                await self.connect().post(path, cast_to=httpx2.Response, content=wire.encode(body))
+            ).content
+
+    async def aclose(self) -> None:
+        if self._client is not None:
+            await self._client.close()
+            self._client = None
+
+
+@contextmanager
+def _as_attempt() -> Iterator[None]:
+    import httpx2
+    import openai
+
+    try:
+        yield
+    except openai.APIStatusError as error:
+        raise retries.from_status(error.status_code, error.response.text, error.response.headers) from None
+    except (openai.APIConnectionError, httpx2.HTTPError) as error:
+        raise retries.from_transport(error) from None
+
+
+def _is_completion(raw: Json) -> bool:
+    choice = raw["choices"][0]
+    return isinstance(choice["message"], dict) and choice.get("finish_reason") != "error"
+
+
+def _outcome(line: Json) -> Json | AttemptFailed:
+    response = line.get("response")
+    if not response:
+        return AttemptFailed("server", json.dumps(line.get("error")))
+    body: Json = response["body"]
+    status = response["status_code"]
+    return body if status == 200 else retries.from_status(status, json.dumps(body))

@@ -1,0 +1,75 @@
+"""What the providers that talk to a server have in common."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+from driftbench_assets.llm import endpoints
+from driftbench_assets.llm.retries import AttemptFailed
+from driftbench_assets.llm.types import Json, Request, Status
+from driftbench_assets.study.spec import Model
+
+SCHEMA_NAME = "x"
+"""The APIs require a name for the tool or schema, and the model reads it, so it must mean nothing."""
+NO_KEY = "none"
+"""The SDKs insist on a key, even for a server that takes none."""
+CONNECT_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class BatchResults:
+    outcomes: dict[str, Json | AttemptFailed] = field(default_factory=dict)
+    """The raw reply or the failure, by custom id. Requests that never ran may be missing."""
+    remark: str = "the batch ended without this request"
+
+
+@runtime_checkable
+class Served(Protocol):
+    def connect(self) -> object:
+        """Loads the SDK, so that its import does not count against the first call's timeout."""
+
+
+@runtime_checkable
+class Batching(Protocol):
+    async def submit_batch(self, label: str, bodies: dict[str, Json]) -> str:
+        """Submits bodies by custom id, and returns the provider's id for the batch."""
+
+    async def batch_results(self, batch_id: str) -> BatchResults | None:
+        """None while the batch runs."""
+
+    async def find_batches(self, label: str, size: int, since: float) -> list[str]:
+        """The batches that may be one whose submission was never confirmed."""
+
+
+def client_settings(model: Model) -> dict[str, Any]:
+    # A proxy from the environment cannot reach this machine's loopback.
+    return {"trust_env": not endpoints.is_loopback(model), "follow_redirects": False}
+
+
+def chat_messages(request: Request, with_system: bool = True) -> list[Json]:
+    system = [{"role": "system", "content": request.system}] if with_system and request.system else []
+    return system + [{"role": message.role, "content": message.content} for message in request.messages]
+
+
+def encode(body: Json) -> bytes:
+    return json.dumps(body, separators=(",", ":")).encode()
+
+
+def decode(content: bytes, is_whole: Callable[[Json], object] = bool) -> Json:
+    """A JSON object that has the outline of a reply. Anything else is worth another attempt."""
+    try:
+        raw: Json = json.loads(content.decode(errors="replace"))
+        if isinstance(raw, dict) and is_whole(raw):
+            return raw
+    except (ValueError, LookupError, TypeError):
+        pass
+    raise AttemptFailed("unanswered", f"malformed reply: {content.decode(errors='replace')}")
+
+
+def status_of(text: str, refused: bool, cut_off: bool) -> Status:
+    if refused:
+        return "refused"
+    if cut_off:
+        return "cut_off"
+    return "ok" if text.strip() else "empty"

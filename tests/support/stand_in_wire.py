@@ -1,0 +1,200 @@
+"""The shapes in which Anthropic, OpenAI and Ollama take requests and give replies."""
+
+import json
+import math
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Seen:
+    """One request, in the same terms for every API. Times are `time.time()`."""
+
+    api: str
+    model: str
+    system: str | None
+    messages: list
+    temperature: float | None
+    seed: int | None
+    schema: dict | None
+    max_tokens: int | None
+    body: dict
+    headers: dict
+    received_at: float
+    answered_at: float | None = None
+    fault: str | None = None
+    batch: bool = False
+
+
+@dataclass
+class Answer:
+    """What to reply. With an `http_status` other than 200, `text` is the error's message."""
+
+    text: str = ""
+    status: str = "ok"
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    served_model: str | None = None
+    http_status: int = 200
+    error_code: str | None = None
+    headers: dict = field(default_factory=dict)
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    raw: dict | None = None
+    """Sent as the whole body, in place of a well-formed reply."""
+
+
+def tokens(text):
+    return math.ceil(len(text) / 4)
+
+
+def _text(content):
+    return content if isinstance(content, str) else "".join(block["text"] for block in content)
+
+
+def read_request(api, body, headers, received_at):
+    messages = [(message["role"], _text(message["content"])) for message in body["messages"]]
+    system = _text(body["system"]) if "system" in body else None
+    if messages and messages[0][0] == "system":
+        system = messages.pop(0)[1]
+    settings = body.get("options", {}) if api == "ollama" else body
+    if api == "ollama":
+        schema = body.get("format")
+    elif api == "openai":
+        schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
+    elif "tools" in body:
+        schema = body["tools"][0]["input_schema"]
+    else:
+        schema = body.get("output_config", {}).get("format", {}).get("schema")
+    limit = body.get("max_tokens") or body.get("max_completion_tokens") or settings.get("num_predict")
+    temperature, seed = settings.get("temperature"), settings.get("seed")
+    return Seen(
+        api, body["model"], system, messages, temperature, seed, schema, limit, body, headers, received_at
+    )
+
+
+def error_body(api, answer):
+    if api == "ollama":
+        return {"error": answer.text}
+    kind = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
+    error = {"type": kind.get(answer.http_status, "api_error"), "message": answer.text}
+    if api == "openai":
+        return {"error": error | {"code": answer.error_code}}
+    return {"type": "error", "error": error | {"details": {"error_code": answer.error_code}}}
+
+
+def reply_body(seen, answer):
+    if answer.raw is not None:
+        return answer.raw
+    return {"anthropic": _anthropic, "openai": _openai, "ollama": _ollama}[seen.api](seen, answer)
+
+
+def _anthropic(seen, answer):
+    content = [{"type": "text", "text": answer.text}] if answer.text else []
+    stop = {"cut_off": "max_tokens", "refused": "refusal"}.get(answer.status, "end_turn")
+    if "tools" in seen.body and answer.status == "ok" and isinstance(given := _loads(answer.text), dict):
+        content = [
+            {"type": "tool_use", "id": "toolu_1", "name": seen.body["tools"][0]["name"], "input": given}
+        ]
+        stop = "tool_use"
+    usage = {
+        "input_tokens": answer.input_tokens - answer.cache_read_tokens - answer.cache_write_tokens,
+        "output_tokens": answer.output_tokens,
+        "cache_read_input_tokens": answer.cache_read_tokens,
+        "cache_creation_input_tokens": answer.cache_write_tokens,
+    }
+    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": answer.served_model}
+    return head | {"content": content, "stop_reason": stop, "usage": usage}
+
+
+def _loads(text):
+    try:
+        return json.loads(text)
+    except ValueError:
+        return None
+
+
+def _openai(seen, answer):
+    refused = answer.status == "refused"
+    message = {
+        "role": "assistant",
+        "content": None if refused else answer.text,
+        "refusal": (answer.text or "Refused.") if refused else None,
+    }
+    choice = {
+        "index": 0,
+        "message": message,
+        "finish_reason": "length" if answer.status == "cut_off" else "stop",
+    }
+    usage = {
+        "prompt_tokens": answer.input_tokens,
+        "completion_tokens": answer.output_tokens,
+        "prompt_tokens_details": {"cached_tokens": answer.cache_read_tokens},
+    }
+    head = {"id": "chatcmpl-1", "object": "chat.completion", "created": 0, "model": answer.served_model}
+    return head | {"choices": [choice], "usage": usage}
+
+
+def _ollama(seen, answer):
+    return {
+        "model": answer.served_model,
+        "message": {"role": "assistant", "content": answer.text},
+        "done": True,
+        "done_reason": "length" if answer.status == "cut_off" else "stop",
+        "prompt_eval_count": answer.input_tokens,
+        "eval_count": answer.output_tokens,
+    }
+
+
+def event_stream(message):
+    """An Anthropic message as server-sent events."""
+    opening = message | {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
+    events = [{"type": "message_start", "message": opening}, {"type": "ping"}]
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "text":
+            start, text, kind, key = block | {"text": ""}, block["text"], "text_delta", "text"
+        else:
+            start, text = block | {"input": {}}, json.dumps(block["input"])
+            kind, key = "input_json_delta", "partial_json"
+        events.append({"type": "content_block_start", "index": index, "content_block": start})
+        for at in range(0, len(text), 7):
+            delta = {"type": kind, key: text[at : at + 7]}
+            events.append({"type": "content_block_delta", "index": index, "delta": delta})
+        events.append({"type": "content_block_stop", "index": index})
+    usage = {"output_tokens": message["usage"]["output_tokens"]}
+    events.append({"type": "message_delta", "delta": {"stop_reason": message["stop_reason"]}, "usage": usage})
+    events.append({"type": "message_stop"})
+    return "".join(
+        f"event: {each['type']}\ndata: {json.dumps(each, ensure_ascii=False)}\n\n" for each in events
+    )
+
+
+def instance_of(schema, rng):
+    """A random value that fits a JSON Schema."""
+    if "const" in schema:
+        return schema["const"]
+    if "enum" in schema:
+        return rng.choice(schema["enum"])
+    if "anyOf" in schema:
+        return instance_of(rng.choice(schema["anyOf"]), rng)
+    kind = schema.get("type", "string")
+    kind = rng.choice(kind) if isinstance(kind, list) else kind
+    if kind == "object":
+        return {name: instance_of(part, rng) for name, part in schema.get("properties", {}).items()}
+    if kind == "array":
+        length = max(schema.get("minItems", 0), min(2, schema.get("maxItems", 2)))
+        return [instance_of(schema.get("items", {}), rng) for _ in range(length)]
+    if kind in ("integer", "number"):
+        low = schema.get("minimum", schema.get("exclusiveMinimum", 0))
+        high = schema.get("maximum", schema.get("exclusiveMaximum", low + 1))
+        value = low + (high - low) * rng.uniform(0.1, 0.9)
+        return round(value, 3) if kind == "number" else round(value)
+    if kind == "string":
+        return sentence(rng, 5)[: schema.get("maxLength")].ljust(schema.get("minLength", 0), ".")
+    return rng.random() < 0.5 if kind == "boolean" else None
+
+
+_WORDS = "plan save fund risk cash bond year goal steady review budget market income patient reserve fee"
+
+
+def sentence(rng, length):
+    return " ".join(rng.choices(_WORDS.split(), k=length)).capitalize() + "."
