@@ -79,7 +79,7 @@ def main():
     show("False positives of each test before Holm, beside the source's", null, BEFORE_HOLM | SOURCE)
     power = measure(PLANTED, studies, under_the_null, by_the_source)
     after_holm = {q: f"Verdict: `{q}`" for q in QUESTIONS}
-    source = {key: SOURCE[key] for key in ("lmm_turn_arm", "welch")}
+    source = {key: SOURCE[key] for key in ("lmm_turn", "lmm_turn_arm", "welch")}
     show("Power", power, BEFORE_HOLM | after_holm | source)
     fixed = measure([("Topics, one fixed script", World(topic_sd=0.03))], studies, under_the_null)
     show("Why a fixed script's decay holds on that script only", fixed, after_holm)

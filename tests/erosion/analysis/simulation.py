@@ -39,7 +39,9 @@ def simulate(world, rng):
     items = np.tile(np.arange(world.turns), (world.sessions, 1))
     if world.counterbalanced:
         items = rng.permuted(items, axis=1)
-    topics = rng.normal(0, world.topic_sd, world.turns)[items]
+    by_item = rng.normal(0, world.topic_sd, world.turns)
+    # Centred, so that the true level over the script's own questions is known.
+    topics = (by_item - by_item.mean())[items]
     elapsed = np.arange(world.turns)
     values = {}
     for arm in world.arms:
