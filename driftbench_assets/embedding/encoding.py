@@ -74,7 +74,7 @@ def _load(model_id: str) -> SentenceTransformer:
     for library in ("transformers", "sentence_transformers", "huggingface_hub"):
         logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        transformers.logging.disable_progress_bar()
+        transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         disable_progress_bars()
         try:
             model = _open(model_id)

@@ -106,7 +106,7 @@ def attend(
     sliding_window: int | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Takes (1, heads, tokens, size) tensors and returns (1, tokens, heads, size), as transformers expects."""
+    """Takes (1, heads, tokens, size) tensors and returns (1, tokens, heads, size)."""
     if packed_batch.abandoned():
         raise AbandonedError
     if attention_mask is not None or any(options.get(name) is not None for name in UNSUPPORTED):
@@ -117,7 +117,7 @@ def attend(
     heads, kv_heads = query.shape[1], key.shape[1]
     outputs = []
     sizes = [group.queries for group in packed_batch.groups]
-    for group, queries in zip(packed_batch.groups, query.split(sizes, dim=2), strict=True):
+    for group, queries in zip(packed_batch.groups, torch.split(query, sizes, dim=2), strict=True):
         # Heads that share a key head become extra queries of it, so keys are never repeated.
         output = torch.nn.functional.scaled_dot_product_attention(
             queries.reshape(1, kv_heads, -1, query.shape[3]),

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,8 +25,7 @@ Loaded = TypeVar("Loaded")
 @dataclass(frozen=True)
 class Checkpoint:
     id: str
-    source: str
-    """The id, or the folder that it names."""
+    folder: Path
     commit: str | None
     tokenizer: Any
     context_tokens: int | None
@@ -50,7 +49,17 @@ class Checkpoint:
                 f"The chat template of {self.id} rejects this chat: {error}. "
                 "Use another model, or drop the arm that sends such chats."
             ) from error
+        if messages[0]["role"] == "system" and not self._keeps_system_prompt:
+            raise InputError(
+                f"The chat template of {self.id} leaves out the system prompt. "
+                "Use another model, or drop the `system` arm."
+            )
         return tuple(ids)
+
+    @cached_property
+    def _keeps_system_prompt(self) -> bool:
+        chat = [{"role": "system", "content": "SYSTEM-PROBE"}, {"role": "user", "content": "Hello"}]
+        return "SYSTEM-PROBE" in self.tokenizer.apply_chat_template(chat, tokenize=False)
 
     def decode(self, tokens: tuple[int, ...]) -> str:
         with _one_at_a_time:
@@ -99,27 +108,32 @@ def _load(model_id: str) -> Checkpoint:
     for library in ("transformers", "huggingface_hub"):
         logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        transformers.logging.disable_progress_bar()
+        transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         disable_progress_bars()
     return from_disk_or_hub(model_id, lambda offline: _read(model_id, offline))
 
 
 def _read(model_id: str, offline: bool) -> Checkpoint:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from transformers import PreTrainedTokenizerFast
 
-    folder = Path(model_id).expanduser()
-    if folder.is_dir():
-        source, commit = str(folder), None
-    else:
-        folder = Path(hf_hub_download(model_id, "config.json", local_files_only=offline)).parent
-        source, commit = model_id, folder.name
+    folder, commit = Path(model_id).expanduser(), None
+    if not folder.is_dir():
+        # Given an id, the hub's client can use the network even with `local_files_only`.
+        found = (try_to_load_from_cache if offline else hf_hub_download)(model_id, "config.json")
+        if not isinstance(found, str):
+            raise FileNotFoundError(model_id)
+        folder = Path(found).parent
+        commit = folder.name
+    source = model_id if commit and not offline else str(folder)
     config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     # AutoTokenizer rebuilds some tokenizers from their class and loses rules, such as SmolLM2's for digits.
-    tokenizer = PreTrainedTokenizerFast.from_pretrained(source, revision=commit, local_files_only=offline)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(
+        source, revision=commit or "main", local_files_only=offline
+    )
     if not tokenizer.chat_template:
         raise InputError(f"{model_id} has no chat template. Use an instruction-tuned model.")
     settings = {"model_max_length": tokenizer.model_max_length, **config, **config.get("text_config", {})}
     limits = (settings.get(key) for key in CONTEXT_KEYS)
     limit = next((limit for limit in limits if isinstance(limit, int) and 0 < limit < NO_LIMIT), None)
-    return Checkpoint(model_id, source, commit, tokenizer, limit)
+    return Checkpoint(model_id, folder, commit, tokenizer, limit)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
+from driftbench_assets.errors import InputError
 from driftbench_assets.llm.providers.local import attention, exact, grammar, sampling
 from driftbench_assets.llm.providers.local.checkpoint import Checkpoint, from_disk_or_hub
 from driftbench_assets.llm.providers.local.packed_runner import PackedRunner
@@ -52,16 +53,24 @@ class Engine:
 
 def _load_weights(checkpoint: Checkpoint) -> Any:
     device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    model: Any = from_disk_or_hub(
+    loaded: Any = from_disk_or_hub(
         checkpoint.id,
         lambda offline: AutoModelForCausalLM.from_pretrained(
-            checkpoint.source,
+            checkpoint.id if checkpoint.commit and not offline else checkpoint.folder,
             revision=checkpoint.commit,
             local_files_only=offline,
             trust_remote_code=False,
+            output_loading_info=True,
             dtype=torch.float32 if device == "cpu" else "auto",
         ),
     )
+    model, report = loaded
+    # transformers would fill them with random numbers and go on.
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"{checkpoint.id} lacks weights that its config.json calls for, such as {missing[0]}. "
+            "Download or export it again."
+        )
     return model.to(device).eval()
 
 

@@ -38,7 +38,7 @@ class Fork:
 
 def distributions(settings: Settings, constraint: Constraint, schema: Json) -> Steps[Answer]:
     walk = Walk(settings, constraint)
-    fields = {}
+    fields: Json = {}
     branches = [Branch((), 1.0)]
     for choice in choices(schema):
         prefixes = yield from walk.approach(choice, branches)
@@ -135,7 +135,7 @@ class Walk:
         return [branch for branch in branches if len(branch.tokens) < limit]
 
 
-def _child(fork: Fork, index: int, weight: float) -> Branch:
+def _child(fork: Fork, index: np.integer, weight: float) -> Branch:
     return Branch(
         (*fork.branch.tokens, int(fork.tokens[index])), weight, fork.branch.valid_mass * fork.unmasked
     )

@@ -104,8 +104,18 @@ def _digit_limits(node: Json, kind: str) -> Json:
         limits["minimum"] = -largest
     if not any(key in node for key in UPPER_BOUNDS):
         limits["maximum"] = largest
-    if kind == "number" and "multipleOf" not in node:
-        span = max(bounds, default=0) - min(bounds, default=0)
-        decimals = max(DECIMALS, 1 - math.floor(math.log10(span))) if span else DECIMALS
-        limits["multipleOf"] = float(f"1e-{decimals}")
-    return limits
+    if kind == "integer":
+        return limits
+    span = max(bounds, default=0) - min(bounds, default=0)
+    decimals = max(DECIMALS, 1 - math.floor(math.log10(span))) if span else DECIMALS
+    step = float(f"1e-{decimals}")
+    # llguidance lets an excluded bound through in some ranges, such as 0 in (0, 0.5].
+    if "exclusiveMinimum" in node:
+        limits["minimum"] = max(
+            round(node["exclusiveMinimum"] + step, decimals), node.get("minimum", -largest)
+        )
+    if "exclusiveMaximum" in node:
+        limits["maximum"] = min(
+            round(node["exclusiveMaximum"] - step, decimals), node.get("maximum", largest)
+        )
+    return {"multipleOf": node.get("multipleOf", step), **limits}

@@ -1,4 +1,4 @@
-"""Next-token logits from the model's own attention and cache, one sequence at a time. Fits any architecture."""
+"""Next-token logits from the model's own attention and cache, a sequence at a time, for any architecture."""
 
 import copy
 import sys

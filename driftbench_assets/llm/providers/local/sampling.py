@@ -52,7 +52,7 @@ def probabilities(logits: np.ndarray, temperature: float) -> np.ndarray:
             "The local model's logits are not finite. Check its weights and their precision."
         )
     if temperature == 0:
-        return (np.arange(len(logits)) == logits.argmax()).astype(np.float64)
+        return np.asarray(np.arange(len(logits)) == logits.argmax(), np.float64)
     weights = np.exp((logits.astype(np.float64) - highest) / temperature)
     return np.asarray(weights / weights.sum())
 
