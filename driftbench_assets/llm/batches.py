@@ -1,4 +1,4 @@
-"""Calls through a provider's batch API. A batch is in the ledger before it is sent, and any process can collect it."""
+"""Calls through a batch API. A batch is in the ledger before it is sent, so any process can collect it."""
 
 import asyncio
 import uuid
@@ -52,8 +52,8 @@ class Batches:
     ) -> None:
         if not isinstance(channel.provider, Batching):
             raise InputError(
-                f"Model {channel.name!r} cannot run with batch = true: only anthropic and openai have a batch "
-                "API. Remove `batch` from its run."
+                f"Model {channel.name!r} cannot run with batch = true: only anthropic and openai have a "
+                "batch API. Remove `batch` from its run."
             )
         self._channel, self._clerk, self._api, self._spawn = channel, channel.clerk, channel.provider, spawn
         self._collecting: dict[str, asyncio.Task[None]] = {}
@@ -171,8 +171,8 @@ class Batches:
                 raise
         # Another account's key gives the same answer, so the calls are not paid for again unasked.
         raise DriftBenchError(
-            f"The provider of model {self._channel.name!r} does not know batch {provider_id}. Use the key and "
-            "base_url that submitted it. If its results are gone for good, give the model another name."
+            f"The provider of model {self._channel.name!r} does not know batch {provider_id}. Use the key "
+            "and base_url that submitted it. If its results are gone for good, give the model another name."
         )
 
     async def _retried(self, request: Callable[[], Awaitable[T]]) -> T:

@@ -53,7 +53,7 @@ class Caller:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        """Starts nothing new, and records the calls in flight: all of them, or on Ctrl-C those done in time."""
+        """Starts nothing new, and records the calls in flight; on Ctrl-C, only those done in time."""
         for channel in self._channels.values():
             channel.stop(DriftBenchError("The run is stopping."))
         try:
@@ -121,7 +121,7 @@ class Caller:
             if batch:
                 workers.append(asyncio.create_task(ask_in_batches(name, indexes)))
                 continue
-            # Twice the concurrency, so that a freed slot finds a call ready while its last reply is committed.
+            # Twice the concurrency, so a freed slot finds a call ready while its last reply is committed.
             queue, count = iter(indexes), min(2 * self._channel(name).throttle.most, len(indexes))
             workers += [asyncio.create_task(ask_directly(queue)) for _ in range(count)]
         for outcome in await asyncio.gather(*workers, return_exceptions=True):

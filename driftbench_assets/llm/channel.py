@@ -68,9 +68,9 @@ class Channel:
         lost = self.clerk.ledger.presumed_usd()
         doubt = f" (${lost:.4f} of it for attempts that were killed or never answered)" if lost else ""
         return RefusedError(
-            f"The budget of ${self.clerk.budget_usd:g} is reached: ${verdict.committed_usd:.4f} is used{doubt}, and "
-            f"the next call to {self.name!r} could cost ${claim.reserved_usd:.4f}. Every reply is kept. "
-            "Raise budget_usd and run again to go on."
+            f"The budget of ${self.clerk.budget_usd:g} is reached: ${verdict.committed_usd:.4f} is "
+            f"used{doubt}, and the next call to {self.name!r} could cost ${claim.reserved_usd:.4f}. "
+            "Every reply is kept. Raise budget_usd and run again to go on."
         )
 
     async def call(self, entry: Entry, is_wanted: Callable[[], bool]) -> Json | Verdict:
@@ -90,7 +90,7 @@ class Channel:
                     row |= entries.reply_columns(raw, self.model, self.provider, claim.reserved_usd)
                     if row["cost_usd"] > claim.reserved_usd:  # the server ignores max_tokens: allow for it
                         self._overrun_usd = max(self._overrun_usd, row["cost_usd"])
-                    # Queued before the slot is freed, so that this reply is committed before the next is sent.
+                    # Queued before the slot is freed, so this reply is committed before the next is sent.
                     settled = self.clerk.settle(Settlement(claim, row))
                     break
                 if raw.kind == "rate_limited":

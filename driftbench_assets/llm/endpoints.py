@@ -28,7 +28,8 @@ def base_url(model: Model) -> str:
         valid = False
     if not valid:
         raise InputError(
-            f"The base_url of {model.id} is not an http(s) address. Write it like {_DEFAULT_URL[model.provider]}."
+            f"The base_url of {model.id} is not an http(s) address. "
+            f"Write it like {_DEFAULT_URL[model.provider]}."
         )
     return url.rstrip("/")
 

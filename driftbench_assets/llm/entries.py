@@ -82,8 +82,8 @@ def to_reply(row: Mapping[Any, Any], provider: Provider) -> Reply:
     completion = _parse(provider, json.loads(row["response"]))
     if completion is None:
         raise DriftBenchError(
-            f"The reply to call {row['call_id']} from {row['endpoint']} is in a form that DriftBench cannot read. "
-            "It is kept in the ledger. Check the model's `provider`; to ask afresh, give the model another name."
+            f"The reply to call {row['call_id']} from {row['endpoint']} cannot be read. It is kept in "
+            "the ledger. Check the model's `provider`; to ask afresh, give the model another name."
         )
     return Reply(
         call_id=row["call_id"],

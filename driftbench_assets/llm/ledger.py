@@ -62,8 +62,8 @@ class Ledger:
             version = ledger_schema.stored_version(connection)
             if version > FORMAT_VERSION:
                 raise InputError(
-                    f"The ledger {self.label} has format {version}, from a newer release; this one reads up to "
-                    f"format {FORMAT_VERSION}. Upgrade DriftBench."
+                    f"The ledger {self.label} has format {version}, from a newer release; this one reads "
+                    f"up to format {FORMAT_VERSION}. Upgrade DriftBench."
                 )
             if version == 0 and self._is_file:
                 _use_write_ahead_log(connection)

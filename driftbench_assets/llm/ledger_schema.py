@@ -1,4 +1,4 @@
-"""The ledger's tables and its numbered migrations. Names are prefixed, since Dagster may share the database."""
+"""The ledger's tables and numbered migrations. Names are prefixed, since Dagster may share the database."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""The one retry policy: which failures are worth another attempt, after how long, and what to tell the user."""
+"""The one retry policy: which failures earn another attempt, how soon, and what to tell the user."""
 
 import math
 import random
@@ -26,7 +26,7 @@ Kind = Literal[
 
 @dataclass(eq=False)
 class AttemptFailed(Exception):
-    """`unanswered` covers timeouts, dropped connections and garbled replies: the attempt may have been billed."""
+    """`unanswered` is a timeout, a dropped connection or a garbled reply: it may have been billed."""
 
     kind: Kind
     detail: str
@@ -55,7 +55,7 @@ def from_status(status: int, text: str, headers: Mapping[str, str] | None = None
 
 
 def from_transport(error: BaseException) -> AttemptFailed:
-    """Sorts an error of httpx or httpx2, bare or wrapped by an SDK. Only a connection that never opened is sure to be free."""
+    """Sorts an httpx error, bare or wrapped by an SDK. Only a connection never opened is surely free."""
     if type(error).__name__ in ("APIConnectionError", "APITimeoutError"):
         error = error.__cause__ or error
     never_sent = type(error).__name__ in ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")
