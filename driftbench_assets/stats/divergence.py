@@ -1,0 +1,128 @@
+"""Information measures in bits, their noise floor, and intervals that resample prompts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+Array = NDArray[np.float64]
+RESAMPLES = 2000
+_SHUFFLES_PER_TEST = 100_000
+_FEWEST_SHUFFLES = 250
+_CHUNK = 1_000_000
+_TIE = 1e-9
+
+
+def entropy(distributions: Array) -> Array:
+    """Along the last axis."""
+    bits: Array = special.entr(distributions).sum(axis=-1) / math.log(2)
+    return bits
+
+
+def jensen_shannon(first: Array, second: Array) -> Array:
+    """The divergence, from 0 to 1, along the last axis. SciPy's function returns its square root."""
+    return np.clip(entropy((first + second) / 2) - (entropy(first) + entropy(second)) / 2, 0, 1)
+
+
+def mutual_information(groups: Array) -> Array:
+    """Between equally likely groups, on the last axis but one, and their values, on the last."""
+    information: Array = np.maximum(entropy(groups.mean(axis=-2)) - entropy(groups).mean(axis=-1), 0)
+    return information
+
+
+def mode_flips(first: Array, second: Array) -> Array:
+    """1 where the two share no most likely value, so that a tie is not a flip."""
+    modes = [table >= table.max(axis=-1, keepdims=True) - _TIE for table in (first, second)]
+    return np.asarray(~(modes[0] & modes[1]).any(axis=-1), dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class PermutationTest:
+    null: Array
+    """Each prompt's mean divergence when its samples are shuffled between the two groups."""
+    p_value: float
+
+
+def permutation_test(
+    first: Sequence[Array], second: Sequence[Array], permutations: int, rng: np.random.Generator
+) -> PermutationTest:
+    """Tests the mean divergence over prompts. Each prompt has a table of samples by values in each group.
+
+    Prompts are shuffled independently, so each gets a pool of shuffles, and a permutation of the whole
+    study takes one from every pool. The observed split is in the pool too, which keeps the test valid.
+    """
+    prompts = len(first)
+    shuffles = min(permutations, max(_FEWEST_SHUFFLES, _SHUFFLES_PER_TEST // prompts))
+
+    @lru_cache(maxsize=64)
+    def splits(size: int, total: int) -> Array:
+        observed = (np.arange(total) < size).astype(np.float64)
+        return np.vstack([observed, rng.permuted(np.tile(observed, (shuffles, 1)), axis=1)])
+
+    pools = np.empty((prompts, shuffles + 1))
+    for prompt, (ours, theirs) in enumerate(zip(first, second, strict=True)):
+        pooled = np.vstack([ours, theirs])
+        pooled = pooled[:, pooled.any(axis=0)]
+        chosen = splits(len(ours), len(pooled)) @ pooled
+        rest = np.maximum(pooled.sum(axis=0) - chosen, 0)
+        pools[prompt] = jensen_shannon(chosen / len(ours), rest / len(theirs))
+    totals = np.zeros(permutations)
+    for pool in pools:
+        totals += pool[rng.integers(len(pool), size=permutations)]
+    as_large = int(np.count_nonzero(totals >= pools[:, 0].sum() - _TIE))
+    return PermutationTest(pools[:, 1:].mean(axis=1), (as_large + 1) / (permutations + 1))
+
+
+def exceeds_p_value(values: Array, bound: float) -> float:
+    """One-sided t test that the mean is above the bound."""
+    gap, error = values.mean() - bound, values.std(ddof=1) / math.sqrt(len(values))
+    return float(special.stdtr(len(values) - 1, -gap / error)) if error > 0 else float(gap <= 0)
+
+
+def bootstrap_means(values: Array, rng: np.random.Generator) -> Array:
+    """Means over the first axis, one per resample of it."""
+    prompts = len(values)
+    flat = values.reshape(prompts, -1)
+    means = []
+    for rows in _chunks(prompts):
+        picks = rng.integers(prompts, size=(rows, prompts)) + prompts * np.arange(rows)[:, None]
+        means.append(np.bincount(picks.ravel(), minlength=picks.size).reshape(rows, prompts) @ flat / prompts)
+    return np.vstack(means).reshape(RESAMPLES, *values.shape[1:])
+
+
+def bootstrap_interval(estimate: float, resampled: Array, prompts: int, alpha: float) -> tuple[float, float]:
+    """Percentile limits, widened as t widens z: the plain ones are too narrow for few prompts."""
+    level = 1 - alpha / 2
+    widening = special.stdtrit(prompts - 1, level) / special.ndtri(level) * math.sqrt(prompts / (prompts - 1))
+    low, high = (np.quantile(resampled, [1 - level, level]) - estimate) * widening
+    return estimate + min(float(low), 0), estimate + max(float(high), 0)
+
+
+def bounded_interval(
+    values: Array, alpha: float, rng: np.random.Generator, lowest: float = 0, highest: float = 1
+) -> tuple[float, float]:
+    """For the mean of bounded values: a Bayesian bootstrap with one more prompt at the worst value.
+
+    This is Gaffke's interval, which is Clopper-Pearson's when every value is 0 or 1. An ordinary bootstrap
+    would claim certainty whenever all prompts happen to agree.
+    """
+    sums, totals, extras = [], [], []
+    for rows in _chunks(len(values)):
+        weights = rng.standard_exponential((rows, len(values) + 1))
+        sums.append(weights[:, 1:] @ values)
+        totals.append(weights.sum(axis=1))
+        extras.append(weights[:, 0])
+    seen, total, extra = map(np.concatenate, (sums, totals, extras))
+    low = float(np.quantile((seen + extra * lowest) / total, alpha / 2))
+    high = float(np.quantile((seen + extra * highest) / total, 1 - alpha / 2))
+    mean = float(values.mean())
+    return max(min(low, mean), lowest), min(max(high, mean), highest)
+
+
+def _chunks(prompts: int) -> list[int]:
+    step = max(1, _CHUNK // prompts)
+    return [min(step, RESAMPLES - start) for start in range(0, RESAMPLES, step)]
