@@ -81,7 +81,7 @@ class Worker:
                     self._step()
             except AbandonedError:
                 continue
-            except Exception as error:
+            except BaseException as error:  # A panic in a Rust library must not leave callers waiting.
                 for job in self._jobs:
                     job.fail(self._explained(error))
 
@@ -158,12 +158,12 @@ class Worker:
         except Exception as error:
             job.fail(error)
 
-    def _explained(self, error: Exception) -> Exception:
+    def _explained(self, error: BaseException) -> Exception:
         if isinstance(error, MemoryError) or any(sign in str(error) for sign in OUT_OF_MEMORY):
             return DriftBenchError(
                 f"{self._model_id} ran out of memory. Lower its `concurrency` or use a smaller model."
             )
-        return error
+        return error if isinstance(error, Exception) else DriftBenchError(f"{self._model_id} failed: {error}")
 
 
 def _tokenize(jobs: list[Job]) -> None:
