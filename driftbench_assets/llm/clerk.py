@@ -96,8 +96,12 @@ class Clerk:
             return
         self._closed.set()
         self._heartbeat.join()
-        with self.ledger.writing() as connection:
-            if self._settlements:
-                ledger_claims.settle(connection, self.owner, [each for each, _ in self._settlements])
-            ledger_claims.forfeit(connection, self.owner, "the run was interrupted during the call")
-            ledger_owners.leave(connection, self.owner)
+        try:
+            with self.ledger.writing() as connection:
+                if self._settlements:
+                    ledger_claims.settle(connection, self.owner, [each for each, _ in self._settlements])
+                ledger_claims.forfeit(connection, self.owner, "the run was interrupted during the call")
+        finally:
+            # Apart, since it needs no new space: after a full disk, the next run need not wait out the lease.
+            with suppress(DriftBenchError), self.ledger.writing() as connection:
+                ledger_owners.leave(connection, self.owner)

@@ -79,7 +79,8 @@ class OllamaProvider:
                 endpoints.base_url(self._model),
                 headers={"authorization": f"Bearer {key}"} if key else None,
                 timeout=httpx.Timeout(None, connect=wire.CONNECT_SECONDS),
-                limits=httpx.Limits(max_connections=None),
+                # This pool's work grows with the square of its idle connections.
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=4),
                 **wire.client_settings(self._model),
             )
         return self._client

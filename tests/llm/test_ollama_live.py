@@ -1,0 +1,45 @@
+"""All three SDKs against a real Ollama server."""
+
+import json
+
+import jsonschema
+import pytest
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.llm import delivery
+from driftbench_assets.llm.types import Message
+from tests.llm.calling import IDS, SCHEMA, ask, call, study_at
+from tests.support import servers
+
+
+@pytest.fixture(scope="module")
+def url():
+    with servers.ollama() as started:
+        yield started
+
+
+@pytest.mark.parametrize("provider", IDS)
+def test_a_chat(tmp_path, url, provider):
+    study = study_at(url, provider, id=servers.OLLAMA_MODEL, context_tokens=4096)
+    messages, replies = (), []
+    for text in ("Describe the sea at length.", "Go on."):
+        messages += (Message("user", text),)
+        replies += ask(study, tmp_path / "ledger", [call(messages=messages, max_tokens=3, temperature=0)])
+        messages += (Message("assistant", replies[-1].text),)
+    assert replies[0].text.strip() and replies[0].status == "cut_off"
+    assert delivery.output_limit_kept(replies, 3).passed
+    assert replies[1].input_tokens > replies[0].input_tokens
+
+
+@pytest.mark.parametrize("provider", ["ollama", "openai"])
+def test_structured_output(tmp_path, url, provider):
+    study = study_at(url, provider, id=servers.OLLAMA_MODEL, context_tokens=4096)
+    (reply,) = ask(study, tmp_path / "ledger", [call(text="Answer in JSON.", schema=SCHEMA, temperature=0)])
+    jsonschema.validate(json.loads(reply.text), SCHEMA)
+
+
+def test_an_overflowing_chat_is_an_error(tmp_path, url):
+    study = study_at(url, "ollama", id=servers.OLLAMA_MODEL, context_tokens=256)
+    messages = (Message("user", "word " * 400), Message("assistant", "Yes."), Message("user", "Hi"))
+    with pytest.raises(InputError, match="does not fit the context"):
+        ask(study, tmp_path / "ledger", [call(messages=messages, max_tokens=2)])
