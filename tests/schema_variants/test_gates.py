@@ -1,0 +1,123 @@
+import polars as pl
+import pytest
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.llm.providers import wire
+from driftbench_assets.schema_variants import gates
+from driftbench_assets.schema_variants.delivery import build_request, check_limits, deliver
+from driftbench_assets.schema_variants.variants import Variant, derive
+from driftbench_assets.schema_variants.words import content_words
+from driftbench_assets.study.spec import Model
+from tests.support.schema_studies import baseline_of, object_of
+
+LOOPBACK = "http://127.0.0.1:9"
+MODELS = {
+    "tool": Model(provider="anthropic", id="claude-sonnet-4-6", base_url=LOOPBACK),
+    "config": Model(provider="anthropic", id="claude", base_url=LOOPBACK, structured_output="output_config"),
+    "openai": Model(provider="openai", id="gpt-5.2", base_url=LOOPBACK),
+    "ollama": Model(provider="ollama", id="granite", base_url=LOOPBACK),
+    "local": Model(provider="local", id="tiny"),
+}
+BOOL = {"type": "boolean"}
+
+
+def gates_for(raw, prompts, custom=None):
+    baseline = baseline_of(raw)
+    variants = {"baseline": baseline, "vacuous": derive("vacuous", baseline.schema)}
+    if custom:
+        variants["mine"] = Variant("mine", baseline_of(custom).schema, baseline.schema)
+    return gates.variant_gates(MODELS, variants, prompts)
+
+
+def test_the_bundled_study_passes(retention, customers):
+    found = gates.variant_gates(MODELS, retention, customers)
+    assert [(gate.name, gate.passed, gate.blocking) for gate in found] == [
+        ("schemas_isomorphic", True, True),
+        ("vacuous_leaks_nothing", True, True),
+        ("prompts_avoid_schema_words", True, False),
+    ]
+    hashes = gates.variants_frame(MODELS, retention).group_by("model").agg(pl.n_unique("structure_hash"))
+    assert hashes["structure_hash"].to_list() == [1] * len(MODELS)
+    assert gates.fields_frame(retention["baseline"])["arity"].to_list() == [4, 3, 6, 2, 5, None, None]
+
+
+def test_the_first_difference_is_named(customers):
+    ours, theirs = object_of(a={"enum": ["p", "q"]}, b=BOOL), object_of(c={"enum": ["r", "s", "t"]}, d=BOOL)
+    gate = gates_for(ours, customers, theirs)[0]
+    assert not gate.passed
+    assert "In `mine`, number of values is 3 at `c`, but 2 at `a` of the baseline" in gate.detail
+
+
+def test_ordinary_names_are_usable(customers):
+    names = ["field", "answer", "value", "option", "type", "json", "user", "model", "role", "tool", "content"]
+    raw = object_of(
+        **dict.fromkeys(names, BOOL), blood={"enum": ["A", "AB"]}, email={"type": "string", "format": "email"}
+    )
+    assert gates_for(raw, customers)[1].passed
+
+
+def test_our_instructions_use_only_neutral_words():
+    number = dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"], 1)
+    text = {"type": "string", "minLength": 1, "maxLength": 2, "pattern": r"\d", "format": "uri"}
+    items = {"type": "array", "minItems": 2, "maxItems": 3, "uniqueItems": True, "items": object_of(d=BOOL)}
+    raw = object_of(a={"type": ["integer", "null"], **number}, b=text, c=items, e={"enum": ["p", "q"]})
+    vacuous = derive("vacuous", baseline_of(raw | {"required": []}).schema)
+    assert not content_words(" ".join(deliver(model, vacuous).instructions for model in MODELS.values()))
+
+
+def test_leaks_through_a_pattern_or_a_tool_name_are_refused(customers, monkeypatch):
+    gate = gates_for(object_of(a=BOOL, b={"type": "string", "pattern": r"^refund-[a-z]\d+$"}), customers)[1]
+    assert (gate.passed, gate.value) == (False, 1)
+    monkeypatch.setattr(wire, "SCHEMA_NAME", "RetentionRisk")
+    assert "baseline: risk." in gates_for(object_of(risk_tier=BOOL), customers)[1].detail
+
+
+def test_schema_words_in_prompts_only_warn(customers):
+    gate = gates_for(object_of(hasContract=BOOL), customers)[2]
+    assert (gate.passed, gate.blocking, gate.value) == (False, False, 12)
+
+
+def test_each_provider_gets_what_it_can_take(retention):
+    requests = {
+        name: build_request(model, retention["baseline"], "TEXT", 1.0, 9) for name, model in MODELS.items()
+    }
+    assert requests["openai"].messages[0].content == "TEXT"
+    assert "maxLength" not in requests["tool"].schema["properties"]["reasoning"]
+    assert requests["tool"].messages[0].content.endswith("- reasoning: at most 200 characters\n\nTEXT")
+    for name in ("ollama", "local"):
+        content = requests[name].messages[0].content
+        assert content.index("Risk of leaving soon.") < content.index("TEXT")
+    optional = baseline_of({"properties": {"a": BOOL}})
+    sent = deliver(MODELS["openai"], optional).schema
+    assert (sent["required"], sent["properties"]["a"]) == (["a"], {"anyOf": [BOOL, {"type": "null"}]})
+
+
+@pytest.mark.parametrize(
+    ("model", "raw", "message"),
+    [
+        ("openai", object_of(a={"enum": list(range(1001))}), "1,001 enum values"),
+        ("tool", {"properties": {f"f{i}": BOOL for i in range(25)}}, "25 optional fields"),
+        ("tool", object_of(**{f"f{i}": {"type": ["boolean", "null"]} for i in range(17)}), "17 nullable"),
+    ],
+)
+def test_provider_limits(model, raw, message):
+    check_limits("m", MODELS["local"], baseline_of(raw))
+    with pytest.raises(InputError, match=message):
+        check_limits("m", MODELS[model], baseline_of(raw))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "passed", "blocking"),
+    [
+        ((90, 70, 60), True, True),
+        ((90, 70, 90), True, True),
+        ((90, 90, 90), False, True),
+        ((None,) * 3, False, False),
+    ],
+)
+def test_an_endpoint_that_hides_the_schema_is_noticed(retention, tokens, passed, blocking):
+    samples = pl.DataFrame(
+        {"variant": ["baseline", "names_only", "vacuous"], "input_tokens": pl.Series(tokens, dtype=pl.Int64)}
+    ).with_columns(prompt_id=pl.lit("p"), delivery=pl.lit("response_format"))
+    gate = gates.delivery_gate(samples, retention)
+    assert (gate.name, gate.passed, gate.blocking) == ("schema_delivered", passed, blocking)
