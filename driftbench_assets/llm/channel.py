@@ -86,7 +86,7 @@ class Channel:
                 called_at, sent_at = entries.now(), time.monotonic()
                 raw = await self._attempt(entry, claim)
                 if not isinstance(raw, AttemptFailed):
-                    row = entries.request_columns(entry, self.endpoint) | {"called_at": called_at}
+                    row: Json = entries.request_columns(entry, self.endpoint) | {"called_at": called_at}
                     row |= entries.reply_columns(raw, self.model, self.provider, claim.reserved_usd)
                     if row["cost_usd"] > claim.reserved_usd:  # the server ignores max_tokens: allow for it
                         self._overrun_usd = max(self._overrun_usd, row["cost_usd"])

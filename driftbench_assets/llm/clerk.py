@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -68,7 +69,8 @@ class Clerk:
                     verdicts = ledger_claims.claim(connection, self.owner, wanted, self.budget_usd)
         except Exception as error:
             # The settlements stay queued: a later commit, or the last one, may yet store these replies.
-            for _, future in (*claims, *settlements):
+            waiting: list[tuple[object, asyncio.Future[Any]]] = [*claims, *settlements]
+            for _, future in waiting:
                 if not future.done():
                     future.set_exception(error)
             return

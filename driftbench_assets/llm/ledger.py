@@ -21,7 +21,7 @@ from driftbench_assets.storage.tables.common import LLM_CALLS
 
 _BUSY_SECONDS = 60
 _LOCK = STATE.update().values(charged_usd=STATE.c.charged_usd)
-_STORED = sa.select(CALLS.c["call_id", "response", "cost_usd", "endpoint", "called_at"])
+_STORED = sa.select(*CALLS.c["call_id", "response", "cost_usd", "endpoint", "called_at"])
 _ONE = _STORED.where(CALLS.c.call_id == sa.bindparam("id"))
 _MANY = _STORED.where(CALLS.c.call_id.in_(sa.bindparam("ids", expanding=True)))
 

@@ -11,7 +11,7 @@ from driftbench_assets.llm import ledger_owners
 from driftbench_assets.llm.ledger_schema import CALLS, CLAIMS, LOST_ATTEMPTS, STATE
 from driftbench_assets.llm.types import Json
 
-_IDS = sa.bindparam("ids", expanding=True)
+_IDS: sa.BindParameter[list[str]] = sa.bindparam("ids", expanding=True)
 _RECORDED = sa.select(CALLS.c.call_id).where(CALLS.c.call_id.in_(_IDS))
 _HELD = sa.select(CLAIMS.c.call_id, CLAIMS.c.batch).where(CLAIMS.c.call_id.in_(_IDS))
 _RELEASE = CLAIMS.delete().where(CLAIMS.c.call_id.in_(_IDS), CLAIMS.c.owner == sa.bindparam("holder"))
