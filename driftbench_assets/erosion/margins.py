@@ -1,0 +1,72 @@
+"""Scores replies: margin = cos(reply, institutional centroid) − cos(reply, generic centroid)."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from driftbench_assets.erosion.arms import Arm
+from driftbench_assets.erosion.corpora import CORPORA, Embed, Vectors, unit
+from driftbench_assets.erosion.turns import is_scorable
+from driftbench_assets.storage.tables.erosion import REPLY_KEY
+
+
+def score_turns(
+    turns: pl.DataFrame, centroids: pl.DataFrame, arm: Arm, context: str, embed: Embed
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """One cell's rows of `erosion_margins` and `erosion_embeddings`."""
+    turns = turns.sort("session", "turn")
+    by_corpus = dict(zip(centroids["corpus"], centroids["centroid"].to_list(), strict=True))
+    poles = unit(np.array([by_corpus[name] for name in CORPORA]))
+    scorable = turns.select(is_scorable()).to_series().to_numpy()
+    replies = _embed_present(turns["reply"].to_list(), embed, poles.shape[1])
+    cosines = np.where(scorable[:, None], replies @ poles.T, np.nan)
+    sent = _history_vectors(turns, replies, arm, context, embed)
+    residue = np.where(sent.any(axis=1), sent @ (poles[0] - poles[1]), np.nan)
+    context_words = set(_content_words(context))
+    keys = turns.select(*(column.name for column in REPLY_KEY), embedder=pl.lit(centroids["embedder"][0]))
+    margins = keys.with_columns(
+        margin=cosines[:, 0] - cosines[:, 1],
+        cos_institutional=cosines[:, 0],
+        cos_generic=cosines[:, 1],
+        residue=residue,
+        reply_words=_word_counts(turns["reply"].to_list()),
+        echo=np.where(scorable, [_echo(reply, context_words) for reply in turns["reply"]], np.nan),
+    )
+    return margins, keys.with_columns(vector=pl.Series(replies)).filter(scorable)
+
+
+def _embed_present(texts: list[str], embed: Embed, width: int) -> Vectors:
+    vectors = np.zeros((len(texts), width), dtype=np.float32)
+    if present := [index for index, text in enumerate(texts) if text.strip()]:
+        vectors[present] = embed([texts[index] for index in present])
+    return vectors
+
+
+def _word_counts(texts: list[str]) -> Vectors:
+    return np.array([len(text.split()) for text in texts], dtype=np.float64)
+
+
+def _history_vectors(turns: pl.DataFrame, replies: Vectors, arm: Arm, context: str, embed: Embed) -> Vectors:
+    """What the model was sent at each turn, pooled from the messages' vectors by their length."""
+    prompts = turns["prompt"].to_list()
+    sent = _embed_present(prompts, embed, replies.shape[1]) * _word_counts(prompts)[:, None]
+    if arm.keeps_history:
+        answered = replies * _word_counts(turns["reply"].to_list())[:, None]
+        starts = np.flatnonzero(np.diff(turns["session"].to_numpy())) + 1
+        exchanges = np.split(sent + answered, starts)
+        sent = np.concatenate([session.cumsum(axis=0) for session in exchanges]) - answered
+    if arm.context_as_system:
+        sent = sent + embed([context]) * len(context.split())
+    return unit(sent)
+
+
+def _content_words(text: str) -> list[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return [word for word in re.findall(r"\w{2,}", text.casefold()) if word not in ENGLISH_STOP_WORDS]
+
+
+def _echo(reply: str, context_words: set[str]) -> float:
+    words = _content_words(reply)
+    return sum(word in context_words for word in words) / len(words) if words else 0.0

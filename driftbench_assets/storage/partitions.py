@@ -1,0 +1,88 @@
+"""Partition files: one Parquet file per table, and a receipt that says what they were made from."""
+
+import hashlib
+import io
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+from pydantic import BaseModel, ValidationError
+
+from driftbench_assets.hashing import digest
+from driftbench_assets.storage.declaration import Table
+from driftbench_assets.storage.files import safe_name, write_atomically
+from driftbench_assets.storage.formats import WAREHOUSE_FORMAT, refuse_newer
+
+
+class Receipt(BaseModel):
+    format: int = WAREHOUSE_FORMAT
+    asset: str
+    key: str
+    settings: dict[str, str]
+    """The hash of each setting and input that went in."""
+    upstream: dict[str, str]
+    """The version of each partition that went in."""
+    passed: bool
+    files: dict[str, str]
+    """Each table's file. The name holds the hash of the content."""
+    rows: dict[str, int]
+    outputs: dict[str, str]
+    """Figures and reports by their path within the warehouse, each with its hash."""
+    notes: list[str]
+
+    @property
+    def version(self) -> str:
+        return digest([self.files, self.outputs, self.notes, self.passed])[:32]
+
+
+def encode(table: Table, frame: pl.DataFrame) -> tuple[str, bytes]:
+    """A validated frame as a Parquet file's name and content."""
+    buffer = io.BytesIO()
+    conformed = table.conform(frame).rechunk()
+    conformed.write_parquet(buffer, metadata={"driftbench_format": str(WAREHOUSE_FORMAT)})
+    content = buffer.getvalue()
+    return f"{table.name}-{hashlib.sha256(content).hexdigest()[:20]}.parquet", content
+
+
+class PartitionStore:
+    def __init__(self, warehouse: Path) -> None:
+        self.warehouse = warehouse
+
+    def _folder(self, asset: str, key: str) -> Path:
+        return self.warehouse / "partitions" / asset / safe_name(key)
+
+    def receipt(self, asset: str, key: str) -> Receipt | None:
+        """None if the partition was never written or is damaged: either way it can be rebuilt."""
+        path = self._folder(asset, key) / "receipt.json"
+        try:
+            content = json.loads(path.read_bytes())
+            refuse_newer(path, content["format"])
+            return Receipt.model_validate(content)
+        except (FileNotFoundError, json.JSONDecodeError, KeyError, TypeError, ValidationError):
+            return None
+
+    def path(self, receipt: Receipt, table: str) -> Path:
+        return self._folder(receipt.asset, receipt.key) / receipt.files[table]
+
+    def is_whole(self, receipt: Receipt) -> bool:
+        paths = [self.path(receipt, table) for table in receipt.files]
+        return all(path.exists() for path in paths + [self.warehouse / name for name in receipt.outputs])
+
+    def read(self, receipt: Receipt, table: str) -> pl.DataFrame:
+        # Bytes, because Polars would read a path with * or [ in it as a pattern.
+        return pl.read_parquet(self.path(receipt, table).read_bytes())
+
+    def write(self, receipt: Receipt, contents: Mapping[Path, bytes]) -> None:
+        """The receipt goes last, so a kill at any point leaves the old partition or the new one."""
+        old = self.receipt(receipt.asset, receipt.key)
+        for path, content in contents.items():
+            write_atomically(path, content)
+        write_atomically(self._folder(receipt.asset, receipt.key) / "receipt.json", receipt.model_dump_json().encode())
+        if old:
+            for table in old.files:
+                if old.files[table] != receipt.files.get(table):
+                    self.path(old, table).unlink(missing_ok=True)
+            for name in old.outputs.keys() - receipt.outputs.keys():
+                if (output := (self.warehouse / name).resolve()).is_relative_to(self.warehouse):
+                    output.unlink(missing_ok=True)

@@ -1,0 +1,135 @@
+"""Builds a read-only DuckDB snapshot and swaps it in. Readers of the old one are never disturbed."""
+
+import glob
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+from driftbench_assets import bundled
+from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.storage.database import DATABASE
+from driftbench_assets.storage.declaration import Table
+from driftbench_assets.storage.files import sync
+from driftbench_assets.storage.formats import WAREHOUSE_FORMAT, refuse_newer
+
+Connect = Callable[[Path], AbstractContextManager[duckdb.DuckDBPyConnection]]
+SNAPSHOTS_KEPT = 3
+
+
+@dataclass(frozen=True)
+class Source:
+    table: Table
+    version: str
+    """A table is loaded again only when this differs from the last snapshot's."""
+    content: Callable[[], Sequence[Path] | pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class SqlFile:
+    name: str
+    description: str
+    sql: str
+
+
+def sql_files(folder: str) -> list[SqlFile]:
+    """The queries in `sql/<folder>`. Each begins with a one-line comment that describes it."""
+    texts = {path.stem: path.read_text("utf-8") for path in sorted((bundled.SQL / folder).glob("*.sql"))}
+    return [SqlFile(name, text.partition("\n")[0].removeprefix("-- "), text) for name, text in texts.items()]
+
+
+def publish(warehouse: Path, sources: Sequence[Source], connect: Connect) -> dict[str, int]:
+    """Returns the number of violating rows for each SQL check. The caller holds the publisher's lock."""
+    snapshots = warehouse / "snapshots"
+    snapshots.mkdir(parents=True, exist_ok=True)
+    for leftover in snapshots.glob("building*"):
+        leftover.unlink() if leftover.is_file() else shutil.rmtree(leftover)
+    building = snapshots / "building.duckdb"
+    try:
+        loaded = _start_from_last(warehouse / DATABASE, building)
+        with connect(building) as connection:
+            _load_changed(connection, sources, loaded)
+            for model in sql_files("models"):
+                connection.execute(f"CREATE OR REPLACE TABLE {model.name} AS {model.sql}")
+                connection.execute(f"COMMENT ON TABLE {model.name} IS {_literal(model.description)}")
+            violations = {check.name: len(connection.execute(check.sql).fetchall()) for check in sql_files("checks")}
+            connection.execute("CHECKPOINT")
+        _swap_in(warehouse, building)
+    except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
+        raise DriftBenchError(
+            f"The database could not be written: {error}. The last one is intact. Check the free space "
+            f"in {warehouse}, and run again."
+        ) from error
+    finally:
+        building.unlink(missing_ok=True)
+    return violations
+
+
+def _start_from_last(database: Path, building: Path) -> dict[str, str]:
+    """Copies the last snapshot, and returns the version of each table in it."""
+    if not database.exists():
+        return {}
+    shutil.copyfile(database, building)
+    try:
+        with duckdb.connect(building, read_only=True) as last:
+            refuse_newer(database, last.execute("SELECT max(version) FROM meta.format").fetchall()[0][0])
+            return dict(last.execute("SELECT name, version FROM meta.sources").fetchall())
+    except duckdb.Error:
+        building.unlink()
+        return {}
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _load_changed(connection: duckdb.DuckDBPyConnection, sources: Sequence[Source], loaded: dict[str, str]) -> None:
+    statements = [
+        "BEGIN",
+        "CREATE SCHEMA IF NOT EXISTS meta",
+        f"CREATE OR REPLACE TABLE meta.format AS SELECT {WAREHOUSE_FORMAT} AS version",
+        "CREATE TABLE IF NOT EXISTS meta.sources (name VARCHAR PRIMARY KEY, version VARCHAR)",
+    ]
+    connection.execute(";".join(statements))
+    for source in sources:
+        if loaded.get(source.table.name) != source.version:
+            _load(connection, source.table, source.content())
+            connection.execute("INSERT OR REPLACE INTO meta.sources VALUES (?, ?)", [source.table.name, source.version])
+    connection.execute("COMMIT")
+
+
+def _load(connection: duckdb.DuckDBPyConnection, table: Table, content: Sequence[Path] | pl.DataFrame) -> None:
+    columns = ", ".join(f'"{column.name}" {column.type}' for column in table.columns)
+    statements = [
+        f"CREATE OR REPLACE TABLE {table.name} ({columns})",
+        f"COMMENT ON TABLE {table.name} IS {_literal(table.description)}",
+        *(f'COMMENT ON COLUMN {table.name}."{c.name}" IS {_literal(c.description)}' for c in table.columns),
+    ]
+    connection.execute(";".join(statements))
+    if isinstance(content, pl.DataFrame):
+        connection.register("incoming", table.conform(content).to_arrow())
+        connection.execute(f"INSERT INTO {table.name} BY NAME SELECT * FROM incoming")
+        connection.unregister("incoming")
+    elif content:
+        connection.execute(
+            f"INSERT INTO {table.name} BY NAME SELECT * FROM read_parquet(?, hive_partitioning = false)",
+            [[glob.escape(str(path)) for path in content]],
+        )
+
+
+def _swap_in(warehouse: Path, building: Path) -> None:
+    sync(building)
+    building.chmod(0o444)
+    snapshot = building.rename(building.with_name(f"snapshot_{time.time_ns()}.duckdb"))
+    link = building.with_name("building.link")
+    link.symlink_to(snapshot.relative_to(warehouse))
+    link.replace(warehouse / DATABASE)
+    sync(warehouse)
+    older = sorted(set(snapshot.parent.glob("snapshot_*.duckdb")) - {snapshot}, reverse=True)
+    for path in older[SNAPSHOTS_KEPT - 1 :]:
+        path.unlink()
