@@ -1,0 +1,99 @@
+"""Which rows belong together, and in what order they are shown."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+Tables = Mapping[str, pl.DataFrame]
+Row = dict[str, Any]
+MULTIVERSE_TERMS = {"multiverse_level": "Last turn", "multiverse_turn_arm": "Change over a chat"}
+_FIRST = ("control", "treatment", "baseline", "names_only", "vacuous", "reordered")
+
+
+@dataclass(frozen=True)
+class Cohort:
+    model: str
+    temperature: float | None
+    method: str | None = None
+
+    @property
+    def recorded(self) -> bool:
+        return self.temperature is None
+
+    @property
+    def setting(self) -> str:
+        if self.temperature is None:
+            return "recorded"
+        return f"T = {self.temperature:g}" + (", exact" if self.method == "exact" else "")
+
+    @property
+    def label(self) -> str:
+        return f"{self.model} ({self.setting})"
+
+    def rows(self, frame: pl.DataFrame) -> pl.DataFrame:
+        own = frame.filter(pl.col("temperature").eq_missing(self.temperature), model=self.model)
+        return own.filter(method=self.method) if self.method else own
+
+
+def cohort_of(row: Row) -> Cohort:
+    return Cohort(row["model"], row["temperature"], row.get("method"))
+
+
+def cohorts(frame: pl.DataFrame) -> list[Cohort]:
+    """Planned cohorts first, so that a cap never hides them behind exploratory ones."""
+    key = [name for name in ("model", "temperature", "method") if name in frame.columns]
+    planned = pl.col("role").is_in(["confirmatory", "amended"]) if "role" in frame.columns else pl.lit(False)
+    found = frame.with_columns(unplanned=~planned).group_by(key).agg(pl.col("unplanned").all())
+    return [Cohort(*row) for row in found.sort("unplanned", *key, nulls_last=True).select(key).iter_rows()]
+
+
+def facts(tables: Tables, prefix: str = "") -> dict[str, str]:
+    """The facts that start with `prefix`, by the rest of their names."""
+    rows = tables["study_facts"].drop_nulls().iter_rows()
+    return {fact.removeprefix(prefix): value for fact, value in rows if fact.startswith(prefix)}
+
+
+def primary_embedder(tables: Tables) -> str:
+    return facts(tables).get("primary_embedder", "")
+
+
+def on_primary(tables: Tables, name: str) -> pl.DataFrame:
+    return tables[name].filter(embedder=primary_embedder(tables))
+
+
+def embedders(tables: Tables, frame: pl.DataFrame) -> list[str]:
+    primary = primary_embedder(tables)
+    return sorted(frame["embedder"].unique(), key=lambda name: (name != primary, name))
+
+
+def rank(name: str) -> tuple[int, str]:
+    """Sorts arms and variants: the standard ones first, and `remind_every_2` before `remind_every_10`."""
+    padded = re.sub(r"\d+", lambda number: number[0].zfill(9), name)
+    return _FIRST.index(name) if name in _FIRST else len(_FIRST), padded
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    return sorted(set(names), key=rank)
+
+
+def rows_by(frame: pl.DataFrame, *columns: str) -> list[Row]:
+    return sorted(frame.to_dicts(), key=lambda row: [rank(str(row[name] or "")) for name in columns])
+
+
+def headline_verdicts(verdicts: pl.DataFrame) -> pl.DataFrame:
+    """The three planned questions where they apply and, in a cohort with no control arm, each arm's decay."""
+    question = pl.col("question")
+    tested = (question == "decay") & (pl.col("verdict") != "not_applicable")
+    others = question.str.starts_with("decay:")
+    cohort = ("model", "temperature", "embedder")
+    replaced = ~tested.any().over(cohort) & others.any().over(cohort)
+    return verdicts.filter(pl.when(replaced).then(others).otherwise(~question.str.contains(":")))
+
+
+def multiverse_fits(results: pl.DataFrame) -> pl.DataFrame:
+    """The multiverse's estimates, with a failed fit's fallback in its place."""
+    named = results.with_columns(pl.col("analysis").str.strip_suffix("_clustered_ols"))
+    return named.filter(pl.col("analysis").is_in(list(MULTIVERSE_TERMS)), status="ok")
