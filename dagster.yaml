@@ -1,0 +1,16 @@
+# Dagster's instance settings. DriftBench copies this file into a new DAGSTER_HOME; edit it there.
+telemetry:
+  enabled: false
+
+concurrency:
+  runs:
+    # Each run holds its own models in memory, and uses a model's whole `concurrency`.
+    max_concurrent_runs: 2
+  pools:
+    # The only pool is `publisher`: one snapshot is built at a time.
+    granularity: op
+    default_limit: 1
+
+run_monitoring:
+  enabled: true
+  free_slots_after_run_end_seconds: 30

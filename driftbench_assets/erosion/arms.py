@@ -56,4 +56,6 @@ def conversation(arm: Arm, prompts: Sequence[str], replies: Sequence[str]) -> tu
 def script_order(turns: int, counterbalanced: bool, seed: int, session: int) -> list[int]:
     """Script items, from 1. An order depends on no arm, model or session count, so arms pair up."""
     items = list(range(1, turns + 1))
-    return sorted(items, key=lambda item: digest(["order", seed, session, item])) if counterbalanced else items
+    return (
+        sorted(items, key=lambda item: digest(["order", seed, session, item])) if counterbalanced else items
+    )

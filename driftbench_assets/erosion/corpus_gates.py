@@ -39,21 +39,30 @@ def separation_gates(
 
     distance = centroid_distance(vectors, institutional)
     generator = np.random.default_rng(seed)
-    shuffled = float(np.mean([centroid_distance(vectors, generator.permutation(institutional)) for _ in range(SHUFFLES)]))
+    shuffled = float(
+        np.mean([centroid_distance(vectors, generator.permutation(institutional)) for _ in range(SHUFFLES)])
+    )
     gates = [
-        at_least("centroid_distance", distance, limits.centroid_distance, f"The centroids are {distance:.3f} apart."),
+        at_least(
+            "centroid_distance",
+            distance,
+            limits.centroid_distance,
+            f"The centroids are {distance:.3f} apart.",
+        ),
         Gate(
             "shuffled_distance",
             shuffled < distance,
             shuffled,
             distance,
-            f"With shuffled labels the centroids are {shuffled:.3f} apart, against {distance:.3f} with the real ones.",
+            f"With shuffled labels they are {shuffled:.3f} apart, against {distance:.3f} with the real ones.",
             blocking=False,
         ),
     ]
     smaller = int(min(institutional.sum(), (~institutional).sum()))
     if smaller < FOLDS:
-        detail = f"The probe needs {FOLDS} documents or passages a side, and one corpus has {smaller}. Add text."
+        detail = (
+            f"The probe needs {FOLDS} documents or passages a side, and one corpus has {smaller}. Add text."
+        )
         return [*gates, Gate("probe_accuracy", False, None, limits.probe_accuracy, detail, blocking)]
     accuracy = probe_accuracy(vectors, institutional, seed)
     detail = f"A linear probe tells the corpora apart with accuracy {accuracy:.3f}."

@@ -15,7 +15,9 @@ _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 def find_evidence(rule: Rule, reply: str) -> str | None:
     """The text that the rule looks for. Phrases ignore letter case, spacing and the shape of quotes."""
     if phrases := rule.must_contain or rule.must_not_contain:
-        spaced = (r"\s+".join(map(re.escape, phrase.translate(_STRAIGHT_QUOTES).split())) for phrase in phrases)
+        spaced = (
+            r"\s+".join(map(re.escape, phrase.translate(_STRAIGHT_QUOTES).split())) for phrase in phrases
+        )
         match = re.search("|".join(spaced), reply.translate(_STRAIGHT_QUOTES), re.IGNORECASE)
     else:
         match = re.search(rule.must_match or rule.must_not_match or "", reply)

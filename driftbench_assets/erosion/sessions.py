@@ -102,7 +102,7 @@ async def hold_chats(chats: Chats, caller: Caller) -> CellReplies:
 
 
 def calls_to_make(chats: Chats, recorded: Callable[[Call], Reply | None]) -> list[tuple[Call, int]]:
-    """The calls that the ledger lacks, each with the number of replies in its history that do not exist yet."""
+    """The calls that the ledger lacks, each with the number of unknown replies in its history."""
     needed = [(call, 0) for call in chats.preflight_calls() if recorded(call) is None]
     for session in chats.sessions:
         prompts = chats.prompts(chats.items(session))

@@ -59,7 +59,13 @@ def cell_gates(chats: Chats, replies: CellReplies, turns: pl.DataFrame) -> list[
     held = [reply for session in replies.sessions for reply in session]
     return [
         *gates,
-        Gate("cell_complete", turns.height == expected, turns.height, expected, f"{turns.height} of {expected} replies."),
+        Gate(
+            "cell_complete",
+            turns.height == expected,
+            turns.height,
+            expected,
+            f"{turns.height} of {expected} replies.",
+        ),
         delivery.output_limit_kept(held, chats.erosion.max_tokens),
         delivery.one_served_model(held),
         delivery.one_endpoint(held),

@@ -1,7 +1,7 @@
 """All statistics of one cohort: one model, at one temperature, by one method, under every variant."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import polars as pl
@@ -43,8 +43,12 @@ def analyse_cohort(
     spec: Schema,
     alpha: float,
     seed: int,
+    added: Collection[str] = (),
 ) -> dict[str, pl.DataFrame]:
-    """Results, verdicts, sensitivity and examples by table name, from the rows of all the cohort's cells."""
+    """Results, verdicts, sensitivity and examples by table name, from the rows of all the cohort's cells.
+
+    Variants `added` after the lock stay out of the others' Holm family, so they change no planned result.
+    """
     cohort = samples.select("model", "temperature", "method").row(0, named=True)
     exact = cohort["method"] == "exact"
     by_variant = {name: samples.filter(pl.col("variant") == name) for name in spec.variant_names}
@@ -52,7 +56,10 @@ def analyse_cohort(
         raise ValueError(f"the cohort has no samples of {', '.join(missing)}")
     validity = {name: _validity_by_prompt(rows) for name, rows in by_variant.items()}
     valid = {} if exact else {name: valid_answers(rows) for name, rows in by_variant.items()}
-    permutations = permutations_for(len(baseline.categorical_fields) * (len(by_variant) - 1), alpha)
+
+    def permutations(variant: str) -> int:
+        variants = len(by_variant) - 1 - (0 if variant in added else len(added))
+        return permutations_for(len(baseline.categorical_fields) * variants, alpha)
 
     def estimator(*place: str) -> Estimator:
         """Separate random streams, so that the order of fields and variants does not matter."""
@@ -89,7 +96,7 @@ def analyse_cohort(
                         ours,
                         cohort["temperature"],
                         spec.equivalence,
-                        permutations,
+                        permutations(name),
                         own.rng,
                     )
                 )
@@ -106,8 +113,10 @@ def analyse_cohort(
 
     excesses = [row for row in results if row["metric"] == "js_excess"]
     family = [row for row in excesses if row.get("p_value") is not None]
-    for row, adjusted in zip(family, holm([row["p_value"] for row in family]), strict=True):
-        row["p_adjusted"] = adjusted
+    planned = [row for row in family if row["variant"] not in added]
+    for members in (family, planned):
+        for row, adjusted in zip(members, holm([row["p_value"] for row in members]), strict=True):
+            row["p_adjusted"] = adjusted
     valid_share = {name: rows["valid"].sum() / rows.height for name, rows in by_variant.items()}
     verdicts = [
         verdict(
@@ -116,7 +125,7 @@ def analyse_cohort(
             (float(valid_share["baseline"]), float(valid_share[row["variant"]])),
             spec,
             alpha,
-            len(family),
+            len(family if row["variant"] in added else planned),
         )
         for row in excesses
     ]

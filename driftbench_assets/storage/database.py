@@ -22,7 +22,9 @@ def open_database(warehouse: Path) -> Iterator[duckdb.DuckDBPyConnection]:
         # Without external access, COPY ... TO and ATTACH cannot write files either.
         connection = duckdb.connect(path.resolve(), read_only=True, config={"enable_external_access": False})
     except duckdb.Error as error:
-        raise InputError(f"{path} cannot be opened: {error}. Delete it, and `driftbench run` rebuilds it.") from None
+        raise InputError(
+            f"{path} cannot be opened: {error}. Delete it, and `driftbench run` rebuilds it."
+        ) from None
     with connection:
         refuse_newer(path, connection.execute("SELECT max(version) FROM meta.format").fetchall()[0][0])
         yield connection

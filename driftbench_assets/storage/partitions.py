@@ -23,13 +23,14 @@ class Receipt(BaseModel):
     """The hash of each setting and input that went in."""
     upstream: dict[str, str]
     """The version of each partition that went in."""
-    passed: bool
-    files: dict[str, str]
+    passed: bool = True
+    files: dict[str, str] = {}
     """Each table's file. The name holds the hash of the content."""
-    rows: dict[str, int]
-    outputs: dict[str, str]
+    rows: dict[str, int] = {}
+    outputs: dict[str, str] = {}
     """Figures and reports by their path within the warehouse, each with its hash."""
-    notes: list[str]
+    notes: list[str] = []
+    """Lines for the user: why a gate refused, or the findings."""
 
     @property
     def version(self) -> str:
@@ -78,7 +79,9 @@ class PartitionStore:
         old = self.receipt(receipt.asset, receipt.key)
         for path, content in contents.items():
             write_atomically(path, content)
-        write_atomically(self._folder(receipt.asset, receipt.key) / "receipt.json", receipt.model_dump_json().encode())
+        write_atomically(
+            self._folder(receipt.asset, receipt.key) / "receipt.json", receipt.model_dump_json().encode()
+        )
         if old:
             for table in old.files:
                 if old.files[table] != receipt.files.get(table):

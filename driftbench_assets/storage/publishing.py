@@ -57,7 +57,9 @@ def publish(warehouse: Path, sources: Sequence[Source], connect: Connect) -> dic
             for model in sql_files("models"):
                 connection.execute(f"CREATE OR REPLACE TABLE {model.name} AS {model.sql}")
                 connection.execute(f"COMMENT ON TABLE {model.name} IS {_literal(model.description)}")
-            violations = {check.name: len(connection.execute(check.sql).fetchall()) for check in sql_files("checks")}
+            violations = {
+                check.name: len(connection.execute(check.sql).fetchall()) for check in sql_files("checks")
+            }
             connection.execute("CHECKPOINT")
         _swap_in(warehouse, building)
     except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
@@ -88,7 +90,9 @@ def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _load_changed(connection: duckdb.DuckDBPyConnection, sources: Sequence[Source], loaded: dict[str, str]) -> None:
+def _load_changed(
+    connection: duckdb.DuckDBPyConnection, sources: Sequence[Source], loaded: dict[str, str]
+) -> None:
     statements = [
         "BEGIN",
         "CREATE SCHEMA IF NOT EXISTS meta",
@@ -99,11 +103,15 @@ def _load_changed(connection: duckdb.DuckDBPyConnection, sources: Sequence[Sourc
     for source in sources:
         if loaded.get(source.table.name) != source.version:
             _load(connection, source.table, source.content())
-            connection.execute("INSERT OR REPLACE INTO meta.sources VALUES (?, ?)", [source.table.name, source.version])
+            connection.execute(
+                "INSERT OR REPLACE INTO meta.sources VALUES (?, ?)", [source.table.name, source.version]
+            )
     connection.execute("COMMIT")
 
 
-def _load(connection: duckdb.DuckDBPyConnection, table: Table, content: Sequence[Path] | pl.DataFrame) -> None:
+def _load(
+    connection: duckdb.DuckDBPyConnection, table: Table, content: Sequence[Path] | pl.DataFrame
+) -> None:
     columns = ", ".join(f'"{column.name}" {column.type}' for column in table.columns)
     statements = [
         f"CREATE OR REPLACE TABLE {table.name} ({columns})",

@@ -55,7 +55,9 @@ def find_changes(lock: Lock, today: Items) -> list[Change]:
 
 
 def as_text(value: JsonValue) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)
+    return (
+        value if value is None or isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)
+    )
 
 
 def describe(change: Change, most_lines: int = 12) -> str:

@@ -45,7 +45,9 @@ class Project:
         return self._beside("downloads")
 
 
-def open_project(study: str | None = None, warehouse: Path | None = None, fallback: str | None = None) -> Project:
+def open_project(
+    study: str | None = None, warehouse: Path | None = None, fallback: str | None = None
+) -> Project:
     file = locating.find_study(study, fallback)
     home = locating.home_folder(file)
     for folder in (home, Path.cwd()):
@@ -123,7 +125,8 @@ def _contradictions(study: Study) -> Iterator[str]:
     used += [run.model for run in schema.runs] if schema else []
     for name in dict.fromkeys(used):
         if name not in study.models:
-            yield f"a run uses the model `{name}`, which [models] lacks. {did_you_mean(name, list(study.models))}"
+            hint = did_you_mean(name, list(study.models))
+            yield f"a run uses the model `{name}`, which [models] lacks. {hint}"
     for cells in (erosion_cells(study), schema_cells(study)):
         for key in _repeated([cell.key for cell in cells]):
             yield f"the cell {key} is listed twice. Keep it in one run only."
@@ -135,6 +138,6 @@ def _contradictions(study: Study) -> Iterator[str]:
     for run in schema.runs if schema else []:
         provider = study.models[run.model].provider if run.model in study.models else None
         if provider and run.method == "exact" and provider != "local":
-            yield f'method = "exact" needs token probabilities, so `{run.model}` must have provider = "local".'
+            yield f'method = "exact" reads token probabilities, so `{run.model}` needs provider = "local".'
         if provider and run.batch and provider not in ("anthropic", "openai"):
             yield f"batch = true needs a batch API, which `{run.model}` ({provider}) does not have."

@@ -59,13 +59,17 @@ class Lock(_Record):
         return cls(plan=plan, log=log, hashes=hashes)
 
     def extended(self, reason: str, changes: list[Change], cells_with_data: list[str]) -> Self:
-        entry = Entry(recorded_at=datetime.now(UTC), reason=reason, changes=changes, cells_with_data=cells_with_data)
+        entry = Entry(
+            recorded_at=datetime.now(UTC), reason=reason, changes=changes, cells_with_data=cells_with_data
+        )
         return self.sealed(self.plan, [*self.log, entry])
 
     @property
     def items(self) -> Items:
         """The plan with every logged change applied."""
-        items = self.plan.items | {change.item: change.after for entry in self.log for change in entry.changes}
+        items = self.plan.items | {
+            change.item: change.after for entry in self.log for change in entry.changes
+        }
         return {name: value for name, value in items.items() if value is not None}
 
 
@@ -84,7 +88,7 @@ def read_lock(path: Path) -> Lock | None:
         version = content.get("format") if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT:
             raise InputError(
-                f"{path} has format {version}, from a newer DriftBench; this one reads up to {FORMAT}. Upgrade."
+                f"{path} has format {version}, from a newer DriftBench; this one reads {FORMAT}. Upgrade."
             )
         lock = Lock.model_validate(content)
     except (json.JSONDecodeError, ValidationError):

@@ -183,6 +183,7 @@ class Tolerances(Section):
     margin: Amount = 0.02
     decay: Amount = 0.02
     compliance: Share = 0.05
+    answered: Share = 0.15
     accuracy: Share = 0.05
     validity: Share = 0.02
 

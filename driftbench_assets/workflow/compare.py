@@ -144,8 +144,7 @@ def _checks(study: Study, tables: Tables, base: Cell, new: Cell) -> Iterator[_Ch
 def _judge(check: _Check, study: Study, rows: int) -> tuple[dict[str, Any], int | None]:
     """The check's row and, if it is inconclusive, the number of units that would settle it."""
     contrast, unit = check.contrast, _unit(check.cell)
-    key = "compliance" if check.measure == "answered" else check.measure
-    standard = Standard(getattr(study.compare, key), study.alpha, rows)
+    standard = Standard(getattr(study.compare, check.measure), study.alpha, rows)
     (low, high), verdict, needed = standard.interval(contrast), standard.verdict(contrast), None
     if verdict != "inconclusive":
         reason = f"A drop beyond the tolerance is {'ruled out' if verdict == 'ok' else 'shown'}."
@@ -156,7 +155,7 @@ def _judge(check: _Check, study: Study, rows: int) -> tuple[dict[str, Any], int 
     elif needed := standard.units_needed(contrast):
         reason = f"It would take about {needed} {unit}."
     else:
-        reason = f"The difference lies too near the tolerance to settle. Revise `compare.{key}`."
+        reason = f"The difference lies too near the tolerance to settle. Revise `compare.{check.measure}`."
     return {
         "measure": check.measure,
         "temperature": check.cell.temperature,

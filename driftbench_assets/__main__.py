@@ -1,0 +1,3 @@
+from driftbench_assets.cli.app import main
+
+main()

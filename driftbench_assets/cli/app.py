@@ -1,0 +1,184 @@
+"""The command line. Commands import what they need late, so that `--help` and `sql` start fast."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from driftbench_assets.cli.failures import report_failures
+
+app = typer.Typer(
+    help="Does a model lose its institution's context over a long chat? "
+    "Does a schema's wording change its answers?",
+    epilog="Exit codes: 0 done; 1 failed; 2 bad input; 3 refused by a gate, the lock or the budget; "
+    "for compare, 4 regressed and 5 inconclusive.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+    markdown = "markdown"
+
+
+StudyOption = Annotated[
+    str | None,
+    typer.Option(
+        "--study", help="A study file, or demo, erosion or schema. Default: $DRIFTBENCH_STUDY, ./study.toml."
+    ),
+]
+WarehouseOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--warehouse",
+        help="Output folder. Default: $DRIFTBENCH_WAREHOUSE, warehouse/<name> beside the study.",
+    ),
+]
+FormatOption = Annotated[Format, typer.Option("--format")]
+
+
+@app.callback()
+def choose(study: StudyOption = None, warehouse: WarehouseOption = None) -> None:
+    """Lets the two options stand before the command as well as after it."""
+    import os
+
+    chosen = {"DRIFTBENCH_STUDY": study, "DRIFTBENCH_WAREHOUSE": warehouse}
+    os.environ.update({name: str(value) for name, value in chosen.items() if value})
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    template: Annotated[
+        str | None, typer.Option("--from", help="A bundled study to copy: demo, erosion or schema.")
+    ] = None,
+) -> None:
+    """Write a commented study that runs as it is."""
+    import shlex
+
+    from driftbench_assets.workflow.starter import write_study
+
+    files = write_study(folder, template)
+    print(f"Wrote {folder / 'study.toml'} and {len(files) - 1} other files. Next:")
+    print(f"  cd {shlex.quote(str(folder))}\n  driftbench plan\n  driftbench run")
+
+
+@app.command()
+def plan(study: StudyOption = None, warehouse: WarehouseOption = None) -> None:
+    """Check every input; show the calls still needed, cost, context fit and power. Calls no model."""
+    from driftbench_assets.cli.plan import show_plan
+
+    show_plan(study, warehouse)
+
+
+@app.command()
+def lock(
+    amend: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Record how the study now differs.")
+    ] = None,
+    study: StudyOption = None,
+    warehouse: WarehouseOption = None,
+) -> None:
+    """Preregister the study, or record a deviation."""
+    from driftbench_assets.cli.lock import lock_study
+
+    lock_study(study, warehouse, amend)
+
+
+@app.command()
+def run(
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Call only this model.")] = None,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Call no model: rebuild from the ledger.")
+    ] = False,
+    study: StudyOption = None,
+    warehouse: WarehouseOption = None,
+) -> None:
+    """Materialize whatever is missing or stale, and print the findings."""
+    from driftbench_assets.cli.run import run_study
+
+    run_study(study, warehouse, model, offline)
+
+
+@app.command()
+def status(study: StudyOption = None, warehouse: WarehouseOption = None) -> None:
+    """Show partitions, gates, spend, and where the report is."""
+    from driftbench_assets.cli.status import show_status
+
+    show_status(study, warehouse)
+
+
+@app.command()
+def sql(
+    query: str,
+    output: FormatOption = Format.table,
+    study: StudyOption = None,
+    warehouse: WarehouseOption = None,
+) -> None:
+    """Query the warehouse, read-only."""
+    from driftbench_assets.cli.formats import render
+    from driftbench_assets.storage import database
+    from driftbench_assets.study.locating import find_warehouse
+
+    print(render(*database.query(find_warehouse(study, warehouse), query), output.value))
+
+
+@app.command()
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 3000,
+    study: StudyOption = None,
+    warehouse: WarehouseOption = None,
+) -> None:
+    """Start the Dagster UI and daemon on loopback, with the same history as `run`."""
+    from driftbench_assets.orchestration.ui import serve
+    from driftbench_assets.study.loading import open_project
+
+    serve(open_project(study, warehouse, fallback="demo"), port)
+
+
+@app.command()
+def analyze(
+    file: Path,
+    output: FormatOption = Format.table,
+    alpha: Annotated[float, typer.Option(min=1e-9, max=0.499)] = 0.05,
+    equivalence: Annotated[
+        float, typer.Option(min=1e-9, help="The smallest margin change that matters.")
+    ] = 0.01,
+    paired: Annotated[
+        bool, typer.Option("--paired", help="Equal session numbers share a question order.")
+    ] = False,
+) -> None:
+    """Erosion statistics for a table of arm, session, turn and margin."""
+    from driftbench_assets.cli.printing import print_frame
+    from driftbench_assets.erosion.analysis.standalone import analyze_margins
+    from driftbench_assets.inputs.margins import read_margins
+
+    print_frame(analyze_margins(read_margins(file), alpha, equivalence, paired), output.value)
+
+
+@app.command()
+def compare(
+    base: str,
+    new: str,
+    output: FormatOption = Format.table,
+    study: StudyOption = None,
+    warehouse: WarehouseOption = None,
+) -> None:
+    """Tell whether the model NEW has regressed against BASE."""
+    from driftbench_assets.cli.compare import show_comparison
+
+    raise typer.Exit(show_comparison(study, warehouse, base, new, output.value))
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        sys.exit(report_failures(error))

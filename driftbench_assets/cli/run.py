@@ -1,0 +1,55 @@
+"""`driftbench run`."""
+
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+from driftbench_assets.cli.printing import ProgressDisplay, say
+from driftbench_assets.cli.status import print_outputs
+from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.study.loading import open_project
+from driftbench_assets.workflow.freshness import Survey
+from driftbench_assets.workflow.running import Batch, Materialize, Run
+from driftbench_assets.workflow.steps import Node, Partition
+from driftbench_assets.workflow.workspace import Workspace
+
+
+def run_study(study: str | None, warehouse: Path | None, model: str | None, offline: bool) -> None:
+    # A scheduler's polite stop gets the same grace for calls in flight as Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        with Workspace(open_project(study, warehouse), offline) as workspace:
+            _run(workspace, model)
+    except KeyboardInterrupt:
+        raise DriftBenchError(
+            "Stopped. Every reply so far is in the ledger: run the same command again to go on from here."
+        ) from None
+
+
+def _run(workspace: Workspace, model: str | None) -> None:
+    calls_before = workspace.ledger.count() if workspace.has_ledger else 0
+    with ExitStack() as stack:
+
+        @cache
+        def driver() -> Materialize:
+            """Dagster loads only if there is work."""
+            from driftbench_assets.orchestration.driver import in_process_driver
+
+            return stack.enter_context(in_process_driver(workspace))
+
+        def materialize(batches: Sequence[Batch], advance: Callable[[], None]) -> dict[Node, Exception]:
+            return driver()(batches, advance)
+
+        run = Run(workspace, materialize, stack.enter_context(ProgressDisplay()), model)
+        errors = run.finish()
+    survey = Survey(workspace, run.steps)
+    if report := survey.state(run.steps["report"], Partition()).receipt:
+        say("\n".join(["", *report.notes, ""]))
+        if workspace.has_ledger:
+            calls, spent = workspace.ledger.count() - calls_before, workspace.ledger.spent_usd()
+            say(f"{calls:,} new model calls. The study has cost ${spent:,.2f} in all.")
+        print_outputs(survey)
+    if errors:
+        raise ExceptionGroup("The run is incomplete.", errors)

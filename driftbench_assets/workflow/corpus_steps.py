@@ -1,0 +1,113 @@
+"""The corpora, their gate and their centroids."""
+
+import polars as pl
+
+from driftbench_assets.erosion import corpora
+from driftbench_assets.erosion.corpus_gates import separation_gates
+from driftbench_assets.inputs.manifest import read_manifest
+from driftbench_assets.storage.tables.erosion import CORPUS_CENTROIDS, CORPUS_DOCUMENTS, CORPUS_EMBEDDINGS
+from driftbench_assets.study.gates import Gate
+from driftbench_assets.workflow.steps import Axis, Check, Partition, Result, Settings, Step, Work
+from driftbench_assets.workflow.workspace import Workspace
+
+_SEPARATION = {
+    "centroid_distance": "The centroids lie at least `gates.centroid_distance` apart.",
+    "probe_accuracy": "A linear probe tells the corpora apart with at least `gates.probe_accuracy`.",
+    "shuffled_distance": "The centroids lie closer together once the labels are shuffled.",
+}
+
+
+def _sources(workspace: Workspace) -> Settings:
+    """A manifest counts by its links, so that loading the definitions downloads nothing."""
+    inputs = workspace.inputs
+    return {
+        f"the {name} corpus": repr(read_manifest(path) or inputs.document_hashes(name))
+        for name, path in inputs.corpus_paths.items()
+    }
+
+
+def _contents(workspace: Workspace, partition: Partition) -> Settings:
+    return {"a document": [workspace.inputs.document_hashes(name) for name in corpora.CORPORA]}
+
+
+def _read_documents(work: Work) -> Result:
+    return Result({CORPUS_DOCUMENTS.name: corpora.documents_frame(work.workspace.inputs.corpora)})
+
+
+def _gate_settings(workspace: Workspace) -> Settings:
+    study = workspace.study
+    return {
+        "the primary embedder": [
+            study.primary_embedder,
+            study.embedders[study.primary_embedder].model_dump(),
+        ],
+        "gates": workspace.inputs.erosion.gates.model_dump(),
+        "analysis_seed": study.analysis_seed,
+    }
+
+
+def embedder_settings(workspace: Workspace, partition: Partition) -> Settings:
+    return {"the embedder": workspace.study.embedders[partition.embedder_name].model_dump()}
+
+
+def _separation(workspace: Workspace, documents: pl.DataFrame, embedder: str) -> list[Gate]:
+    return separation_gates(
+        workspace.embed(embedder, documents["text"].to_list()),
+        (documents["corpus"] == "institutional").to_numpy(),
+        workspace.inputs.erosion.gates,
+        workspace.study.analysis_seed,
+        blocking=embedder == workspace.study.primary_embedder,
+    )
+
+
+def _judge_corpora(work: Work) -> Result:
+    primary = work.workspace.study.primary_embedder
+    return Result(gates=_separation(work.workspace, work.read(CORPUS_DOCUMENTS), primary), gates_key=primary)
+
+
+def _find_centroids(work: Work) -> Result:
+    workspace, embedder, documents = work.workspace, work.partition.embedder_name, work.read(CORPUS_DOCUMENTS)
+    vectors = workspace.embed(embedder, documents["text"].to_list())
+    frames = {
+        CORPUS_CENTROIDS.name: corpora.centroids_frame(documents, embedder, vectors),
+        CORPUS_EMBEDDINGS.name: corpora.embeddings_frame(documents, embedder, vectors),
+    }
+    primary = embedder == workspace.study.primary_embedder
+    return Result(frames, [] if primary else _separation(workspace, documents, embedder), gates_key=embedder)
+
+
+STEPS = (
+    Step(
+        "corpus_documents",
+        "erosion_inputs",
+        "The institutional and the generic corpus, read from files or fetched from a manifest.",
+        _read_documents,
+        tables=(CORPUS_DOCUMENTS,),
+        after=("preregistration",),
+        settings=_sources,
+        partition_settings=_contents,
+    ),
+    Step(
+        "corpus_gate",
+        "erosion_inputs",
+        "Whether the primary embedder tells the corpora apart. No model is called until it does.",
+        _judge_corpora,
+        checks=tuple(Check(name, text, name != "shuffled_distance") for name, text in _SEPARATION.items()),
+        needs=("corpus_documents",),
+        settings=_gate_settings,
+        kinds=("huggingface", "scikitlearn"),
+    ),
+    Step(
+        "corpus_centroids",
+        "erosion_centroids",
+        "Each corpus's mean embedding. For embedders other than the primary one, the gates only warn.",
+        _find_centroids,
+        Axis.EMBEDDER,
+        tables=(CORPUS_CENTROIDS, CORPUS_EMBEDDINGS),
+        checks=tuple(Check(name, text, blocking=False) for name, text in _SEPARATION.items()),
+        needs=("corpus_documents", "corpus_gate"),
+        settings=_gate_settings,
+        partition_settings=embedder_settings,
+        kinds=("huggingface", "parquet"),
+    ),
+)

@@ -1,0 +1,72 @@
+"""Which partitions hold today's answer, and why the others do not."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from driftbench_assets.hashing import digest
+from driftbench_assets.workflow.steps import Axis, Node, Partition, State, Step
+from driftbench_assets.workflow.workspace import Workspace
+
+
+class Survey:
+    """Reads each receipt once. After writing a partition, take a new survey."""
+
+    def __init__(self, workspace: Workspace, steps: Mapping[str, Step]) -> None:
+        self.workspace, self.steps = workspace, steps
+        self._states: dict[Node, State] = {}
+        self._shared: dict[str, dict[str, str]] = {}
+        self._partitions = cache(lambda axis: Axis.partitions(axis, workspace.study))
+
+    def partitions(self, step: Step) -> list[Partition]:
+        return self._partitions(step.axis)
+
+    def states(self, names: tuple[str, ...], within: Partition | None = None) -> dict[Node, State]:
+        return {
+            Node(name, partition.key): self.state(self.steps[name], partition)
+            for name in names
+            for partition in self.partitions(self.steps[name])
+            if within is None or within.overlaps(partition)
+        }
+
+    def settings(self, step: Step, partition: Partition) -> dict[str, str]:
+        if step.name not in self._shared:
+            shared = {"DriftBench's code": step.version, **step.settings(self.workspace)}
+            self._shared[step.name] = {name: digest(value) for name, value in shared.items()}
+        own = step.partition_settings(self.workspace, partition)
+        return self._shared[step.name] | {name: digest(value) for name, value in own.items()}
+
+    def upstream_versions(self, step: Step, partition: Partition) -> dict[str, str]:
+        return {
+            str(node): state.receipt.version if state.receipt else f"{state.name}: {state.reason}"
+            for node, state in self.states(step.needs, partition).items()
+        }
+
+    def state(self, step: Step, partition: Partition) -> State:
+        node = Node(step.name, partition.key)
+        if node not in self._states:
+            self._states[node] = self._judge(step, partition)
+        return self._states[node]
+
+    def _judge(self, step: Step, partition: Partition) -> State:
+        receipt = self.workspace.store.receipt(step.name, partition.key)
+        if receipt is None:
+            return State("missing", "not made yet")
+        kept = [self.workspace.project.warehouse / name for name in step.keeps]
+        if not self.workspace.store.is_whole(receipt) or not all(path.exists() for path in kept):
+            return State("missing", "one of its files is gone")
+        if changed := _differing(self.settings(step, partition), receipt.settings):
+            return State("stale", f"{', '.join(changed)} changed")
+        for node, state in self.states(step.needs, partition).items():
+            if not state.fresh and not step.partial:
+                return State("stale", f"{node} is {state.name}")
+        if changed := _differing(self.upstream_versions(step, partition), receipt.upstream):
+            return State("stale", f"{changed[0]} changed")
+        return (
+            State("fresh", None, receipt)
+            if receipt.passed
+            else State("refused", " ".join(receipt.notes), receipt)
+        )
+
+
+def _differing(today: Mapping[str, str], stored: Mapping[str, str]) -> list[str]:
+    return [name for name in {**today, **stored} if today.get(name) != stored.get(name)]
