@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import cycle
@@ -20,6 +20,7 @@ from driftbench_assets.reporting.wording import one_line, shortened
 
 INK, MUTED, FAINT = "#222222", "#666666", "#e6e6e6"
 DPI = 170
+_LONGEST_KEY, _LONGEST_TITLE = 34, 29
 _STYLE: dict[Any, Any] = {
     "font.family": "DejaVu Sans",
     "font.size": 8.5,
@@ -58,25 +59,24 @@ _FIXED = {
     "treatment": Look("#0072B2", "s"),
     "control_filler": Look("#E69F00", "^"),
     "amnesiac_control": Look("#CC79A7", "v"),
-    "system": Look("#009E73", "D"),
+    "system": Look("#009E73", "*"),
     "no_context": Look("#777777", "X"),
     "observed": Look("#000000", "P"),
-    "baseline": Look("#000000", "P"),
-    "names_only": Look("#0072B2", "s"),
-    "vacuous": Look("#D55E00", "o"),
-    "reordered": Look("#009E73", "D"),
 }
-_SPARE = ("#56B4E9", "#882255", "#999933", "#332288", "#44AA99")
+_SPARE = ("#332288", "#44AA99", "#882255", "#999933", "#56B4E9")
 
 
-def looks(names: Iterable[str]) -> dict[str, Look]:
-    spare = map(Look, cycle(_SPARE), cycle("<>ph*d"))
-    return {name: _FIXED.get(name) or next(spare) for name in in_order(names)}
+def spare_looks() -> Iterator[Look]:
+    """Looks that no standard arm has. They repeat after 30."""
+    return map(Look, cycle(_SPARE), cycle("Ddph<>"))
 
 
 def arm_looks(tables: Tables) -> dict[str, Look]:
     """From the arms of the whole study, so that every figure agrees."""
-    return looks(tables["erosion_margins"]["arm"].unique())
+    spare = spare_looks()
+    return {
+        arm: _FIXED.get(arm) or next(spare) for arm in in_order(tables["erosion_margins"]["arm"].unique())
+    }
 
 
 def legend_of(every: Mapping[str, Look], shown: pl.Series) -> dict[str, Look]:
@@ -94,8 +94,8 @@ def label(text: str, most: int = 24) -> str:
     return shortened(spelled, most)
 
 
-def cohort_label(cohort: Cohort, most: int = 20) -> str:
-    return f"{label(cohort.model, most)} ({cohort.setting})"
+def cohort_label(cohort: Cohort) -> str:
+    return f"{label(cohort.model, _LONGEST_TITLE - len(cohort.setting))} ({cohort.setting})"
 
 
 def width_of(labels: Iterable[str]) -> float:
@@ -110,27 +110,29 @@ def panels(
     note: str,
     legend: Mapping[str, Look],
     *,
-    height: float = 1.9,
-    left: float = 0.8,
+    height: float | None = None,
+    left: float = 0.85,
     gutter: float | None = None,
+    title_lines: int = 1,
 ) -> tuple[Figure, list[Axes]]:
     """A titled figure of `n` panels. Sizes are in inches: `left` and `gutter` hold the y labels."""
     columns, gutter = min(n, columns), left if gutter is None else gutter
-    rows = math.ceil(n / columns)
+    rows, height = math.ceil(n / columns), height or (2.8 if n == 1 else 1.9)
     margins = left + gutter * (columns - 1) + 0.3
     width = max(7.5, margins + 2.3 * columns)
-    per_line = max(1, int((width - 0.3) / (width_of(map(label, legend)) + 0.35)))
+    per_line = _legend_columns([label(name, _LONGEST_KEY) for name in legend], width - 0.3)
     top = 0.42 + 0.15 * len(note.splitlines()) + 0.2 * math.ceil(len(legend) / per_line)
-    height *= 1.3 if n == 1 and gutter < 1 else 1
-    pitch, panel_width = height + 0.85, (width - margins) / columns
+    above = 0.2 + 0.15 * title_lines
+    pitch, panel_width = above + height + 0.5, (width - margins) / columns
     total = top + rows * pitch + 0.05
     figure = Figure(figsize=(width, total))
-    figure.text(0.15 / width, 1 - 0.12 / total, title, size=11, weight="bold", va="top")
+    # Not bold: embedding a second font is the slowest part of writing a PDF.
+    figure.text(0.15 / width, 1 - 0.11 / total, title, size=12.5, va="top")
     figure.text(0.15 / width, 1 - 0.36 / total, note, size=8, color=MUTED, va="top")
     if legend:
         figure.legend(
             [Line2D([], [], linestyle="", markersize=5.5, **look.dots) for look in legend.values()],
-            [label(name, 34) for name in legend],
+            [label(name, _LONGEST_KEY) for name in legend],
             loc="upper left",
             bbox_to_anchor=(0.05 / width, 1 - (0.36 + 0.15 * len(note.splitlines())) / total),
             ncols=per_line,
@@ -140,14 +142,18 @@ def panels(
         )
     axes = []
     for row, column in (divmod(index, columns) for index in range(n)):
-        x, y = left + column * (panel_width + gutter), total - top - row * pitch - 0.35 - height
+        x, y = left + column * (panel_width + gutter), total - top - row * pitch - above - height
         ax = figure.add_axes((x / width, y / total, panel_width / width, height / total))
-        ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_locator(MaxNLocator(5, min_n_ticks=3, steps=[1, 2, 5, 10]))
+        ax.yaxis.set_major_locator(MaxNLocator(6, min_n_ticks=3, steps=[1, 2, 5, 10]))
         ax.xaxis.set_label_coords(0.5, -0.28 / height)
-        ax.yaxis.set_label_coords(-0.55 / panel_width, 0.5)
         axes.append(ax)
     return figure, axes
+
+
+def _legend_columns(names: Sequence[str], room: float) -> int:
+    fits_one_line = sum(width_of([name]) + 0.25 for name in names) <= room
+    return max(1, len(names) if fits_one_line else int(room / (width_of(names) + 0.25)))
 
 
 def columns_for(n: int) -> int:

@@ -11,7 +11,6 @@ from driftbench_assets.reporting.selection import (
     Tables,
     cohorts,
     embedders,
-    facts,
     in_order,
     on_primary,
     primary_embedder,
@@ -30,7 +29,7 @@ _VERDICTS = {
     "effect": d.Look(d.INK, "o"),
     "no_effect": d.Look(d.MUTED, "s"),
     "inconclusive": d.Look(d.MUTED, "o", filled=False),
-    "opposite": d.Look(d.INK, "X", filled=False),
+    "opposite": d.Look(d.INK, "^", filled=False),
 }
 _VERDICT_NAMES = {"no_effect": "none beyond the bound", "opposite": "runs the other way"}
 
@@ -58,9 +57,7 @@ def _trajectory(tables: Tables) -> Figure | None:
         return None
     note = f"Mean over sessions, with {confidence(tables)} intervals. Each panel has its own scale."
     if any(cohort.recorded for cohort in groups):
-        note += (
-            "\nRecorded chats differ in length, so later turns rest on fewer of them (intervals need three)."
-        )
+        note += "\nLater turns rest on fewer recorded chats, and an interval needs three."
     # An interval from two chats is so wide that it would flatten the rest of the panel.
     enough = pl.col("temperature").is_not_null() | (pl.col("n") > 2)
     rows = rows.with_columns(pl.when(enough).then(pl.col("ci_low", "ci_high")))
@@ -91,17 +88,12 @@ def _last_turn(tables: Tables) -> Figure | None:
     )
     for ax, cohort in zip(axes, groups, strict=True):
         own, scores = cohort.rows(means), cohort.rows(margins)
-        end = pl.col("turn").max()
-        if cohort.recorded:
-            end = end.over("session")
-        elif turns := facts(tables).get("erosion.turns"):
-            end = pl.lit(int(turns))
-        last = scores.filter(pl.col("turn") == end).drop_nulls("margin").sort("session")
+        last = scores.filter(turn=pl.max("turn")).drop_nulls("margin").sort("session")
         names = in_order(own["arm"])
         for place, arm in enumerate(names):
             values = last.filter(arm=arm)["margin"].head(_MOST_DOTS).to_numpy()
             jitter = place - 0.3 + 0.28 * (np.arange(len(values)) * 0.618 % 1)
-            ax.plot(values, jitter, linestyle="", markersize=3.5, alpha=0.45, mew=0, **arms[arm].dots)
+            ax.plot(values, jitter, linestyle="", markersize=3.5, alpha=0.6, mew=0, **arms[arm].dots)
             d.whiskers(ax, [place + 0.18], own.filter(arm=arm), "estimate", arms[arm], across=True)
         d.name_rows(ax, names)
         ax.set(title=d.cohort_label(cohort), xlabel=f"Margin ({d.label(primary_embedder(tables))})")

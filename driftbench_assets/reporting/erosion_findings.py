@@ -21,7 +21,7 @@ from driftbench_assets.reporting.selection import (
 _PHRASES = {
     "decay": ("the {arm} margin falls as the chat goes on", "change in the {arm} margin", "over a chat"),
     "flattening": (
-        "repeating the context tilts the trend upward",
+        "repeating the context lifts the margin's trend",
         "change in the trend from repeating the context",
         "over a chat",
     ),
@@ -77,10 +77,11 @@ def _sentence(row: Row) -> str:
         return f"{row['topic']}: {claim}{small} ({size})."
     if row["verdict"] == "no_effect":
         return f"{row['topic']}: no {noun} larger than {bound} ({size})."
-    state = f"not supported; the {noun} runs the other way{small}" if row["opposite"] else "inconclusive"
-    whose = f" for the {row['arm']} arm" if ":" in row["question"] and row["arm"] != "observed" else ""
+    state = f"inconclusive whether {claim}"
+    if row["opposite"]:
+        state = f"not supported; the {noun} runs the other way{small}"
     needed = "chats" if row["arm"] == "observed" else "sessions an arm"
-    return f"{row['topic']}{whose}: {state} ({size}). A new study needs {row['sessions_needed']:,} {needed}."
+    return f"{row['topic']}: {state} ({size}). A new study needs {row['sessions_needed']:,} {needed}."
 
 
 def _other_decays(verdicts: pl.DataFrame, shown: list[Row]) -> Iterator[str]:
@@ -97,7 +98,7 @@ def _other_decays(verdicts: pl.DataFrame, shown: list[Row]) -> Iterator[str]:
 def _disagreement(verdicts: pl.DataFrame, shown: list[Row]) -> Iterator[str]:
     primary = {row["question"]: (row["verdict"], row["opposite"]) for row in shown}
     different = [
-        f"{row['question']} on {row['embedder']} ({w.verdict(row)})"
+        f"{row['question'].replace(':', ' of ')} on {row['embedder']} ({w.verdict(row)})"
         for row in rows_by(verdicts.filter(pl.col("question").is_in(list(primary))), "embedder", "question")
         if (row["verdict"], row["opposite"]) != primary[row["question"]]
     ]
@@ -109,15 +110,18 @@ def _unscored(turns: pl.DataFrame) -> Iterator[str]:
     counts = {words: int((turns["status"] == status).sum()) for status, words in _STATUSES.items()}
     if any(counts.values()):
         found = w.listed(f"{n:,} {'was' if n == 1 else 'were'} {words}" for words, n in counts.items() if n)
-        lost = counts["refused"] + counts["empty"]
-        effect = "Refused and empty ones are left out, which may bias" if lost else "They count toward"
-        yield f"Of {w.count(len(turns), 'reply', 'replies')}, {found}. {effect} the result."
+        effect = "They are scored as they stand."
+        if counts["refused"] or counts["empty"]:
+            effect = "Refused and empty ones are left out, which may bias the result."
+        yield f"Of {w.count(len(turns), 'reply', 'replies')}, {found}. {effect}"
 
 
 def _compliance(compliance: pl.DataFrame) -> Iterator[str]:
     pooled = rows_by(compliance.filter(pl.col("rule").is_null(), pl.col("turn").is_null()), "arm")
     if pooled:
-        shares = w.listed((f"{row['arm']} {w.estimate(row, w.percent, 'compliance')}" for row in pooled), 4)
+        shares = w.listed(
+            (f"{w.estimate(row, w.percent, 'compliance')} in {row['arm']}" for row in pooled), 4
+        )
         yield f"Replies that keep every house rule: {shares}."
 
 

@@ -13,7 +13,7 @@ MOST_DOCUMENTS_A_CORPUS = 60
 MOST_REPLIES = 200
 _CORPORA = {
     "institutional documents": d.Look("#000000", "*", filled=False),
-    "generic documents": d.Look("#888888", "o", filled=False),
+    "generic documents": d.Look("#666666", "o", filled=False),
 }
 
 
@@ -39,16 +39,18 @@ def _map(tables: Tables) -> Figure | None:
         [sampled, _sample(documents, pl.col("corpus") + " documents", MOST_DOCUMENTS_A_CORPUS)]
     )
     places = layout(np.array(points["vector"].to_list()))
+    embedder = d.label(primary_embedder(tables))
     note = (
         f"{len(points) - len(sampled):,} of {count(len(documents), 'document')} and {len(sampled):,} of "
-        f"{count(len(replies), 'reply', 'replies')} from all cohorts, on {d.label(primary_embedder(tables))}.\n"
+        f"{count(len(replies), 'reply', 'replies')} from all cohorts, on {embedder}.\n"
         f"Cosine distance, {NEIGHBOURS} neighbours. Distances between clusters have no meaning."
     )
     groups = _CORPORA | arms
-    figure, (ax,) = d.panels(1, 1, "Corpora and replies (UMAP)", note, groups, height=3.2)
+    figure, (ax,) = d.panels(1, 1, "Corpora and replies (UMAP)", note, groups, height=4.2, left=0.45)
     for name, look in groups.items():
         size = 8 if look.marker == "*" else 4.5
         own = places[(points["group"] == name).to_numpy()]
         ax.plot(*own.T, linestyle="", markersize=size, markeredgewidth=0.7, alpha=0.7, **look.dots)
+    ax.xaxis.set_label_coords(0.5, -0.02)
     ax.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
     return figure

@@ -22,8 +22,8 @@ MOST_TRANSCRIPTS = 12
 _LONGEST_QUOTE = 900
 _SOURCE_TESTS = r"^(lmm_|clustered_ols_|final_level_hedges_g|.*mann_kendall_decreasing)"
 _SCOPES = {
-    "on this script": "With one fixed script, turn and topic are confounded, so a verdict holds on this script only.",
-    "across question orders": "Questions came in a different order in each session, which separates turn from topic.",
+    "on this script": "A fixed script confounds turn with topic, so a verdict holds on this script only.",
+    "across question orders": "Each session had its own question order, which separates turn from topic.",
 }
 
 
@@ -70,8 +70,8 @@ def results(tables: Tables) -> Iterator[Block]:
     if len(verdicts):
         yield Paragraph(
             f"Margins are on {primary_embedder(tables)}. Verdicts rest on t tests over sessions, and their "
-            f"estimates are margin units over a whole chat, where {verdicts['bound'][0]:g} is the smallest change "
-            "that matters. Intervals are two-sided and not adjusted."
+            f"estimates are margin units over a whole chat, where {verdicts['bound'][0]:g} is the smallest "
+            "change that matters. Intervals are two-sided and not adjusted."
         )
     for cohort in cohorts(verdicts):
         yield from headed(cohort.label, _cohort(cohort.rows(verdicts), cohort.rows(statistics)))

@@ -40,22 +40,23 @@ def _erosion(tables: Tables) -> Iterator[str]:
         sessions = scripted.group_by("model", "temperature", "arm").agg(pl.col("session").n_unique())
         yield (
             f"Erosion follows the design of DriftBench-SE. We ran {_models(tables, scripted)} in the arms "
-            f"{w.listed(in_order(sessions['arm']), 12)}, with {_span(sessions['session'])} sessions an arm of "
-            f"{known.get('erosion.turns')} turns in {known.get('erosion.order')} order, and replies of up to "
-            f"{known.get('erosion.max_tokens')} tokens."
+            f"{w.listed(in_order(sessions['arm']), 12)}, with {_span(sessions['session'])} sessions an arm "
+            f"of {known.get('erosion.turns')} turns in {known.get('erosion.order')} order, and replies of up "
+            f"to {known.get('erosion.max_tokens')} tokens."
         )
     if len(documents):
         sides = [_corpus(documents.filter(corpus=name), name) for name in ("institutional", "generic")]
         primary = known.get("primary_embedder", "")
         yield (
-            f"A reply's margin is its cosine with the centroid of {sides[0]}, minus that with the centroid of "
-            f"{sides[1]}. The primary embedder is {primary} ({known.get(f'embedder.{primary}', 'id unknown')})."
+            f"A reply's margin is its cosine with the centroid of {sides[0]}, minus that with the centroid "
+            f"of {sides[1]}. The primary embedder is {primary} "
+            f"({known.get(f'embedder.{primary}', 'id unknown')})."
         )
     if len(tables["erosion_verdicts"]):
         yield (
-            "Each session was reduced to its slope or its last-turn margin, and t tests ran over sessions, with "
-            "Holm's adjustment within each family of a cohort. No effect means that two one-sided tests put it "
-            f"within ±{tables['erosion_verdicts']['bound'][0]:g} over a whole chat."
+            "Each session was reduced to its slope or its last-turn margin, and t tests ran over sessions, "
+            "with Holm's adjustment within each family of a cohort. No effect means that two one-sided "
+            f"tests put it within ±{tables['erosion_verdicts']['bound'][0]:g} over a whole chat."
         )
 
 
@@ -76,8 +77,8 @@ def _recorded(tables: Tables) -> Iterator[str]:
         )
     if len(recorded):
         yield (
-            "No model was called for them. Their analysis is observational, as users chose the topics and when to "
-            "stop. The trend is taken within each chat, as its slope times its own length."
+            "No model was called for them. Their analysis is observational, as users chose the topics and "
+            "when to stop. The trend is taken within each chat, as its slope times its own length."
         )
 
 
@@ -87,25 +88,27 @@ def _schema(tables: Tables) -> Iterator[str]:
         return
     yield (
         f"For schema wording, we put {w.count(samples['prompt_id'].n_unique(), 'prompt')} to "
-        f"{_models(tables, samples)} under the variants {w.listed(in_order(samples['variant'].unique()), 12)}."
+        f"{_models(tables, samples)} under the variants "
+        f"{w.listed(in_order(samples['variant'].unique()), 12)}."
     )
     if deliveries := samples["delivery"].drop_nulls().unique().sort().to_list():
         yield f"The schema was delivered by {w.listed(deliveries)}."
     if len(sampled := samples.filter(method="sampled")):
         sizes = sampled.group_by("model", "temperature").agg(pl.max("sample"))["sample"]
         yield (
-            f"Samples per prompt and variant: {_span(sizes)}, of up to {known.get('schema.max_tokens')} tokens. "
-            "Jensen-Shannon divergence from the baseline was tested by permuting samples within prompts."
+            f"Samples per prompt and variant: {_span(sizes)}, of up to {known.get('schema.max_tokens')} "
+            "tokens. Jensen-Shannon divergence from the baseline was tested by permuting samples within "
+            "prompts."
         )
     if "exact" in samples["method"]:
         yield "Exact runs read token probabilities, and test whether the mean divergence exceeds the bound."
     yield (
-        "Intervals resample prompts, Holm's adjustment covers a cohort's fields and variants, and the bound is "
-        f"{known.get('schema.equivalence')} bits."
+        "Intervals resample prompts, Holm's adjustment covers a cohort's fields and variants, and the bound "
+        f"is {known.get('schema.equivalence')} bits."
     )
     for source in tables["schema_labels"].filter(labelling=1)["source"].drop_nulls().unique().sort():
         if source.startswith("rule:"):
-            yield f"Accuracy is against rule-labelled answers ({source.removeprefix('rule:')}), not real outcomes."
+            yield f"Accuracy is against rule-labelled answers ({source}), not real outcomes."
         else:
             yield f"Accuracy is against the labels in {source}."
 
@@ -117,7 +120,7 @@ def _provenance(tables: Tables) -> Iterator[str]:
         yield f"Throughout, {w.listed(settings)}."
     if "locked_at" in known:
         yield (
-            f"The plan was locked at {known['locked_at']}, with the hash {known.get('lock_hash')}. A result is "
-            "confirmatory only if it was planned before its first call, and amended if the plan changed after "
-            "its data existed."
+            f"The plan was locked at {known['locked_at']}, with the hash {known.get('lock_hash')}. A result "
+            "is confirmatory only if it was planned before its first call, and amended if the plan changed "
+            "after its data existed."
         )

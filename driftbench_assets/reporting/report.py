@@ -15,8 +15,8 @@ from driftbench_assets.reporting.rendering import as_html, as_markdown
 from driftbench_assets.reporting.selection import Row, Tables, facts
 
 _CAPTIONS = {
-    "trajectory": "Margin by turn. The higher it is, the closer the replies are to the institution's documents, "
-    "relative to the generic ones.",
+    "trajectory": "Margin by turn. The higher it is, the closer the replies are to the institution's "
+    "documents, relative to the generic ones.",
     "last_turn": "Each session's margin at the last turn, on the primary embedder.",
     "small_multiples": "The main effects under every embedder. Only the primary one can be confirmatory.",
     "specification_curve": "The mixed model under each choice of specification. Its intervals are too narrow "
@@ -25,7 +25,7 @@ _CAPTIONS = {
     "compliance": "House-rule compliance by turn.",
     "reminders": "What each way of repeating the context keeps of the margin, against the tokens it takes.",
     "js_by_arity": "How far each variant's answers are from the baseline's, beside the noise floor.",
-    "sensitivity": "Fields, ranked by how much their answers depend on the wording.",
+    "sensitivity": "How much each field's answers depend on the wording, against how many it allows.",
 }
 # Their size depends on the design, and not on the number of replies.
 _RESULT_TABLES = (

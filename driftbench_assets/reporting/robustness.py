@@ -47,7 +47,10 @@ def robustness(tables: Tables) -> Iterator[Block]:
         lines = [*_embedders(judged, primary), *_multiverse(own)]
         for effect in rows_by(judged.filter(embedder=primary, verdict="effect"), "question"):
             lines += _effect_checks(effect, own.filter(arm=effect["arm"], status="ok"), alpha)
-        yield Finding(cohort.label, lines or ["There is no effect to check, and no other embedder."])
+        yield Finding(
+            cohort.label,
+            lines or ["The checks of an effect, of other embedders and of the mixed model do not apply."],
+        )
         if place < MOST_DETAILED_COHORTS:
             yield from _details(own, judged.filter(pl.col("embedder") != primary))
     yield from headed("Across cohorts and embedders", _between(tables))
@@ -59,16 +62,18 @@ def _embedders(verdicts: pl.DataFrame, primary: str) -> Iterator[str]:
     if len(pairs):
         same = pairs.filter(verdict=pl.col("verdict_right"), opposite=pl.col("opposite_right"))
         names = w.listed(pairs["embedder"].unique().sort())
-        yield f"On {names}, {len(same)} of {w.count(len(pairs), 'verdict')} match the primary embedder's."
+        yield f"Verdicts on {names} that match the primary embedder's: {len(same)} of {len(pairs)}."
 
 
 def _multiverse(results: pl.DataFrame) -> Iterator[str]:
     for term, name in MULTIVERSE_TERMS.items():
         if len(fits := multiverse_fits(results).filter(analysis=term).sort("estimate")):
+            above, below = len(fits.filter(pl.col("ci_low") > 0)), len(fits.filter(pl.col("ci_high") < 0))
+            sides = {"is above": above, "is below": below, "includes": len(fits) - above - below}
             yield (
                 f"{name}, treatment − control: from {w.signed(fits['estimate'][0])} to "
-                f"{w.signed(fits['estimate'][-1])} over {w.count(len(fits), 'specification')}; the interval is above "
-                f"zero in {(fits['ci_low'] > 0).sum()} and below it in {(fits['ci_high'] < 0).sum()}."
+                f"{w.signed(fits['estimate'][-1])} over {w.count(len(fits), 'specification')}. The interval "
+                f"{w.listed(f'{side} zero in {n}' for side, n in sides.items() if n)}."
             )
 
 

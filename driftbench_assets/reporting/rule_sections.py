@@ -56,9 +56,9 @@ def _failures(tables: Tables) -> Iterator[Block]:
         picked = rows[[index * len(rows) // n for index in range(n)]]
         quoted = picked.join(tables["erosion_turns"], _REPLY, nulls_equal=True).sort(_REPLY).to_dicts()
         caption = f"{rows['rule'][0]}: broken by {w.count(len(rows), 'reply', 'replies')}"
-        yield Quotes(
-            caption + f"; {n} at even steps through them" * (n < len(rows)), list(map(_quote, quoted))
-        )
+        if n < len(rows):
+            caption += f", of which {n} are quoted, evenly spaced"
+        yield Quotes(caption, list(map(_quote, quoted)), folded=len(by_rule) > 2)
 
 
 def _quote(row: Row) -> tuple[str, str]:
@@ -80,8 +80,8 @@ def reminders(tables: Tables) -> Iterator[Block]:
         "Gain retained": lambda row: w.percent(row["retained"]),
         "Margin − treatment's": lambda row: _difference(row, "margin", w.signed),
         "Rules kept": lambda row: w.percent(row["compliance"]),
-        "Against treatment, in points": lambda row: _difference(row, "compliance", w.points),
-        "No worse": lambda row: {True: "yes", False: "not shown", None: ""}[row["non_inferior"]],
+        "Rules − treatment's, in points": lambda row: _difference(row, "compliance", w.points),
+        "Shown no worse": lambda row: {True: "yes", False: "no", None: ""}[row["non_inferior"]],
         "Grounds": "reason",
     }
     for cohort in cohorts(rows):

@@ -71,6 +71,7 @@ def _cohort(tables: Tables, cohort: Cohort) -> Iterator[Block]:
     accuracy: Columns = {
         **key,
         "Accuracy": metric("accuracy", w.percent),
+        "Valid outputs": lambda row: w.percent(found["validity", row["variant"], None]["estimate"]),
         "Against baseline, in points": metric("delta_accuracy", w.points),
         "Where labellings agree": metric("accuracy_agreed", w.percent),
         "Chance": lambda row: w.percent(1 / row["arity"]),

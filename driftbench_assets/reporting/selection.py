@@ -84,13 +84,12 @@ def rows_by(frame: pl.DataFrame, *columns: str) -> list[Row]:
 
 
 def headline_verdicts(verdicts: pl.DataFrame) -> pl.DataFrame:
-    """The three planned questions where they apply and, in a cohort with no control arm, each arm's decay."""
+    """The planned questions, and each arm's decay where control's is untested or there is no control."""
     question = pl.col("question")
+    planned = ~question.str.contains(":") & (pl.col("scope") != "observational")
     tested = (question == "decay") & (pl.col("verdict") != "not_applicable")
-    others = question.str.starts_with("decay:")
-    cohort = ("model", "temperature", "embedder")
-    replaced = ~tested.any().over(cohort) & others.any().over(cohort)
-    return verdicts.filter(pl.when(replaced).then(others).otherwise(~question.str.contains(":")))
+    stands_in = question.str.starts_with("decay:") & ~tested.any().over("model", "temperature", "embedder")
+    return verdicts.filter(planned | stands_in)
 
 
 def multiverse_fits(results: pl.DataFrame) -> pl.DataFrame:

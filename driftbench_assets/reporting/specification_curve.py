@@ -30,13 +30,14 @@ def specification_curve(tables: Tables) -> Figure | None:
         return None
     note = (
         f"Treatment − control in the mixed model, on {d.label(primary_embedder(tables))}, with "
-        f"{confidence(tables)} intervals.\nUnmarked choices: random intercept, linear turn, no covariate, with turn 1."
+        f"{confidence(tables)} intervals.\n"
+        "Unmarked choices: random intercept, linear turn, no covariate, with turn 1."
     )
     if len(groups) > MOST_COHORTS:
         note += f"\nThe first {MOST_COHORTS} of {len(groups)} cohorts; the report's tables have them all."
     places = [(cohort, term) for cohort in groups[:MOST_COHORTS] for term in MULTIVERSE_TERMS]
     figure, axes = d.panels(
-        len(places), 2, "Specification curve", note, _LOOKS, height=2.1, left=1.25, gutter=0.75
+        len(places), 2, "Specification curve", note, _LOOKS, height=2.1, left=1.25, gutter=0.9
     )
     for index, (ax, (cohort, term)) in enumerate(zip(axes, places, strict=True)):
         own = cohort.rows(rows).filter(analysis=term).sort("estimate", "specification")

@@ -64,8 +64,9 @@ def cost(tables: Tables) -> Iterator[Block]:
     presumed = float(known.get("presumed_usd") or 0)
     lost = f" Calls whose replies were lost may have cost {w.dollars(presumed)} more." * (presumed > 0)
     unpriced = calls["cost_usd"].null_count()
+    spent = w.dollars(float(calls["cost_usd"].sum()))
     yield Paragraph(
-        f"The ledger holds {w.count(len(calls), 'call')}, which cost {w.dollars(float(calls['cost_usd'].sum()))}. "
+        f"The ledger holds {w.count(len(calls), 'call')}, which cost {spent}. "
         f"That includes any that today's study no longer uses.{budget}{lost}"
         + f" The cost of {w.count(unpriced, 'call')} is unknown."
         * (unpriced > 0)

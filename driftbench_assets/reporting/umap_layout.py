@@ -8,6 +8,8 @@ import io
 import os
 import subprocess
 import sys
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,14 +39,14 @@ def _packed(array: NDArray[np.floating]) -> bytes:
 
 
 def _fit(vectors: NDArray[np.floating]) -> NDArray[np.floating]:
-    from umap import UMAP
+    umap: Any = import_module("umap")  # it claims to be typed, and is not
 
     distances = np.clip(1 - vectors @ vectors.T, 0, None)
     np.fill_diagonal(distances, 0)
     left, sizes, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
     # Starting from the principal components, few epochs are needed. The noise parts identical texts.
     start = left[:, :2] * sizes[:2] + np.random.default_rng(0).normal(0, 1e-6, (len(vectors), 2))
-    model = UMAP(
+    model = umap.UMAP(
         n_neighbors=NEIGHBOURS,
         n_epochs=EPOCHS,
         min_dist=0.4,

@@ -13,14 +13,14 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]
 
 
 def number(value: float | None, sign: str = "") -> str:
-    """Three decimals, or two significant digits where that takes more."""
+    """Three or four decimals. A value too small for them keeps its sign and size, in scientific notation."""
     if value is None or not math.isfinite(value):
         return ABSENT
     if abs(value) < 1e-12:
         return "0"
-    if not 1e-5 <= abs(value) < 1e6:
+    if not 5e-5 <= abs(value) < 1e6:
         return f"{value:{sign}.1e}".replace("-", "−")
-    decimals = 0 if abs(value) >= 100 else max(3, 1 - math.floor(math.log10(abs(value))))
+    decimals = 0 if abs(value) >= 100 else 3 if abs(value) >= 0.1 else 4
     return f"{value:{sign},.{decimals}f}".replace("-", "−")
 
 
