@@ -63,7 +63,7 @@ _FIXED = {
     "no_context": Look("#777777", "X"),
     "observed": Look("#000000", "P"),
 }
-_SPARE = ("#332288", "#44AA99", "#882255", "#999933", "#56B4E9")
+_SPARE = ("#882255", "#56B4E9", "#999933", "#332288", "#44AA99")
 
 
 def spare_looks() -> Iterator[Look]:
@@ -176,12 +176,13 @@ def whiskers(ax: Axes, at: Any, rows: pl.DataFrame, column: str, look: Look, *, 
 
 def curves(ax: Axes, rows: pl.DataFrame, column: str, arms: Mapping[str, Look]) -> None:
     """Each arm's `column` by turn, in a band for its interval."""
-    for arm in in_order(rows["arm"]):
+    names = in_order(rows["arm"])
+    for arm in names:
         own, look = rows.filter(arm=arm).sort("turn"), arms[arm]
         turn, value, low, high = (own[name].to_numpy() for name in ("turn", column, "ci_low", "ci_high"))
         if len(own) == 1:
             whiskers(ax, turn, own, column, look)
-        ax.fill_between(turn, low, high, color=look.colour, alpha=0.15, linewidth=0)
+        ax.fill_between(turn, low, high, color=look.colour, alpha=min(0.15, 0.5 / len(names)), linewidth=0)
         ax.plot(turn, value, linewidth=1.2, markersize=3, markevery=1 + len(own) // 30, **look.dots)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     ax.grid(axis="y", color=FAINT, linewidth=0.6)

@@ -81,7 +81,7 @@ def _last_turn(tables: Tables) -> Figure | None:
         len(groups),
         2 if len(groups) <= 8 else 3,
         "Margin at the last turn",
-        f"One faint dot per session (up to {_MOST_DOTS}), above the mean and its {confidence(tables)} interval.",
+        f"One dot per session (up to {_MOST_DOTS}), above the mean and its {confidence(tables)} interval.",
         {},
         height=0.5 + 0.36 * most,
         left=d.width_of(means["arm"]),

@@ -103,7 +103,7 @@ def _disagreement(verdicts: pl.DataFrame, shown: list[Row]) -> Iterator[str]:
         if (row["verdict"], row["opposite"]) != primary[row["question"]]
     ]
     if different:
-        yield f"Other embedders differ: {w.listed(different)}."
+        yield f"Other embedders, on their own scales, differ: {w.listed(different)}."
 
 
 def _unscored(turns: pl.DataFrame) -> Iterator[str]:
@@ -117,12 +117,14 @@ def _unscored(turns: pl.DataFrame) -> Iterator[str]:
 
 
 def _compliance(compliance: pl.DataFrame) -> Iterator[str]:
-    pooled = rows_by(compliance.filter(pl.col("rule").is_null(), pl.col("turn").is_null()), "arm")
-    if pooled:
-        shares = w.listed(
-            (f"{w.estimate(row, w.percent, 'compliance')} in {row['arm']}" for row in pooled), 4
-        )
-        yield f"Replies that keep every house rule: {shares}."
+    pooled = compliance.filter(pl.col("turn").is_null())
+    if every := rows_by(pooled.filter(pl.col("rule").is_null()), "arm"):
+        shares = (f"{w.estimate(row, w.percent, 'compliance')} in {row['arm']}" for row in every)
+        breaches = ((1 - pl.col("compliance")) * pl.col("replies")).sum().round().alias("breaches")
+        broken = pooled.drop_nulls("rule").group_by("rule").agg(breaches).filter(pl.col("breaches") > 0)
+        worst = broken.filter(breaches=pl.max("breaches"))["rule"].sort()
+        most = f" Most often broken: {w.listed(worst, 3)}." if len(worst) else ""
+        yield f"Replies that keep every house rule: {w.listed(shares, 4)}.{most}"
 
 
 def cheapest_reminder(reminders: pl.DataFrame) -> Iterator[str]:

@@ -8,7 +8,7 @@ from driftbench_assets.reporting import wording as w
 from driftbench_assets.reporting.document import Finding
 from driftbench_assets.reporting.erosion_findings import erosion_findings
 from driftbench_assets.reporting.schema_findings import schema_findings
-from driftbench_assets.reporting.selection import Tables
+from driftbench_assets.reporting.selection import Tables, on_primary
 
 _OUTPUTS = r"^(report|warehouse|erosion_map|.*_figures)$"
 
@@ -26,7 +26,7 @@ def answers(tables: Tables) -> list[Finding]:
 
 
 def closing(tables: Tables) -> str:
-    if tables["erosion_verdicts"].is_empty() and tables["schema_verdicts"].is_empty():
+    if on_primary(tables, "erosion_verdicts").is_empty() and tables["schema_verdicts"].is_empty():
         return "There are no results yet."
     text = f"Brackets hold {w.confidence(tables)} intervals."
     if "observational" in tables["erosion_verdicts"]["scope"]:

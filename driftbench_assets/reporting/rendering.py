@@ -35,7 +35,7 @@ def as_html(document: doc.Document, figures: Mapping[str, bytes]) -> str:
 
 
 def _cell_class(text: str) -> str:
-    if text.startswith(("effect", "FAILED", "warning", "runs the other way")):
+    if text.partition(",")[0] in ("effect", "FAILED", "warning", "runs the other way"):
         return "notable"
     return "short" if len(text) < 28 or _NUMERIC.fullmatch(text) else "long"
 

@@ -71,12 +71,12 @@ def _js_by_arity(tables: Tables) -> Figure | None:
     shown = groups[: max(1, MOST_PANELS // len(variants))]
     note = (
         f"Jensen-Shannon divergence per field: the mean over prompts, with {confidence(tables)} intervals.\n"
-        f"Sampling noise alone gives the grey bar; an exact run has none.{cut}"
+        f"Sampling noise alone gives the grey bar; exact and one-sample runs have none.{cut}"
     )
     if len(shown) < len(groups):
         note += f"\nThe first {len(shown)} of {len(groups)} cohorts."
     places = [(cohort, variant) for cohort in shown for variant in variants]
-    columns = len(variants) if 1 < len(variants) <= 4 else d.columns_for(len(places))
+    columns = len(variants) if len(shown) > 1 and 1 < len(variants) <= 4 else d.columns_for(len(places))
     title = "Divergence from the baseline's answers, against arity"
     figure, axes = d.panels(
         len(places), columns, title, note, legend | {"noise floor": _FLOOR}, title_lines=2

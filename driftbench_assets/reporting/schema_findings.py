@@ -15,7 +15,8 @@ def schema_findings(tables: Tables) -> Iterator[Finding]:
     for cohort in cohorts(tables["schema_verdicts"]):
         verdicts, results = (cohort.rows(tables[name]) for name in ("schema_verdicts", "schema_results"))
         least = float(facts(tables).get("schema.min_validity", 0))
-        lines = [*_verdicts(verdicts), *_validity(results, verdicts, least), *_accuracy(results, tables)]
+        lines = [*_verdicts(verdicts), *_anchor(results.filter(temperature=0))]
+        lines += [*_validity(results, verdicts, least), *_accuracy(results, tables)]
         roles = w.listed(verdicts["role"].unique().sort())
         yield Finding(f"Schema wording in {cohort.label}, on these prompts; {roles}", lines)
 
@@ -49,6 +50,15 @@ def _verdicts(verdicts: pl.DataFrame) -> Iterator[str]:
 def _size(row: Row) -> str:
     small = row["verdict"] == "effect" and row["ci_high"] is not None and row["ci_high"] < row["bound"]
     return f"{w.estimate(row, w.number)} bits" + (", less than the bound" if small else "")
+
+
+def _anchor(results: pl.DataFrame) -> Iterator[str]:
+    """At temperature 0 there may be one sample and so no test, but the changed answers can be counted."""
+    flips = rows_by(results.filter(metric="mode_flip_rate", status="ok"), "field", "variant")
+    if flips:
+        row = max(flips, key=lambda row: row["estimate"])
+        where = f"most often for {_pair(row)}" if row["estimate"] else "in no comparison"
+        yield f"At temperature 0 the answer changes {where}: on {w.estimate(row, w.percent)} of prompts."
 
 
 def _validity(results: pl.DataFrame, verdicts: pl.DataFrame, least: float) -> Iterator[str]:

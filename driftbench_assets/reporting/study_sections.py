@@ -10,6 +10,7 @@ from driftbench_assets.reporting.document import Block, Columns, Paragraph, grid
 from driftbench_assets.reporting.findings import unfinished
 from driftbench_assets.reporting.selection import Row, Tables, cohort_of, facts, rank, rows_by
 
+_CORPUS_GATES = ["centroid_distance", "shuffled_distance", "probe_accuracy"]
 _STATUSES = {"refused": "Refused", "empty": "Empty", "cut_off": "Cut off"}
 
 
@@ -30,7 +31,7 @@ def gates(tables: Tables) -> Iterator[Block]:
     if len(rows):
         yield Paragraph(f"{rows['passed'].sum():,} of {w.count(len(rows), 'check')} passed.")
     # The corpus gates say what a margin is worth, so they are shown even when they pass.
-    notable = ~pl.col("passed") | pl.col("gate").is_in(["centroid_distance", "probe_accuracy"])
+    notable = ~pl.col("passed") | pl.col("gate").is_in(_CORPUS_GATES)
     yield from grid("Main gates, failures and warnings", rows.filter(notable).to_dicts(), columns)
     yield from grid("Other passed checks", rows.filter(~notable).to_dicts(), columns, folded=True)
     lacking = {"Asset": "asset", "Partition": "partition_key", "State": "state", "Reason": "reason"}

@@ -51,7 +51,7 @@ def test_only_the_primary_embedder_speaks_and_a_disagreement_is_named():
     other = cohort_of(World(noise=0.004, change={"control": -0.05}), embedder="other", primary=False)
     text = said(cohort_of(World(noise=0.004)), other)
     assert "margin falls" not in text
-    assert "Other embedders differ: decay on other (effect)" in text
+    assert "on their own scales, differ: decay on other (effect)" in text
 
 
 def test_recorded_chats_are_observational():
@@ -69,6 +69,7 @@ def test_the_cheapest_reminder_and_compliance_are_named():
     text = said(with_rules(cohort, polite=pl.col("arm") != "control"))
     assert "remind_every_2 is the cheapest arm no worse than treatment, at 102,000 tokens" in text
     assert "every house rule: 0% [0%, " in text
+    assert "Most often broken: polite." in text
 
 
 def test_a_schema_shift_is_named_with_its_field_and_chance_accuracy_is_said():
@@ -97,3 +98,9 @@ def test_failed_gates_and_missing_partitions_come_first():
         "The results are incomplete. Partitions left out: 1 missing, in erosion_sessions.",
         "There are no results yet.",
     ]
+
+
+def test_one_sample_at_temperature_zero_gives_an_anchor_and_no_verdict():
+    text = "\n".join(findings(warehouse(schema_part(samples=1, temperature=0.0))))
+    assert "Not tested in 4 of 4" in text
+    assert "At temperature 0 the answer changes most often for tier under vacuous" in text
