@@ -116,7 +116,7 @@ def _cohort_step(analysis: Analysis[Cohort]) -> Step:
 def _study_step(analysis: Analysis[Sequence[Cohort]]) -> Step:
     return Step(
         analysis.asset,
-        "erosion_analyses",
+        "erosion_summaries",
         analysis.description,
         partial(_analyse_study, analysis),
         tables=analysis.tables,

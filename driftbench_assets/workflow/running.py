@@ -19,6 +19,19 @@ Materialize = Callable[[Sequence[Batch], Callable[[], None]], dict[Node, Excepti
 """Runs independent batches, calls back after each, and returns what failed."""
 
 
+def pending_steps(survey: Survey, steps: Sequence[Step], partition: Partition) -> list[Step]:
+    """Those of the steps that are not fresh, and can be made once the earlier ones among them are."""
+    pending: dict[str, Step] = {}
+    for step in steps:
+        required = step.gated_by if step.partial else step.gated_by + step.needs
+        ready = all(
+            state.fresh or node.asset in pending for node, state in survey.states(required, partition).items()
+        )
+        if ready and (pending.keys() & set(step.needs) or not survey.state(step, partition).fresh):
+            pending[step.name] = step
+    return list(pending.values())
+
+
 @dataclass
 class Run:
     workspace: Workspace
@@ -99,19 +112,8 @@ class Run:
             self.errors |= collect(survey, tasks, self.progress)
 
     def _pending(self, survey: Survey, steps: Sequence[Step], partition: Partition) -> list[Step]:
-        """Those of the steps that are not fresh, and can be made once the earlier ones among them are."""
-        pending: dict[str, Step] = {}
-        for step in steps:
-            if Node(step.name, partition.key) in self.errors or not self._is_chosen(step, partition):
-                continue
-            required = step.gated_by if step.partial else step.gated_by + step.needs
-            ready = all(
-                state.fresh or node.asset in pending
-                for node, state in survey.states(required, partition).items()
-            )
-            if ready and (pending.keys() & set(step.needs) or not survey.state(step, partition).fresh):
-                pending[step.name] = step
-        return list(pending.values())
+        untried = [step for step in steps if Node(step.name, partition.key) not in self.errors]
+        return pending_steps(survey, [s for s in untried if self._is_chosen(s, partition)], partition)
 
     def _bring_up_to_date(self, steps: Sequence[Step]) -> None:
         """The steps share an axis. A failure ends its batch, so the rest of that batch is tried again."""
