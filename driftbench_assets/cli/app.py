@@ -115,7 +115,8 @@ def status(study: StudyOption = None, warehouse: WarehouseOption = None) -> None
     show_status(study, warehouse)
 
 
-@app.command()
+# A query may begin with a comment, whose two dashes look like an option.
+@app.command(context_settings={"ignore_unknown_options": True})
 def sql(
     query: str,
     output: FormatOption = Format.table,
