@@ -14,3 +14,15 @@ concurrency:
 run_monitoring:
   enabled: true
   free_slots_after_run_end_seconds: 30
+
+run_queue:
+  dequeue_interval_seconds: 1
+
+# Capturing each step's stdout starts two processes a run. Errors are in the event log anyway.
+compute_logs:
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+
+# No invitations to Dagster's mailing list on the first visit.
+nux:
+  enabled: false

@@ -9,6 +9,7 @@ from pathlib import Path
 from driftbench_assets.cli.printing import ProgressDisplay, say
 from driftbench_assets.cli.status import print_outputs
 from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.orchestration.broker import broker_url
 from driftbench_assets.study.loading import open_project
 from driftbench_assets.workflow.freshness import Survey
 from driftbench_assets.workflow.running import Batch, Materialize, Run
@@ -36,13 +37,18 @@ def _run(workspace: Workspace, model: str | None) -> None:
         def driver() -> Materialize:
             """Dagster loads only if there is work."""
             from driftbench_assets.orchestration.driver import in_process_driver
+            from driftbench_assets.orchestration.worker_driver import worker_driver
 
-            return stack.enter_context(in_process_driver(workspace))
+            if broker_url():
+                say("The work goes to the Celery workers, and waits until one is free.")
+            return stack.enter_context((worker_driver if broker_url() else in_process_driver)(workspace))
 
         def materialize(batches: Sequence[Batch], advance: Callable[[], None]) -> dict[Node, Exception]:
             return driver()(batches, advance)
 
-        run = Run(workspace, materialize, stack.enter_context(ProgressDisplay()), model)
+        run = Run(
+            workspace, materialize, stack.enter_context(ProgressDisplay()), model, calls_here=not broker_url()
+        )
         errors = run.finish()
     survey = Survey(workspace, run.steps)
     if report := survey.state(run.steps["report"], Partition()).receipt:

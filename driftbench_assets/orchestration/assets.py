@@ -14,6 +14,13 @@ from driftbench_assets.workflow.execution import execute
 from driftbench_assets.workflow.steps import Partition, Step
 from driftbench_assets.workflow.workspace import Workspace
 
+EXIT_CODE = "exit_code"
+
+
+def _failure(error: DriftBenchError) -> dg.Failure:
+    """The exit code travels with the message, since the step may run on another machine."""
+    return dg.Failure(str(error), {EXIT_CODE: error.exit_code}, allow_retries=False)
+
 
 def _parents(step: Step, steps: Mapping[str, Step]) -> list[str]:
     names = dict.fromkeys((*step.after, *step.gated_by, *step.needs))
@@ -37,13 +44,6 @@ def _code_version(step: Step, workspace: Workspace) -> str:
         return f"{step.version}-{digest(dict(step.settings(workspace)))[:10]}"
     except DriftBenchError:  # Materializing the asset says what is wrong with its input.
         return str(step.version)
-
-
-def _automation(step: Step) -> "dg.AutomationCondition[dg.AssetKey] | None":
-    if step.ask or not step.needs:
-        return None
-    eager = dg.AutomationCondition.eager()
-    return eager.without(~dg.AutomationCondition.any_deps_missing()) if step.partial else eager
 
 
 def _partition(step: Step, workspace: Workspace, key: str) -> Partition:
@@ -80,12 +80,13 @@ def build_asset(
             for c in step.checks
         ],
         code_version=_code_version(step, loaded),
-        automation_condition=_automation(step),
         metadata=metadata.definition_metadata(step),
         pool="publisher" if pooled and step.name == "warehouse" else None,
         required_resource_keys={"study"},
     )
     def asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        if context.run.is_finished:  # A worker can be handed a step after its run was stopped.
+            raise dg.Failure("The run has ended, so this step does not start.", allow_retries=False)
         workspace: Workspace = context.resources.study
         workspace.connect = connect_for_publishing
         try:
@@ -93,12 +94,12 @@ def build_asset(
                 workspace, step, _partition(step, workspace, context.partition_key if partitions else "")
             )
         except DriftBenchError as error:
-            raise dg.Failure(str(error), allow_retries=False) from error
+            raise _failure(error) from error
         if refusal := outcome.refusal:
             # The verdict is stored, since a blocking check alone would not stop a later run.
             workspace.store.write(outcome.receipt, outcome.contents)
             yield from metadata.check_results(step, outcome.gates, refused=True)
-            raise dg.Failure(str(refusal), allow_retries=False) from refusal
+            raise _failure(refusal) from refusal
         shown = metadata.materialization_metadata(workspace, step, outcome)
         yield dg.Output(outcome, metadata=shown, data_version=dg.DataVersion(outcome.receipt.version))
         yield from metadata.check_results(step, outcome.gates, refused=False)

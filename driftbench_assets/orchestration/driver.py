@@ -1,28 +1,25 @@
 """Materializes assets in this process for `run`. Dagster's daemon needs seconds to launch each run."""
 
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 
 import dagster as dg
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.orchestration.definitions import build_definitions
-from driftbench_assets.orchestration.instance import DRIVER_TAG, dagster_home, driver_guard, open_instance
+from driftbench_assets.orchestration.instance import driving
 from driftbench_assets.workflow.running import Batch, Materialize
 from driftbench_assets.workflow.steps import Node
 from driftbench_assets.workflow.workspace import Workspace
 
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 @contextmanager
 def in_process_driver(workspace: Workspace) -> Iterator[Materialize]:
-    whole = build_definitions(workspace.project, workspace).resolve_implicit_global_asset_job_def()
-    driver = uuid.uuid4().hex
-    guard = driver_guard(dagster_home(workspace.project), driver)
+    definitions = build_definitions(workspace.project, workspace, pooled=False)
+    whole = definitions.resolve_implicit_global_asset_job_def()
 
     @cache
     def job(names: tuple[str, ...]) -> dg.JobDefinition:
@@ -34,7 +31,7 @@ def in_process_driver(workspace: Workspace) -> Iterator[Materialize]:
             workspace.started.clear()
             try:
                 job(tuple(step.name for step in steps)).execute_in_process(
-                    _QUIET, instance, partition_key=partition.key or None, tags={DRIVER_TAG: driver}
+                    QUIET, instance, partition_key=partition.key or None, tags=tags
                 )
             except dg.DagsterExecutionInterruptedError:
                 raise KeyboardInterrupt from None
@@ -46,8 +43,5 @@ def in_process_driver(workspace: Workspace) -> Iterator[Materialize]:
             advance()
         return failures
 
-    try:
-        with guard, open_instance(workspace.project) as instance:
-            yield materialize
-    finally:
-        Path(guard.lock_file).unlink(missing_ok=True)
+    with driving(workspace.project) as (instance, tags):
+        yield materialize

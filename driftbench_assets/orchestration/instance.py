@@ -1,17 +1,21 @@
 """The Dagster instance that `run` and `ui` share, so that each sees the other's work."""
 
 import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
 from filelock import FileLock
 
 from driftbench_assets import bundled
+from driftbench_assets.orchestration.broker import broker_url, check_shared_services
 from driftbench_assets.storage.files import write_atomically
 from driftbench_assets.study.loading import Project
 
-DRIVER_TAG = "driftbench/driver"
-_UNFINISHED = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
+_DRIVER_TAG = "driftbench/driver"
+UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
 
 
 def dagster_home(project: Project) -> Path:
@@ -23,24 +27,49 @@ def dagster_home(project: Project) -> Path:
 
 def open_instance(project: Project) -> dg.DagsterInstance:
     home = dagster_home(project)
-    # Two processes that create Dagster's SQLite files at once would collide.
+    if broker_url():
+        check_shared_services(project, home)
+    # Two processes that create Dagster's tables at once would collide.
     with FileLock(home / ".instance.guard"):
         instance = dg.DagsterInstance.from_config(str(home))
-        _close_orphans(instance, home)
+        close_orphans(instance, home)
     return instance
 
 
-def driver_guard(home: Path, driver: str) -> FileLock:
-    """Held for as long as that `driftbench run` lives."""
-    return FileLock(home / f".driver-{driver}.guard", blocking=False)
+@contextmanager
+def driving(project: Project) -> Iterator[tuple[dg.DagsterInstance, dict[str, str]]]:
+    """The instance, and the tags that mark a Dagster run as belonging to this `driftbench run`."""
+    home, driver = dagster_home(project), uuid.uuid4().hex
+    with open_instance(project) as instance:
+        try:
+            with FileLock(_guard(home, driver)):
+                yield instance, {_DRIVER_TAG: driver}
+        finally:
+            _guard(home, driver).unlink(missing_ok=True)
+            close_orphans(instance, home)
 
 
-def _close_orphans(instance: dg.DagsterInstance, home: Path) -> None:
-    """A killed `run` leaves its Dagster run in progress, and automation would wait for it for ever."""
-    for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)):
-        if driver := run.tags.get(DRIVER_TAG):
-            try:
-                with driver_guard(home, driver):
-                    instance.report_run_failed(run, "The `driftbench run` that drove this run was stopped.")
-            except TimeoutError:
-                continue
+def is_being_driven(home: Path) -> bool:
+    return any(map(_is_held, home.glob(_guard(home, "*").name)))
+
+
+def close_orphans(instance: dg.DagsterInstance, home: Path) -> None:
+    """A killed `run` leaves its Dagster runs in progress, and automation would wait for them for ever."""
+    for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED)):
+        if (driver := run.tags.get(_DRIVER_TAG)) and not _is_held(_guard(home, driver)):
+            instance.report_run_failed(run, "The `driftbench run` that drove this run was stopped.")
+
+
+def _guard(home: Path, driver: str) -> Path:
+    """Locked for as long as that `driftbench run` lives."""
+    return home / f".driver-{driver}.guard"
+
+
+def _is_held(guard: Path) -> bool:
+    if not guard.exists():
+        return False
+    try:
+        with FileLock(guard, blocking=False):
+            return False
+    except TimeoutError:
+        return True
