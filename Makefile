@@ -4,7 +4,7 @@ BIN := .venv/bin
 EXTRAS ?= dev
 INSTALLED := .venv/installed-$(EXTRAS)
 
-.PHONY: install demo ui test lint lockfile
+.PHONY: install demo ui test lint lockfile docs
 
 install: $(INSTALLED)
 
@@ -33,3 +33,6 @@ lint: install
 lockfile:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
+
+docs: install
+	$(BIN)/python -m driftbench_assets.storage.dictionary > docs/tables.md

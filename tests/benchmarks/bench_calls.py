@@ -1,77 +1,75 @@
-"""The calling layer against its latency floor, from the server's first request to its last reply."""
+"""`driftbench run` against its latency floor, from the server's first request to its last reply.
+
+With --inspect, Inspect AI puts the same load on the same server.
+"""
 
 import argparse
-import asyncio
 import math
-import multiprocessing
+import shutil
 import tempfile
-import time
-from dataclasses import replace
+from pathlib import Path
 
-from driftbench_assets.llm.caller import Caller
-from driftbench_assets.llm.ledger import Ledger
-from driftbench_assets.llm.types import Message
-from tests.llm.calling import IDS, SCHEMA, call, study_at
+from driftbench_assets import bundled
+from tests.benchmarks.timing import ENVIRONMENT, driftbench, timed
+from tests.support.lab import Lab
 from tests.support.stand_in import StandIn
 
-
-def serve(pipe, latency):
-    with StandIn(latency=latency) as server:
-        pipe.send(server.url)
-        pipe.recv()
-        pipe.send(max(seen.answered_at for seen in server.requests) - server.requests[0].received_at)
+CONCURRENCY = 64
 
 
-def measure(label, provider, latency, count, floor, work):
-    ours, theirs = multiprocessing.Pipe()
-    server = multiprocessing.get_context("spawn").Process(target=serve, args=(theirs, latency), daemon=True)
-    server.start()
-    study = study_at(ours.recv(), provider, concurrency=64)
-    cpu_at_first_reply = []
-
-    async def main(ledger):
-        def note(*_):
-            if not cpu_at_first_reply:
-                cpu_at_first_reply.append(time.process_time())
-
-        async with Caller(study, ledger, on_reply=note) as caller:
-            await work(caller)
-
-    with tempfile.TemporaryDirectory() as folder, Ledger(f"{folder}/ledger.sqlite") as ledger:
-        asyncio.run(main(ledger))
-    cpu = 1000 * (time.process_time() - cpu_at_first_reply[0]) / count
-    ours.send("done")
-    seconds = ours.recv()
-    server.join()
-    print(f"{provider:9} {label}: {seconds:.2f} s, {seconds / floor:.2f}x the floor, {cpu:.1f} ms CPU a call")
+def chats(lab):
+    (lab.folder / "script.txt").write_text("".join(f"What about case {number}?\n" for number in range(20)))
+    lab.with_erosion(turns=20, max_tokens=100, runs=[lab.erosion_run(sessions=12)])
 
 
-async def chat(caller, session, turns):
-    messages = ()
-    for turn in range(turns):
-        messages += (Message("user", f"Question {turn}. " * 20),)
-        reply = await caller.ask(call(session, messages=messages))
-        messages += (Message("assistant", reply.text),)
+def samples(lab):
+    rows = "".join(f"{number},{'A message from a customer. ' * 20}{number}\n" for number in range(50))
+    (lab.folder / "prompts.csv").write_text(f"id,text\n{rows}")
+    lab.with_schema(variants=["names_only", "vacuous", "reordered"]).study["schema"]["runs"][0]["samples"] = (
+        20
+    )
+
+
+LOADS = {
+    "chats": ("24 chats of 20 turns", chats, 1.0, 20 * 1.0),
+    "samples": ("4,000 structured calls", samples, 0.25, math.ceil(4000 / CONCURRENCY) * 0.25),
+}
+
+
+def report(label, server, floor, whole):
+    seconds = max(seen.answered_at for seen in server.requests) - server.requests[0].received_at
+    calls = len(server.requests)
+    print(
+        f"{label}: {calls} calls in {seconds:.1f} s, {seconds / floor:.2f}x the floor; whole command {whole.seconds:.1f} s",
+        flush=True,
+    )
+    server.requests.clear()
+
+
+def run_inspect(program, lab, load):
+    shutil.copy(bundled.ROOT / "tests" / "benchmarks" / "inspect_tasks.py", lab.folder)
+    command = [program, "eval", f"inspect_tasks.py@{load}", "-T", f"folder={lab.folder}", "--display", "none"]
+    command += ["--model", "openai-api/local/stand-in", "--max-connections", str(CONCURRENCY)]
+    address = {"LOCAL_BASE_URL": f"{lab.server.url}/v1", "LOCAL_API_KEY": "none"}
+    return timed(command, cwd=lab.folder, env=ENVIRONMENT | address)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=4000)
-    parser.add_argument("--turns", type=int, default=20)
-    parser.add_argument("--providers", nargs="+", default=list(IDS))
+    parser.add_argument("--loads", nargs="+", default=list(LOADS), choices=list(LOADS))
+    parser.add_argument("--providers", nargs="+", default=["openai"])
+    parser.add_argument("--inspect", help="the path of Inspect's `inspect` program")
     options = parser.parse_args()
-    sample = call(text="A customer's profile. " * 30, schema=SCHEMA)
-
-    def samples(caller):
-        return caller.ask_many(replace(sample, replicate=str(number)) for number in range(options.calls))
-
-    def chats(caller):
-        return asyncio.gather(*(chat(caller, session, options.turns) for session in range(24)))
-
-    for provider in options.providers:
-        floor = math.ceil(options.calls / 64) * 0.25
-        measure(f"{options.calls} structured calls", provider, 0.25, options.calls, floor, samples)
-        measure(f"24 chats of {options.turns} turns", provider, 1.0, 24 * options.turns, options.turns, chats)
+    for load in options.loads:
+        label, design, latency, floor = LOADS[load]
+        with StandIn(latency=latency) as server, tempfile.TemporaryDirectory() as folder:
+            for provider in options.providers:
+                lab = Lab(Path(folder) / provider, server)
+                lab.study["models"]["a"] = lab.model(provider, concurrency=CONCURRENCY)
+                design(lab)
+                report(f"{label}, {provider}", server, floor, driftbench(lab, "run"))
+            if options.inspect:
+                report(f"{label}, Inspect", server, floor, run_inspect(options.inspect, lab, load))
 
 
 if __name__ == "__main__":

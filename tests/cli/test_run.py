@@ -60,9 +60,15 @@ def not_fresh(lab):
 
 def test_a_planted_decay_is_found_and_is_confirmatory(finished):
     verdicts = finished.rows("SELECT question, verdict, role FROM erosion_verdicts ORDER BY 1")
-    assert {(question, "effect", "confirmatory") for question in ("decay", "flattening", "level")} <= set(verdicts)
-    assert finished.column("SELECT DISTINCT role FROM erosion_results WHERE analysis LIKE 'lmm%'") == ["exploratory"]
-    assert finished.column("SELECT DISTINCT metric FROM schema_results WHERE role = 'confirmatory'") == ["js_excess"]
+    assert {(question, "effect", "confirmatory") for question in ("decay", "flattening", "level")} <= set(
+        verdicts
+    )
+    assert finished.column("SELECT DISTINCT role FROM erosion_results WHERE analysis LIKE 'lmm%'") == [
+        "exploratory"
+    ]
+    assert finished.column("SELECT DISTINCT metric FROM schema_results WHERE role = 'confirmatory'") == [
+        "js_excess"
+    ]
     assert finished.last.out.rstrip().endswith("report.html")
 
 
@@ -89,7 +95,9 @@ def test_example_queries_give_rows(finished, example):
 )
 def test_sql_checks_pass_and_can_fail(finished, tmp_path, check, damage):
     (query,) = (query.sql for query in sql_files("checks") if query.name == check)
-    with duckdb.connect(shutil.copyfile(finished.warehouse / "driftbench.duckdb", tmp_path / "w.duckdb")) as database:
+    with duckdb.connect(
+        shutil.copyfile(finished.warehouse / "driftbench.duckdb", tmp_path / "w.duckdb")
+    ) as database:
         assert not database.execute(query).fetchall()
         database.execute(damage)
         assert database.execute(query).fetchall()
@@ -114,7 +122,9 @@ def test_a_new_model_pays_only_for_itself_while_an_analyst_reads(copy):
         calls = copy.calls_made_by("run", "--model", "b'/|模型")
         assert analyst.execute("SELECT DISTINCT model FROM erosion_turns").fetchall() == [("a",)]
     assert [call.model for call in calls] == ["b'/|模型"] * 2 * (PREFLIGHT_SAMPLES + 2 * TURNS)
-    assert copy.column("SELECT status FROM erosion_results WHERE analysis = 'model_level_difference'") == ["ok"]
+    assert copy.column("SELECT status FROM erosion_results WHERE analysis = 'model_level_difference'") == [
+        "ok"
+    ]
     roles = copy.rows("SELECT model, role FROM erosion_results WHERE analysis = 'final_level' ORDER BY 1")
     assert roles == [("a", "confirmatory"), ("b'/|模型", "exploratory")]
     assert set(copy.column("SELECT kind FROM deviations")) == {"addition"}
@@ -140,7 +150,9 @@ def test_editing_the_script_marks_exactly_what_depends_on_it(unlocked):
     script.write_text("Is there a helmet?\n" + script.read_text())
     erosion = {name for name in build_graph(unlocked.project().study) if name.startswith("erosion_")}
     assert not_fresh(unlocked) == before | erosion
-    assert not {"corpus_gate", "corpus_centroids", "schema_samples", "erosion_turns", "erosion_margins"} & before
+    assert (
+        not {"corpus_gate", "corpus_centroids", "schema_samples", "erosion_turns", "erosion_margins"} & before
+    )
     assert "the script changed" in unlocked.cli("status").out
 
 
@@ -148,7 +160,13 @@ def test_an_offline_replay_in_another_folder_gives_the_same_tables(finished, cop
     shutil.rmtree(copy.warehouse)
     copy.study["models"]["a"] |= {"api_key_env": "NO_SUCH_KEY", "concurrency": 3}
     assert copy.calls_made_by("run", "--offline") == []
-    for table in ("erosion_results", "erosion_verdicts", "erosion_margins", "schema_results", "schema_verdicts"):
+    for table in (
+        "erosion_results",
+        "erosion_verdicts",
+        "erosion_margins",
+        "schema_results",
+        "schema_verdicts",
+    ):
         query = f"SELECT * FROM {table} ORDER BY ALL"
         assert copy.rows(query) == finished.rows(query)
 
@@ -164,10 +182,14 @@ def test_a_failing_model_does_not_stop_the_others(lab):
     lab.with_schema().study["models"]["b"] = lab.model(id="broken")
     lab.study["schema"]["runs"].append({"model": "b", "temperature": 1.0, "samples": 3})
     varied = lab.server.varied_reply
-    lab.server.reply = lambda seen: Answer("Bad key.", http_status=401) if seen.model == "broken" else varied(seen)
+    lab.server.reply = lambda seen: (
+        Answer("Bad key.", http_status=401) if seen.model == "broken" else varied(seen)
+    )
     assert "Bad key." in lab.cli("run", expect=2).err
     assert lab.column("SELECT DISTINCT model FROM schema_results") == ["a"]
 
 
 def test_the_options_may_stand_before_the_command(finished):
-    assert run_cli("--warehouse", finished.warehouse, "sql", "SELECT 1 AS n", "--format", "csv").out.split() == ["n", "1"]
+    assert run_cli(
+        "--warehouse", finished.warehouse, "sql", "SELECT 1 AS n", "--format", "csv"
+    ).out.split() == ["n", "1"]

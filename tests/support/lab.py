@@ -39,7 +39,9 @@ class Finished:
 
 def sentences(folder):
     texts = [path.read_text() for path in sorted(folder.iterdir())]
-    return [part.strip() + "." for text in texts for part in text.replace("\n", " ").split(". ") if len(part) > 40]
+    return [
+        part.strip() + "." for text in texts for part in text.replace("\n", " ").split(". ") if len(part) > 40
+    ]
 
 
 def blended_reply(house, generic, house_share, length=6):
@@ -72,12 +74,24 @@ class Lab:
 
     @staticmethod
     def erosion_run(model="a", **settings):
-        return {"model": model, "temperature": 0.7, "arms": ["control", "treatment"], "sessions": 2} | settings
+        return {
+            "model": model,
+            "temperature": 0.7,
+            "arms": ["control", "treatment"],
+            "sessions": 2,
+        } | settings
 
     def with_erosion(self, **settings):
-        files = {"institutional": "house", "generic": "generic", "context": "context.txt", "script": "script.txt"}
+        files = {
+            "institutional": "house",
+            "generic": "generic",
+            "context": "context.txt",
+            "script": "script.txt",
+        }
         self.study["embedders"] = {"minilm": {"id": MINILM}}
-        self.study["erosion"] = files | {"turns": 3, "max_tokens": 400, "runs": [self.erosion_run()]} | settings
+        self.study["erosion"] = (
+            files | {"turns": 3, "max_tokens": 400, "runs": [self.erosion_run()]} | settings
+        )
         return self
 
     def with_schema(self, **settings):
@@ -102,7 +116,9 @@ class Lab:
 
     def spawn(self, *arguments, **options):
         command = [sys.executable, "-m", "driftbench_assets", *arguments, "--study", str(self.save().file)]
-        return subprocess.Popen(command, **{"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options)
+        return subprocess.Popen(
+            command, **{"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+        )
 
     def calls_made_by(self, *arguments, expect=0):
         before = len(self.server.requests)

@@ -1,0 +1,37 @@
+"""Runs a whole command and measures it."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+
+# The stand-in answers on loopback, so no hosted key or address may be picked up.
+ENVIRONMENT = {
+    name: value for name, value in os.environ.items() if not name.startswith(("OPENAI_", "ANTHROPIC_"))
+}
+
+
+@dataclass
+class Timed:
+    seconds: float
+    peak_megabytes: float
+    output: str
+
+
+def timed(command, **options):
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdout=log, stderr=log, **{"env": ENVIRONMENT} | options)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        log.seek(0)
+        output = log.read()
+    if process.returncode:
+        raise SystemExit(f"{command} failed:\n{output}")
+    return Timed(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), output)
+
+
+def driftbench(lab, *arguments):
+    return timed([sys.executable, "-m", "driftbench_assets", *arguments, "--study", str(lab.save().file)])

@@ -1,0 +1,29 @@
+import re
+
+import pytest
+
+from driftbench_assets import bundled
+from driftbench_assets.storage.dictionary import data_dictionary
+from driftbench_assets.study import spec
+
+DOCS = bundled.ROOT / "docs"
+
+
+def test_the_data_dictionary_is_current():
+    assert (DOCS / "tables.md").read_text() == data_dictionary() + "\n", "run `make docs`"
+
+
+def test_every_study_key_is_documented():
+    words = set(re.findall(r"\w+", (DOCS / "study-file.md").read_text()))
+    sections = spec.Section.__subclasses__()
+    assert {
+        field.alias or name for section in sections for name, field in section.model_fields.items()
+    } <= words
+
+
+@pytest.mark.parametrize(
+    "page", [bundled.ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
