@@ -42,7 +42,7 @@ def print_partitions(survey: Survey) -> None:
     rows = []
     for name in survey.steps:
         states = survey.states((name,)).values()
-        counts = Counter(state.name for state in states)
+        counts = Counter[str](state.name for state in states)
         stale = next((state.reason for state in states if state.name == "stale"), "")
         rows.append([name, *(counts[state] or "" for state in _STATES), stale])
     say()

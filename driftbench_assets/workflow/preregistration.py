@@ -82,7 +82,7 @@ class Preregistration:
             lock = self._read()
         except RefusedError as error:
             return None, str(error)
-        return lock, lock and self._differences(lock)
+        return lock, self._differences(lock) if lock else None
 
     @property
     def lock(self) -> Lock | None:

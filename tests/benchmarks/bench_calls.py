@@ -40,7 +40,8 @@ def report(label, server, floor, whole):
     seconds = max(seen.answered_at for seen in server.requests) - server.requests[0].received_at
     calls = len(server.requests)
     print(
-        f"{label}: {calls} calls in {seconds:.1f} s, {seconds / floor:.2f}x the floor; whole command {whole.seconds:.1f} s",
+        f"{label}: {calls} calls in {seconds:.1f} s, {seconds / floor:.2f}x the floor; "
+        f"whole command {whole.seconds:.1f} s",
         flush=True,
     )
     server.requests.clear()

@@ -58,7 +58,8 @@ def main():
         repeated = len(server.requests) - expected
         assert repeated <= CONCURRENCY * kills
         print(
-            f"{kills} kills, {in_calls} of them during calls: {expected} rows, each once; {repeated} calls in flight repeated"
+            f"{kills} kills, {in_calls} of them during calls: {expected} rows, each once; "
+            f"{repeated} calls in flight repeated"
         )
 
 

@@ -138,7 +138,8 @@ def main():
                 )
                 run = driftbench(lab, "run")
                 print(
-                    f"{part} x{scale}: {len(server.requests):,} calls, {run.seconds:.0f} s, {run.peak_megabytes:,.0f} MB",
+                    f"{part} x{scale}: {len(server.requests):,} calls, "
+                    f"{run.seconds:.0f} s, {run.peak_megabytes:,.0f} MB",
                     flush=True,
                 )
                 if scale == 1:
