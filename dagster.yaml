@@ -26,3 +26,7 @@ compute_logs:
 # No invitations to Dagster's mailing list on the first visit.
 nux:
   enabled: false
+
+# Keeps each run's log out of the terminal. The UI still shows every event.
+python_logs:
+  python_log_level: CRITICAL

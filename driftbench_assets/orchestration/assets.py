@@ -11,6 +11,7 @@ from driftbench_assets.orchestration import metadata
 from driftbench_assets.orchestration.partitions import can_map, mapping_between, partitions_of
 from driftbench_assets.orchestration.resources import connect_for_publishing
 from driftbench_assets.workflow.execution import execute
+from driftbench_assets.workflow.graph import PREREGISTRATION
 from driftbench_assets.workflow.steps import Partition, Step
 from driftbench_assets.workflow.workspace import Workspace
 
@@ -101,7 +102,9 @@ def build_asset(
             yield from metadata.check_results(step, outcome.gates, refused=True)
             raise _failure(refusal) from refusal
         shown = metadata.materialization_metadata(workspace, step, outcome)
-        yield dg.Output(outcome, metadata=shown, data_version=dg.DataVersion(outcome.receipt.version))
+        # The inputs only come after the lock, so a new lock must not mark them as unsynced.
+        version = "holds" if step is PREREGISTRATION else outcome.receipt.version
+        yield dg.Output(outcome, metadata=shown, data_version=dg.DataVersion(version))
         yield from metadata.check_results(step, outcome.gates, refused=False)
 
     return asset

@@ -53,15 +53,9 @@ def _next_batches(survey: Survey, tried: set[Node]) -> list[Batch]:
 
 
 def _is_busy(instance: dg.DagsterInstance, project: Project) -> bool:
-    from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
-
     home = dagster_home(project)
     close_orphans(instance, home)
-    return bool(
-        is_being_driven(home)
-        or instance.get_runs_count(dg.RunsFilter(statuses=UNFINISHED))
-        or instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]), limit=1)
-    )
+    return is_being_driven(home) or instance.get_runs_count(dg.RunsFilter(statuses=UNFINISHED)) > 0
 
 
 def _follow(

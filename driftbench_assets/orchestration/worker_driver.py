@@ -1,11 +1,15 @@
 """Materializes assets on Celery workers for `run`, several partitions at once."""
 
-import queue
+import multiprocessing
+import os
+import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import dagster as dg
 
@@ -13,7 +17,7 @@ from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
 from driftbench_assets.orchestration.assets import EXIT_CODE
 from driftbench_assets.orchestration.definitions import build_definitions
 from driftbench_assets.orchestration.driver import QUIET
-from driftbench_assets.orchestration.instance import driving
+from driftbench_assets.orchestration.instance import dagster_home, driving
 from driftbench_assets.orchestration.partitions import partitions_of
 from driftbench_assets.study.loading import open_project
 from driftbench_assets.workflow.running import Batch, Materialize
@@ -25,11 +29,20 @@ _RUNS_AT_ONCE = 16
 _ERRORS = {kind.exit_code: kind for kind in (DriftBenchError, InputError, RefusedError)}
 
 
-@lru_cache(maxsize=1)
-def whole_job(study: str, warehouse: str, offline: bool, driver: str) -> dg.JobDefinition:
+class _Order(NamedTuple):
+    """A batch in a form that can cross to another process."""
+
+    arguments: dict[str, object]
+    tags: dict[str, str]
+    key: str
+
+
+@lru_cache(maxsize=8)
+def batch_job(study: str, warehouse: str, offline: bool, assets: str, driver: str) -> dg.JobDefinition:
     """Workers call this too. `driver` makes them load the study again for each `driftbench run`."""
-    definitions = build_definitions(open_project(study, Path(warehouse)), offline=offline, pooled=False)
-    return definitions.resolve_implicit_global_asset_job_def()
+    whole = build_definitions(open_project(study, Path(warehouse)), offline=offline, pooled=False)
+    job = dg.define_asset_job("driftbench_run", dg.AssetSelection.assets(*assets.split()))
+    return dg.Definitions.merge(whole, dg.Definitions(jobs=[job])).resolve_job_def(job.name)
 
 
 def _error_of(event: dg.DagsterEvent) -> DriftBenchError:
@@ -49,63 +62,55 @@ def _failures(events: Sequence[dg.DagsterEvent], key: str) -> Failures:
     return failures
 
 
-def _side_by_side(make: Callable[[Batch], Failures], batches: Sequence[Batch]) -> Iterator[Failures]:
-    """Daemon threads, since Ctrl-C would wait for those of a pool."""
-    results: queue.Queue[Failures | Exception] = queue.Queue()
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
-    def work(batch: Batch) -> None:
-        try:
-            results.put(make(batch))
-        except Exception as error:
-            results.put(error)
 
-    waiting = list(reversed(batches))
-    for finished in range(len(batches)):
-        while waiting and len(batches) - len(waiting) - finished < _RUNS_AT_ONCE:
-            threading.Thread(target=work, args=(waiting.pop(),), daemon=True).start()
-        if isinstance(result := results.get(), Exception):
-            raise result
-        yield result
+def _prepare_process(environment: dict[str, str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # `run` itself answers Ctrl-C, and ends this process.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.environ.update(environment)
+
+
+def _run_on_workers(home: Path, order: _Order) -> Failures:
+    job = dg.build_reconstructable_job(__name__, batch_job.__name__, None, order.arguments, str(home))
+    with dg.DagsterInstance.from_config(str(home)) as instance, ThreadPoolExecutor(1) as thread:
+        # On the main thread, Dagster would take over SIGTERM, and this process could not be ended.
+        result = thread.submit(dg.execute_job, job, instance, run_config=QUIET, tags=order.tags).result()
+        return _failures(result.all_events, order.key)
+
+
+def _order(workspace: Workspace, tags: dict[str, str], batch: Batch) -> _Order:
+    project, (steps, partition) = workspace.project, batch
+    arguments = {
+        "study": str(project.file),
+        "warehouse": str(project.warehouse),
+        "offline": workspace.offline,
+        "assets": " ".join(step.name for step in steps),
+        "driver": " ".join(tags.values()),
+    }
+    if (partitions := partitions_of(steps[0].axis, project.study)) is not None:
+        tags = {**tags, **partitions.get_tags_for_partition_key(partition.key)}
+    return _Order(arguments, tags, partition.key)
 
 
 @contextmanager
 def worker_driver(workspace: Workspace) -> Iterator[Materialize]:
-    project = workspace.project
-
-    def make(batch: Batch) -> Failures:
-        steps, partition = batch
-        result = dg.execute_job(
-            job,
-            instance,
-            run_config=QUIET,
-            tags=tags | partition_tags(batch),
-            asset_selection=[dg.AssetKey(step.name) for step in steps],
-        )
-        return _failures(result.all_events, partition.key)
-
-    def partition_tags(batch: Batch) -> dict[str, str]:
-        steps, partition = batch
-        if (partitions := partitions_of(steps[0].axis, project.study)) is None:
-            return {}
-        return dict(partitions.get_tags_for_partition_key(partition.key))
+    # A process for each run under way, since Dagster's logging deadlocks between threads.
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload([__name__, "dagster_celery", "dagster_postgres"])
+    run = partial(_run_on_workers, dagster_home(workspace.project))
 
     def materialize(batches: Sequence[Batch], advance: Callable[[], None]) -> Failures:
         failures: Failures = {}
-        for found in _side_by_side(make, batches):
-            failures |= found
-            advance()
+        orders = [_order(workspace, tags, batch) for batch in batches]
+        with processes.Pool(min(len(orders), _RUNS_AT_ONCE), _prepare_process, [dict(os.environ)]) as pool:
+            for found in pool.imap_unordered(run, orders):
+                failures |= found
+                advance()
         return failures
 
-    with driving(project) as (instance, tags):
-        arguments = {"study": str(project.file), "warehouse": str(project.warehouse)}
-        job = dg.build_reconstructable_job(
-            __name__,
-            whole_job.__name__,
-            reconstructable_kwargs={
-                **arguments,
-                "offline": workspace.offline,
-                "driver": "".join(tags.values()),
-            },
-            reconstructor_working_directory=str(project.home),
-        )
+    with driving(workspace.project) as (_, tags):
         yield materialize

@@ -1,0 +1,94 @@
+"""The asset graph of a sparse study with both experiments. Its keys are part of the public interface."""
+
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+from driftbench_assets.orchestration.definitions import build_definitions
+from driftbench_assets.workflow.graph import build_graph
+from tests.support.lab import MINILM
+
+SNAPSHOT = Path(__file__).with_name("asset_graph.txt")
+
+
+@pytest.fixture
+def sparse(lab):
+    lab.study["models"]["b"] = lab.model()
+    runs = [lab.erosion_run(), lab.erosion_run("b", temperature=0.3, arms=["control"])]
+    lab.with_erosion(runs=runs).with_schema(variants=["vacuous"])
+    lab.study["embedders"]["other"] = {"id": MINILM}
+    return lab
+
+
+def graph_of(lab):
+    return build_definitions(lab.project()).resolve_asset_graph()
+
+
+def names(keys):
+    return sorted(key.to_user_string() for key in keys)
+
+
+def describe(graph):
+    lines = []
+    for node in sorted(graph.asset_nodes, key=lambda node: (node.group_name, node.key)):
+        lines.append(f"{node.group_name}/{node.key.to_user_string()}")
+        keys = sorted(node.partitions_def.get_partition_keys()) if node.partitions_def else []
+        for label, values in (("after", names(node.parent_keys)), ("partitions", keys)):
+            lines += [f"  {label}: {', '.join(values)}"] if values else []
+    return "\n".join(lines) + "\n"
+
+
+def test_the_graph_matches_its_snapshot(sparse, tmp_path):
+    graph = graph_of(sparse)
+    (today := tmp_path / SNAPSHOT.name).write_text(describe(graph))
+    assert today.read_text() == SNAPSHOT.read_text(), f"If the change is meant, copy {today} to {SNAPSHOT}"
+    assert all(node.description for node in graph.asset_nodes)
+
+
+def test_nothing_paid_starts_by_itself(sparse):
+    definitions = build_definitions(sparse.project())
+    dg.Definitions.validate_loadable(definitions)
+    graph = definitions.resolve_asset_graph()
+    (sensor,) = definitions.get_repository_def().sensor_defs
+    assert sensor.default_status is dg.DefaultSensorStatus.RUNNING
+    unfollowed = graph.materializable_asset_keys - sensor.asset_selection.resolve(graph)
+    assert names(unfollowed) == ["erosion_turns", "schema_samples"]
+    assert not definitions.schedules and not any(node.automation_condition for node in graph.asset_nodes)
+
+
+def test_every_group_can_be_backfilled(sparse):
+    graph = graph_of(sparse)
+    for group in graph.all_group_names:
+        roots = dg.AssetSelection.groups(group).roots().resolve(graph)
+        assert len({graph.get(key).partitions_def for key in roots}) == 1, group
+
+
+def test_editing_the_script_changes_the_code_version_of_the_chats_alone(sparse):
+    def versions():
+        return {(node.key, node.code_version) for node in graph_of(sparse).asset_nodes}
+
+    before, script = versions(), sparse.folder / "script.txt"
+    script.write_text("Where is the nearest dock?\n" + script.read_text())
+    assert names(key for key, _ in versions() - before) == ["erosion_turns"]
+
+
+def test_dagster_maps_partitions_as_the_workflow_reads_them(sparse):
+    graph, study = graph_of(sparse), sparse.project().study
+    steps = build_graph(study)
+
+    def parents(child, key, parent):
+        definition = graph.get(dg.AssetKey(child)).partitions_def
+        if isinstance(definition, dg.MultiPartitionsDefinition):
+            key = definition.get_partition_key_from_str(key)
+        found = graph.get_parent_partition_keys_for_child(key, dg.AssetKey(parent), dg.AssetKey(child))
+        return set(found.partitions_subset.get_partition_keys())
+
+    assert parents("erosion_results", "b~t0.3|other", "erosion_margins") == {"b~t0.3~control|other"}
+    for node in graph.asset_nodes:
+        child = steps[node.key.to_user_string()]
+        for parent in (steps[name] for name in names(node.parent_keys)):
+            if node.partitions_def and graph.get(dg.AssetKey(parent.name)).partitions_def:
+                for partition in child.axis.partitions(study):
+                    read = {p.key for p in parent.axis.partitions(study) if partition.overlaps(p)}
+                    assert parents(child.name, partition.key, parent.name) == read, (child.name, parent.name)

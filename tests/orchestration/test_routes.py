@@ -1,0 +1,142 @@
+"""No route to a paid asset gets past a gate or the lock, and each route sees the others' work."""
+
+import json
+import shutil
+
+import dagster as dg
+from dagster._core.definitions.data_version import CachingStaleStatusResolver, StaleStatus
+from dagster._core.loader import LoadingContextForTest
+
+from driftbench_assets.orchestration.definitions import build_definitions
+from driftbench_assets.orchestration.driver import QUIET
+from driftbench_assets.orchestration.instance import driving, open_instance
+from tests.support.lab import SCHEMA
+
+CHATS, SAMPLES = "a~t0.7~control", "a~t1.0~sampled~baseline"
+CORPUS = ["corpus_documents", "corpus_gate"]
+SCHEMAS = ["preregistration", "schema_prompts", "schema_variants"]
+
+
+def materialize(lab, names, key=None, instance=None):
+    """As the UI does it: fresh definitions, and the real study resource. Returns the failures' messages."""
+    definitions = build_definitions(lab.project(), pooled=False)
+    result = dg.materialize(
+        definitions.assets,
+        selection=names,
+        partition_key=key,
+        resources=definitions.resources,
+        instance=instance,
+        run_config=QUIET,
+        raise_on_error=False,
+    )
+    return [e.step_failure_data.user_failure_data.description for e in result.get_step_failure_events()]
+
+
+def break_schema_gate(lab):
+    short = SCHEMA | {"properties": {"mood": SCHEMA["properties"]["mood"]}, "required": ["mood"]}
+    (lab.folder / "short.json").write_text(json.dumps(short))
+    lab.study["schema"]["custom"] = {"short": "short.json"}
+
+
+def break_corpus_gate(lab):
+    lab.study["erosion"]["gates"] = {"centroid_distance": 0.99}
+
+
+def assert_no_route_calls(lab, gates, paid, key, reason):
+    assert lab.calls_made_by("run", expect=3) == [] and reason in lab.last.err
+    assert reason in materialize(lab, [paid], key)[0]
+    assert reason in materialize(lab, [*gates, paid], key)[0]
+    assert lab.server.requests == []
+
+
+def test_a_failed_corpus_gate_stops_every_route(lab):
+    break_corpus_gate(lab.with_erosion())
+    assert_no_route_calls(lab, CORPUS, "erosion_turns", CHATS, "centroid_distance failed")
+
+
+def test_a_failed_schema_gate_stops_every_route(lab):
+    break_schema_gate(lab.with_schema())
+    assert_no_route_calls(lab, SCHEMAS, "schema_samples", SAMPLES, "schemas_isomorphic failed")
+
+
+def test_a_broken_lock_stops_every_route(lab):
+    lab.with_schema().cli("lock")
+    assert materialize(lab, SCHEMAS) == []
+    lab.study["alpha"] = 0.1
+    assert_no_route_calls(lab, SCHEMAS, "schema_samples", SAMPLES, "alpha")
+
+
+def test_a_missing_or_stale_corpus_gate_is_not_a_passed_one(lab):
+    lab.with_erosion()
+    assert "corpus_gate is missing" in materialize(lab, ["erosion_turns"], CHATS)[0]
+    assert materialize(lab, CORPUS) == []
+    shutil.rmtree(lab.folder / "generic")
+    shutil.copytree(lab.folder / "house", lab.folder / "generic")
+    for document in (lab.folder / "generic").iterdir():
+        document.write_text(document.read_text() + " Thanks.")
+    assert "corpus_gate is stale" in materialize(lab, ["erosion_turns"], CHATS)[0]
+    assert "centroid_distance failed" in materialize(lab, [*CORPUS, "erosion_turns"], CHATS)[0]
+    assert lab.calls_made_by("run", expect=3) == lab.server.requests == []
+
+
+def test_each_route_sees_the_work_of_the_other(lab):
+    project = lab.with_schema(variants=["vacuous"]).project()
+    with open_instance(project) as instance:
+        assert materialize(lab, [*SCHEMAS, "schema_samples"], SAMPLES, instance) == []
+        through_dagster = len(lab.server.requests)
+        assert len(lab.calls_made_by("run")) == through_dagster > 0
+        samples = dg.AssetKey("schema_samples")
+        made = [record.partition_key for record in instance.fetch_materializations(samples, 10).records]
+        assert sorted(made) == [SAMPLES, "a~t1.0~sampled~vacuous"]
+
+        check = dg.AssetCheckKey(samples, "structural_validity")
+        history = instance.event_log_storage.get_asset_check_execution_history(check, 10)
+        assert {(r.partition, r.status.value) for r in history} == {(key, "SUCCEEDED") for key in made}
+
+        def unsynced():
+            graph = build_definitions(lab.project()).resolve_asset_graph()
+            resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
+            return {
+                node.key.to_user_string()
+                for node in graph.asset_nodes
+                for key in (node.partitions_def.get_partition_keys() if node.partitions_def else [None])
+                if resolver.get_status(node.key, key) != StaleStatus.FRESH
+            }
+
+        assert unsynced() == set()
+        lab.study["schema"]["equivalence"] = 0.05
+        assert "schema_results" in unsynced() and "schema_samples" not in unsynced()
+
+
+def follow(lab, instance, cursor=None):
+    """Ticks the sensor and does what it asks, until it rests. Returns the assets that it asked for."""
+    definitions, asked = build_definitions(lab.project()), []
+    while True:
+        context = dg.build_sensor_context(instance, cursor=cursor, definitions=definitions)
+        tick = definitions.resolve_sensor_def("follow").evaluate_tick(context)
+        if not tick.run_requests:
+            return asked
+        cursor = tick.cursor
+        for request in tick.run_requests:
+            asked += (names := [key.to_user_string() for key in request.asset_selection])
+            # In an instance of its own, since only the daemon can mark a run as the sensor's.
+            materialize(lab, names, request.partition_key)
+
+
+def test_the_sensor_does_all_that_is_free_and_publishes_a_failed_gate(lab):
+    project = lab.with_schema(variants=["vacuous"]).project()
+    with open_instance(project) as instance:
+        assert follow(lab, instance) == []
+        materialize(lab, SCHEMAS, instance=instance)
+        with driving(project):
+            assert follow(lab, instance) == []
+        assert "warehouse" in follow(lab, instance) and lab.server.requests == []
+        for key in (SAMPLES, "a~t1.0~sampled~vacuous"):
+            materialize(lab, ["schema_samples"], key, instance)
+        assert follow(lab, instance).count("warehouse") == 1
+        assert lab.column("SELECT DISTINCT state FROM partitions") == ["fresh"]
+        assert follow(lab, instance) == []
+
+        break_schema_gate(lab)
+        assert follow(lab, instance).count("schema_variants") == 1
+        assert lab.column("SELECT gate FROM gates WHERE blocking AND NOT passed") == ["schemas_isomorphic"]
