@@ -34,6 +34,8 @@ def print_heading(workspace: Workspace) -> None:
     elif lock:
         changes = sum(len(entry.changes) for entry in lock.log)
         say(f"Locked on {lock.plan.locked_at:%Y-%m-%d %H:%M} UTC, with {changes} logged deviations.")
+    elif workspace.has_ledger and workspace.preregistration.was_removed():
+        say(f"The study was locked, but {workspace.project.lock_file} is gone: every result is exploratory.")
     else:
         say("Not locked, so every result is exploratory. `driftbench lock` preregisters it.")
 
@@ -72,9 +74,7 @@ def print_spend(workspace: Workspace) -> None:
         + f" on {calls:,} calls."
     )
     if presumed:
-        say(
-            f"Up to ${presumed:,.4f} more may have been billed for lost attempts. The budget counts it."
-        )
+        say(f"Up to ${presumed:,.4f} more may have been billed for lost attempts. The budget counts it.")
 
 
 def print_outputs(survey: Survey) -> None:

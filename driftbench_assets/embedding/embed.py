@@ -21,15 +21,11 @@ def embed_texts(embedder: spec.Embedder, texts: Sequence[str], cache_dir: Path) 
         return np.empty((0, 0), np.float32)
     keys = [text_digest(text) for text in texts]
     folder = cache_dir / digest([ENCODING_VERSION, embedder.id, embedder.long_text, embedder.prefix])[:16]
-    version = files.version(embedder.id)
+    version = weights_version(embedder)
     vectors = cache.read(folder, version, set(keys))
     if any(key not in vectors for key in keys):
         from driftbench_assets.embedding import encoding
 
-        encoding.load(embedder.id)
-        if version is None:  # Only now is it known which weights the cached vectors must come from.
-            version = files.version(embedder.id)
-            vectors = cache.read(folder, version, set(keys))
         missing = iter(
             {key: text for key, text in zip(keys, texts, strict=True) if key not in vectors}.items()
         )
@@ -38,6 +34,15 @@ def embed_texts(embedder: spec.Embedder, texts: Sequence[str], cache_dir: Path) 
             cache.write(folder, version, list(shard), encoded)
             vectors.update(zip(shard, encoded, strict=True))
     return np.stack([vectors[key] for key in keys])
+
+
+def weights_version(embedder: spec.Embedder) -> str | None:
+    """Changes when the weights do. Downloads the model first, if it is not on this machine."""
+    if files.version(embedder.id) is None:
+        from driftbench_assets.embedding import encoding
+
+        encoding.load(embedder.id)
+    return files.version(embedder.id)
 
 
 def revision(embedder: spec.Embedder) -> str | None:

@@ -105,7 +105,7 @@ def _small_multiples(tables: Tables) -> Figure | None:
         tables["erosion_verdicts"]
         .with_columns(
             pl.col("question").replace("decay:observed", "decay"),
-            verdict=pl.when("opposite").then(pl.lit("opposite")).otherwise("verdict"),
+            verdict=pl.when("opposite", verdict="inconclusive").then(pl.lit("opposite")).otherwise("verdict"),
         )
         .filter(pl.col("question").is_in(list(_QUESTIONS)), pl.col("verdict") != "not_applicable")
     )

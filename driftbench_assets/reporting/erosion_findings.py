@@ -76,10 +76,11 @@ def _sentence(row: Row) -> str:
     if row["verdict"] == "effect":
         return f"{row['topic']}: {claim}{small} ({size})."
     if row["verdict"] == "no_effect":
-        return f"{row['topic']}: no {noun} larger than {bound} ({size})."
-    state = f"inconclusive whether {claim}"
+        slight = " A smaller one runs the other way." if row["opposite"] else ""
+        return f"{row['topic']}: no {noun} larger than {bound} ({size}).{slight}"
     if row["opposite"]:
-        state = f"not supported; the {noun} runs the other way{small}"
+        return f"{row['topic']}: not supported; the {noun} runs the other way ({size})."
+    state = f"inconclusive whether {claim}"
     needed = "chats" if row["arm"] == "observed" else "sessions an arm"
     return f"{row['topic']}: {state} ({size}). A new study needs {row['sessions_needed']:,} {needed}."
 

@@ -72,7 +72,7 @@ def estimate(row: Row, form: Format = signed, column: str = "estimate") -> str:
 
 
 def verdict(row: Row) -> str:
-    if row.get("opposite"):
+    if row.get("opposite") and row["verdict"] == "inconclusive":
         return "runs the other way"
     if row["verdict"] == "no_effect":
         return f"none beyond {row['bound']:g}"

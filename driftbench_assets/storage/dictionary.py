@@ -13,8 +13,8 @@ run. A connection keeps the snapshot that it opened; connect again to see a newe
 queries to start from. Key columns are in bold. `temperature` and some other keys can be NULL, so join them
 with `IS NOT DISTINCT FROM`.
 
-The tables hold only what matches today's study: `partitions` says what is left out and why. Replies that the
-study does not use any more stay in the ledger.
+The tables hold only what matched the study at its last run: `partitions` says what was left out and why,
+and `driftbench status` whether the study has changed since. Replies that it does not use stay in the ledger.
 """
 
 

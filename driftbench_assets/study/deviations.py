@@ -87,9 +87,19 @@ def _touches(item: str, cell: Cell, embedders: Collection[str], rules: bool) -> 
     return narrow.get(kind, True)
 
 
+def _is_in_holm_family(lock: Lock, item: str, cell: Cell) -> bool:
+    """Dropping a planned variant eases the adjustment of the others, though it is none of today's cells."""
+    sibling = item.startswith(("schema.variants.", f"schema.cells.{cell.cohort}~"))
+    return isinstance(cell, SchemaCell) and sibling and item in lock.plan.items
+
+
+def was_added(lock: Lock | None, cell: Cell) -> bool:
+    return lock is not None and cell_item(cell) not in lock.plan.items
+
+
 def was_planned(lock: Lock | None, cell: Cell) -> bool:
     """Whether the cell is confirmatory, and was part of the study when it was locked."""
-    return lock is not None and cell.confirmatory and cell_item(cell) in lock.plan.items
+    return lock is not None and cell.confirmatory and not was_added(lock, cell)
 
 
 def role_of(
@@ -109,7 +119,11 @@ def role_of(
             first_call is not None and first_call < entry.recorded_at
         )
         amended = [change.item for change in entry.changes if change.kind == "amendment"]
-        if had_data and any(_touches(item, cell, embedders, rules) for item in amended for cell in cells):
+        if had_data and any(
+            _touches(item, cell, embedders, rules) or (in_family and _is_in_holm_family(lock, item, cell))
+            for item in amended
+            for cell in cells
+        ):
             return "amended"
     in_time = first_call is not None and lock.plan.locked_at <= first_call
     planned = bool(cells) and all(was_planned(lock, cell) for cell in cells)

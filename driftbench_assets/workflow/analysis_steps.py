@@ -9,6 +9,7 @@ from driftbench_assets.erosion.analysis.cohort import Cohort, Design
 from driftbench_assets.llm.delivery import statuses_balanced
 from driftbench_assets.storage.tables import erosion as t
 from driftbench_assets.study.cells import ErosionCell
+from driftbench_assets.study.deviations import was_added
 from driftbench_assets.workflow import roles
 from driftbench_assets.workflow.steps import Axis, Check, Node, Result, Settings, Step, Work
 from driftbench_assets.workflow.workspace import Workspace
@@ -35,9 +36,12 @@ def _cohort(work: Work, with_vectors: bool = False) -> Cohort:
     study, erosion, cell = work.workspace.study, work.workspace.inputs.erosion, work.partition.erosion_cell
     scripted = not cell.recorded
     paired = scripted and erosion.order == "counterbalanced"
-    design = Design(
-        study.alpha, erosion.equivalence, paired, study.analysis_seed, erosion.turns if scripted else None
+    lock = work.workspace.preregistration.lock
+    added = frozenset(
+        c.arm for c in work.partition.cells if isinstance(c, ErosionCell) and was_added(lock, c)
     )
+    last_turn = erosion.turns if scripted else None
+    design = Design(study.alpha, erosion.equivalence, paired, study.analysis_seed, last_turn, added)
     reply = ["arm", "session", "turn"]
     turns = work.read(t.EROSION_TURNS).select(
         *reply, "script_item", "status", "input_tokens", "output_tokens"

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from driftbench_assets.embedding.embed import weights_version
 from driftbench_assets.erosion import corpora
 from driftbench_assets.erosion.corpus_gates import separation_gates
 from driftbench_assets.inputs.manifest import read_manifest
@@ -47,7 +48,9 @@ def _gate_settings(workspace: Workspace) -> Settings:
 
 
 def embedder_settings(workspace: Workspace, partition: Partition) -> Settings:
-    return {"the embedder": workspace.study.embedders[partition.embedder_name].model_dump()}
+    """The weights count too: vectors from two versions of one id must never meet."""
+    embedder = workspace.study.embedders[partition.embedder or workspace.study.primary_embedder]
+    return {"the embedder": embedder.model_dump(), "the embedder's weights": weights_version(embedder)}
 
 
 def _separation(workspace: Workspace, documents: pl.DataFrame, embedder: str) -> list[Gate]:
@@ -95,6 +98,7 @@ STEPS = (
         checks=tuple(Check(name, text, name != "shuffled_distance") for name, text in _SEPARATION.items()),
         needs=("corpus_documents",),
         settings=_gate_settings,
+        partition_settings=embedder_settings,
         kinds=("huggingface", "scikitlearn"),
     ),
     Step(

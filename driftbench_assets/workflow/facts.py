@@ -39,7 +39,8 @@ def study_facts(workspace: Workspace) -> dict[str, str]:
     )
     facts["presumed_usd"] = workspace.ledger.presumed_usd() if workspace.has_ledger else 0.0
     if lock:
-        facts |= {"locked_at": f"{lock.plan.locked_at:%Y-%m-%d %H:%M:%S} UTC", "lock_hash": lock.hashes[-1]}
+        facts |= {"locked_at": f"{lock.plan.locked_at:%Y-%m-%d %H:%M:%S} UTC", "lock_hash": lock.hashes[0]}
+        facts["hash.deviation_log"] = lock.hashes[-1] if lock.log else None
     facts |= {f"model.{name}": f"{model.provider} {model.id}" for name, model in study.models.items()}
     if erosion := study.erosion:
         facts["primary_embedder"] = study.primary_embedder
@@ -64,5 +65,8 @@ def study_facts(workspace: Workspace) -> dict[str, str]:
         }
         facts["hash.prompts"] = digest(inputs.prompts.prompts.rows())
         facts |= {f"hash.schema.{name}": digest(variant.schema) for name, variant in inputs.variants.items()}
-    facts |= {f"note.{number}": note for number, note in enumerate(inputs.notes(), 1)}
+    notes = inputs.notes()
+    if workspace.has_ledger and workspace.preregistration.was_removed():
+        notes.insert(0, "The ledger shows that this study was locked once, but its lock file is gone.")
+    facts |= {f"note.{number}": note for number, note in enumerate(notes, 1)}
     return {name: str(value) for name, value in (facts | _versions()).items() if value is not None}

@@ -88,6 +88,9 @@ class Preregistration:
     def lock(self) -> Lock | None:
         return self.checked[0]
 
+    def was_removed(self) -> bool:
+        return not self._path.exists() and bool(self._ledger().recall(self._plans_seen))
+
     def enforce(self) -> None:
         """Refuses a study that differs from its lock, and logs what was added to it."""
         lock, refusal = self.checked

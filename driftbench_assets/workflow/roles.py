@@ -8,7 +8,7 @@ import polars as pl
 
 from driftbench_assets.erosion.analysis.catalogue import CONFIRMATORY_FAMILY
 from driftbench_assets.study.cells import ErosionCell, SchemaCell
-from driftbench_assets.study.deviations import Cell, Role, role_of
+from driftbench_assets.study.deviations import Cell, Role, role_of, was_added
 from driftbench_assets.study.lock_file import Lock
 from driftbench_assets.workflow.steps import Partition, Settings
 from driftbench_assets.workflow.workspace import Workspace
@@ -49,9 +49,9 @@ def cohort_roles(
 ) -> pl.DataFrame:
     @cache
     def role(embedder: str, in_family: bool, arm: str | None, reference: str | None) -> Role:
-        # Holm's adjustment ties each member of the family to both of its arms.
-        arms = _FAMILY_ARMS if in_family else (arm, reference)
-        involved = [cell for cell in cells if cell.arm in arms]
+        # Holm's adjustment ties each member of the family to both of its arms, if both were planned.
+        tied = [c.arm for c in cells if in_family and c.arm in _FAMILY_ARMS and not was_added(lock, c)]
+        involved = [cell for cell in cells if cell.arm in (arm, reference, *tied)]
         if not in_family and (not involved or asset in RULE_ASSETS):
             involved = list(cells)
         return role_of(

@@ -156,6 +156,12 @@ def test_editing_the_script_marks_exactly_what_depends_on_it(unlocked):
     assert "the script changed" in unlocked.cli("status").out
 
 
+def test_new_embedder_weights_make_the_margins_stale(unlocked, monkeypatch):
+    monkeypatch.setattr("driftbench_assets.embedding.files.version", lambda model_id: "another commit")
+    stale = not_fresh(unlocked)
+    assert {"corpus_gate", "corpus_centroids", "erosion_margins"} <= stale and "erosion_turns" not in stale
+
+
 def test_an_offline_replay_in_another_folder_gives_the_same_tables(finished, copy):
     shutil.rmtree(copy.warehouse)
     copy.study["models"]["a"] |= {"api_key_env": "NO_SUCH_KEY", "concurrency": 3}

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.providers.registry import make_provider
+from driftbench_assets.study.spec import Model
 from tests.llm.calling import IDS, SCHEMA, ask, call, calls, study_at
 from tests.support.stand_in import Answer, StandIn
 
@@ -50,6 +52,11 @@ def test_openai_chat(tmp_path):
 def test_other_servers_get_the_limit_that_they_honour(tmp_path):
     seen, _ = sent(tmp_path, "openai", call(), id="smol")
     assert set(seen.body) == {"model", "messages", "temperature", "max_tokens", "seed"}
+
+
+def test_a_larger_ollama_context_is_the_same_call():
+    small, large = (make_provider(Model(provider="ollama", id="m", context_tokens=n)) for n in (2048, 4096))
+    assert small.render(call().request, 1) == large.render(call().request, 1)
 
 
 def test_ollama_chat(tmp_path):
@@ -110,7 +117,7 @@ def test_statuses_are_kept_and_never_asked_again(tmp_path, provider):
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
 def test_cached_tokens_are_counted_as_the_provider_bills_them(tmp_path, provider):
-    price = {"input": 1.0, "output": 5.0, "cache_read": 0.1, "cache_write": 1.25}
+    price = {"input": 1.0, "output": 5.0} | ({"cache_read": 0.1} if provider == "openai" else {})
     with StandIn() as server:
         study = study_at(server.url, provider, concurrency=1, usd_per_mtok=price)
         first, second = ask(study, tmp_path / "ledger", calls(2, text="word " * 2000))

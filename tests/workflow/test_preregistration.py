@@ -1,12 +1,14 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.study.cells import erosion_cells
 from driftbench_assets.study.deviations import role_of
 from driftbench_assets.study.lock_file import Lock, read_lock, write_lock
+from driftbench_assets.workflow.roles import cohort_roles
 
 
 @pytest.fixture
@@ -121,8 +123,26 @@ def test_neither_a_new_seed_nor_a_new_lock_hides_earlier_data(lab):
     assert lab.column("SELECT DISTINCT role FROM schema_verdicts WHERE variant = 'reordered'") == [
         "exploratory"
     ]
+    lab.study["schema"]["variants"] = ["vacuous"]
+    lab.cli("lock", "--amend", "A smaller family.")
+    lab.cli("run")
+    assert lab.column("SELECT DISTINCT role FROM schema_verdicts") == ["amended"]
     (lab.folder / "lab.lock.json").unlink()
+    assert "is gone" in lab.cli("status").out
     lab.study["seed"] = 2
     assert "replaces an earlier lock" in lab.cli("lock").out
     lab.cli("run")
     assert lab.column("SELECT DISTINCT role FROM schema_verdicts") == ["amended"]
+
+
+def test_an_added_arm_leaves_the_planned_test_confirmatory(lab):
+    lab.with_erosion(runs=[lab.erosion_run(arms=["control"])]).cli("lock")
+    lab.study["erosion"]["runs"][0]["arms"].append("treatment")
+    lab.cli("lock")
+    called_at = datetime.now(UTC).replace(tzinfo=None)
+    turns = pl.DataFrame({"arm": ["control", "treatment"], "called_at": called_at})
+    rows = {"analysis": ["control_slope", "final_level"], "arm": turns["arm"], "reference": [None, "control"]}
+    results = pl.DataFrame(rows | {"embedder": "minilm", "status": "ok"})
+    lock, cells = read_lock(lab.folder / "lab.lock.json"), erosion_cells(lab.project().study)
+    stamped = cohort_roles(results, lock, cells, turns, "erosion_results", "minilm")
+    assert stamped["role"].to_list() == ["confirmatory", "exploratory"]

@@ -23,6 +23,8 @@ class Design:
     seed: int
     turns: int | None
     """None takes the highest turn in the data as the last."""
+    added_arms: frozenset[str] = frozenset()
+    """Arms added after the lock. They do not ease the adjustment of a planned test."""
 
 
 @dataclass(frozen=True)

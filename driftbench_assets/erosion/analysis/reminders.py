@@ -31,8 +31,9 @@ def run(cohort: Cohort) -> Frames:
     if not reminders:
         none = result(_ANALYSIS) | not_applicable("There is no remind_every_<k> arm.")
         return results_of(cohort, [none]) | {EROSION_REMINDERS.name: EROSION_REMINDERS.frame()}
-    tests = _non_inferiority(cohort, panel, reminders)
     arms = [arm for arm in panel.arms if arm in (CONTROL, TREATMENT, *reminders)]
+    # Control competes too: the cheapest answer may be that no reminder is needed.
+    tests = _non_inferiority(cohort, panel, [arm for arm in arms if arm != TREATMENT])
     kept = compliance_panel(cohort, None)
     rows = {arm: _describe(cohort, panel, kept, arm) for arm in arms}
     for test in tests:
@@ -44,16 +45,16 @@ def run(cohort: Cohort) -> Frames:
     return results_of(cohort, tests) | {EROSION_REMINDERS.name: table}
 
 
-def _non_inferiority(cohort: Cohort, panel: Panel, reminders: list[str]) -> list[Row]:
+def _non_inferiority(cohort: Cohort, panel: Panel, rivals: list[str]) -> list[Row]:
     """On the whole chat's mean, since the last turn's margin depends on when the last reminder fell."""
     bound = cohort.design.equivalence
-    estimates = [estimate_of(panel, chat_mean, arm, TREATMENT) for arm in reminders]
+    estimates = [estimate_of(panel, chat_mean, arm, TREATMENT) for arm in rivals]
     p_values = [estimate.p_value("greater", -bound) if estimate.testable else 1.0 for estimate in estimates]
     return [
         result(_ANALYSIS, arm, TREATMENT, f"bound {bound:g}")
         | tested(estimate, cohort.design.alpha, None, absent(panel, TREATMENT))
         | ({"p_value": p, "p_adjusted": adjusted} if estimate.testable else {})
-        for arm, estimate, p, adjusted in zip(reminders, estimates, p_values, holm(p_values), strict=True)
+        for arm, estimate, p, adjusted in zip(rivals, estimates, p_values, holm(p_values), strict=True)
     ]
 
 

@@ -67,6 +67,11 @@ def answer(panel: Panel, family: Sequence[Question], design: Design) -> tuple[li
     ]
     # An untestable member counts as p = 1, so that lost data can never make the others easier to confirm.
     adjusted = holm([row.get("p_value", 1.0) for row in results])
+    added = [bool(design.added_arms & {q.arm, q.reference}) for q in family]
+    planned = holm(
+        [1.0 if late else row.get("p_value", 1.0) for row, late in zip(results, added, strict=True)]
+    )
+    adjusted = [p if late else alone for p, alone, late in zip(adjusted, planned, added, strict=True)]
     verdicts = []
     for question, row, p_adjusted in zip(family, results, adjusted, strict=True):
         if row["status"] == "ok":
@@ -109,15 +114,15 @@ def _decide(estimate: Estimate, alternative: Alternative, p: float, tests: int, 
         return flags | {"verdict": "effect", "reason": f"The effect is significant{size}."}
     before_holm = estimate.p_value(alternative) < design.alpha
     note = " It is significant before Holm's adjustment, but not after." if before_holm else ""
-    if within and not opposite:
+    if within:
+        note += " It runs significantly the other way." if opposite else ""
         return flags | {"verdict": "no_effect", "reason": f"Any effect is smaller than {bound}.{note}"}
     needed, power = _sessions_needed(estimate, tests * (2 if alternative == "two-sided" else 1), design)
     if opposite:
-        size = f", by less than {bound}" if within else ""
-        reason = f"The hypothesis is not supported: the effect runs significantly the other way{size}."
+        reason = "The hypothesis is not supported: the effect runs significantly the other way."
     else:
         reason = f"Neither an effect nor one smaller than {bound} is shown.{note}"
-    reason += f" A new study needs {needed} sessions an arm for {power:.0%} power at the bound."
+        reason += f" A new study needs {needed} sessions an arm for {power:.0%} power at the bound."
     return flags | {"verdict": "inconclusive", "sessions_needed": needed, "reason": reason}
 
 

@@ -33,7 +33,6 @@ class OllamaProvider:
                 "temperature": float(request.temperature),
                 "seed": seed,
                 "num_predict": request.max_tokens,
-                "num_ctx": num_ctx(self._model),
             },
             # Otherwise a long chat silently loses its oldest messages, which would fake erosion.
             "truncate": False,
@@ -50,8 +49,11 @@ class OllamaProvider:
 
         # The SDK's `chat()` takes neither `truncate` nor `shift`, and its errors drop Retry-After.
         http = self.connect()._client
+        # Nothing is ever truncated, so the context's size changes no reply and stays out of the ledger key.
+        options = body["options"] | {"num_ctx": num_ctx(self._model)}
         try:
-            response = await http.post("/api/chat", content=wire.encode(body | {"stream": False}))
+            content = wire.encode(body | {"options": options, "stream": False})
+            response = await http.post("/api/chat", content=content)
         except httpx.HTTPError as error:
             raise retries.from_transport(error) from None
         if not response.is_success:

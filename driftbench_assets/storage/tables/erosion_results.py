@@ -60,7 +60,7 @@ EROSION_VERDICTS = Table(
         Column(
             "opposite",
             "BOOLEAN",
-            "Whether the interval excludes zero against the hypothesis. The verdict is then `inconclusive`.",
+            "Whether the interval excludes zero against the hypothesis.",
         ),
         Column("sessions_needed", "BIGINT", "If inconclusive: sessions per arm that a new study would need."),
         Column("scope", "VARCHAR", "`on this script`, `across question orders` or `observational`."),
@@ -132,7 +132,7 @@ EROSION_REMINDERS = Table(
             "non_inferior",
             "BOOLEAN",
             "Whether the margin is shown to be within the bound of treatment's, and compliance is not "
-            "shown to be lower. NULL for treatment and control.",
+            "shown to be lower. NULL for treatment.",
         ),
         Column("cheapest", "BOOLEAN", "True for the cheapest of treatment and the non-inferior arms."),
         _SESSIONS,

@@ -57,6 +57,10 @@ def test_the_cheapest_non_inferior_arm_is_named():
     assert sparse["retained"] == pytest.approx(0.5, abs=0.05)
 
 
+def test_no_reminder_is_recommended_where_control_is_as_good():
+    assert reminders(replace(REMINDED, level={})).filter("cheapest")["arm"].to_list() == ["control"]
+
+
 def test_a_difference_that_is_merely_not_significant_names_no_reminder():
     table = reminders(replace(REMINDED, sessions=3, session_sd=0.05))
     assert (table.filter(arm="remind_every_2")["margin_difference_high"] > 0).item()

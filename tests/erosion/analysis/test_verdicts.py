@@ -35,11 +35,19 @@ def test_a_significant_effect_inside_the_bound_is_an_effect():
     assert "smaller than the bound" in level["reason"]
 
 
-@pytest.mark.parametrize("shift", [-0.005, -0.05])
-def test_an_effect_the_other_way_is_neither_confirmed_nor_hidden(shift):
+@pytest.mark.parametrize(("shift", "verdict"), [(-0.005, "no_effect"), (-0.05, "inconclusive")])
+def test_an_effect_the_other_way_is_neither_confirmed_nor_hidden(shift, verdict):
     level = verdicts(cohort_of(replace(PRECISE, level={"treatment": shift})))["level"]
-    assert (level["verdict"], level["opposite"]) == ("inconclusive", True)
+    assert (level["verdict"], level["opposite"]) == (verdict, True)
     assert "the other way" in level["reason"]
+
+
+def test_an_added_arm_does_not_ease_the_planned_test():
+    cohort = cohort_of(World(change={"control": -0.015}, level={"control": -0.1}))
+    late = replace(cohort, design=replace(cohort.design, added_arms=frozenset({"treatment"})))
+    decay = verdicts(late)["decay"]
+    assert decay["p_adjusted"] == pytest.approx(3 * decay["p_value"])
+    assert verdicts(cohort)["decay"]["p_adjusted"] < decay["p_adjusted"]
 
 
 def test_the_sessions_needed_settle_an_inconclusive_question():
