@@ -1,6 +1,7 @@
 """Calls through a batch API. A batch is in the ledger before it is sent, so any process can collect it."""
 
 import asyncio
+import json
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
@@ -25,6 +26,10 @@ _LONGEST_POLL_SECONDS = 60.0
 _CLOCK_SKEW_SECONDS = 900
 ARRIVAL_SECONDS = 2.0
 """How long a submission that was never confirmed gets to show up in the provider's list."""
+
+
+class _UnknownBatch(DriftBenchError):
+    pass
 
 
 def _custom_id(batch: str, call_id: str) -> str:
@@ -57,10 +62,14 @@ class Batches:
             )
         self._channel, self._clerk, self._api, self._spawn = channel, channel.clerk, channel.provider, spawn
         self._collecting: dict[str, asyncio.Task[None]] = {}
+        self._salvaging: dict[str, asyncio.Task[None]] = {}
         self._failed_rounds: Counter[str] = Counter()
 
     async def advance(self, waiting: Iterable[Entry]) -> None:
-        """Submits what the budget has room for, and collects every batch that holds one of these calls."""
+        """Submits what the budget has room for, and collects every batch that holds one of these calls.
+
+        Batches that an earlier run of this model left behind are collected too, since they are paid for.
+        """
         batches: set[str] = set()
         refusal = None
         for chunk in _chunks(waiting):
@@ -82,12 +91,35 @@ class Batches:
             if granted:
                 await asyncio.shield(self._spawn(self._submit(batch, granted)))
                 batches.add(batch)
-        if batches:
-            await asyncio.gather(*map(self.collect, batches))
+        for batch in self._left_behind() - batches - self._collecting.keys() - self._salvaging.keys():
+            self._salvaging[batch] = self._spawn(self._salvage(batch))
+        salvaging = [asyncio.shield(task) for task in self._salvaging.values() if not task.done()]
+        if batches or salvaging:
+            await asyncio.gather(*map(self.collect, batches), *salvaging)
         elif refusal is not None:
             raise refusal
         else:
             await self._channel.pause(10 * WAIT_SECONDS)
+
+    def _left_behind(self) -> set[str]:
+        """With another id or address, the model could neither fetch nor price them."""
+        channel = self._channel
+        with self._clerk.ledger.reading() as connection:
+            requests = ledger_batches.unattended(connection)
+        return {
+            batch
+            for batch, request in requests.items()
+            if (request["model"], request["endpoint"], json.loads(request["request"])["model"])
+            == (channel.name, channel.endpoint, channel.model.id)
+        }
+
+    async def _salvage(self, batch: str) -> None:
+        """Nobody asked for these calls, so neither their failure nor the batch's loss stops the run."""
+        try:
+            await self._fetch(batch)
+        except _UnknownBatch:
+            with self._clerk.writing() as connection:
+                ledger_batches.adopt(connection, ledger_batches.NOBODY, batch)
 
     async def _submit(self, batch: str, granted: list[Entry]) -> None:
         bodies = {_custom_id(batch, entry.call_id): entry.body for entry in granted}
@@ -115,6 +147,17 @@ class Batches:
         await asyncio.shield(self._collecting[batch])
 
     async def _collect(self, batch: str) -> None:
+        if batch in self._salvaging:
+            await self._salvaging[batch]
+        failures = await self._fetch(batch)
+        self._failed_rounds.update(failures.keys())
+        for call_id, failure in failures.items():
+            if failure.is_final or self._failed_rounds[call_id] >= _MOST_ROUNDS:
+                channel = self._channel
+                raise retries.explain(channel.name, channel.model, failure, self._failed_rounds[call_id])
+
+    async def _fetch(self, batch: str) -> dict[str, AttemptFailed]:
+        """Waits for the batch and records it. Returns the calls that failed."""
         with self._clerk.writing() as connection:
             ledger_batches.adopt(connection, self._clerk.owner, batch)
         while True:
@@ -122,7 +165,7 @@ class Batches:
                 row = ledger_batches.read(connection, batch)
                 being_submitted = row["owner"] in ledger_owners.living(connection)
             if row["collected"]:
-                return
+                return {}
             if row["provider_id"] or not being_submitted:
                 break
             await self._channel.pause(WAIT_SECONDS)
@@ -131,12 +174,7 @@ class Batches:
         else:
             since = row["submitted_at"].replace(tzinfo=UTC).timestamp() - _CLOCK_SKEW_SECONDS
             results = await self._search(batch, row["size"], since)
-        failures = self._record(batch, results)
-        self._failed_rounds.update(failures.keys())
-        for call_id, failure in failures.items():
-            if failure.is_final or self._failed_rounds[call_id] >= _MOST_ROUNDS:
-                channel = self._channel
-                raise retries.explain(channel.name, channel.model, failure, self._failed_rounds[call_id])
+        return self._record(batch, results)
 
     async def _search(self, batch: str, size: int, since: float) -> BatchResults:
         """Looks for a batch whose id never reached the ledger. Its custom ids prove it ours."""
@@ -170,7 +208,7 @@ class Batches:
             if failure.kind != "not_found":
                 raise
         # Another account's key gives the same answer, so the calls are not paid for again unasked.
-        raise DriftBenchError(
+        raise _UnknownBatch(
             f"The provider of model {self._channel.name!r} does not know batch {provider_id}. Use the key "
             "and base_url that submitted it. If its results are gone for good, give the model another name."
         )

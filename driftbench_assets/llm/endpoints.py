@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 from urllib.parse import unquote, urlsplit
 
 from driftbench_assets.errors import InputError
@@ -51,6 +52,14 @@ def is_loopback(model: Model) -> bool:
 
 def key_variable(model: Model) -> str:
     return model.api_key_env or _KEY_VARIABLE[model.provider]
+
+
+def shown_key_variable(model: Model) -> str:
+    """For messages: what does not look like a variable's name may be a key, pasted in its place."""
+    variable = key_variable(model)
+    if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
+        return variable
+    return "the variable that api_key_env names (it takes a name, not a key)"
 
 
 def api_key(model: Model) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from driftbench_assets.llm import ledger_claims
+from driftbench_assets.llm import ledger_claims, ledger_owners
 from driftbench_assets.llm.ledger_claims import Claim, Settlement
 from driftbench_assets.llm.ledger_schema import BATCHES, CLAIMS
 from driftbench_assets.llm.types import Json
@@ -29,6 +29,16 @@ def read(connection: sa.Connection, batch: str) -> Mapping[Any, Any]:
 
 def provider_ids(connection: sa.Connection) -> set[str]:
     return set(connection.execute(sa.select(BATCHES.c.provider_id)).scalars())
+
+
+def unattended(connection: sa.Connection) -> dict[str, Json]:
+    """The uncollected batches that no living process waits for, each with one of its requests."""
+    query = (
+        sa.select(CLAIMS.c.batch, sa.func.min(CLAIMS.c.entry))
+        .where(CLAIMS.c.batch.is_not(None), CLAIMS.c.owner.not_in(ledger_owners.living(connection)))
+        .group_by(CLAIMS.c.batch)
+    )
+    return {batch: json.loads(entry) for batch, entry in connection.execute(query)}
 
 
 def confirm(connection: sa.Connection, batch: str, provider_id: str) -> None:

@@ -13,6 +13,8 @@ from driftbench_assets.study.spec import Model
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
+_ANTHROPIC_CACHE_SHARES = (0.1, 1.25)  # of the input rate: a read, and a write that lasts five minutes
+
 
 @dataclass(frozen=True)
 class _Rates:
@@ -47,8 +49,9 @@ def listing(model: Model) -> "ModelInfo | None":
 @cache
 def _tiers(model: Model, batch: bool) -> tuple[_Rates, ...]:
     if given := model.usd_per_mtok:
-        read = given.input if given.cache_read is None else given.cache_read
-        write = given.input if given.cache_write is None else given.cache_write
+        read_share, write_share = _ANTHROPIC_CACHE_SHARES if model.provider == "anthropic" else (1.0, 1.0)
+        read = given.input * read_share if given.cache_read is None else given.cache_read
+        write = given.input * write_share if given.cache_write is None else given.cache_write
         share = 0.5 if batch else 1.0
         return (_Rates(given.input * share, given.output * share, read * share, write * share),)
     if (listed := listing(model)) is None:

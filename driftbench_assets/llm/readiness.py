@@ -36,13 +36,13 @@ def _local(model: Model) -> _Tokenizing:
 def check_key(name: str, model: Model) -> None:
     if model.provider == "local":
         return
-    variable, key = endpoints.key_variable(model), endpoints.api_key(model)
-    if not re.fullmatch(r"[A-Za-z_]\w*", variable):
+    variable, key = endpoints.shown_key_variable(model), endpoints.api_key(model)
+    if not re.fullmatch(r"[A-Za-z_]\w*", endpoints.key_variable(model)):
         raise InputError(
             f"api_key_env of model {name!r} must be the name of an environment variable, not a key."
         )
     if key is not None and not re.fullmatch(r"[ -~]+", key):
-        raise InputError(f"{variable} holds characters that no API key has. Copy the key again.")
+        raise InputError(f"The key in {variable} holds characters that no API key has. Copy it again.")
     keyless = endpoints.is_loopback(model) or model.provider == "ollama"
     if key is None and (model.api_key_env or not keyless):
         raise InputError(f"Model {name!r} needs an API key. Set {variable} in the environment or in .env.")

@@ -87,7 +87,7 @@ def explain(name: str, model: Model, failure: AttemptFailed, attempts: int = 1) 
     detail = " ".join(endpoints.redact(failure.detail, model).split())[:500]
     said = f"Model {name!r} at {endpoints.public_url(model)}"
     if failure.kind == "key":
-        variable = endpoints.key_variable(model)
+        variable = endpoints.shown_key_variable(model)
         return InputError(
             f"{said} did not accept the API key ({detail}). Check {variable} in the environment or .env."
         )

@@ -34,11 +34,7 @@ def test_unordered_results_find_their_calls_at_half_price(tmp_path, server, monk
     assert ask(study, tmp_path / "ledger", calls(10), offline=True) == replies
 
 
-@both
-@pytest.mark.parametrize("batch", [True, False])
-def test_a_restart_collects_and_does_not_submit_again(tmp_path, server, provider, batch):
-    study = study_at(server.url, provider)
-
+def leave_a_batch(study, location, server):
     async def interrupted(ledger):
         async with Caller(study, ledger) as caller:
             asking = asyncio.create_task(caller.ask_many(calls(5), batch=True))
@@ -47,12 +43,38 @@ def test_a_restart_collects_and_does_not_submit_again(tmp_path, server, provider
             asking.cancel()
 
     server.hold_batches = True
-    with Ledger(str(tmp_path / "ledger")) as ledger:
+    with Ledger(str(location)) as ledger:
         asyncio.run(interrupted(ledger))
         assert ledger.count() == 0
     server.hold_batches = False
+
+
+@both
+@pytest.mark.parametrize("batch", [True, False])
+def test_a_restart_collects_and_does_not_submit_again(tmp_path, server, provider, batch):
+    study = study_at(server.url, provider)
+    leave_a_batch(study, tmp_path / "ledger", server)
     ask(study, tmp_path / "ledger", calls(5), batch=batch)
     assert len(server.requests) == 5
+
+
+@both
+def test_a_changed_study_collects_the_old_batch_and_frees_its_reservation(tmp_path, server, provider):
+    study = study_at(server.url, provider, budget_usd=0.0009, usd_per_mtok=PRICE)
+    leave_a_batch(study, tmp_path / "ledger", server)
+    ask(study, tmp_path / "ledger", calls(2, text="Changed"), batch=True)
+    assert len(ask(study, tmp_path / "ledger", calls(5), offline=True)) == 5
+    with Ledger(str(tmp_path / "ledger")) as ledger:
+        assert ledger.spent_usd() == pytest.approx(server.billed_usd)
+
+
+def test_an_old_batch_that_the_provider_has_lost_stops_only_its_own_calls(tmp_path, server):
+    study = study_at(server.url, "anthropic")
+    leave_a_batch(study, tmp_path / "ledger", server)
+    server.batches = {"other": next(iter(server.batches.values()))}
+    assert len(ask(study, tmp_path / "ledger", calls(2, text="Changed"), batch=True)) == 2
+    with pytest.raises(DriftBenchError, match="does not know batch"):
+        ask(study, tmp_path / "ledger", calls(5), batch=True)
 
 
 @both

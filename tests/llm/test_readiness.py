@@ -49,9 +49,12 @@ def test_keys(monkeypatch):
         readiness.check_key("m", hosted := Model(provider="openai", id="gpt-4o"))
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test\n")
     readiness.check_key("m", hosted)
-    with pytest.raises(InputError) as raised:
-        readiness.check_key("m", model_at(LOOPBACK, api_key_env="sk-pasted-by-mistake"))
-    assert "pasted" not in str(raised.value)
+    for key in ("sk-pasted-by-mistake", "gsk_pasted123", "hf_pastedABC"):
+        with pytest.raises(InputError, match="api_key_env") as raised:
+            readiness.check_key("m", model_at(LOOPBACK, api_key_env=key))
+        assert "pasted" not in str(raised.value)
+    monkeypatch.setenv("my_key", "sk-test")
+    readiness.check_key("m", model_at(LOOPBACK, api_key_env="my_key"))
 
 
 def test_contexts():
