@@ -70,9 +70,14 @@ def compare(
         return Comparison(prompts, js, js, None, reason)
     test = permutation_test(first, second, permutations, rng)
     values_seen = math.ceil(np.count_nonzero(ours + theirs, axis=1).mean())
-    wanted = 2 if temperature == 0 else max(5, values_seen)
+    wanted = samples_to_rule_out(temperature, values_seen)
     too_few = np.median(sizes.min(axis=1)) < wanted
     return Comparison(prompts, js, test.null, test.p_value, samples_wanted=wanted if too_few else None)
+
+
+def samples_to_rule_out(temperature: float, values_seen: int = 1) -> int:
+    """Valid samples per prompt that `no_effect` takes."""
+    return 2 if temperature == 0 else max(5, values_seen)
 
 
 def _plug_in_bias(arity: int, samples: int) -> float:

@@ -36,11 +36,14 @@ class Field:
         return len(self.values) > 1
 
     def found_in(self, answer: Json) -> list[Any]:
-        """The field's values in an answer: several inside a list, none if it is null or absent."""
+        """The field's values in an answer: several inside a list, none if it is null or absent.
+
+        An object that a union allows in the field's place is no value of it; its own fields count it.
+        """
         found: list[Any] = [answer]
         for step in self.path:
             found = _flatten([item.get(step) for item in found if isinstance(item, dict)])
-        return found
+        return [value for value in found if not isinstance(value, dict)]
 
     def shares(self, answer: Json) -> dict[str, float]:
         """One answer's single vote, split evenly among the items of a list."""

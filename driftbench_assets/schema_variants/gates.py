@@ -9,7 +9,7 @@ import polars as pl
 from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.schema_variants.delivery import build_request, deliver
 from driftbench_assets.schema_variants.prompts import Prompts
-from driftbench_assets.schema_variants.structure import first_difference, structure_hash
+from driftbench_assets.schema_variants.structure import first_difference, first_reordering, structure_hash
 from driftbench_assets.schema_variants.variants import Variant
 from driftbench_assets.schema_variants.words import content_words, schema_words
 from driftbench_assets.storage.tables.schema import SCHEMA_FIELDS, SCHEMA_VARIANTS
@@ -17,7 +17,10 @@ from driftbench_assets.study.gates import Gate
 from driftbench_assets.study.spec import Model
 
 # Settings of a request, which the provider reads and the model does not.
-_PROTOCOL_KEYS = {"model", "role", "type", "reasoning_effort", "prompt_cache_key", "think", "keep_alive"}
+_PROTOCOL_KEYS = {
+    *("model", "role", "type", "prompt_cache_key", "keep_alive"),
+    *("reasoning_effort", "effort", "think"),
+}
 
 
 def variant_gates(
@@ -47,7 +50,22 @@ def _isomorphism_gate(models: Mapping[str, Model], variants: Mapping[str, Varian
     if differences:
         found = " ".join(f"In `{name}`, {difference}." for name, difference in differences.items())
         detail = f"{found} Give every variant the baseline's structure, and change only its words."
-    return Gate("schemas_isomorphic", not differences, len(differences), 0, detail)
+    # `vacuous` numbers an integer enum from 1, whatever order the baseline's numbers have.
+    moved = {
+        name: place
+        for name, variant in variants.items()
+        if name not in (*differences, "vacuous")
+        and (place := first_reordering(variant.meaning, variant.schema))
+    }
+    if moved:
+        found = " ".join(f"In `{name}`, {place}." for name, place in moved.items())
+        detail = (
+            f"{detail + ' ' if differences else ''}{found} Answers map back by position, so they would get "
+            "the wrong meaning. Keep the baseline's order; to test the order of values, use the variant "
+            "`reordered`."
+        )
+    faulty = len(differences) + len(moved)
+    return Gate("schemas_isomorphic", not faulty, faulty, 0, detail)
 
 
 def _leak_gate(models: Mapping[str, Model], vacuous: Variant | None, words: set[str]) -> Gate:
@@ -112,48 +130,57 @@ def validity_gate(samples: pl.DataFrame, threshold: float) -> Gate:
     return Gate("structural_validity", share >= threshold, share, threshold, detail, blocking=False)
 
 
-def delivery_gate(samples: pl.DataFrame, variants: Mapping[str, Variant]) -> Gate:
+def delivery_gate(samples: pl.DataFrame, model: Model, variants: Mapping[str, Variant]) -> Gate:
     """Notices an endpoint that uses the schema as a grammar and never shows the model its words.
 
-    `samples` are those of one cohort. `variants` tell whether there are words to differ in.
+    `samples` are those of one cohort. Other names can have as many tokens by chance, and leaving out
+    descriptions cannot, so only `names_only` can block.
     """
-    name = "schema_delivered"
-    reworded = [
-        other
-        for other in ("names_only", "vacuous")
-        if other in variants and variants[other].schema != variants["baseline"].schema
-    ]
-    in_prompt = samples["delivery"].str.ends_with("+prompt").all()
-    counts = (
-        samples.filter(pl.col("input_tokens") > 0)
-        .group_by("variant", "prompt_id")
-        .agg(pl.max("input_tokens"))
-    )
-    pairs = counts.filter(pl.col("variant").is_in(reworded)).join(
-        counts.filter(pl.col("variant") == "baseline"), on="prompt_id", suffix="_baseline"
-    )
-    # Other names can have as many tokens by chance; leaving out descriptions cannot.
-    if in_prompt and (pairs.is_empty() or "names_only" not in reworded):
-        return Gate(name, True, None, None, "The schema's words are in the message itself.")
-    if pairs.is_empty():
-        why = "the endpoint reports no input tokens" if reworded else "it takes `names_only` or `vacuous`"
+    name, baseline = "schema_delivered", variants["baseline"]
+    reworded = (variants[other] for other in ("names_only", "vacuous") if other in variants)
+    witness = next((variant for variant in reworded if variant.schema != baseline.schema), None)
+    decisive = witness is not None and witness.name == "names_only"
+    share = _share_with_other_tokens(samples, witness.name) if witness else None
+    in_prompt = deliver(model, baseline).route.endswith("+prompt")
+
+    def unchecked(why: str) -> Gate:
         detail = f"Delivery of the schema could not be checked: {why}. `schema_in_prompt = true` ensures it."
         return Gate(name, False, None, None, detail, blocking=False)
-    differing = pairs.filter(pl.col("input_tokens") != pl.col("input_tokens_baseline"))
-    share = differing["prompt_id"].n_unique() / pairs["prompt_id"].n_unique()
-    listed = " and ".join(f"`{other}`" for other in reworded)
+
+    if in_prompt and (share is None or not decisive):
+        return Gate(name, True, None, None, "The schema's words are in the message itself.")
+    if witness is None:
+        return unchecked("it takes `names_only` and a baseline with descriptions")
+    if share is None:
+        return unchecked("the endpoint reports no input tokens")
+    if not decisive and deliver(model, witness).instructions != deliver(model, baseline).instructions:
+        return unchecked("the bounds stated in the message change the input tokens of `vacuous` anyway")
     if share >= 0.5:
-        return Gate(name, True, share, 0.5, f"Input tokens change between the baseline and {listed}.")
+        return Gate(name, True, share, 0.5, f"Input tokens change between the baseline and `{witness.name}`.")
+    if not decisive:
+        return unchecked("the baseline and `vacuous` report the same input tokens, which may be chance")
     remedy = (
         "Check that the endpoint does not cut prompts short."
         if in_prompt
         else "Set `schema_in_prompt = true` for this model."
     )
     detail = (
-        f"The baseline, {listed} differ in words but report the same input tokens, "
-        f"so the model is not shown the schema. {remedy}"
+        "`names_only` lacks the baseline's descriptions but reports the same input tokens, "
+        f"so the model is not shown them. {remedy}"
     )
     return Gate(name, False, share, 0.5, detail)
+
+
+def _share_with_other_tokens(samples: pl.DataFrame, variant: str) -> float | None:
+    """Of the prompts that have a count under both this variant and the baseline."""
+    counts = (
+        samples.filter(pl.col("input_tokens") > 0)
+        .group_by("variant", "prompt_id")
+        .agg(pl.max("input_tokens"))
+    )
+    pairs = counts.filter(variant=variant).join(counts.filter(variant="baseline"), on="prompt_id")
+    differing = pairs.filter(pl.col("input_tokens") != pl.col("input_tokens_right"))
+    return differing.height / pairs.height if pairs.height else None
 
 
 def variants_frame(models: Mapping[str, Model], variants: Mapping[str, Variant]) -> pl.DataFrame:

@@ -8,6 +8,7 @@ from driftbench_assets.inputs.tables import TextTable
 from driftbench_assets.llm.types import Json
 from driftbench_assets.schema_variants.fields import Field
 from driftbench_assets.schema_variants.variants import Variant
+from driftbench_assets.study.loading import did_you_mean
 
 _BOOLEAN_SPELLINGS = {"yes": "true", "y": "true", "1": "true", "no": "false", "n": "false", "0": "false"}
 
@@ -64,6 +65,18 @@ def label_rows(
                 "value": value,
                 "source": path.name,
             }
+
+
+def unused_columns(path: Path, table: TextTable, baseline: Variant, reserved: tuple[str, ...]) -> list[str]:
+    """A note for each column that may have been meant as labels."""
+    used = {table.column(name) for name in (*reserved, *(f.name for f in baseline.categorical_fields))}
+    names = [field.name for field in baseline.categorical_fields if not field.repeated]
+    return [
+        f"{path.name}: the column `{column}` names no enum or bool field, so it is not used as labels. "
+        + did_you_mean(column, names)
+        for column in table.frame.columns
+        if column not in used
+    ]
 
 
 def match_value(label: str, field: Field) -> str | None:

@@ -148,7 +148,12 @@ def _typed(raw: Json, root: Json, path: str, where: str, open_refs: tuple[str, .
             name: _node(child, root, f"{path}.{name}" if path else name, open_refs)
             for name, child in raw["properties"].items()
         }
-        node["required"] = [name for name in raw["properties"] if name in raw["required"]]
+        # Leaving out a field with a default is an answer, but one that no variant tells the model about.
+        node["required"] = [
+            name
+            for name, child in raw["properties"].items()
+            if name in raw["required"] or _flatten(child, root, where, ())[0].get("default") is not None
+        ]
         node["additionalProperties"] = False
     elif kind == "array":
         node["items"] = _node(raw.get("items"), root, path, open_refs)

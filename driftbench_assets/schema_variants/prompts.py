@@ -9,7 +9,13 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.inputs.tables import read_table
 from driftbench_assets.llm.types import Json
 from driftbench_assets.schema_variants import telco
-from driftbench_assets.schema_variants.labels import column_values, label_rows, match_value, row_ids
+from driftbench_assets.schema_variants.labels import (
+    column_values,
+    label_rows,
+    match_value,
+    row_ids,
+    unused_columns,
+)
 from driftbench_assets.schema_variants.variants import Variant
 from driftbench_assets.stats.agreement import cohen_kappa
 from driftbench_assets.storage.tables.schema import SCHEMA_LABEL_AGREEMENT, SCHEMA_LABELS, SCHEMA_PROMPTS
@@ -20,34 +26,38 @@ from driftbench_assets.study.spec import Schema, Telco
 class Prompts:
     prompts: pl.DataFrame
     labels: pl.DataFrame
+    notes: tuple[str, ...] = ()
 
 
 def load_prompts(
     spec: Schema, baseline: Variant, seed: int, downloads: Path, offline: bool = False
 ) -> Prompts:
     """`downloads` is the folder that keeps the Telco table, if it has to be fetched."""
+    notes: list[str] = []
     if spec.prompts is not None:
-        texts, labels = _from_file(spec.prompts, baseline)
+        texts, labels, notes = _from_file(spec.prompts, baseline)
     else:
         texts, labels = _from_telco(spec.telco or Telco(), baseline, seed, downloads, offline)
     if spec.labels:
-        labels = [
-            row
-            for labelling, path in enumerate(spec.labels, 1)
-            for row in _people_labels(path, labelling, baseline, texts, drawn=spec.prompts is None)
-        ]
+        labels, notes = [], []
+        for labelling, path in enumerate(spec.labels, 1):
+            given, unused = _people_labels(path, labelling, baseline, texts, drawn=spec.prompts is None)
+            labels += given
+            notes += unused
     rows = ({"prompt_id": key, "position": i, "text": texts[key]} for i, key in enumerate(texts, 1))
-    return Prompts(SCHEMA_PROMPTS.frame(rows), SCHEMA_LABELS.frame(labels))
+    return Prompts(SCHEMA_PROMPTS.frame(rows), SCHEMA_LABELS.frame(labels), tuple(notes))
 
 
-def _from_file(path: Path, baseline: Variant) -> tuple[dict[str, str], list[Json]]:
+def _from_file(path: Path, baseline: Variant) -> tuple[dict[str, str], list[Json], list[str]]:
     table = read_table(path, required=("id", "text"))
     texts = {}
     for key, text, line in zip(row_ids(path, table), column_values(table, "text"), table.lines, strict=True):
         if text is None or not text.strip():
             raise InputError(f"{path}, line {line}: the prompt {key!r} has no text. Fill it in or remove it.")
         texts[key] = text.replace("\r\n", "\n")
-    return texts, list(label_rows(path, table, baseline, 1, reserved=("id", "text")))
+    reserved = ("id", "text")
+    labels = list(label_rows(path, table, baseline, 1, reserved))
+    return texts, labels, unused_columns(path, table, baseline, reserved)
 
 
 def _from_telco(
@@ -73,7 +83,7 @@ def _from_telco(
 
 def _people_labels(
     path: Path, labelling: int, baseline: Variant, texts: dict[str, str], drawn: bool
-) -> list[Json]:
+) -> tuple[list[Json], list[str]]:
     table = read_table(path, required=("id",))
     for key, line in zip(row_ids(path, table), table.lines, strict=True):
         # Labels may cover more Telco customers than were drawn; elsewhere an unknown id is a typo.
@@ -88,7 +98,7 @@ def _people_labels(
             f"{path} labels none of the prompts. It needs their ids, such as {next(iter(texts))!r}, "
             f"and a column named after one of: {names}."
         )
-    return rows
+    return rows, unused_columns(path, table, baseline, ("id", "text"))
 
 
 def label_agreement(labels: pl.DataFrame) -> pl.DataFrame:

@@ -105,10 +105,11 @@ def _storable(text: str) -> str:
 
 
 def _sample_reader(model: Model, variant: Variant) -> Callable[[Any], Json]:
-    from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
 
-    validator = Draft202012Validator(variant.schema)
+    from driftbench_assets.schema_variants.formats import validator_for
+
+    validator = validator_for(variant.schema)
     null_means_absent = sends_every_field(model)
     # Anthropic documents that strict output may change the capitals of an enum's value.
     ignore_case = model.provider == "anthropic"

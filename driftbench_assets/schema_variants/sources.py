@@ -6,14 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.inputs.text import read_json, read_text
 from driftbench_assets.llm.types import Json
 from driftbench_assets.schema_variants.normal_form import normalise
+
+
+class _DefaultsRequired(GenerateJsonSchema):
+    """A default from a factory leaves no trace in the JSON Schema, where `normalise` looks for defaults."""
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        return "default_factory" in field["schema"] or super().field_is_required(field, total)
 
 
 def read_schema(source: Path) -> Json:
@@ -67,7 +76,7 @@ def _model_schema(path: Path, class_name: str) -> Json:
             ]
             raise InputError(f"{path} has no class {class_name!r}. Its models: {', '.join(found) or 'none'}.")
         try:
-            return TypeAdapter(model).json_schema()
+            return TypeAdapter(model).json_schema(schema_generator=_DefaultsRequired)
         except Exception as error:
             raise InputError(
                 f"{path}: {class_name} has no JSON Schema: {str(error).splitlines()[0]} "

@@ -1,5 +1,6 @@
 """What is left of a schema without its words: the thing that all variants must share."""
 
+import re
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
@@ -37,3 +38,26 @@ def first_difference(baseline: Json, variant: Json) -> str | None:
                 found, wanted = ("none" if x is None else x for x in (theirs.get(trait), value))
                 return f"{trait} is {found} at {their_place}, but {wanted} at {our_place} of the baseline"
     return None
+
+
+def first_reordering(baseline: Json, variant: Json) -> str | None:
+    """Where words that two schemas of one structure share come in another order."""
+    for (path, ours), (_, theirs) in zip(walk(baseline), walk(variant), strict=True):
+        for spelled in (str, _without_style):
+            wanted, found = ({spelled(word): word for word in _words(node)} for node in (ours, theirs))
+            if [word for word in wanted if word in found] != [word for word in found if word in wanted]:
+                what = "values" if "enum" in ours else "fields"
+                place = f"`{'.'.join(path)}`" if path else "the top level"
+                listed = ", ".join(word for key, word in found.items() if key in wanted)
+                return f"the {what} {listed} at {place} are the baseline's own in another order"
+    return None
+
+
+def _words(node: Json) -> list[str]:
+    if "anyOf" in node:
+        return [name for branch in node["anyOf"] for name in branch.get("properties", ())]
+    return [str(word) for word in node.get("enum") or node.get("properties", ())]
+
+
+def _without_style(word: str) -> str:
+    return re.sub("[ _-]", "", word).casefold()

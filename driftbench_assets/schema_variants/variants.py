@@ -121,6 +121,6 @@ def _translate(value: Any, node: Json, meant: Json) -> Any:
 def _branch_of(value: Any, branches: list[Json]) -> int:
     if branches[1:] == [NULL]:
         return 0
-    from jsonschema import Draft202012Validator
+    from driftbench_assets.schema_variants.formats import validator_for
 
-    return next(i for i, branch in enumerate(branches) if Draft202012Validator(branch).is_valid(value))
+    return next(i for i, branch in enumerate(branches) if validator_for(branch).is_valid(value))

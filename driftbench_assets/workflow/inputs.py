@@ -86,8 +86,10 @@ class Inputs:
 
     def notes(self) -> list[str]:
         """What was skipped, merged or split on the way in."""
-        if self._study.erosion is None:
-            return []
+        erosion = self._erosion_notes() if self._study.erosion else []
+        return [*erosion, *(self.prompts.notes if self._study.schema_ else ())]
+
+    def _erosion_notes(self) -> list[str]:
         unread = self.corpora_to_download
         sources = {
             f"The {name} corpus": self.corpus(name).notes for name in self.corpus_paths if name not in unread

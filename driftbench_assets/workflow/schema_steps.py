@@ -112,7 +112,7 @@ def _analyse(work: Work) -> Result:
 
     study, inputs, lock = work.workspace.study, work.workspace.inputs, work.workspace.preregistration.lock
     samples = work.read(t.SCHEMA_SAMPLES)
-    delivered = gates.delivery_gate(samples, inputs.variants)
+    delivered = gates.delivery_gate(samples, study.models[samples["model"][0]], inputs.variants)
     planned = lock.plan.items if lock and "schema.variants.baseline" in lock.plan.items else None
     added = [name for name in inputs.variants if planned and f"schema.variants.{name}" not in planned]
     frames = analyse_cohort(

@@ -106,18 +106,52 @@ def test_provider_limits(model, raw, message):
         check_limits("m", MODELS[model], baseline_of(raw))
 
 
+DESCRIBED = BOOL | {"description": "Junk mail."}
+BOUNDED = {"type": "number", "maximum": 1}
+
+
 @pytest.mark.parametrize(
-    ("tokens", "passed", "blocking"),
+    ("fields", "tokens", "outcome"),
     [
-        ((90, 70, 60), True, True),
-        ((90, 70, 90), True, True),
-        ((90, 90, 90), False, True),
-        ((None,) * 3, False, False),
+        ({"spam": DESCRIBED}, (90, 70, 60), "passes"),
+        ({"spam": DESCRIBED}, (90, 70, 90), "passes"),
+        ({"spam": DESCRIBED}, (90, 90, 90), "blocks"),
+        ({"spam": DESCRIBED}, (None, None, None), "warns"),
+        ({"spam": DESCRIBED, "certainty": BOUNDED}, (90, 90, 88), "blocks"),
+        ({"spam": BOOL}, (90, 90, 88), "passes"),
+        ({"spam": BOOL}, (90, 90, 90), "warns"),
+        ({"spam": BOOL, "certainty": BOUNDED}, (90, 90, 88), "warns"),
     ],
 )
-def test_an_endpoint_that_hides_the_schema_is_noticed(retention, tokens, passed, blocking):
+def test_an_endpoint_that_hides_the_schema_is_noticed(fields, tokens, outcome):
+    baseline = baseline_of(object_of(**fields))
+    variants = {"baseline": baseline} | {
+        name: derive(name, baseline.schema) for name in ("names_only", "vacuous")
+    }
     samples = pl.DataFrame(
-        {"variant": ["baseline", "names_only", "vacuous"], "input_tokens": pl.Series(tokens, dtype=pl.Int64)}
-    ).with_columns(prompt_id=pl.lit("p"), delivery=pl.lit("response_format"))
-    gate = gates.delivery_gate(samples, retention)
-    assert (gate.name, gate.passed, gate.blocking) == ("schema_delivered", passed, blocking)
+        {"variant": list(variants), "input_tokens": pl.Series(tokens, dtype=pl.Int64), "prompt_id": "p"}
+    )
+    gate = gates.delivery_gate(samples, MODELS["tool"], variants)
+    assert ("passes" if gate.passed else "blocks" if gate.blocking else "warns") == outcome
+
+
+@pytest.mark.parametrize(
+    ("values", "flags", "refusal"),
+    [
+        (["low", "mid", "high"], ["spam", "angry"], "values low, mid, high at `urgency`"),
+        (["LOW", "medium", "HIGH"], ["spam", "angry"], "values LOW, HIGH at `urgency`"),
+        (["high", "mid", "low"], ["angry", "spam"], "fields urgency, angry, spam at the top level"),
+        (["top", "high", "low"], ["junk", "angry"], None),
+    ],
+)
+def test_the_baselines_own_words_in_another_order_are_refused(customers, values, flags, refusal):
+    ours = object_of(urgency={"enum": ["high", "mid", "low"]}, spam=BOOL, angry=BOOL, stars={"enum": [2, 1]})
+    theirs = object_of(urgency={"enum": values}, **dict.fromkeys(flags, BOOL), rating={"enum": [2, 1]})
+    gate = gates_for(ours, customers, theirs)[0]
+    assert gate.passed == (refusal is None)
+    assert gate.passed or (refusal in gate.detail and "`reordered`" in gate.detail)
+
+
+def test_a_reasoning_effort_is_no_leak(retention, customers):
+    models = {name: model.model_copy(update={"reasoning_effort": "high"}) for name, model in MODELS.items()}
+    assert gates.variant_gates(models, retention, customers)[1].passed

@@ -86,3 +86,10 @@ def test_bad_telco_tables(retention, tmp_path):
     (tmp_path / "t.csv").write_text(SYNTHETIC.read_text().replace("Two year", "Forever"))
     with pytest.raises(InputError, match="line 11: `Contract` is 'forever'"):
         draw(retention, tmp_path, path=tmp_path / "t.csv", customers=4)
+
+
+def test_a_column_that_matches_no_field_is_reported(tmp_path):
+    (note,) = load(tmp_path, "id,text,Mood,urgnet\na,x,ok,yes").notes
+    assert note.startswith("0.csv: the column `urgnet`") and note.endswith("Did you mean `urgent`?")
+    (note,) = load(tmp_path, "id,text\na,x", "id,mood,star\na,ok,1").notes
+    assert note.startswith("1.csv: the column `star`") and note.endswith("Did you mean `stars`?")

@@ -4,12 +4,14 @@ from datetime import UTC, datetime
 import pytest
 
 from driftbench_assets.llm.types import Reply
+from driftbench_assets.schema_variants.delivery import deliver
 from driftbench_assets.schema_variants.distributions import distributions_frame
 from driftbench_assets.schema_variants.gates import validity_gate
 from driftbench_assets.schema_variants.metrics import analyse_cohort
+from driftbench_assets.schema_variants.normal_form import FORMATS
 from driftbench_assets.schema_variants.prompts import Prompts
 from driftbench_assets.schema_variants.sampling import cell_calls, samples_frame
-from driftbench_assets.schema_variants.variants import derive
+from driftbench_assets.schema_variants.variants import derive, load_variants
 from driftbench_assets.storage.tables.schema import SCHEMA_LABELS, SCHEMA_PROMPTS
 from driftbench_assets.study.cells import SchemaCell
 from tests.schema_variants.test_gates import MODELS
@@ -30,12 +32,12 @@ BASELINE = baseline_of(
 VACUOUS = derive("vacuous", BASELINE.schema)
 
 
-def sample(outputs, model="openai", method="sampled", variant=VACUOUS, status="ok"):
+def sample(outputs, model="openai", method="sampled", variant=VACUOUS, status="ok", baseline=BASELINE):
     cell = SchemaCell("m", 1.0, method, variant.name, len(outputs))
     texts = [output if isinstance(output, str) else json.dumps(output) for output in outputs]
     replies = [Reply("id", text, status, None, 9, 9, 0, "", datetime.now(UTC)) for text in texts]
     samples = samples_frame(cell, MODELS[model], variant, PROMPTS, replies)
-    return samples, distributions_frame(cell, BASELINE, samples)
+    return samples, distributions_frame(cell, baseline, samples)
 
 
 def shares(distributions, field):
@@ -118,3 +120,65 @@ def test_lists_are_shown_side_by_side():
         ("baseline", "most divergent", '["mail"]'),
         ("vacuous", "most divergent", '["call"]'),
     ]
+
+
+MODELS_FILE = """
+from typing import Literal
+from pydantic import BaseModel, Field
+class Defaults(BaseModel):
+    spam: bool = False
+    size: Literal["big", "small"] = Field(default_factory=lambda: "big")
+    angry: bool | None = None
+class Refund(BaseModel):
+    full: bool
+class Action(BaseModel):
+    action: Refund | Literal["escalate", "ignore"]
+"""
+
+
+def variants_of(folder, name):
+    (folder / "models.py").write_text(MODELS_FILE)
+    return load_variants(schema_spec(folder / f"models.py:{name}"))
+
+
+def test_a_field_with_a_default_must_be_answered_and_never_votes_null(tmp_path):
+    variants = variants_of(tmp_path, "Defaults")
+    assert [field.values for field in variants["baseline"].fields] == [
+        ("true", "false"),
+        ("big", "small"),
+        ("true", "false", "null"),
+    ]
+    for model in MODELS.values():
+        sent = deliver(model, variants["vacuous"]).schema
+        assert sent["required"][:2] == ["field_1", "field_2"]
+        assert sent["properties"]["field_1"] == {"type": "boolean"}
+
+
+def test_an_object_in_place_of_an_enums_value_counts_in_its_own_fields(tmp_path):
+    baseline = variants_of(tmp_path, "Action")["baseline"]
+    outputs = [{"action": {"full": True}}, {"action": "ignore"}]
+    _, distributions = sample(outputs, variant=baseline, baseline=baseline)
+    assert shares(distributions, "action") == {"escalate": 0, "ignore": 0.5, "null": 0.5}
+    assert shares(distributions, "action.full") == {"true": 0.5, "false": 0, "null": 0.5}
+
+
+FORMAT_EXAMPLES = {
+    "date": ("2024-02-29", "2023-02-29"),
+    "time": ("09:30:00Z", "25:00:00"),
+    "date-time": ("2024-02-29T09:30:00.5+01:00", "2024-02-29"),
+    "duration": ("P1DT2.5S", "PT"),
+    "email": ("a.b@example.org", "a@"),
+    "hostname": ("www.example.org", "-example.org"),
+    "uri": ("https://example.org/a?b=c", "example.org"),
+    "ipv4": ("192.0.2.1", "192.0.2.256"),
+    "ipv6": ("2001:db8::1", "2001:::1"),
+    "uuid": ("123e4567-e89b-12d3-a456-426614174000", "123e4567"),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_formats_count_towards_validity(name):
+    baseline = baseline_of(object_of(a={"type": ["string", "null"], "format": name}))
+    outputs = [{"a": value} for value in (None, *FORMAT_EXAMPLES[name], "next week", "")]
+    samples, _ = sample(outputs, variant=baseline, baseline=baseline)
+    assert samples["valid"].to_list() == [True, True, False, False, False]
