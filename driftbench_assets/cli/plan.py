@@ -29,6 +29,7 @@ def show_plan(study: str | None, warehouse: Path | None) -> None:
         print_spend(workspace)
         _print_budget_fit(workspace, models)
         _print_power(planning.plan_power(workspace.study))
+        _print_schema_designs(planning.plan_schema_designs(workspace))
         for warning in planning.check_schema_gates(workspace):
             say(f"\nWarning: {warning}")
 
@@ -87,3 +88,16 @@ def _print_power(cohorts: list[planning.CohortPower]) -> None:
             for c in cohorts
         ],
     )
+
+
+def _print_schema_designs(designs: list[planning.SchemaDesign]) -> None:
+    if not designs:
+        return
+    say("\nSize of the schema experiment, for each variant:")
+    print_table(
+        ["cohort", "prompts", "samples per prompt"],
+        [[design.cohort, design.prompts, design.samples or "exact"] for design in designs],
+    )
+    for design in designs:
+        if design.warning:
+            say(f"Warning: {design.warning}")

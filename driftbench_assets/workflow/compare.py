@@ -57,6 +57,7 @@ def compare_models(study: Study, tables: Tables, base: str, new: str) -> Compari
             f"`{base}` and `{new}` share only exact runs with no labelled field, which leaves nothing to "
             'compare. Add the right answers to the prompts, or a run with method = "sampled" for both.'
         )
+    notes += _unlabelled(tables, shared)
     judged = [_judge(check, study, len(checks)) for check in checks]
     rows = pl.DataFrame([row for row, _ in judged], _COLUMNS).fill_nan(None)
     verdicts = Counter(rows["verdict"])
@@ -123,6 +124,19 @@ def _shared_cells(study: Study, base: str, new: str) -> tuple[list[tuple[Cell, C
             "This is observational: the chats may differ in their users and topics, not only the model."
         )
     return shared, notes
+
+
+def _unlabelled(tables: Tables, shared: list[tuple[Cell, Cell]]) -> list[str]:
+    if not any(isinstance(cell, SchemaCell) for cell, _ in shared):
+        return []
+    labelled = set(tables["schema_labels"].filter(labelling=1)["field"])
+    if not labelled:
+        return [
+            "Accuracy was not compared, since no prompt has a label. `driftbench plan` lists unused columns."
+        ]
+    others = sorted(set(tables["schema_distributions"]["field"].unique()) - labelled)
+    listed = ", ".join(f"`{field}`" for field in others)
+    return [f"Accuracy was not compared for the fields without labels: {listed}."] if others else []
 
 
 def _checks(study: Study, tables: Tables, base: Cell, new: Cell) -> Iterator[_Check]:

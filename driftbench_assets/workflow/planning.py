@@ -9,9 +9,11 @@ from driftbench_assets.llm import pricing
 from driftbench_assets.llm import readiness as model_facts
 from driftbench_assets.llm.providers.registry import concurrency
 from driftbench_assets.llm.types import Call
+from driftbench_assets.schema_variants.comparison import samples_to_rule_out
 from driftbench_assets.schema_variants.gates import variant_gates
+from driftbench_assets.schema_variants.verdicts import FEWEST_PROMPTS
 from driftbench_assets.stats.power import minimum_detectable_effect, t_test_power
-from driftbench_assets.study.cells import ErosionCell, SchemaCell, erosion_cells
+from driftbench_assets.study.cells import ErosionCell, SchemaCell, erosion_cells, schema_cells
 from driftbench_assets.study.deviations import Cell
 from driftbench_assets.study.spec import Model, Study
 from driftbench_assets.workflow import readiness
@@ -46,6 +48,15 @@ class CohortPower:
     paired: bool
     power: float
     detectable: float
+
+
+@dataclass(frozen=True)
+class SchemaDesign:
+    cohort: str
+    prompts: int
+    samples: int | None
+    """None in an exact run."""
+    warning: str | None
 
 
 def _token_ranges(model: Model, calls: Sequence[tuple[Call, int]]) -> list[tuple[int, int]]:
@@ -128,6 +139,40 @@ def plan_power(study: Study) -> list[CohortPower]:
         )
         for key, n in sessions.items()
     ]
+
+
+def plan_schema_designs(workspace: Workspace) -> list[SchemaDesign]:
+    inputs = workspace.inputs
+    designs = []
+    for cohort, cell in {cell.cohort: cell for cell in schema_cells(workspace.study)}.items():
+        prompts = inputs.prompts.prompts.height
+        only_lists = all(field.repeated for field in inputs.variants["baseline"].categorical_fields)
+        warning = schema_design_warning(cell, prompts, len(inputs.variants), only_lists)
+        designs.append(
+            SchemaDesign(cohort, prompts, None if cell.method == "exact" else cell.samples, warning)
+        )
+    return designs
+
+
+def schema_design_warning(cell: SchemaCell, prompts: int, variants: int, only_lists: bool) -> str | None:
+    """The verdicts that the cohort cannot reach, whatever the model answers."""
+    exact, samples = cell.method == "exact", samples_to_rule_out(cell.temperature)
+    untested = {
+        "the study has no variant beside the baseline": variants < 2,
+        "an exact run covers no lists": exact and only_lists,
+        "an exact run needs at least 2 prompts": exact and prompts < 2,
+        f"one sample per prompt cannot tell an effect from noise. Set `samples` to {samples} or more": (
+            not exact and cell.samples < 2
+        ),
+    }
+    if why := next((why for why, holds in untested.items() if holds), None):
+        return f"{cell.cohort} has no test of wording: {why}."
+    wanted = [f"{FEWEST_PROMPTS} prompts"] if prompts < FEWEST_PROMPTS else []
+    if not exact and cell.samples < samples:
+        wanted.append(f"{samples} samples per prompt")
+    if wanted:
+        return f"{cell.cohort} cannot reach `no_effect`, which takes at least {' and '.join(wanted)}."
+    return None
 
 
 def check_schema_gates(workspace: Workspace) -> list[str]:

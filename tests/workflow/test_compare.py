@@ -241,3 +241,16 @@ def test_both_error_rates_hold_when_every_drop_equals_the_tolerance(kind, paired
         false_alarms = sum(found["regressed"] > 0 for found in verdicts) / trials
         false_passes = sum(found["ok"] for found in verdicts) / (trials * rows)
         assert false_alarms <= 0.05 and false_passes <= 0.05
+
+
+def test_the_summary_says_when_accuracy_lacks_labels():
+    study = study_of(sessions=3)
+    tables = simulate(study, prompts=5)
+    labels = tables["schema_labels"]
+
+    def summary(given):
+        return compare_models(study, tables | {"schema_labels": given}, "old", "new").summary
+
+    assert "Accuracy was not compared" not in summary(labels)
+    assert "no prompt has a label" in summary(labels.clear())
+    assert "without labels: `urgency`" in summary(labels.with_columns(field=pl.lit("mood")))
