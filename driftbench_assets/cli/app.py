@@ -1,5 +1,7 @@
 """The command line. Commands import what they need late, so that `--help` and `sql` start fast."""
 
+import io
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -47,8 +49,6 @@ FormatOption = Annotated[Format, typer.Option("--format")]
 @app.callback()
 def choose(study: StudyOption = None, warehouse: WarehouseOption = None) -> None:
     """Lets the two options stand before the command as well as after it."""
-    import os
-
     chosen = {"DRIFTBENCH_STUDY": study, "DRIFTBENCH_WAREHOUSE": warehouse}
     os.environ.update({name: str(value) for name, value in chosen.items() if value})
 
@@ -179,6 +179,9 @@ def compare(
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Replies can be in any script, whatever the locale.
+            stream.reconfigure(encoding="utf-8", errors="replace")
     try:
         app()
     except Exception as error:

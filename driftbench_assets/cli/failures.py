@@ -28,6 +28,8 @@ def _explain(error: Exception) -> str:
             words in str(cause) for words in _NO_SPACE_WORDS
         ):
             return "The disk is full. Nothing stored was damaged: free some space and run again."
+    if isinstance(error, UnicodeEncodeError) and error.encoding != "utf-8":
+        return f"This locale cannot spell {error.object!r}. Set PYTHONUTF8=1, or use a UTF-8 locale."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}. Check the path and its permissions."
     return "This is a fault in DriftBench; please report it.\n" + "".join(traceback.format_exception(error))

@@ -35,7 +35,8 @@ def collect(survey: Survey, tasks: Sequence[Task], progress: Progress) -> dict[N
     workspace = survey.workspace
     for step, partition in tasks:
         verify(survey, step, partition)
-    progress.begin("Replies", sum(_replies_in(workspace, partition) for _, partition in tasks))
+    if replies := sum(_replies_in(workspace, partition) for _, partition in tasks):
+        progress.begin("Replies", replies)
     errors: dict[Node, Exception] = {}
 
     async def ask(caller: Caller, step: Step, partition: Partition) -> None:

@@ -1,6 +1,7 @@
 """Each mistake gets one message that names it, and exit 2, before any call."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -80,3 +81,14 @@ def test_a_study_saved_on_windows_reads_the_same(lab, encoding):
     clean = lab.cli("plan").out
     lab.file.write_bytes(lab.file.read_text().replace("\n", "\r\n").encode(encoding))
     assert run_cli("plan", "--study", lab.file).out == clean
+
+
+def test_an_ascii_locale_prints_any_name(lab):
+    lab.with_schema().study["models"] = {"modèle": lab.model()}
+    lab.study["schema"]["runs"][0]["model"] = "modèle"
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    process = lab.spawn("status", env=ascii_only)
+    output = process.communicate()[0]
+    assert process.returncode == 0 and "modèle" in output, output
+    lab.study["name"] = "café"
+    assert "PYTHONUTF8" in lab.spawn("status", env=ascii_only).communicate()[0]
