@@ -8,6 +8,7 @@ import dagster as dg
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.orchestration.definitions import build_definitions
+from driftbench_assets.orchestration.event_log import kept_open
 from driftbench_assets.orchestration.instance import driving
 from driftbench_assets.workflow.running import Batch, Materialize
 from driftbench_assets.workflow.steps import Node
@@ -43,5 +44,5 @@ def in_process_driver(workspace: Workspace) -> Iterator[Materialize]:
             advance()
         return failures
 
-    with driving(workspace.project) as (instance, tags):
+    with driving(workspace.project) as (instance, tags), kept_open(instance):
         yield materialize

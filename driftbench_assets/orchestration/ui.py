@@ -18,9 +18,8 @@ def _check_port(port: int) -> None:
     try:
         socket.create_server((_HOST, port)).close()
     except OSError as error:
-        raise InputError(
-            f"The UI cannot listen on port {port} ({os.strerror(error.errno or 0)}). Choose another with --port."
-        ) from None
+        cause = os.strerror(error.errno or 0)
+        raise InputError(f"The UI cannot use port {port} ({cause}). Choose another with --port.") from None
 
 
 def serve(project: Project, port: int) -> NoReturn:

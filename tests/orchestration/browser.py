@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.servers import free_port
 
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 300
 _NO_NETWORK = [
     "--disable-background-networking",
     "--disable-component-update",

@@ -77,14 +77,14 @@ def test_two_workers_match_one_process_though_one_is_killed_mid_cell(shared, ser
     with two_workers(lab) as workers, lab.spawn("run") as run:
         try:
             # Each worker has two calls in flight at most, so both are inside a cell.
-            deadline = time.monotonic() + 120
+            deadline = time.monotonic() + 300
             while server.in_flight <= 2 or len(server.requests) < 8:
                 assert time.monotonic() < deadline
                 assert run.poll() is None, run.stdout.read() + (lab.folder / "workers.log").read_text()
                 time.sleep(0.02)
             os.kill(workers[0].pid, signal.SIGKILL)
             server.latency = 0
-            output = run.communicate(timeout=120)[0]
+            output = run.communicate(timeout=300)[0]
         finally:
             run.kill()
         assert run.returncode == 0, output

@@ -1,0 +1,70 @@
+"""Makes Dagster's SQLite event log cheap enough for a run per partition. Its files stay the same.
+
+Dagster opens, syncs and closes a database for every statement, and builds each run's tables anew.
+That is most of the cost of a small run, and no setting changes it.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import dagster as dg
+import sqlalchemy as sa
+from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
+
+from driftbench_assets.storage.files import write_atomically
+
+_BUSY_SECONDS = 60
+
+
+class _OpenShard:
+    """One database at a time, through one engine, which keeps its compiled statements."""
+
+    def __init__(self) -> None:
+        self.path: Path | None = None
+        self.engine = sa.create_engine("sqlite://", creator=self._open, poolclass=sa.QueuePool)
+
+    def _open(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(str(self.path), timeout=_BUSY_SECONDS, check_same_thread=False)
+        # A power cut may lose the last events. Results and replies are stored elsewhere.
+        connection.execute("PRAGMA synchronous = NORMAL")
+        return connection
+
+
+@contextmanager
+def kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
+    """For an instance that one thread uses."""
+    storage = instance.event_log_storage
+    if not isinstance(storage, SqliteEventLogStorage):
+        yield
+        return
+    connect_afresh, index, run, blank = storage._connect, _OpenShard(), _OpenShard(), b""
+
+    def create(shard: str, path: Path) -> None:
+        nonlocal blank
+        if blank:
+            write_atomically(path, blank)
+        else:
+            with connect_afresh(shard):
+                pass
+            blank = path.read_bytes()
+
+    @contextmanager
+    def connect(shard: str) -> Iterator[sa.Connection]:
+        held, path = index if shard == INDEX_SHARD_NAME else run, Path(storage.path_for_shard(shard))
+        if held.path != path:
+            held.engine.dispose()
+            held.path = path
+            if not path.exists():
+                create(shard, path)
+        with held.engine.begin() as connection:
+            yield connection
+
+    vars(storage)["_connect"] = connect
+    try:
+        yield
+    finally:
+        del vars(storage)["_connect"]
+        index.engine.dispose()
+        run.engine.dispose()
