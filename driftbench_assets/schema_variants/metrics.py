@@ -112,11 +112,14 @@ def analyse_cohort(
             results += [result(name, field, metric, row) for name, metric, row in accuracies]
 
     excesses = [row for row in results if row["metric"] == "js_excess"]
-    family = [row for row in excesses if row.get("p_value") is not None]
+    # A comparison that lost its data counts as p = 1, so that it never makes the others easier to confirm.
+    family = [row for row in excesses if row.get("reason") != _NO_EXACT_LISTS]
     planned = [row for row in family if row["variant"] not in added]
     for members in (family, planned):
-        for row, adjusted in zip(members, holm([row["p_value"] for row in members]), strict=True):
-            row["p_adjusted"] = adjusted
+        p_values = [row.get("p_value") for row in members]
+        adjusted = holm([1.0 if p is None else p for p in p_values])
+        for row, p, p_adjusted in zip(members, p_values, adjusted, strict=True):
+            row["p_adjusted"] = None if p is None else p_adjusted
     valid_share = {name: rows["valid"].sum() / rows.height for name, rows in by_variant.items()}
     verdicts = [
         verdict(

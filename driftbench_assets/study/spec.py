@@ -47,7 +47,7 @@ class Section(BaseModel):
 
 
 class Price(Section):
-    """US dollars per million tokens. Cache rates default to the input rate."""
+    """US dollars per million tokens. `llm.pricing` has the defaults for the cache rates."""
 
     input: Amount
     output: Amount

@@ -114,3 +114,10 @@ def test_an_exact_run_is_tested_against_the_bound(rng):
     assert estimates(clear)["js_null"] == 0
     noisy = only_verdict(study(rng, [0.5, 0.5], [0.68, 0.32], 12, method="exact", enumerated=False))
     assert (noisy["verdict"], "were sampled" in noisy["caveat"]) == ("inconclusive", True)
+
+
+def test_a_variant_that_lost_its_data_still_counts_in_holms_family(rng):
+    truth = {name: everywhere([0.5, 0.5], 12) for name in ("baseline", "names_only")}
+    found = analyse(truth | {"vacuous": everywhere([1, 0], 12)}, rng, valid={"names_only": 0})
+    row = found["schema_results"].filter(variant="vacuous", metric="js_excess").row(0, named=True)
+    assert row["p_adjusted"] == pytest.approx(2 * row["p_value"])
