@@ -51,6 +51,8 @@ def _executor() -> dg.ExecutorDefinition:
         return dg.in_process_executor
     from dagster_celery import celery_executor
 
+    # Dagster declares its one task anew for every step.
+    warnings.filterwarnings("ignore", "Task name 'execute_plan' is already registered")
     # By the variable's name, so that its password stays out of Dagster's records.
     settings = {"broker": {"env": BROKER}, "backend": {"env": BROKER}, "config_source": CELERY_SETTINGS}
     executor: dg.ExecutorDefinition = celery_executor.configured(settings, name="celery")

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Iterator
+from typing import Any
 
 import dagster as dg
 import polars as pl
@@ -46,7 +47,7 @@ def _preview(frame: pl.DataFrame) -> dg.TableMetadataValue:
     )
 
 
-def materialization_metadata(workspace: Workspace, step: Step, outcome: Outcome) -> dict[str, object]:
+def materialization_metadata(workspace: Workspace, step: Step, outcome: Outcome) -> dict[str, Any]:
     receipt, warehouse = outcome.receipt, workspace.project.warehouse
     metadata: dict[str, object] = {}
     if step.tables:

@@ -20,7 +20,7 @@ load_dotenv(Path.cwd() / ".env", encoding="utf-8-sig")
 if not (_url := broker_url()):
     raise SystemExit(f"Error: a worker needs {BROKER}, the URL of a Redis server.")
 
-app = make_app({"broker": _url, "backend": _url})
+app = make_app({"broker": _url, "backend": _url})  # type: ignore[no-untyped-call]
 app.conf.update(
     CELERY_SETTINGS,
     # A step stays with the broker until it is done, so that it outlives its worker.
@@ -30,7 +30,7 @@ app.conf.update(
     worker_pool="solo",
     worker_concurrency=1,
 )
-create_task(app)
+create_task(app)  # type: ignore[no-untyped-call]
 
 
 def _forget_definitions(**_: object) -> None:
