@@ -1,5 +1,7 @@
 """The command line. Commands import what they need late, so that `--help` and `sql` start fast."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -179,6 +181,9 @@ def compare(
 
 
 def main() -> None:
+    # The libraries make millions of lasting objects. Sweeping them costs seconds: as they load, and at exit.
+    gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Replies can be in any script, whatever the locale.
             stream.reconfigure(encoding="utf-8", errors="replace")

@@ -32,8 +32,6 @@ def lock_study(study: str | None, warehouse: Path | None, reason: str | None) ->
                 "Commit or upload that file now: someone else's time stamp is what proves that it came first."
             )
             if lock.plan.replaces:
-                say(
-                    "This replaces an earlier lock. Results of cells that have replies count as amended."
-                )
+                say("This replaces an earlier lock. Results of cells that have replies count as amended.")
             elif early := sorted(workspace.ledger.first_calls()):
                 say(f"Results that use replies from before the lock stay exploratory: {', '.join(early)}.")

@@ -128,6 +128,7 @@ def _openai(seen, answer):
     usage = {
         "prompt_tokens": answer.input_tokens,
         "completion_tokens": answer.output_tokens,
+        "total_tokens": answer.input_tokens + answer.output_tokens,
         "prompt_tokens_details": {"cached_tokens": answer.cache_read_tokens},
     }
     head = {"id": "chatcmpl-1", "object": "chat.completion", "created": 0, "model": answer.served_model}
