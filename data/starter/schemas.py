@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 
 class Triage(BaseModel):
-    """Triage a message from a bicycle-rental customer."""
+    """Triage of a message from a cyclist."""
 
     urgency: Literal["high", "normal", "low"] = Field(
         description="high if someone is hurt or stranded, normal for bookings and payments, otherwise low."
