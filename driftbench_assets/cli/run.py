@@ -1,5 +1,6 @@
 """`driftbench run`."""
 
+import os
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -24,9 +25,10 @@ def run_study(study: str | None, warehouse: Path | None, model: str | None, offl
         with Workspace(open_project(study, warehouse), offline) as workspace:
             _run(workspace, model)
     except KeyboardInterrupt:
-        raise DriftBenchError(
-            "Stopped. Every reply so far is in the ledger: run the same command again to go on from here."
-        ) from None
+        advice = "Every reply so far is in the ledger: run the same command again to go on from here."
+        if os.environ.get("DRIFTBENCH_BROKER"):
+            advice += " Cells already on a worker finish, calls included; stop the workers to end them."
+        raise DriftBenchError(f"Stopped. {advice}") from None
 
 
 def _run(workspace: Workspace, model: str | None) -> None:

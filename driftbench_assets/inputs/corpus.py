@@ -13,8 +13,6 @@ from driftbench_assets.inputs.passages import passage_length, split_passages
 from driftbench_assets.inputs.tables import TABLE_SUFFIXES, TextTable, read_table
 from driftbench_assets.inputs.text import clean_text
 
-__all__ = ["Corpus", "Document", "check_disjoint", "needs_download", "read_corpus"]
-
 MIN_DOCUMENTS = 5
 _WANTED_PASSAGES = 10
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")

@@ -190,4 +190,6 @@ def _postgres(location: str) -> sa.Engine:
     try:
         return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
     except ImportError:
-        raise InputError("A Postgres ledger needs its driver: pip install 'CHECKOUT[postgres]'.") from None
+        raise InputError(
+            "A Postgres ledger needs its driver: pip install 'PATH_TO_CHECKOUT[postgres]'."
+        ) from None

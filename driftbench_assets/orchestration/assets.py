@@ -1,6 +1,7 @@
 """Turns each step of the workflow into an asset with its checks."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -8,6 +9,7 @@ import dagster as dg
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.hashing import digest
 from driftbench_assets.orchestration import metadata
+from driftbench_assets.orchestration.instance import is_orphan
 from driftbench_assets.orchestration.partitions import can_map, mapping_between, partitions_of
 from driftbench_assets.orchestration.resources import connect_for_publishing
 from driftbench_assets.workflow.execution import execute
@@ -86,7 +88,8 @@ def build_asset(
         required_resource_keys={"study"},
     )
     def asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        if context.run.is_finished:  # A worker can be handed a step after its run was stopped.
+        # A worker can be handed a step long after its run was stopped.
+        if context.run.is_finished or is_orphan(context.run, Path(context.instance.root_directory)):
             raise dg.Failure("The run has ended, so this step does not start.", allow_retries=False)
         workspace: Workspace = context.resources.study
         workspace.connect = connect_for_publishing

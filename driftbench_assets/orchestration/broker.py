@@ -19,7 +19,7 @@ def broker_url() -> str | None:
     if url and not url.startswith(("redis://", "rediss://")):
         raise InputError(f"{BROKER} is not a Redis URL. Write it as redis://:PASSWORD@HOST:6379/0.")
     if url and not all(map(find_spec, ("dagster_celery", "dagster_postgres", "redis"))):
-        raise InputError(f"{BROKER} needs the `celery` extra: pip install 'CHECKOUT[celery]'.")
+        raise InputError(f"{BROKER} needs the `celery` extra: pip install 'PATH_TO_CHECKOUT[celery]'.")
     return url
 
 

@@ -29,7 +29,7 @@ _JOBS: dict[str, tuple[str, Callable[[Step], bool]]] = {
         lambda step: step.axis is Axis.SCHEMA_CELL,
     ),
     "publish": (
-        "Makes the figures, the report and the database from what is fresh.",
+        "Makes the comparisons between cohorts, the figures, the report and the database from what is fresh.",
         lambda step: step.partial,
     ),
 }

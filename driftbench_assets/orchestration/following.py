@@ -71,7 +71,7 @@ def _follow(
     if current.done:
         return dg.SensorResult(skip_reason="Nothing new to follow.")
     if _is_busy(instance, project):
-        return dg.SensorResult(skip_reason="Waiting for the runs under way.")
+        return dg.SensorResult(skip_reason="Waiting for the runs under way. Terminate any that crashed.")
     if load_study(project.file) != project.study:
         return dg.SensorResult(skip_reason="The study has changed. Reload the definitions.")
     with Workspace(project, offline=True) as workspace:

@@ -56,8 +56,13 @@ def is_being_driven(home: Path) -> bool:
 def close_orphans(instance: dg.DagsterInstance, home: Path) -> None:
     """A killed `run` leaves its Dagster runs in progress, and automation would wait for them for ever."""
     for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED)):
-        if (driver := run.tags.get(_DRIVER_TAG)) and not _is_held(_guard(home, driver)):
+        if is_orphan(run, home):
             instance.report_run_failed(run, "The `driftbench run` that drove this run was stopped.")
+
+
+def is_orphan(run: dg.DagsterRun, home: Path) -> bool:
+    driver = run.tags.get(_DRIVER_TAG)
+    return driver is not None and not _is_held(_guard(home, driver))
 
 
 def _guard(home: Path, driver: str) -> Path:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 import dagster as dg
 import duckdb
-import polars as pl
 from dagster_duckdb import DuckDBResource
 
 from driftbench_assets.storage.partitions import PartitionStore
@@ -46,13 +46,5 @@ class PartitionIOManager(dg.ConfigurableIOManager):
     def handle_output(self, context: dg.OutputContext, obj: Outcome) -> None:
         PartitionStore(Path(self.warehouse)).write(obj.receipt, obj.contents)
 
-    def load_input(self, context: dg.InputContext) -> pl.DataFrame:
-        """The asset's first table, for users' own downstream assets."""
-        store, asset = PartitionStore(Path(self.warehouse)), context.asset_key.to_user_string()
-        frames = []
-        for key in context.asset_partition_keys if context.has_asset_partitions else [""]:
-            receipt = store.receipt(asset, key)
-            if receipt is None or not receipt.passed or not receipt.files:
-                raise dg.Failure(f"{asset} {key} has no stored table. Materialize it first.")
-            frames.append(store.read(receipt, next(iter(receipt.files))))
-        return pl.concat(frames)
+    def load_input(self, context: dg.InputContext) -> NoReturn:
+        raise dg.Failure("Steps read their inputs through receipts. Query the published database instead.")

@@ -5,6 +5,9 @@ import socket
 import sys
 from typing import NoReturn
 
+import dagster as dg
+from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
+
 from driftbench_assets.errors import InputError
 from driftbench_assets.orchestration.instance import dagster_home, open_instance
 from driftbench_assets.study.loading import Project
@@ -22,10 +25,24 @@ def _check_port(port: int) -> None:
         raise InputError(f"The UI cannot use port {port} ({cause}). Choose another with --port.") from None
 
 
+def cancel_leftovers(instance: dg.DagsterInstance) -> int:
+    """A new daemon would launch what the last one left queued, and that can cost money."""
+    backfills = instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))
+    for backfill in backfills:
+        instance.update_backfill(backfill.with_status(BulkActionStatus.CANCELED))
+    runs = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED]))
+    for run in runs:
+        instance.report_run_canceled(run)
+    return len(backfills) + len(runs)
+
+
 def serve(project: Project, port: int) -> NoReturn:
     """Becomes `dagster dev`, in the same folder, since a bundled study keeps its ledger there."""
     _check_port(port)
-    open_instance(project).dispose()
+    with open_instance(project) as instance:
+        # Another DAGSTER_HOME may hold other projects' work.
+        if dagster_home(project).is_relative_to(project.warehouse) and (left := cancel_leftovers(instance)):
+            print(f"Canceled {left} runs or backfills that were left waiting. Launch them again if needed.")
     environment = os.environ | {
         "DAGSTER_HOME": str(dagster_home(project)),
         "DRIFTBENCH_STUDY": str(project.file),

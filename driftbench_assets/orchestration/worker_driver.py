@@ -78,8 +78,11 @@ def _run_on_workers(home: Path, order: _Order) -> Failures:
     job = dg.build_reconstructable_job(__name__, batch_job.__name__, None, order.arguments, str(home))
     with dg.DagsterInstance.from_config(str(home)) as instance, ThreadPoolExecutor(1) as thread:
         # On the main thread, Dagster would take over SIGTERM, and this process could not be ended.
-        result = thread.submit(dg.execute_job, job, instance, run_config=QUIET, tags=order.tags).result()
-        return _failures(result.all_events, order.key)
+        running = thread.submit(dg.execute_job, job, instance, run_config=QUIET, tags=order.tags)
+        try:
+            return _failures(running.result().all_events, order.key)
+        except dg.DagsterError as error:  # Some cannot be unpickled, and the pool would wait for ever.
+            raise DriftBenchError(str(error)) from None
 
 
 def _order(workspace: Workspace, tags: dict[str, str], batch: Batch) -> _Order:

@@ -102,7 +102,7 @@ def _analyse_study(analysis: Analysis[Sequence[Cohort]], work: Work) -> Result:
 def _cohort_step(analysis: Analysis[Cohort]) -> Step:
     needs = ["erosion_turns", "erosion_margins"]
     needs += ["corpus_centroids"] if analysis.needs_vectors else []
-    needs += ["erosion_rule_checks"] if analysis.asset in roles.RULE_ASSETS else []
+    needs += ["erosion_rule_checks"] if analysis.needs_rules else []
     return Step(
         analysis.asset,
         "erosion" if analysis is _PRIMARY else "erosion_analyses",

@@ -37,8 +37,7 @@ def verify(survey: Survey, step: Step, partition: Partition) -> None:
     # The lock's own asset goes on, to report the difference as a failed check.
     if step is not PREREGISTRATION or not preregistration.checked[1]:
         preregistration.enforce()
-    required = step.gated_by if step.partial else step.gated_by + step.needs
-    for node, state in survey.states(required, partition).items():
+    for node, state in survey.states(step.required, partition).items():
         if state.name == "refused":
             raise RefusedError(f"{step.name} cannot start. {state.reason}")
         if not state.fresh:

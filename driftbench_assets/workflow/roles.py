@@ -6,7 +6,7 @@ from functools import cache
 
 import polars as pl
 
-from driftbench_assets.erosion.analysis.catalogue import CONFIRMATORY_FAMILY
+from driftbench_assets.erosion.analysis.catalogue import COHORT_ANALYSES, CONFIRMATORY_FAMILY
 from driftbench_assets.study.cells import ErosionCell, SchemaCell
 from driftbench_assets.study.deviations import Cell, Role, role_of, was_added
 from driftbench_assets.study.lock_file import Lock
@@ -14,7 +14,7 @@ from driftbench_assets.workflow.steps import Partition, Settings
 from driftbench_assets.workflow.workspace import Workspace
 
 _FAMILY_ARMS = ("control", "treatment")
-RULE_ASSETS = ("erosion_compliance", "erosion_reminders")
+_RULE_ASSETS = [analysis.asset for analysis in COHORT_ANALYSES if analysis.needs_rules]
 
 
 def lock_settings(workspace: Workspace) -> Settings:
@@ -52,7 +52,7 @@ def cohort_roles(
         # Holm's adjustment ties each member of the family to both of its arms, if both were planned.
         tied = [c.arm for c in cells if in_family and c.arm in _FAMILY_ARMS and not was_added(lock, c)]
         involved = [cell for cell in cells if cell.arm in (arm, reference, *tied)]
-        if not in_family and (not involved or asset in RULE_ASSETS):
+        if not in_family and (not involved or asset in _RULE_ASSETS):
             involved = list(cells)
         return role_of(
             lock,
@@ -60,7 +60,7 @@ def cohort_roles(
             _first_call(turns, "arm", [cell.arm for cell in involved]),
             in_family=in_family and embedder == primary,
             embedders=[embedder],
-            rules=asset in RULE_ASSETS,
+            rules=asset in _RULE_ASSETS,
         )
 
     def row_role(embedder: str, analysis: str, arm: str | None, reference: str | None, applies: bool) -> Role:

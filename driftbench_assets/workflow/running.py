@@ -23,9 +23,9 @@ def pending_steps(survey: Survey, steps: Sequence[Step], partition: Partition) -
     """Those of the steps that are not fresh, and can be made once the earlier ones among them are."""
     pending: dict[str, Step] = {}
     for step in steps:
-        required = step.gated_by if step.partial else step.gated_by + step.needs
         ready = all(
-            state.fresh or node.asset in pending for node, state in survey.states(required, partition).items()
+            state.fresh or node.asset in pending
+            for node, state in survey.states(step.required, partition).items()
         )
         if ready and (pending.keys() & set(step.needs) or not survey.state(step, partition).fresh):
             pending[step.name] = step

@@ -172,3 +172,8 @@ class Step:
     version: int = 1
     """Raise it when a change to the code changes the output."""
     kinds: tuple[str, ...] = ("python", "parquet")
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        """The steps that must be fresh before this one starts."""
+        return self.gated_by if self.partial else self.gated_by + self.needs

@@ -5,11 +5,13 @@ import shutil
 
 import dagster as dg
 from dagster._core.definitions.data_version import CachingStaleStatusResolver, StaleStatus
+from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from dagster._core.loader import LoadingContextForTest
 
 from driftbench_assets.orchestration.definitions import build_definitions
 from driftbench_assets.orchestration.driver import QUIET
 from driftbench_assets.orchestration.instance import driving, open_instance
+from driftbench_assets.orchestration.ui import cancel_leftovers
 from tests.support.lab import SCHEMA
 
 CHATS, SAMPLES = "a~t0.7~control", "a~t1.0~sampled~baseline"
@@ -17,7 +19,7 @@ CORPUS = ["corpus_documents", "corpus_gate"]
 SCHEMAS = ["preregistration", "schema_prompts", "schema_variants"]
 
 
-def materialize(lab, names, key=None, instance=None):
+def materialize(lab, names, key=None, instance=None, tags=None):
     """As the UI does it: fresh definitions, and the real study resource. Returns the failures' messages."""
     definitions = build_definitions(lab.project(), pooled=False)
     result = dg.materialize(
@@ -26,6 +28,7 @@ def materialize(lab, names, key=None, instance=None):
         partition_key=key,
         resources=definitions.resources,
         instance=instance,
+        tags=tags,
         run_config=QUIET,
         raise_on_error=False,
     )
@@ -140,3 +143,20 @@ def test_the_sensor_does_all_that_is_free_and_publishes_a_failed_gate(lab):
         break_schema_gate(lab)
         assert follow(lab, instance).count("schema_variants") == 1
         assert lab.column("SELECT gate FROM gates WHERE blocking AND NOT passed") == ["schemas_isomorphic"]
+
+
+def test_a_new_ui_cancels_the_backfill_that_the_last_one_left(lab):
+    left = PartitionBackfill("left", BulkActionStatus.REQUESTED, False, {}, backfill_timestamp=1.0)
+    with open_instance(lab.with_schema().project()) as instance:
+        instance.add_backfill(left)
+        assert cancel_leftovers(instance) == 1
+        assert instance.get_backfill("left").status == BulkActionStatus.CANCELED
+
+
+def test_a_step_of_a_killed_run_does_not_start(lab):
+    project = lab.with_schema().project()
+    with driving(project) as (_, tags), open_instance(project) as instance:
+        assert materialize(lab, SCHEMAS, instance=instance, tags=tags) == []
+    with open_instance(project) as instance:
+        assert "has ended" in materialize(lab, ["schema_samples"], SAMPLES, instance, tags)[0]
+    assert lab.server.requests == []

@@ -59,7 +59,7 @@ def _serving(command, folder, is_ready, **options):
 @contextmanager
 def postgres():
     initdb = Path(_program("initdb")).resolve()
-    pytest.importorskip("psycopg2")
+    pytest.importorskip("psycopg2", reason="`psycopg2` is not installed")
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         account = {}

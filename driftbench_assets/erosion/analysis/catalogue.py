@@ -21,6 +21,7 @@ class Analysis(Generic[Subject]):
     """The module of this package whose `run` does the work."""
     tables: tuple[Table, ...] = (t.EROSION_RESULTS,)
     needs_vectors: bool = False
+    needs_rules: bool = False
 
     def run(self, subject: Subject) -> Frames:
         """One frame for each of `tables`, by name."""
@@ -71,12 +72,14 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
         "House-rule compliance by arm and turn, and its correlation with the margin.",
         "compliance",
         (t.EROSION_RESULTS, t.EROSION_COMPLIANCE),
+        needs_rules=True,
     ),
     Analysis(
         "erosion_reminders",
         "Margin and compliance against tokens, and the cheapest arm that is no worse than treatment.",
         "reminders",
         (t.EROSION_RESULTS, t.EROSION_REMINDERS),
+        needs_rules=True,
     ),
 )
 
