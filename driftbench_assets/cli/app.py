@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -184,6 +185,8 @@ def main() -> None:
     # The libraries make millions of lasting objects. Sweeping them costs seconds: as they load, and at exit.
     gc.set_threshold(100_000, 20, 20)
     atexit.register(gc.freeze)
+    # Started in a script's background, we would inherit an ignored Ctrl-C, and could not be stopped politely.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Replies can be in any script, whatever the locale.
             stream.reconfigure(encoding="utf-8", errors="replace")

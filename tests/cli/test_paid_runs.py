@@ -64,7 +64,8 @@ def test_two_processes_share_the_cap_and_pay_for_no_call_twice(lab):
 
 def test_a_run_goes_on_after_ctrl_c_and_after_a_kill(lab):
     priced(lab, concurrency=2).server.latency = 0.1
-    process = lab.spawn("run")
+    # As in a script's background, where the signal starts out ignored.
+    process = lab.spawn("run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
     wait_for_requests(lab, process, 10)
     process.send_signal(signal.SIGINT)
     output = process.communicate()[0]
