@@ -14,7 +14,7 @@ from driftbench_assets.llm import ledger_claims, ledger_owners
 from driftbench_assets.llm.ledger import Ledger
 from driftbench_assets.llm.ledger_claims import Claim, Settlement, Verdict
 
-_COMMIT_GAP_SECONDS = 0.01
+_COMMIT_GAP_SECONDS = 0.004
 
 
 class Clerk:
