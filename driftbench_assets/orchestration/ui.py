@@ -29,7 +29,7 @@ def cancel_leftovers(instance: dg.DagsterInstance) -> int:
     """A new daemon would launch what the last one left queued, and that can cost money."""
     backfills = instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))
     for backfill in backfills:
-        instance.update_backfill(backfill.with_status(BulkActionStatus.CANCELED))
+        instance.update_backfill(backfill._replace(status=BulkActionStatus.CANCELED))
     runs = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED]))
     for run in runs:
         instance.report_run_canceled(run)
