@@ -23,7 +23,9 @@ ui: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: install
+# mypy reads the scale-out code too, and so needs its packages.
+lint:
+	@$(MAKE) --no-print-directory install EXTRAS=dev,celery
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
