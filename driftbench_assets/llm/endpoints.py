@@ -6,20 +6,15 @@ import re
 from urllib.parse import unquote, urlsplit
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.spec import Model
 
-_DEFAULT_URL = {
-    "anthropic": "https://api.anthropic.com",
-    "openai": "https://api.openai.com/v1",
-    "ollama": "http://127.0.0.1:11434",
-}
-_URL_VARIABLE = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL", "ollama": "OLLAMA_HOST"}
-_KEY_VARIABLE = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "ollama": "OLLAMA_API_KEY"}
 _SHORTEST_SECRET = 6  # hiding a placeholder such as "x" would garble every message
 
 
 def base_url(model: Model) -> str:
-    url = model.base_url or os.environ.get(_URL_VARIABLE[model.provider]) or _DEFAULT_URL[model.provider]
+    service = SERVICES[model.provider]
+    url = model.base_url or os.environ.get(service.url_variable) or service.url
     if model.provider == "ollama" and "://" not in url:
         url = f"http://{url}" if ":" in url else f"http://{url}:11434"
     try:
@@ -29,8 +24,7 @@ def base_url(model: Model) -> str:
         valid = False
     if not valid:
         raise InputError(
-            f"The base_url of {model.id} is not an http(s) address. "
-            f"Write it like {_DEFAULT_URL[model.provider]}."
+            f"The base_url of {model.id} is not an http(s) address. Write it like {service.url}."
         )
     return url.rstrip("/")
 
@@ -51,7 +45,7 @@ def is_loopback(model: Model) -> bool:
 
 
 def key_variable(model: Model) -> str:
-    return model.api_key_env or _KEY_VARIABLE[model.provider]
+    return model.api_key_env or SERVICES[model.provider].key_variable
 
 
 def shown_key_variable(model: Model) -> str:

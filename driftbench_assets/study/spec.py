@@ -6,7 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
-ProviderName = Literal["anthropic", "openai", "ollama", "local"]
+from driftbench_assets.study.services import PROVIDERS
+
 Method = Literal["sampled", "exact"]
 DerivedVariant = Literal["names_only", "vacuous", "reordered"]
 ARMS = ("control", "treatment", "control_filler", "amnesiac_control", "system", "no_context")
@@ -17,6 +18,12 @@ def _beside_study(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     # A study saved on Windows may use backslashes.
     return (folder / Path(str(path).replace("\\", "/")).expanduser()).resolve()
+
+
+def _known_provider(provider: str) -> str:
+    if provider in PROVIDERS:
+        return provider
+    raise ValueError(f"unknown provider {provider!r}; use one of {', '.join(PROVIDERS)}")
 
 
 def _known_arm(arm: str) -> str:
@@ -56,7 +63,7 @@ class Price(Section):
 
 
 class Model(Section):
-    provider: ProviderName
+    provider: Annotated[str, AfterValidator(_known_provider)]
     id: Name
     base_url: str | None = None
     api_key_env: str | None = None

@@ -34,6 +34,7 @@ MISTAKES = {
     "Did you mean `base_url`?": setting(("models", "a", "baseurl"), "x"),
     "Did you mean `sessions`?": setting(("erosion", "runs", 0, "session"), 3),
     "unknown arm 'controll'": setting(("erosion", "runs", 0, "arms"), ["controll"]),
+    "unknown provider 'opnai'": setting(("models", "a", "provider"), "opnai"),
     "listed twice": setting(("erosion", "runs", 0, "arms"), ["control", "control"]),
     "the model `b`": setting(("erosion", "runs", 0, "model"), "b"),
     "valid integer": setting(("erosion", "runs", 0, "sessions"), True),

@@ -199,3 +199,6 @@ def _tool_input(text: str) -> object:
         return json.loads(text or "{}")
     except ValueError:
         return text  # cut off; it is kept as it came
+
+
+PROVIDER = AnthropicProvider

@@ -91,3 +91,6 @@ class OllamaProvider:
         if self._client is not None:
             await self._client._client.aclose()
             self._client = None
+
+
+PROVIDER = OllamaProvider

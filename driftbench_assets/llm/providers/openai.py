@@ -168,3 +168,6 @@ def _outcome(line: Json) -> Json | AttemptFailed:
     body: Json = response["body"]
     status = response["status_code"]
     return body if status == 200 else retries.from_status(status, json.dumps(body))
+
+
+PROVIDER = OpenAIProvider

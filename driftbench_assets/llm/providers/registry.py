@@ -1,20 +1,13 @@
 """Builds the provider that a model names."""
 
-from collections.abc import Callable
+from importlib import import_module
 
-from driftbench_assets.llm.providers.anthropic import AnthropicProvider
-from driftbench_assets.llm.providers.ollama import OllamaProvider
-from driftbench_assets.llm.providers.openai import OpenAIProvider
 from driftbench_assets.llm.types import Provider
+from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.spec import Model
 
-_SERVED: dict[str, Callable[[Model], Provider]] = {
-    "anthropic": AnthropicProvider,
-    "openai": OpenAIProvider,
-    "ollama": OllamaProvider,
-}
-# A local model batches whatever waits for it; Ollama queues what it cannot run at once.
-_CONCURRENCY = {"anthropic": 32, "openai": 32, "ollama": 4, "local": 256}
+# A local model batches whatever waits for it.
+_LOCAL_CONCURRENCY = 256
 
 
 def make_provider(model: Model) -> Provider:
@@ -23,8 +16,10 @@ def make_provider(model: Model) -> Provider:
         from driftbench_assets.llm.providers.local.provider import LocalProvider
 
         return LocalProvider(model)
-    return _SERVED[model.provider](model)
+    provider: Provider = import_module(f"{__package__}.{model.provider}").PROVIDER(model)
+    return provider
 
 
 def concurrency(model: Model) -> int:
-    return model.concurrency or _CONCURRENCY[model.provider]
+    default = _LOCAL_CONCURRENCY if model.provider == "local" else SERVICES[model.provider].concurrency
+    return model.concurrency or default
