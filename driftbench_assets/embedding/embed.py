@@ -36,13 +36,25 @@ def embed_texts(embedder: spec.Embedder, texts: Sequence[str], cache_dir: Path) 
     return np.stack([vectors[key] for key in keys])
 
 
+def _download(embedder: spec.Embedder) -> None:
+    from driftbench_assets.embedding import encoding
+
+    encoding.load(embedder.id)
+
+
 def weights_version(embedder: spec.Embedder) -> str | None:
     """Changes when the weights do. Downloads the model first, if it is not on this machine."""
     if files.version(embedder.id) is None:
-        from driftbench_assets.embedding import encoding
-
-        encoding.load(embedder.id)
+        _download(embedder)
     return files.version(embedder.id)
+
+
+def weight_hashes(embedder: spec.Embedder) -> dict[str, str]:
+    """Downloads the weights first, if they are not on this machine."""
+    if hashes := files.weight_hashes(embedder.id):
+        return hashes
+    _download(embedder)
+    return files.weight_hashes(embedder.id)
 
 
 def revision(embedder: spec.Embedder) -> str | None:

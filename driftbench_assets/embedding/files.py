@@ -1,5 +1,7 @@
 """Which weights an embedder's id stands for on this machine. Uses neither torch nor the network."""
 
+import hashlib
+import re
 from pathlib import Path
 
 from driftbench_assets.hashing import digest
@@ -38,3 +40,23 @@ def version(model_id: str) -> str | None:
         return commit(model_id)
     found = sorted(path for path in folder.iterdir() if path.is_file())
     return digest([(path.name, path.stat().st_size, int(path.stat().st_mtime)) for path in found])[:40]
+
+
+def weight_hashes(model_id: str) -> dict[str, str]:
+    """Each weight file's SHA-256. Unlike `version`, it survives a copy and an edit to the model's card."""
+    if (folder := snapshot(model_id)) is None:
+        return {}
+    hashes = {}
+    for module in (folder, *sorted(folder.glob("[0-9]*_*"))):
+        # The loader prefers safetensors too.
+        for path in sorted(module.glob("*.safetensors")) or sorted(module.glob("pytorch_model*.bin")):
+            hashes[path.relative_to(folder).as_posix()] = _sha256(path)
+    return hashes
+
+
+def _sha256(path: Path) -> str:
+    # The hub's cache names a large file after its hash, which spares every command reading gigabytes.
+    if re.fullmatch("[0-9a-f]{64}", name := path.resolve().name):
+        return name
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,11 +2,12 @@
 
 from pydantic import JsonValue
 
+from driftbench_assets.embedding.embed import weight_hashes
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.study.cells import erosion_cells, schema_cells
 from driftbench_assets.study.deviations import cell_item
 from driftbench_assets.study.lock_file import Items
-from driftbench_assets.study.spec import Model, Study
+from driftbench_assets.study.spec import Embedder, Model, Study
 from driftbench_assets.workflow.inputs import Inputs
 
 _WHAT_A_MODEL_IS_SENT = {"provider", "id", "reasoning_effort", "structured_output", "schema_in_prompt"}
@@ -14,6 +15,10 @@ _WHAT_A_MODEL_IS_SENT = {"provider", "id", "reasoning_effort", "structured_outpu
 
 def model_identity(model: Model) -> JsonValue:
     return model.model_dump(include=_WHAT_A_MODEL_IS_SENT, exclude_defaults=True)
+
+
+def _embedder_identity(embedder: Embedder) -> JsonValue:
+    return {**embedder.model_dump(exclude_defaults=True), "weights": dict(weight_hashes(embedder))}
 
 
 def hypotheses(study: Study) -> list[str]:
@@ -50,8 +55,7 @@ def locked_items(study: Study, inputs: Inputs) -> Items:
 def _erosion_items(study: Study, inputs: Inputs) -> Items:
     erosion, materials, cells = inputs.erosion, inputs.materials, erosion_cells(study)
     items: Items = {
-        f"embedders.{name}": embedder.model_dump(exclude_defaults=True)
-        for name, embedder in study.embedders.items()
+        f"embedders.{name}": _embedder_identity(embedder) for name, embedder in study.embedders.items()
     }
     items |= {
         "erosion.primary_embedder": study.primary_embedder,

@@ -1,14 +1,19 @@
+import hashlib
 import json
+import shutil
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
 
+from driftbench_assets.embedding.embed import weight_hashes
+from driftbench_assets.embedding.files import snapshot
 from driftbench_assets.errors import InputError
 from driftbench_assets.study.cells import erosion_cells
 from driftbench_assets.study.deviations import role_of
 from driftbench_assets.study.lock_file import Lock, read_lock, write_lock
 from driftbench_assets.workflow.roles import cohort_roles
+from tests.support.lab import MINILM
 
 
 @pytest.fixture
@@ -32,7 +37,7 @@ EDITS = {
     "erosion.context": lambda lab: append(lab.folder / "context.txt", "Be brief."),
     "erosion.generic": lambda lab: (lab.folder / "generic" / "new.md").write_text("A new text."),
     "erosion.primary_embedder": lambda lab: lab.study.update(
-        embedders={"x": {"id": "x"}, **lab.study["embedders"]}
+        embedders={"x": {"id": MINILM}, **lab.study["embedders"]}
     ),
     "schema.prompts": lambda lab: append(lab.folder / "prompts.csv", "p9,Another message,low\n"),
 }
@@ -55,6 +60,21 @@ def test_operational_settings_and_line_endings_are_no_deviation(locked):
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     assert "already locked" in locked.cli("lock").out
     assert locked.lock.read_bytes().replace(b"\r\n", b"\n") == before
+
+
+def test_other_weights_under_a_locked_id_are_refused(lab):
+    on_the_hub = weight_hashes(lab.with_erosion().project().study.embedders["minilm"])
+    folder = shutil.copytree(snapshot(MINILM), lab.folder / "embedder")
+    weights = folder / "model.safetensors"
+    assert on_the_hub == {weights.name: hashlib.sha256(weights.read_bytes()).hexdigest()}
+    lab.study["embedders"]["minilm"]["id"] = str(folder)
+    lab.cli("lock")
+    (folder / "README.md").write_text("Another model card.")
+    weights.touch()
+    lab.cli("plan")
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    assert lab.calls_made_by("run", expect=3) == []
+    assert "embedders.minilm" in lab.last.err and on_the_hub[weights.name] in lab.last.err
 
 
 def edit_json(path, change):
