@@ -93,10 +93,18 @@ def _print_power(cohorts: list[planning.CohortPower]) -> None:
 def _print_schema_designs(designs: list[planning.SchemaDesign]) -> None:
     if not designs:
         return
-    say("\nSize of the schema experiment, for each variant:")
+    say("\nPower of the schema experiment after Holm, for the field with the most values:")
     print_table(
-        ["cohort", "prompts", "samples per prompt"],
-        [[design.cohort, design.prompts, design.samples or "exact"] for design in designs],
+        ["cohort", "prompts", "samples per prompt", "detectable with 80% power"],
+        [
+            [
+                design.cohort,
+                design.prompts,
+                design.samples or "exact",
+                f"about {design.detectable_bits:.2g} bits" if design.detectable_bits else "unknown",
+            ]
+            for design in designs
+        ],
     )
     for design in designs:
         if design.warning:

@@ -15,6 +15,8 @@ _SHUFFLES_PER_TEST = 100_000
 _FEWEST_SHUFFLES = 250
 _CHUNK = 1_000_000
 _TIE = 1e-9
+# Without it, simulations at 5 to 20 samples found the effect in only 67% to 79% of studies, not 80%.
+_FEW_SAMPLES_ALLOWANCE = 1.15
 
 
 def entropy(distributions: Array) -> Array:
@@ -75,6 +77,16 @@ def permutation_test(
         totals += pool[rng.integers(len(pool), size=permutations)]
     as_large = int(np.count_nonzero(totals >= pools[:, 0].sum() - _TIE))
     return PermutationTest(pools[:, 1:].mean(axis=1), (as_large + 1) / (permutations + 1))
+
+
+def detectable_divergence(prompts: int, samples: int, arity: int, alpha: float, power: float = 0.8) -> float:
+    """The mean divergence that `permutation_test` finds with about that power.
+
+    The summed divergence is a G statistic in other units, and so is nearly noncentral chi-squared.
+    """
+    df = prompts * (arity - 1)
+    shift = special.chndtrinc(special.chdtri(df, alpha), df, 1 - power)
+    return float(_FEW_SAMPLES_ALLOWANCE * shift / (4 * samples * prompts * math.log(2)))
 
 
 def exceeds_p_value(values: Array, bound: float) -> float:

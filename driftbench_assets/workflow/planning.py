@@ -12,6 +12,7 @@ from driftbench_assets.llm.types import Call
 from driftbench_assets.schema_variants.comparison import samples_to_rule_out
 from driftbench_assets.schema_variants.gates import variant_gates
 from driftbench_assets.schema_variants.verdicts import FEWEST_PROMPTS
+from driftbench_assets.stats.divergence import detectable_divergence
 from driftbench_assets.stats.power import minimum_detectable_effect, t_test_power
 from driftbench_assets.study.cells import ErosionCell, SchemaCell, erosion_cells, schema_cells
 from driftbench_assets.study.deviations import Cell
@@ -56,6 +57,7 @@ class SchemaDesign:
     prompts: int
     samples: int | None
     """None in an exact run."""
+    detectable_bits: float | None
     warning: str | None
 
 
@@ -148,10 +150,21 @@ def plan_schema_designs(workspace: Workspace) -> list[SchemaDesign]:
         prompts = inputs.prompts.prompts.height
         only_lists = all(field.repeated for field in inputs.variants["baseline"].categorical_fields)
         warning = schema_design_warning(cell, prompts, len(inputs.variants), only_lists)
-        designs.append(
-            SchemaDesign(cohort, prompts, None if cell.method == "exact" else cell.samples, warning)
-        )
+        samples = None if cell.method == "exact" else cell.samples
+        detectable = _detectable_bits(workspace, cell) if samples and not warning else None
+        designs.append(SchemaDesign(cohort, prompts, samples, detectable, warning))
     return designs
+
+
+def _detectable_bits(workspace: Workspace, cell: SchemaCell) -> float | None:
+    """For the field with the most values, at Holm's strictest level. None where the formula does not hold."""
+    inputs = workspace.inputs
+    fields = inputs.variants["baseline"].categorical_fields
+    arity = max(len(field.values) for field in fields)
+    if cell.temperature == 0 or cell.samples < arity:
+        return None
+    alpha = workspace.study.alpha / (len(fields) * (len(inputs.variants) - 1))
+    return detectable_divergence(inputs.prompts.prompts.height, cell.samples, arity, alpha)
 
 
 def schema_design_warning(cell: SchemaCell, prompts: int, variants: int, only_lists: bool) -> str | None:

@@ -17,4 +17,6 @@ def test_plan_says_which_schema_verdicts_are_out_of_reach(lab, prompts, run, war
     out = " ".join(lab.cli("plan").out.split())
     assert f"~sampled {prompts} {run['samples']}" in out
     assert warning in out if warning else "Warning" not in out
+    has_power = warning is None and run.get("temperature") != 0
+    assert f"{run['samples']} {'about 0.' if has_power else 'unknown'}" in out
     assert "`urgncy`" in out and "Did you mean `urgency`?" in out

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 from scipy.spatial.distance import jensenshannon
 from sklearn.metrics import mutual_info_score
 
@@ -21,6 +21,21 @@ def test_measures_agree_with_other_libraries(rng):
     counts = np.array([[8, 2, 0], [3, 3, 4], [1, 0, 9]])
     expected = mutual_info_score(None, None, contingency=counts) / np.log(2)
     assert divergence.mutual_information(counts / 10) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("prompts", "samples", "arity"), [(30, 20, 4), (10, 5, 3)])
+def test_the_detectable_divergence_is_found_four_times_in_five(rng, prompts, samples, arity):
+    def tilted(by):
+        weights = np.exp(by * np.linspace(-1, 1, arity))
+        return weights / weights.sum()
+
+    def votes(by):
+        return np.eye(arity)[rng.choice(arity, (prompts, samples), p=tilted(by))]
+
+    bits = divergence.detectable_divergence(prompts, samples, arity, 0.01)
+    tilt = optimize.brentq(lambda by: divergence.jensen_shannon(tilted(0), tilted(by)) - bits, 0, 30)
+    p_values = [divergence.permutation_test(votes(0), votes(tilt), 999, rng).p_value for _ in range(150)]
+    assert np.mean(np.array(p_values) <= 0.01) == pytest.approx(0.8, abs=0.1)
 
 
 def test_a_tie_is_not_a_flip():
