@@ -1,11 +1,14 @@
 """Runs a whole command and measures it."""
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+
+import driftbench_assets
 
 # The stand-in answers on loopback, so no hosted key or address may be picked up.
 ENVIRONMENT = {
@@ -34,4 +37,5 @@ def timed(command, **options):
 
 
 def driftbench(lab, *arguments):
+    compileall.compile_dir(driftbench_assets.__path__[0], quiet=1)  # as pip does with an installed package
     return timed([sys.executable, "-m", "driftbench_assets", *arguments, "--study", str(lab.save().file)])
