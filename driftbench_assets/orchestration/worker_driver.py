@@ -6,8 +6,10 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
+from multiprocessing.pool import IMapIterator
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,6 +101,17 @@ def _order(workspace: Workspace, tags: dict[str, str], batch: Batch) -> _Order:
     return _Order(arguments, tags, partition.key)
 
 
+def _next_result(results: "IMapIterator[Failures]", children: Sequence[BaseProcess]) -> Failures:
+    """A pool replaces a process that was killed, but would wait for its result for ever."""
+    while all(child.is_alive() for child in children):
+        with suppress(multiprocessing.TimeoutError):
+            return results.next(timeout=1)
+    raise DriftBenchError(
+        "A process that was following a run on the workers ended, perhaps for want of memory. "
+        "Every reply is kept: run the same command again to go on."
+    )
+
+
 @contextmanager
 def worker_driver(workspace: Workspace) -> Iterator[Materialize]:
     # A process for each run under way, since Dagster's logging deadlocks between threads.
@@ -110,8 +123,9 @@ def worker_driver(workspace: Workspace) -> Iterator[Materialize]:
         failures: Failures = {}
         orders = [_order(workspace, tags, batch) for batch in batches]
         with processes.Pool(min(len(orders), _RUNS_AT_ONCE), _prepare_process, [dict(os.environ)]) as pool:
-            for found in pool.imap_unordered(run, orders):
-                failures |= found
+            results, children = pool.imap_unordered(run, orders), multiprocessing.active_children()
+            for _ in orders:
+                failures |= _next_result(results, children)
                 advance()
         return failures
 

@@ -120,6 +120,27 @@ def test_two_workers_match_one_process_though_one_is_killed_mid_cell(shared, ser
         assert tables[name] and tables[name] == alone.rows(f"FROM {name} ORDER BY ALL")
 
 
+def children_of(pid):
+    listed = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True)
+    return [int(child) for child in listed.stdout.split()]
+
+
+def test_run_does_not_hang_when_one_of_its_own_processes_is_killed(shared):
+    with shared.spawn("run") as run:
+        try:
+            deadline = time.monotonic() + 120
+            # With no worker up, the fork server's child waits on its first step.
+            while not (waiting := [pid for child in children_of(run.pid) for pid in children_of(child)]):
+                assert time.monotonic() < deadline and run.poll() is None
+                time.sleep(0.2)
+            time.sleep(2)
+            os.kill(waiting[0], signal.SIGKILL)
+            output = run.communicate(timeout=60)[0]
+        finally:
+            run.kill()
+    assert run.returncode == 1 and "run the same command again" in output
+
+
 def test_workers_need_postgres_and_a_working_broker(shared, tmp_path, monkeypatch):
     def error(expect):
         assert shared.calls_made_by("run", expect=expect) == []
