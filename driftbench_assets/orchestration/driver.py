@@ -8,8 +8,8 @@ import dagster as dg
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.orchestration.definitions import build_definitions
-from driftbench_assets.orchestration.event_log import kept_open
 from driftbench_assets.orchestration.instance import driving
+from driftbench_assets.orchestration.open_storage import kept_open
 from driftbench_assets.workflow.running import Batch, Materialize
 from driftbench_assets.workflow.steps import Node
 from driftbench_assets.workflow.workspace import Workspace
@@ -23,16 +23,18 @@ def in_process_driver(workspace: Workspace) -> Iterator[Materialize]:
     whole = definitions.resolve_implicit_global_asset_job_def()
 
     @cache
-    def job(names: tuple[str, ...]) -> dg.JobDefinition:
-        return whole.get_subset(asset_selection={dg.AssetKey(name) for name in names})
+    def job(assets: tuple[dg.AssetKey, ...]) -> dg.JobDefinition:
+        return whole.get_subset(asset_selection=set(assets))
 
     def materialize(batches: Sequence[Batch], advance: Callable[[], None]) -> dict[Node, Exception]:
         failures: dict[Node, Exception] = {}
         for steps, partition in batches:
             workspace.started.clear()
+            assets = tuple(dg.AssetKey(step.name) for step in steps)
             try:
-                job(tuple(step.name for step in steps)).execute_in_process(
-                    QUIET, instance, partition_key=partition.key or None, tags=tags
+                # Named again, or the UI's list of runs would show no assets.
+                job(assets).execute_in_process(
+                    QUIET, instance, partition_key=partition.key or None, asset_selection=assets, tags=tags
                 )
             except dg.DagsterExecutionInterruptedError:
                 raise KeyboardInterrupt from None

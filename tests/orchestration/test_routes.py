@@ -91,6 +91,7 @@ def test_each_route_sees_the_work_of_the_other(lab):
         samples = dg.AssetKey("schema_samples")
         made = [record.partition_key for record in instance.fetch_materializations(samples, 10).records]
         assert sorted(made) == [SAMPLES, "a~t1.0~sampled~vacuous"]
+        assert dg.AssetKey("warehouse") in instance.get_runs(limit=1)[0].asset_selection
 
         check = dg.AssetCheckKey(samples, "structural_validity")
         history = instance.event_log_storage.get_asset_check_execution_history(check, 10)

@@ -1,4 +1,4 @@
-"""Makes Dagster's SQLite event log cheap enough for a run per partition. Its files stay the same.
+"""Makes Dagster's SQLite storage cheap enough for a run per partition. Its files stay the same.
 
 Dagster opens, syncs and closes a database for every statement, and builds each run's tables anew.
 That is most of the cost of a small run, and no setting changes it.
@@ -6,12 +6,14 @@ That is most of the cost of a small run, and no setting changes it.
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import dagster as dg
 import sqlalchemy as sa
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
+from dagster._core.storage.runs.sqlite.sqlite_run_storage import SqliteRunStorage
 
 from driftbench_assets.storage.files import write_atomically
 
@@ -35,10 +37,41 @@ class _OpenShard:
 @contextmanager
 def kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
     """For an instance that one thread uses."""
-    storage = instance.event_log_storage
-    if not isinstance(storage, SqliteEventLogStorage):
+    with ExitStack() as stack:
+        if isinstance(events := instance.event_log_storage, SqliteEventLogStorage):
+            stack.enter_context(_events_kept_open(events))
+        if isinstance(runs := instance.run_storage, SqliteRunStorage):
+            stack.enter_context(_runs_kept_open(runs))
         yield
-        return
+
+
+@contextmanager
+def _replaced(storage: object, **methods: object) -> Iterator[None]:
+    vars(storage).update(methods)
+    try:
+        yield
+    finally:
+        for name in methods:
+            del vars(storage)[name]
+
+
+@contextmanager
+def _runs_kept_open(storage: SqliteRunStorage) -> Iterator[None]:
+    runs = _OpenShard()
+    runs.path = Path(str(sa.make_url(storage._conn_string).database))
+    try:
+        with _replaced(
+            storage,
+            connect=runs.engine.begin,
+            has_run_stats_index_cols=cache(storage.has_run_stats_index_cols),
+        ):
+            yield
+    finally:
+        runs.engine.dispose()
+
+
+@contextmanager
+def _events_kept_open(storage: SqliteEventLogStorage) -> Iterator[None]:
     connect_afresh, index, run, blank = storage._connect, _OpenShard(), _OpenShard(), b""
 
     def create(shard: str, path: Path) -> None:
@@ -61,10 +94,9 @@ def kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
         with held.engine.begin() as connection:
             yield connection
 
-    vars(storage)["_connect"] = connect
     try:
-        yield
+        with _replaced(storage, _connect=connect, has_table=cache(storage.has_table)):
+            yield
     finally:
-        del vars(storage)["_connect"]
         index.engine.dispose()
         run.engine.dispose()
