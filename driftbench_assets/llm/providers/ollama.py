@@ -8,7 +8,9 @@ from driftbench_assets.llm.types import Completion, Json, Request
 from driftbench_assets.study.spec import Model
 
 if TYPE_CHECKING:
-    from ollama import AsyncClient
+    from ssl import SSLContext
+
+    from httpx import AsyncClient
 
 
 def num_ctx(model: Model) -> int:
@@ -19,7 +21,10 @@ def num_ctx(model: Model) -> int:
 class OllamaProvider:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._client: AsyncClient | None = None
+        # A client for each call in flight: one pool's work grows with the square of its connections.
+        self._clients: list[AsyncClient] = []
+        self._idle: list[AsyncClient] = []
+        self._tls: SSLContext | None = None
 
     @property
     def endpoint(self) -> str:
@@ -47,8 +52,9 @@ class OllamaProvider:
     async def send(self, body: Json) -> Json:
         import httpx
 
-        # The SDK's `chat()` takes neither `truncate` nor `shift`, and its errors drop Retry-After.
-        http = self.connect()._client
+        if not self._idle:
+            self._add_client()
+        http = self._idle.pop()
         # Nothing is ever truncated, so the context's size changes no reply and stays out of the ledger key.
         options = body["options"] | {"num_ctx": num_ctx(self._model)}
         try:
@@ -56,6 +62,8 @@ class OllamaProvider:
             response = await http.post("/api/chat", content=content)
         except httpx.HTTPError as error:
             raise retries.from_transport(error) from None
+        finally:
+            self._idle.append(http)
         if not response.is_success:
             raise retries.from_status(response.status_code, response.text, response.headers)
         return wire.decode(response.content, lambda raw: isinstance(raw["message"], dict))
@@ -71,26 +79,31 @@ class OllamaProvider:
             output_tokens=raw.get("eval_count"),
         )
 
-    def connect(self) -> "AsyncClient":
-        if self._client is None:
-            import httpx
-            import ollama
+    def connect(self) -> None:
+        if not self._clients:
+            self._add_client()
 
-            key = endpoints.api_key(self._model)
-            self._client = ollama.AsyncClient(
-                endpoints.base_url(self._model),
-                headers={"authorization": f"Bearer {key}"} if key else None,
-                timeout=httpx.Timeout(None, connect=wire.CONNECT_SECONDS),
-                # This pool's work grows with the square of its idle connections.
-                limits=httpx.Limits(max_connections=None, max_keepalive_connections=4),
-                **wire.client_settings(self._model),
-            )
-        return self._client
+    def _add_client(self) -> None:
+        import httpx
+        import ollama
+
+        key, settings = endpoints.api_key(self._model), wire.client_settings(self._model)
+        self._tls = self._tls or httpx.create_ssl_context(trust_env=settings["trust_env"])
+        client = ollama.AsyncClient(
+            endpoints.base_url(self._model),
+            headers={"authorization": f"Bearer {key}"} if key else None,
+            timeout=httpx.Timeout(None, connect=wire.CONNECT_SECONDS),
+            verify=self._tls,
+            **settings,
+        )
+        # The SDK's `chat()` takes neither `truncate` nor `shift`, and its errors drop Retry-After.
+        self._clients.append(client._client)
+        self._idle.append(client._client)
 
     async def aclose(self) -> None:
-        if self._client is not None:
-            await self._client._client.aclose()
-            self._client = None
+        clients, self._clients, self._idle = self._clients, [], []
+        for client in clients:
+            await client.aclose()
 
 
 PROVIDER = OllamaProvider
