@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from driftbench_assets.embedding import cache, files
+from driftbench_assets.errors import InputError
 from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.study import spec
 
@@ -43,18 +44,22 @@ def _download(embedder: spec.Embedder) -> None:
 
 
 def weights_version(embedder: spec.Embedder) -> str | None:
-    """Changes when the weights do. Downloads the model first, if it is not on this machine."""
+    """Changes when the model does. Downloads it first, if it is not on this machine."""
     if files.version(embedder.id) is None:
         _download(embedder)
     return files.version(embedder.id)
 
 
-def weight_hashes(embedder: spec.Embedder) -> dict[str, str]:
-    """Downloads the weights first, if they are not on this machine."""
-    if hashes := files.weight_hashes(embedder.id):
+def file_hashes(embedder: spec.Embedder) -> dict[str, str]:
+    """Downloads the model first, if it is not on this machine."""
+    if not files.file_hashes(embedder.id):
+        _download(embedder)
+    if hashes := files.file_hashes(embedder.id):
         return hashes
-    _download(embedder)
-    return files.weight_hashes(embedder.id)
+    raise InputError(
+        f"Cannot find the weight files of the embedding model {embedder.id!r}. "
+        "Save it with sentence-transformers' `save`, and give that folder."
+    )
 
 
 def revision(embedder: spec.Embedder) -> str | None:

@@ -5,7 +5,6 @@ import re
 import threading
 import warnings
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -28,11 +27,16 @@ MAX_CHUNK_TOKENS = 8192
 TOKENS_PER_BATCH = 8192
 
 _one_at_a_time = threading.RLock()  # Fast tokenizers are not thread-safe.
+_loaded: dict[str, tuple[str | None, SentenceTransformer]] = {}
 
 
 def load(model_id: str) -> SentenceTransformer:
     with _one_at_a_time:
-        return _load(model_id)
+        # A worker can outlive a change to the model's files.
+        if model_id not in _loaded or _loaded[model_id][0] != files.version(model_id):
+            model = _load(model_id)
+            _loaded[model_id] = files.version(model_id), model
+        return _loaded[model_id][1]
 
 
 def encode(embedder: spec.Embedder, texts: list[str]) -> np.ndarray:
@@ -69,7 +73,6 @@ def default_prefix(model_id: str, model: SentenceTransformer) -> str:
     return ""
 
 
-@cache
 def _load(model_id: str) -> SentenceTransformer:
     for library in ("transformers", "sentence_transformers", "huggingface_hub"):
         logging.getLogger(library).setLevel(logging.ERROR)
@@ -91,7 +94,7 @@ def _load(model_id: str) -> SentenceTransformer:
 
 def _open(model_id: str) -> SentenceTransformer:
     folder = files.snapshot(model_id)
-    if folder is not None and files.commit(model_id) is None:
+    if files.is_folder(model_id):
         return SentenceTransformer(str(folder), local_files_only=True)
     # A download that was interrupted fails here, and is finished below.
     if folder is not None and any(folder.glob("tokenizer*")):

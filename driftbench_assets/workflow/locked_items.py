@@ -1,8 +1,11 @@
 """What a lock holds: everything that can change a result, and nothing operational."""
 
+from pathlib import Path
+
 from pydantic import JsonValue
 
-from driftbench_assets.embedding.embed import weight_hashes
+from driftbench_assets.embedding.embed import file_hashes
+from driftbench_assets.embedding.files import is_folder
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.study.cells import erosion_cells, schema_cells
 from driftbench_assets.study.deviations import cell_item
@@ -18,7 +21,9 @@ def model_identity(model: Model) -> JsonValue:
 
 
 def _embedder_identity(embedder: Embedder) -> JsonValue:
-    return {**embedder.model_dump(exclude_defaults=True), "weights": dict(weight_hashes(embedder))}
+    # A folder may move, but its name can choose the default prefix.
+    name = Path(embedder.id).name if is_folder(embedder.id) else embedder.id
+    return {**embedder.model_dump(exclude_defaults=True), "id": name, "files": dict(file_hashes(embedder))}
 
 
 def hypotheses(study: Study) -> list[str]:

@@ -112,6 +112,28 @@ def test_an_id_may_be_a_folder(tmp_path_factory):
         embed_texts(Embedder(id=str(folder / "missing")), ["a"], folder / "cache")
 
 
+def test_new_weights_in_a_module_give_new_vectors(tmp_path):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Dense
+
+    embedder, (body, pooling, _) = Embedder(id=str(tmp_path / "model")), encoding.load(MINILM.id)
+    SentenceTransformer(modules=[body, pooling, Dense(384, 8)]).save(embedder.id, create_model_card=False)
+    before = embed_texts(embedder, ["a cat"], tmp_path / "cache")
+    head = Dense(384, 8)
+    head.save(f"{embedder.id}/2_Dense")
+    expected = SentenceTransformer(modules=[body, pooling, head]).encode(["a cat"], normalize_embeddings=True)
+    assert not np.allclose(before, expected, atol=1e-3)
+    np.testing.assert_allclose(embed_texts(embedder, ["a cat"], tmp_path / "cache"), expected, atol=1e-5)
+
+
+def test_the_hashes_cover_every_module_and_nothing_that_is_not_loaded(tmp_path):
+    loaded = ["modules.json", "query_0_Transformer/model.safetensors", "query_0_Transformer/vocab.txt"]
+    for name in (*loaded, "README.md", "onnx/config.json", "checkpoint-500/model.safetensors"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    assert list(embed.file_hashes(Embedder(id=str(tmp_path)))) == loaded
+
+
 def test_cached_texts_need_no_torch_and_new_ones_no_network_or_output(tmp_path):
     embed_texts(MINILM, ["cached"], tmp_path)
     script = f"""

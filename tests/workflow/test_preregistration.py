@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
-from driftbench_assets.embedding.embed import weight_hashes
+from driftbench_assets.embedding.embed import file_hashes
 from driftbench_assets.embedding.files import snapshot
 from driftbench_assets.errors import InputError
 from driftbench_assets.study.cells import erosion_cells
@@ -62,19 +62,26 @@ def test_operational_settings_and_line_endings_are_no_deviation(locked):
     assert locked.lock.read_bytes().replace(b"\r\n", b"\n") == before
 
 
-def test_other_weights_under_a_locked_id_are_refused(lab):
-    on_the_hub = weight_hashes(lab.with_erosion().project().study.embedders["minilm"])
+def test_another_embedder_under_a_locked_id_is_refused(lab):
+    on_the_hub = file_hashes(lab.with_erosion().project().study.embedders["minilm"])
     folder = shutil.copytree(snapshot(MINILM), lab.folder / "embedder")
     weights = folder / "model.safetensors"
-    assert on_the_hub == {weights.name: hashlib.sha256(weights.read_bytes()).hexdigest()}
+    assert on_the_hub[weights.name] == hashlib.sha256(weights.read_bytes()).hexdigest()
     lab.study["embedders"]["minilm"]["id"] = str(folder)
     lab.cli("lock")
+
+    folder = shutil.move(folder, lab.folder.parent / "embedder")
+    lab.study["embedders"]["minilm"]["id"] = str(folder)
     (folder / "README.md").write_text("Another model card.")
-    weights.touch()
+    (folder / "config.json").write_bytes((folder / "config.json").read_bytes().replace(b"\n", b"\r\n"))
     lab.cli("plan")
-    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
-    assert lab.calls_made_by("run", expect=3) == []
-    assert "embedders.minilm" in lab.last.err and on_the_hub[weights.name] in lab.last.err
+
+    for name in (weights.name, "sentence_bert_config.json", "1_Pooling/config.json", "tokenizer.json"):
+        original = (folder / name).read_bytes()
+        (folder / name).write_bytes(original[:-4] + bytes(4))
+        assert lab.calls_made_by("run", expect=3) == []
+        assert "embedders.minilm" in lab.last.err and on_the_hub[name] in lab.last.err
+        (folder / name).write_bytes(original)
 
 
 def edit_json(path, change):
