@@ -52,6 +52,10 @@ def print_partitions(survey: Survey) -> None:
     for node, state in survey.states(tuple(name for name, step in survey.steps.items() if step.ask)).items():
         if not state.fresh:
             say(f"  {node} is {state.name}" + ("" if state.name == "missing" else f": {state.reason}"))
+            step = survey.steps[node.asset]
+            partition = next(each for each in survey.partitions(step) if each.key == node.key)
+            for notice in step.notices(survey.workspace, partition):
+                say(f"    {notice}")
 
 
 def _print_gates(survey: Survey) -> None:

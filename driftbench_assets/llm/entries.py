@@ -11,6 +11,7 @@ from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.hashing import derive_seed, digest
 from driftbench_assets.llm import pricing
 from driftbench_assets.llm.types import Call, Completion, Json, Provider, Reply
+from driftbench_assets.llm.visible import visible_part
 from driftbench_assets.study.spec import Model
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -56,7 +57,7 @@ def request_columns(entry: Entry, endpoint: str) -> Json:
 
 def _parse(provider: Provider, raw: Json) -> Completion | None:
     try:
-        completion = provider.parse(raw)
+        completion = visible_part(provider.parse(raw))
         counts: Json = {
             name: int(n) for name in _TOKEN_COUNTS if (n := getattr(completion, name)) is not None
         }
@@ -95,4 +96,5 @@ def to_reply(row: Mapping[Any, Any], provider: Provider) -> Reply:
         cost_usd=row["cost_usd"],
         endpoint=row["endpoint"],
         called_at=row["called_at"].replace(tzinfo=UTC),
+        reasoning=completion.reasoning,
     )

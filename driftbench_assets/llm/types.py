@@ -54,6 +54,9 @@ class Completion:
     output_tokens: int | None
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    reasoning_tokens: int | None = None
+    """The part of `output_tokens` that was reasoning, where the server says."""
+    reasoning: str = ""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class Reply:
     endpoint: str
     called_at: datetime
     """When the request was sent, in UTC."""
+    reasoning: str = ""
 
 
 class Provider(Protocol):

@@ -75,6 +75,7 @@ class Model(Section):
     reasoning_effort: str | None = None
     structured_output: Literal["tool", "output_config"] = "tool"
     schema_in_prompt: bool | None = None
+    history_check: Literal["block", "warn"] = "block"
 
 
 class Embedder(Section):

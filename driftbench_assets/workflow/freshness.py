@@ -7,6 +7,8 @@ from driftbench_assets.hashing import digest
 from driftbench_assets.workflow.steps import Axis, Node, Partition, State, Step
 from driftbench_assets.workflow.workspace import Workspace
 
+CODE = "DriftBench's code"
+
 
 class Survey:
     """Reads each receipt once. After writing a partition, take a new survey."""
@@ -30,7 +32,7 @@ class Survey:
 
     def settings(self, step: Step, partition: Partition) -> dict[str, str]:
         if step.name not in self._shared:
-            shared = {"DriftBench's code": step.version, **step.settings(self.workspace)}
+            shared = {CODE: step.version, **step.settings(self.workspace)}
             self._shared[step.name] = {name: digest(value) for name, value in shared.items()}
         own = step.partition_settings(self.workspace, partition)
         return self._shared[step.name] | {name: digest(value) for name, value in own.items()}
@@ -54,7 +56,8 @@ class Survey:
         kept = [self.workspace.project.warehouse / name for name in step.keeps]
         if not self.workspace.store.is_whole(receipt) or not all(path.exists() for path in kept):
             return State("missing", "one of its files is gone")
-        if changed := _differing(self.settings(step, partition), receipt.settings):
+        changed = _differing(self.settings(step, partition), receipt.settings)
+        if changed and not (changed == [CODE] and step.still_right(self.workspace, receipt)):
             return State("stale", f"{', '.join(changed)} changed")
         for node, state in self.states(step.needs, partition).items():
             if not state.fresh and not step.partial:

@@ -100,6 +100,8 @@ class Run:
         survey, tasks = self._survey(), self._paid_tasks()
         for step, partition in tasks:
             state = survey.state(step, partition)
+            for notice in step.notices(self.workspace, partition):
+                self.progress.say(notice)
             if (
                 state.name == "stale"
                 and step.ask

@@ -171,6 +171,10 @@ class Step:
     """Files in the warehouse that the step writes itself. It is missing without them."""
     version: int = 1
     """Raise it when a change to the code changes the output."""
+    still_right: Callable[[Workspace, Receipt], bool] = lambda workspace, receipt: False
+    """Whether a partition that an earlier `version` made is what this one would make."""
+    notices: Callable[[Workspace, Partition], Sequence[str]] = lambda workspace, partition: ()
+    """What `plan` and `run` say before paying for a partition that is not fresh."""
     kinds: tuple[str, ...] = ("python", "parquet")
 
     @property

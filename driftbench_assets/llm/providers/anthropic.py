@@ -8,6 +8,7 @@ from driftbench_assets.llm import endpoints, retries
 from driftbench_assets.llm.providers import wire
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Completion, Json, Request
+from driftbench_assets.llm.usage import anthropic_usage
 from driftbench_assets.study.spec import Model
 
 if TYPE_CHECKING:
@@ -63,17 +64,12 @@ class AnthropicProvider:
         else:
             text = "".join(block["text"] for block in raw["content"] if block["type"] == "text")
         usage, stop = raw.get("usage") or {}, raw.get("stop_reason")
-        read = usage.get("cache_read_input_tokens") or 0
-        written = usage.get("cache_creation_input_tokens") or 0
-        fresh = usage.get("input_tokens")
         return Completion(
             text=text,
             status=wire.status_of(text, refused=stop == "refusal", cut_off=stop in _CUT_OFF),
             served_model=raw.get("model"),
-            input_tokens=None if fresh is None else fresh + read + written,
-            output_tokens=usage.get("output_tokens"),
-            cache_read_tokens=read,
-            cache_write_tokens=written,
+            reasoning="".join(block.get("thinking") or "" for block in raw["content"]),
+            **anthropic_usage(usage),
         )
 
     async def submit_batch(self, label: str, bodies: dict[str, Json]) -> str:
@@ -91,7 +87,10 @@ class AnthropicProvider:
         lines = [
             wire.decode(line, lambda raw: raw["result"]) for line in content.splitlines() if line.strip()
         ]
-        return wire.BatchResults({line["custom_id"]: _outcome(line["result"]) for line in lines})
+        return wire.BatchResults(
+            {line["custom_id"]: _outcome(line["result"]) for line in lines},
+            cancelled=any(line["result"]["type"] == "canceled" for line in lines),
+        )
 
     async def find_batches(self, label: str, size: int, since: float) -> list[str]:
         """Anthropic's batches carry no label, so any recent one of the right size is a candidate."""

@@ -77,6 +77,7 @@ class OllamaProvider:
             served_model=raw.get("model"),
             input_tokens=raw.get("prompt_eval_count"),
             output_tokens=raw.get("eval_count"),
+            reasoning=raw["message"].get("thinking") or "",
         )
 
     def connect(self) -> None:

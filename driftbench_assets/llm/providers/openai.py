@@ -11,6 +11,7 @@ from driftbench_assets.llm import endpoints, retries
 from driftbench_assets.llm.providers import wire
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Completion, Json, Request
+from driftbench_assets.llm.usage import openai_usage
 from driftbench_assets.study.spec import Model
 
 if TYPE_CHECKING:
@@ -64,15 +65,13 @@ class OpenAIProvider:
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part["type"] == "text")
         text, finish = content or refusal or "", choice.get("finish_reason")
-        details = usage.get("prompt_tokens_details") or {}
+        reasoning = choice["message"].get("reasoning_content") or choice["message"].get("reasoning")
         return Completion(
             text=text,
             status=wire.status_of(text, bool(refusal) or finish == "content_filter", finish == "length"),
             served_model=raw.get("model"),
-            input_tokens=usage.get("prompt_tokens"),
-            output_tokens=usage.get("completion_tokens"),
-            cache_read_tokens=details.get("cached_tokens") or 0,
-            cache_write_tokens=details.get("cache_write_tokens") or 0,
+            reasoning=reasoning if isinstance(reasoning, str) else "",
+            **openai_usage(usage),
         )
 
     async def submit_batch(self, label: str, bodies: dict[str, Json]) -> str:
@@ -102,7 +101,13 @@ class OpenAIProvider:
             for text in filter(bytes.strip, (await self._request(f"/files/{file_id}/content")).splitlines()):
                 line = wire.decode(text, lambda raw: raw["custom_id"])
                 outcomes[line["custom_id"]] = _outcome(line)
-        return wire.BatchResults(outcomes, f"the batch {batch['status']}: {json.dumps(batch.get('errors'))}")
+        errors = batch.get("errors") or {}
+        return wire.BatchResults(
+            outcomes,
+            f"the batch {batch['status']}: {json.dumps(errors)}",
+            cancelled=batch["status"] == "cancelled",
+            error_codes=tuple(str(error.get("code")) for error in errors.get("data") or ()),
+        )
 
     async def find_batches(self, label: str, size: int, since: float) -> list[str]:
         after = ""

@@ -22,6 +22,10 @@ class BatchResults:
     outcomes: dict[str, Json | AttemptFailed] = field(default_factory=dict)
     """The raw reply or the failure, by custom id. Requests that never ran may be missing."""
     remark: str = "the batch ended without this request"
+    cancelled: bool = False
+    """Its owner cancelled it at the provider."""
+    error_codes: tuple[str, ...] = ()
+    """Why the whole batch failed, such as `token_limit_exceeded`."""
 
 
 @runtime_checkable
