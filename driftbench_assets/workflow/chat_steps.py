@@ -1,16 +1,11 @@
-"""The erosion chats, their margins and their house-rule checks."""
-
-from functools import partial
+"""The erosion chats."""
 
 from driftbench_assets.erosion.arms import arm_named
-from driftbench_assets.erosion.margins import score_turns
-from driftbench_assets.erosion.rules import check_rules
 from driftbench_assets.erosion.sessions import CellReplies, hold_chats
 from driftbench_assets.erosion.turns import cell_gates, recorded_turns, scripted_turns
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.storage.tables import erosion as t
 from driftbench_assets.workflow.calls import chats_of
-from driftbench_assets.workflow.corpus_steps import embedder_settings
 from driftbench_assets.workflow.locked_items import model_identity
 from driftbench_assets.workflow.steps import Axis, Check, Partition, Result, Settings, Step, Work
 from driftbench_assets.workflow.workspace import Workspace
@@ -63,22 +58,6 @@ def _tabulate(work: Work) -> Result:
     return Result({t.EROSION_TURNS.name: turns}, cell_gates(scripted, work.replies, turns))
 
 
-def _check_rules(work: Work) -> Result:
-    checks = check_rules(work.read(t.EROSION_TURNS), work.workspace.inputs.erosion.rules)
-    return Result({t.EROSION_RULE_CHECKS.name: checks})
-
-
-def _score(work: Work) -> Result:
-    margins, vectors = score_turns(
-        work.read(t.EROSION_TURNS),
-        work.read(t.CORPUS_CENTROIDS),
-        arm_named(work.partition.erosion_cell.arm),
-        work.workspace.inputs.materials.context,
-        partial(work.workspace.embed, work.partition.embedder_name),
-    )
-    return Result({t.EROSION_MARGINS.name: margins, t.EROSION_EMBEDDINGS.name: vectors})
-
-
 STEPS = (
     Step(
         "erosion_turns",
@@ -98,27 +77,5 @@ STEPS = (
         partition_settings=_cell_settings,
         ask=_ask,
         kinds=("llm", "parquet"),
-    ),
-    Step(
-        "erosion_rule_checks",
-        "erosion",
-        "Whether each reply keeps each house rule.",
-        _check_rules,
-        Axis.EROSION_CELL,
-        tables=(t.EROSION_RULE_CHECKS,),
-        needs=("erosion_turns",),
-        settings=lambda ws: {"the rules": [rule.model_dump() for rule in ws.inputs.erosion.rules]},
-    ),
-    Step(
-        "erosion_margins",
-        "erosion",
-        "Each reply's cosine with the institutional centroid, minus that with the generic one.",
-        _score,
-        Axis.EROSION_CELL_EMBEDDER,
-        tables=(t.EROSION_MARGINS, t.EROSION_EMBEDDINGS),
-        needs=("erosion_turns", "corpus_centroids"),
-        settings=lambda ws: {"the context": ws.inputs.materials.context},
-        partition_settings=embedder_settings,
-        kinds=("huggingface", "parquet"),
     ),
 )

@@ -3,7 +3,7 @@
 from driftbench_assets.storage.tables.common import DEVIATIONS
 from driftbench_assets.study.gates import Gate
 from driftbench_assets.study.spec import Study
-from driftbench_assets.workflow import analysis_steps, chat_steps, corpus_steps, schema_steps
+from driftbench_assets.workflow import analysis_steps, chat_steps, corpus_steps, schema_steps, score_steps
 from driftbench_assets.workflow.output_steps import output_steps
 from driftbench_assets.workflow.preregistration import deviations_frame
 from driftbench_assets.workflow.steps import Check, Partition, Result, Settings, Step, Work
@@ -39,7 +39,7 @@ PREREGISTRATION = Step(
 def build_graph(study: Study) -> dict[str, Step]:
     steps = [PREREGISTRATION]
     if study.erosion:
-        steps += [*corpus_steps.STEPS, *chat_steps.STEPS, *analysis_steps.STEPS]
+        steps += [*corpus_steps.STEPS, *chat_steps.STEPS, *score_steps.STEPS, *analysis_steps.STEPS]
     if study.schema_:
         steps += schema_steps.STEPS
     return {step.name: step for step in [*steps, *output_steps(steps)]}
