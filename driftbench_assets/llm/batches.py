@@ -75,7 +75,7 @@ class Batches:
         for chunk in _chunks(waiting):
             for entry in chunk:
                 self._channel.admit(entry)
-            claims = [self._channel.claim_for(entry, batch=True) for entry in chunk]
+            claims = [self._channel.budget.claim_for(entry, batch=True) for entry in chunk]
             batch = uuid.uuid4().hex
             with self._clerk.writing() as connection:
                 verdicts = ledger_claims.claim(connection, self._clerk.owner, claims, self._clerk.budget_usd)
@@ -87,7 +87,7 @@ class Batches:
                 if verdict.kind == "in_batch":
                     batches.add(verdict.batch)
                 elif verdict.kind == "over_budget":
-                    refusal = refusal or self._channel.over_budget(claim, verdict)
+                    refusal = refusal or self._channel.budget.refusal(claim, verdict)
             if granted:
                 await asyncio.shield(self._spawn(self._submit(batch, granted)))
                 batches.add(batch)

@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from driftbench_assets.errors import DriftBenchError, RefusedError
+from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.llm import endpoints, entries, pricing, readiness, retries
+from driftbench_assets.llm.budget import Budget
 from driftbench_assets.llm.clerk import Clerk
 from driftbench_assets.llm.entries import Entry
 from driftbench_assets.llm.ledger_claims import Claim, Settlement, Verdict
@@ -28,11 +29,11 @@ class Channel:
         self.name, self.model, self.clerk = name, model, clerk
         self.provider = registry.make_provider(model)
         self.throttle = Throttle(registry.concurrency(model))
+        self.budget = Budget(name, model, self.provider, clerk)
         self.endpoint = ""
         self._failure: Exception | None = None
         self._stopped = asyncio.Event()
         self._successes = 0
-        self._overrun_usd = 0.0
 
     def stop(self, failure: Exception) -> None:
         self._failure = self._failure or failure
@@ -59,20 +60,6 @@ class Channel:
                 self.provider.connect()
             self.endpoint = self.provider.endpoint
 
-    def claim_for(self, entry: Entry, batch: bool = False) -> Claim:
-        request = entry.call.request
-        tokens = (0, readiness.most_tokens(self.model, request)), (0, request.max_tokens)
-        return Claim(entry.call_id, max(pricing.cost_range(self.model, *tokens, batch)[1], self._overrun_usd))
-
-    def over_budget(self, claim: Claim, verdict: Verdict) -> RefusedError:
-        lost = self.clerk.ledger.presumed_usd()
-        doubt = f" (${lost:.4f} of it for attempts that were killed or never answered)" if lost else ""
-        return RefusedError(
-            f"The budget of ${self.clerk.budget_usd:g} is reached: ${verdict.committed_usd:.4f} is "
-            f"used{doubt}, and the next call to {self.name!r} could cost ${claim.reserved_usd:.4f}. "
-            "Every reply is kept. Raise budget_usd and run again to go on."
-        )
-
     async def call(self, entry: Entry, is_wanted: Callable[[], bool]) -> Json | Verdict:
         """Pays for the call and returns its committed row, unless it turns out recorded or in a batch."""
         # A local model shares work between neighbouring calls, and has no bad hour to spread over the arms.
@@ -87,9 +74,7 @@ class Channel:
                 raw = await self._attempt(entry, claim)
                 if not isinstance(raw, AttemptFailed):
                     row: Json = entries.request_columns(entry, self.endpoint) | {"called_at": called_at}
-                    row |= entries.reply_columns(raw, self.model, self.provider, claim.reserved_usd)
-                    if row["cost_usd"] > claim.reserved_usd:  # the server ignores max_tokens: allow for it
-                        self._overrun_usd = max(self._overrun_usd, row["cost_usd"])
+                    row |= self.budget.reply_columns(entry, claim, raw)
                     # Queued before the slot is freed, so this reply is committed before the next is sent.
                     settled = self.clerk.settle(Settlement(claim, row))
                     break
@@ -106,10 +91,9 @@ class Channel:
             self.raise_if_stopped()
             if not is_wanted():
                 raise asyncio.CancelledError
-            claim = self.claim_for(entry)
-            verdict = await self.clerk.claim(claim)
+            claim, verdict = await self.budget.claim(entry)
             if verdict.kind == "over_budget":
-                self.stop(self.over_budget(claim, verdict))
+                self.stop(self.budget.refusal(claim, verdict))
             elif verdict.kind == "wait":
                 await self.pause(WAIT_SECONDS)
             elif verdict.kind == "granted" and (self._failure or not is_wanted()):
