@@ -114,6 +114,7 @@ def _cohort_step(analysis: Analysis[Cohort]) -> Step:
         needs=tuple(needs),
         settings=_settings,
         partition_settings=roles.planned_cells,
+        version=analysis.version,
     )
 
 
@@ -127,6 +128,7 @@ def _study_step(analysis: Analysis[Sequence[Cohort]]) -> Step:
         needs=("erosion_turns", "erosion_margins", _PRIMARY.asset),
         partial=True,
         settings=_settings,
+        version=analysis.version,
     )
 
 

@@ -1,7 +1,7 @@
 """The analyses, one per asset. Every command reads this, so each one's code is imported only to run it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Generic, TypeVar
 
@@ -22,6 +22,8 @@ class Analysis(Generic[Subject]):
     tables: tuple[Table, ...] = (t.EROSION_RESULTS,)
     needs_vectors: bool = False
     needs_rules: bool = False
+    version: int = field(kw_only=True)
+    """Raise it when a change to the code changes the output, so that stored results go stale."""
 
     def run(self, subject: Subject) -> Frames:
         """One frame for each of `tables`, by name."""
@@ -35,24 +37,40 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
         "Decay, its flattening and the last-turn level, with verdicts and trajectories.",
         "primary",
         (t.EROSION_RESULTS, t.EROSION_VERDICTS, t.EROSION_TRAJECTORIES),
+        version=1,
     ),
     Analysis(
         "erosion_contrasts",
         "Filler (H4), amnesia (H5) and every other arm against control, treatment and the floor.",
         "contrasts",
         (t.EROSION_RESULTS, t.EROSION_VERDICTS),
+        version=1,
     ),
-    Analysis("erosion_evidence", "TOST, Bayes factors, power and minimum detectable effects.", "evidence"),
     Analysis(
-        "erosion_mediation", "Arm to context residue to margin, bootstrapped over sessions.", "mediation"
+        "erosion_evidence",
+        "TOST, Bayes factors, power and minimum detectable effects.",
+        "evidence",
+        version=1,
     ),
-    Analysis("erosion_adjustment", "The effects adjusted for reply length (A8) and for echo.", "adjustment"),
-    Analysis("erosion_multiverse", "The mixed model under 16 specifications.", "multiverse"),
+    Analysis(
+        "erosion_mediation",
+        "Arm to context residue to margin, bootstrapped over sessions.",
+        "mediation",
+        version=1,
+    ),
+    Analysis(
+        "erosion_adjustment",
+        "The effects adjusted for reply length (A8) and for echo.",
+        "adjustment",
+        version=1,
+    ),
+    Analysis("erosion_multiverse", "The mixed model under 16 specifications.", "multiverse", version=1),
     Analysis(
         "erosion_residue",
         "The margin of the accumulated history, and whether it predicts the reply's.",
         "residue",
         (t.EROSION_RESULTS, t.EROSION_RESIDUE_TRAJECTORIES),
+        version=1,
     ),
     Analysis(
         "erosion_negative_control",
@@ -60,12 +78,14 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
         "negative_control",
         (t.EROSION_RESULTS, t.EROSION_DOCUMENT_MARGINS),
         needs_vectors=True,
+        version=1,
     ),
     Analysis(
         "erosion_subsample",
         "The effects over random draws of the institutional documents.",
         "subsample",
         needs_vectors=True,
+        version=1,
     ),
     Analysis(
         "erosion_compliance",
@@ -73,6 +93,7 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
         "compliance",
         (t.EROSION_RESULTS, t.EROSION_COMPLIANCE),
         needs_rules=True,
+        version=1,
     ),
     Analysis(
         "erosion_reminders",
@@ -80,17 +101,24 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
         "reminders",
         (t.EROSION_RESULTS, t.EROSION_REMINDERS),
         needs_rules=True,
+        version=1,
     ),
 )
 
 STUDY_ANALYSES: tuple[Analysis[Sequence[Cohort]], ...] = (
     Analysis(
-        "erosion_between_models", "The level effect per model, and between models (H6).", "between_models"
+        "erosion_between_models",
+        "The level effect per model, and between models (H6).",
+        "between_models",
+        version=1,
     ),
     Analysis(
         "erosion_between_temperatures",
         "Decay, the level effect and variance between temperatures (H7).",
         "between_temperatures",
+        version=1,
     ),
-    Analysis("erosion_between_embedders", "Agreement between the embedders (A7).", "between_embedders"),
+    Analysis(
+        "erosion_between_embedders", "Agreement between the embedders (A7).", "between_embedders", version=1
+    ),
 )

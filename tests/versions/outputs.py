@@ -1,0 +1,101 @@
+"""What each analysis gives for seeded inputs. Changing an input here means making every record anew."""
+
+import json
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from driftbench_assets.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
+from driftbench_assets.schema_variants.distributions import distributions_frame
+from driftbench_assets.storage.tables.schema import SCHEMA_SAMPLES
+from driftbench_assets.study.cells import SchemaCell
+from driftbench_assets.workflow import analysis_steps, schema_steps
+from tests.erosion.analysis.simulation import World, cohort_of, edited, with_rules, with_vectors
+from tests.support.schema_studies import analyse, baseline_of, object_of
+
+STEPS = {step.name: step for step in analysis_steps.STEPS} | {
+    step.name: step for step in schema_steps.STEPS if step.name in ("schema_distributions", "schema_results")
+}
+_TURN, _SESSION, _MARGIN = pl.col("turn"), pl.col("session"), pl.col("margin")
+
+
+def outputs(asset):
+    """One mapping of tables for each case."""
+    if asset == "schema_distributions":
+        return _distributions()
+    if asset == "schema_results":
+        return _schema_results()
+    analysis = next(a for a in (*COHORT_ANALYSES, *STUDY_ANALYSES) if a.asset == asset)
+    if analysis in COHORT_ANALYSES:
+        return [analysis.run(cohort) for cohort in (_scripted(0), _scripted(1, paired=True), _recorded())]
+    others = ({"model": "n"}, {"temperature": 0.7}, {"embedder": "f", "primary": False})
+    return [
+        analysis.run([_scripted(seed, paired, **keys) for seed, keys in enumerate(({}, *others))])
+        for paired in (False, True)
+    ]
+
+
+def _complete(cohort):
+    return with_vectors(with_rules(cohort, high=_MARGIN > 0.045, early=_TURN <= _SESSION), documents=5)
+
+
+@cache
+def _scripted(seed, paired=False, **keys):
+    """With refused replies and missing rows."""
+    further = ("no_context",) if paired else ("remind_every_2", "control_filler")
+    world = World(sessions=9, turns=7, arms=("control", "treatment", *further), counterbalanced=paired)
+    world = replace(world, level={"control": -0.02}, change={"control": -0.02}, missing=0.06, rho=0.4)
+    cohort = cohort_of(replace(world, session_sd=0.02, slope_sd=0.004, topic_sd=0.005), seed, **keys)
+    return _complete(edited(cohort, keep=(_SESSION != 2) | (_TURN != 3)))
+
+
+@cache
+def _recorded():
+    """Chats of 1 to 12 turns, with tied margins."""
+    world = World(turns=12, arms=("observed",), change={"observed": -0.03}, missing=0.06, rho=0.4)
+    return _complete(
+        edited(cohort_of(world, temperature=None), keep=_TURN <= _SESSION, margin=_MARGIN.round(2))
+    )
+
+
+def _schema_results():
+    rng = np.random.default_rng(0)
+    fields = {f"f{arity}": rng.dirichlet(np.ones(arity), 12) for arity in (2, 4)}
+    shifted = fields | {"f4": 0.4 * fields["f4"] + [0.6, 0, 0, 0]}
+    truth = {"baseline": fields, "names_only": fields, "vacuous": shifted}
+    labels = [
+        {"prompt_id": f"p{i}", "field": "f4", "labelling": labelling, "value": f"v{i % (2 + labelling)}"}
+        for i in range(12)
+        for labelling in (1, 2)
+    ]
+    return [
+        analyse(truth, rng, samples=8, labels=labels, valid={"names_only": 0.75}),
+        analyse(truth, rng, method="exact", labels=labels),
+    ]
+
+
+def _distributions():
+    tags = {"type": "array", "items": {"enum": ["x", "y"]}}
+    tier = {"anyOf": [{"enum": ["a", "b"]}, {"type": "null"}]}
+    baseline = baseline_of(object_of(tier=tier, flag={"type": "boolean"}, tags=tags))
+    answers = {
+        "sampled": [
+            {"tier": "a", "flag": True, "tags": ["x", "y"]},
+            {"tier": None, "flag": True, "tags": []},
+            {"tier": "a", "flag": False, "tags": ["y"]},
+            None,
+        ],
+        "exact": [{"tier": {"probabilities": {"a": 0.7, "b": 0.3}, "valid_mass": 0.9, "exact": True}}],
+    }
+    cases = []
+    for method, given in answers.items():
+        cell = {"model": "m", "temperature": 1.0, "method": method, "variant": "baseline"}
+        samples = SCHEMA_SAMPLES.frame(
+            cell | {"prompt_id": "p", "sample": i, "valid": bool(answer), "answer": json.dumps(answer)}
+            for i, answer in enumerate(given, 1)
+        )
+        frame = distributions_frame(SchemaCell(**cell, samples=len(given)), baseline, samples)
+        cases.append({"schema_distributions": frame})
+    return cases
