@@ -1,47 +1,40 @@
-"""Trends within series. A matrix has one series per row, with NaN where a value is missing."""
+"""Trends within series."""
 
 import math
+from bisect import bisect_left, bisect_right
 
 import numpy as np
 from scipy import special
 
 from driftbench_assets.stats.estimates import ROUNDING_NOISE, Floats
+from driftbench_assets.stats.series import SeriesSet, ratio
 
 
-def ratio(numerator: Floats, denominator: Floats) -> Floats:
-    """NaN where the denominator is not positive."""
-    result: Floats = numerator / np.where(denominator > 0, denominator, np.nan)
-    return result
+def _centred_times(seen: SeriesSet) -> Floats:
+    return seen.times - seen.holding(seen.times).means()[seen.series]
 
 
-def row_means(series: Floats) -> Floats:
-    return ratio(np.nansum(series, axis=1), np.isfinite(series).sum(axis=1))
-
-
-def _centred_times(times: Floats, series: Floats) -> Floats:
-    seen = np.where(np.isfinite(series), times, np.nan)
-    return seen - row_means(seen)[:, None]
-
-
-def slopes(times: Floats, series: Floats) -> Floats:
+def slopes(data: SeriesSet) -> Floats:
     """Each series' least-squares slope; NaN with fewer than two values."""
-    centred = _centred_times(times, series)
-    return ratio(np.nansum(centred * series, axis=1), np.nansum(centred**2, axis=1))
+    seen = data.present()
+    centred = _centred_times(seen)
+    return ratio(seen.holding(centred * seen.values).sums(), seen.holding(centred**2).sums())
 
 
-def lag_one_correlation(times: Floats, series: Floats) -> float:
+def lag_one_correlation(data: SeriesSet, times: Floats) -> float:
     """AR(1) coefficient around each series' own line, pooled over series, within [0, 0.95].
 
+    Two values are neighbours if their times are next to each other in `times`.
     Detrending a short series biases the coefficient down; the correction is Hamed's (2009).
     """
-    series = series[np.isfinite(series).sum(axis=1) > 4]
-    fitted = row_means(series)[:, None] + slopes(times, series)[:, None] * _centred_times(times, series)
-    residuals = series - fitted
-    products = residuals[:, 1:] * residuals[:, :-1]
-    if not np.isfinite(products).any() or np.nanmean(residuals**2) <= ROUNDING_NOISE**2:
+    long_enough = data.counts() > 4
+    seen = data.where(long_enough[data.series]).present()
+    residuals = seen.values - seen.means()[seen.series] - slopes(seen)[seen.series] * _centred_times(seen)
+    neighbours = (np.diff(seen.series) == 0) & (np.diff(np.searchsorted(times, seen.times)) == 1)
+    if not neighbours.any() or np.mean(residuals**2) <= ROUNDING_NOISE**2:
         return 0.0
-    observed = np.nanmean(products) / np.nanmean(residuals**2)
-    length = np.isfinite(series).sum() / len(series)
+    observed = np.mean((residuals[1:] * residuals[:-1])[neighbours]) / np.mean(residuals**2)
+    length = len(residuals) / long_enough.sum()
     return float(np.clip((length * observed + 2) / (length - 4), 0, 0.95))
 
 
@@ -61,7 +54,18 @@ def mann_kendall(values: Floats, rho: float = 0.0) -> tuple[float, float]:
     ties = np.unique(values, return_counts=True)[1]
     if n < 3 or len(ties) < 2:
         return math.nan, math.nan
-    score = float(np.triu(np.sign(values[None, :] - values[:, None])).sum())
+    score = _rises_minus_falls(values)
     variance = (n * (n - 1) * (2 * n + 5) - (ties * (ties - 1) * (2 * ties + 5)).sum()) / 18
     z = float((score - np.sign(score)) / math.sqrt(variance * variance_inflation(n, rho)))
     return z, float(special.ndtr(z))
+
+
+def _rises_minus_falls(values: Floats) -> int:
+    """Over all pairs. Each value is ranked among the earlier ones, which needs no table of pairs."""
+    earlier: list[float] = []
+    score = 0
+    for value in values.tolist():
+        below, not_above = bisect_left(earlier, value), bisect_right(earlier, value)
+        score += below - (len(earlier) - not_above)
+        earlier.insert(not_above, value)
+    return score

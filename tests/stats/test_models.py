@@ -10,6 +10,7 @@ from driftbench_assets.stats import trend
 from driftbench_assets.stats.mediation import mediate
 from driftbench_assets.stats.mixed_model import fit_reml
 from driftbench_assets.stats.regression import clustered_fisher_z, clustered_least_squares
+from tests.erosion.analysis.simulation import series_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -32,7 +33,7 @@ def test_the_corrected_mann_kendall_matches_its_closed_form():
 
 def test_the_correction_restores_mann_kendalls_error_rate():
     series = autoregressive(0.5, 1500)
-    rho = trend.lag_one_correlation(np.arange(20.0), series + 0.3 * np.arange(20))
+    rho = trend.lag_one_correlation(series_of(series + 0.3 * np.arange(20)), np.arange(1.0, 21))
     assert rho == pytest.approx(0.5, abs=0.05)
     plain, corrected = (np.mean([trend.mann_kendall(s, r)[1] < 0.05 for s in series]) for r in (0, rho))
     assert corrected < 0.065 < 0.1 < plain

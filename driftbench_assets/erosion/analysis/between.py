@@ -3,8 +3,6 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from driftbench_assets.erosion.analysis.cohort import Cohort
 from driftbench_assets.erosion.analysis.panel import Panel, estimate_of
 from driftbench_assets.erosion.analysis.verdicts import Question
@@ -27,6 +25,6 @@ def cohort_difference(question: Question, first: Panel, second: Panel) -> Estima
     both = replace(
         first,
         sessions={side: panel.sessions[question.arm] for side, panel in sides.items()},
-        values={side: question.summary(panel, question.arm) for side, panel in sides.items()},
+        chats={side: panel.chats[question.arm] for side, panel in sides.items()},
     )
-    return estimate_of(both, lambda panel, side: np.asarray(panel.values[side]), "first", "second")
+    return estimate_of(both, lambda _, side: question.summary(sides[side], question.arm), "first", "second")

@@ -19,9 +19,9 @@ from driftbench_assets.erosion.analysis.rows import (
     transformed,
 )
 from driftbench_assets.erosion.analysis.verdicts import DECAY, LEVEL, other_decays
-from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate, difference
+from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate, Floats, difference
 from driftbench_assets.stats.regression import jackknife
-from driftbench_assets.stats.trend import ratio
+from driftbench_assets.stats.series import ratio
 
 _DECAY, _LEVEL, _SPREAD = (
     "temperature_slope_difference",
@@ -66,13 +66,21 @@ def _log_sd(cohort: Cohort, arm: str) -> Estimate:
         return Estimate()
     margin = scored["margin"].to_numpy()
     centred = margin - (np.bincount(column, margin) / np.bincount(column))[column]
-    sums = np.zeros((row.max() + 1, column.max() + 1, 3))
-    np.add.at(sums, (row, column), centred[:, None] ** np.arange(3))
-    total = sums.sum(axis=0, keepdims=True)
-    count, first, second = np.moveaxis(np.concatenate([total, total - sums]), -1, 0)
-    squares = np.nansum(second - ratio(first**2, count), axis=1)
-    variances = ratio(squares, np.maximum(count - 1, 0).sum(axis=1))
+    # One cell for each session and question that occur together.
+    cells, cell = np.unique(np.column_stack([row, column]), axis=0, return_inverse=True)
+    session, asked = cells.T
+    own, total = (np.array([np.bincount(key, centred**p) for p in range(3)]) for key in (cell, column))
+    whole = _within_questions(total)
+    lost = whole[:, asked] - _within_questions(total[:, asked] - own)
+    squares, df = (whole[i].sum() - np.append(0, np.bincount(session, lost[i])) for i in range(2))
+    variances = ratio(squares, df)
     if not (variances > ROUNDING_NOISE).all():
         return Estimate()
     logs = np.log(variances) / 2
     return jackknife(float(logs[0]), logs[1:])
+
+
+def _within_questions(sums: Floats) -> Floats:
+    """Each question's squares about its mean and their degrees of freedom, from its sums of 1, x and x²."""
+    count, first, second = sums
+    return np.array([np.nan_to_num(second - ratio(first**2, count)), np.maximum(count - 1, 0)])

@@ -18,9 +18,9 @@ from driftbench_assets.erosion.analysis.rows import (
     tested,
     transformed,
 )
-from driftbench_assets.stats.estimates import Floats
 from driftbench_assets.stats.proportions import Share, clustered_share, wilson
 from driftbench_assets.stats.regression import clustered_fisher_z
+from driftbench_assets.stats.series import SeriesSet
 from driftbench_assets.storage.tables.erosion_results import EROSION_COMPLIANCE
 
 _WHY = "It needs three sessions, and replies that keep the rule and that break it in more than one."
@@ -32,9 +32,10 @@ def run(cohort: Cohort) -> Frames:
     for rule in [*cohort.rule_checks["rule"].unique().sort(), None] if len(cohort.rule_checks) else []:
         kept = compliance_panel(cohort, rule)
         for arm in margins.arms:
-            shares += [{"rule": rule, "arm": arm} | row for row in _shares(kept, arm, alpha)]
-            both = np.isfinite(kept.values[arm]) & np.isfinite(margins.values[arm])
-            z = clustered_fisher_z(kept.values[arm][both], margins.values[arm][both], np.nonzero(both)[0])
+            shares += [{"rule": rule, "arm": arm} | row for row in _shares(kept.chats[arm], alpha)]
+            checked, scored = kept.chats[arm], margins.chats[arm]
+            both = np.isfinite(checked.values) & np.isfinite(scored.values)
+            z = clustered_fisher_z(checked.values[both], scored.values[both], scored.series[both])
             rows += [
                 result("rule_slope", arm, None, rule) | tested(estimate_of(kept, slope, arm), alpha, "less"),
                 result("rule_margin_correlation", arm, None, rule)
@@ -54,21 +55,20 @@ def compliance_panel(cohort: Cohort, rule: str | None) -> Panel:
     return panel_of(replace(cohort, margins=cohort.margins.select(key).join(kept, key, "left")), "complies")
 
 
-def pooled_share(kept: Floats, alpha: float) -> Share | None:
-    trials = np.isfinite(kept).sum(axis=1)
+def pooled_share(kept: SeriesSet, alpha: float) -> Share | None:
+    trials = kept.counts()
     if not trials.any():
         return None
-    return clustered_share(np.nansum(kept, axis=1)[trials > 0], trials[trials > 0], alpha)
+    return clustered_share(kept.sums()[trials > 0], trials[trials > 0], alpha)
 
 
-def _shares(panel: Panel, arm: str, alpha: float) -> Iterator[Row]:
-    kept = panel.values[arm]
-    checked = np.isfinite(kept)
+def _shares(kept: SeriesSet, alpha: float) -> Iterator[Row]:
+    checked = kept.counts()
     if pooled := pooled_share(kept, alpha):
-        yield _columns(pooled) | {"replies": int(checked.sum()), "n": int(checked.any(axis=1).sum())}
-    for turn, successes, n in zip(panel.turns, np.nansum(kept, axis=0), checked.sum(axis=0), strict=True):
-        if n:
-            yield _columns(wilson(successes / n, n, alpha)) | {"turn": int(turn), "replies": n, "n": n}
+        yield _columns(pooled) | {"replies": int(checked.sum()), "n": int(np.count_nonzero(checked))}
+    for turn, values in kept.by_time():
+        n = len(values)
+        yield _columns(wilson(values.mean(), n, alpha)) | {"turn": int(turn), "replies": n, "n": n}
 
 
 def _columns(share: Share) -> Row:

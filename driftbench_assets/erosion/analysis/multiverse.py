@@ -33,8 +33,8 @@ def run(cohort: Cohort) -> Frames:
     for choices in product(*_CHOICES):
         # Time runs from -1 to 0 on either scale, so `arm` is the level at the last turn, and
         # `turn:arm` is the change over a whole chat.
-        time = np.log(turn) if "log turn" in choices else turn
-        time = (time - time.max()) / np.ptp(time)
+        time, every = (np.log(t) if "log turn" in choices else t for t in (turn, panel.turns))
+        time = (time - every.max()) / np.ptp(every)
         columns = [np.ones(len(time)), time, treated, time * treated]
         design = np.column_stack(columns + ([length] if "length covariate" in choices else []))
         used = np.isfinite(margin) & np.isfinite(design).all(axis=1)

@@ -1,4 +1,4 @@
-"""Replies as one matrix per arm, sessions by turns, and the session-level estimates made from them."""
+"""One number per reply, grouped by arm and chat, and the session-level estimates made from them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from driftbench_assets.erosion.analysis.cohort import Cohort
 from driftbench_assets.stats import trend
 from driftbench_assets.stats.estimates import Estimate, Floats, mean_estimate, welch
 from driftbench_assets.stats.regression import Labels
+from driftbench_assets.stats.series import SeriesSet
 
 CONTROL, TREATMENT = "control", "treatment"
 
@@ -19,17 +20,17 @@ CONTROL, TREATMENT = "control", "treatment"
 @dataclass(frozen=True)
 class Panel:
     turns: Floats
-    """The turn of each column, ascending. The last column is the last turn of the chat."""
+    """Every turn that occurs or was planned, ascending."""
     sessions: Mapping[str, NDArray[Any]]
-    """Per arm, the session of each row."""
-    values: Mapping[str, Floats]
-    """Per arm, the matrix; NaN where there is no value."""
+    """Per arm, the sessions, ascending. A summary gives its numbers in this order."""
+    chats: Mapping[str, SeriesSet]
+    """Per arm, one series for each session: its replies' turns and values, with NaN for no value."""
     paired: bool
     recorded: bool = False
 
     @property
     def arms(self) -> list[str]:
-        return list(self.values)
+        return list(self.chats)
 
     @property
     def span(self) -> float:
@@ -37,14 +38,13 @@ class Panel:
         return float(self.turns[-1] - self.turns[0]) if len(self.turns) else 0.0
 
     def filled(self, column: Floats) -> "Panel":
-        """For a panel of row numbers: the same cells, holding `column`'s values."""
-        padded = np.append(column, np.nan)
-        cells = {arm: padded[np.nan_to_num(rows, nan=-1).astype(int)] for arm, rows in self.values.items()}
-        return replace(self, values=cells)
+        """For a panel of row numbers: the same replies, holding `column`'s values."""
+        chats = {arm: rows.holding(column[rows.values.astype(int)]) for arm, rows in self.chats.items()}
+        return replace(self, chats=chats)
 
 
 def row_numbers(cohort: Cohort, frame: pl.DataFrame) -> Panel:
-    """The panel whose cells say which row of `frame` belongs there."""
+    """The panel whose values say which row of `frame` each reply is."""
     turn = frame["turn"].to_numpy().astype(np.float64)
     planned = None if cohort.recorded else cohort.design.turns
     turns = np.union1d(turn, np.arange(1.0, (planned or 0) + 1))
@@ -52,8 +52,9 @@ def row_numbers(cohort: Cohort, frame: pl.DataFrame) -> Panel:
     for arm in frame["arm"].unique().sort():
         chosen = np.flatnonzero((frame["arm"] == arm).to_numpy())
         sessions[arm], position = np.unique(frame["session"].gather(chosen).to_numpy(), return_inverse=True)
-        rows[arm] = np.full((len(sessions[arm]), len(turns)), np.nan)
-        rows[arm][position, np.searchsorted(turns, turn[chosen])] = chosen
+        order = np.lexsort((turn[chosen], position))
+        chosen = chosen[order]
+        rows[arm] = SeriesSet(len(sessions[arm]), position[order], turn[chosen], chosen.astype(np.float64))
     return Panel(turns, sessions, rows, cohort.design.paired and not cohort.recorded, cohort.recorded)
 
 
@@ -67,22 +68,20 @@ Summary = Callable[[Panel, str], Floats]
 
 
 def slope(panel: Panel, arm: str) -> Floats:
-    return trend.slopes(panel.turns, panel.values[arm])
+    return trend.slopes(panel.chats[arm])
 
 
 def last_turn(panel: Panel, arm: str) -> Floats:
-    return panel.values[arm][:, -1]
+    return panel.chats[arm].at(panel.turns[-1])
 
 
 def chat_mean(panel: Panel, arm: str) -> Floats:
-    return trend.row_means(panel.values[arm])
+    return panel.chats[arm].means()
 
 
 def chat_change(panel: Panel, arm: str) -> Floats:
     """Slope times the chat's own length, so that the wild slopes of short chats do not dominate."""
-    seen = np.where(np.isfinite(panel.values[arm]), panel.turns, np.nan)
-    lengths: Floats = np.fmax.reduce(seen, axis=1) - np.fmin.reduce(seen, axis=1)
-    return slope(panel, arm) * lengths
+    return slope(panel, arm) * panel.chats[arm].spans()
 
 
 def samples(panel: Panel, arm: str, reference: str, first: Floats, second: Floats) -> tuple[Floats, Floats]:
@@ -110,13 +109,16 @@ def estimate_of(panel: Panel, summary: Summary, arm: str, reference: str | None 
 
 def absent(panel: Panel, *arms: str | None) -> str | None:
     """The reason, if one of the arms is missing."""
-    missing = [arm for arm in arms if arm is not None and arm not in panel.values]
+    missing = [arm for arm in arms if arm is not None and arm not in panel.chats]
     return f"There is no {' or '.join(missing)} arm." if missing else None
 
 
 def stacked(panel: Panel, *arms: str) -> tuple[Floats, Floats, Floats, Labels]:
-    """Every cell of the arms as flat columns: value, turn, the arm's position, and a number per session."""
-    matrix = np.vstack([panel.values[arm] for arm in arms])
-    position = np.repeat(np.arange(len(arms), dtype=np.float64), [panel.values[arm].size for arm in arms])
-    session = np.repeat(np.arange(len(matrix)), len(panel.turns))
-    return matrix.ravel(), np.tile(panel.turns, len(matrix)), position, session
+    """Every reply of the arms as flat columns: value, turn, the arm's position, and a number per session."""
+    columns, sessions_before = [], 0
+    for position, chats in enumerate(panel.chats[arm] for arm in arms):
+        in_arm = np.full(len(chats.values), float(position))
+        columns.append((chats.values, chats.times, in_arm, chats.series + sessions_before))
+        sessions_before += chats.count
+    value, turn, in_arm, session = map(np.concatenate, zip(*columns, strict=True))
+    return value, turn, in_arm, session

@@ -25,7 +25,7 @@ def replies_of(cohort: Cohort) -> Replies | None:
     if cohort.reply_vectors.is_empty() or cohort.corpus_vectors["corpus"].n_unique() < 2:
         return None
     key = ["arm", "session", "turn"]
-    # Unscored replies keep their cells, so that arms and the last turn are those of the margins.
+    # Unscored replies keep their places, so that arms and the last turn are those of the margins.
     frame = cohort.margins.select(key).join(cohort.reply_vectors.select(*key, "vector"), key, how="left")
     frame = frame.sort(key)
     present = frame["vector"].is_not_null().to_numpy()

@@ -5,9 +5,9 @@ import numpy as np
 from driftbench_assets.erosion.analysis.cohort import Cohort, Frames
 from driftbench_assets.erosion.analysis.panel import estimate_of, panel_of, slope
 from driftbench_assets.erosion.analysis.rows import frame_of, result, results_of, tested, trajectory
-from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate, Floats
+from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate
 from driftbench_assets.stats.regression import clustered_least_squares
-from driftbench_assets.stats.trend import row_means
+from driftbench_assets.stats.series import SeriesSet
 from driftbench_assets.storage.tables.erosion_results import EROSION_RESIDUE_TRAJECTORIES
 
 _FEWEST_SESSIONS = 4
@@ -18,7 +18,7 @@ def run(cohort: Cohort) -> Frames:
     margins, residues, alpha = panel_of(cohort), panel_of(cohort, "residue"), cohort.design.alpha
     rows = []
     for arm in margins.arms:
-        prediction = _prediction(residues.values[arm], margins.values[arm])
+        prediction = _prediction(residues.chats[arm], margins.chats[arm])
         rows += [
             result("residue_slope", arm) | tested(estimate_of(residues, slope, arm), alpha),
             result("residue_predicts_margin", arm) | tested(prediction, alpha, why=_WHY),
@@ -27,14 +27,17 @@ def run(cohort: Cohort) -> Frames:
     return results_of(cohort, rows) | {EROSION_RESIDUE_TRAJECTORIES.name: means}
 
 
-def _prediction(residue: Floats, margin: Floats) -> Estimate:
+def _prediction(residue: SeriesSet, margin: SeriesSet) -> Estimate:
     """Compares sessions at the same turn.
 
     The residue contains the chat's earlier replies, so a regression within sessions would be biased.
     """
-    both = np.isfinite(residue) & np.isfinite(margin)
-    session = np.nonzero(both)[0]
-    x, y = ((m - row_means(np.where(both, m, np.nan).T))[both] for m in (residue, margin))
+    both = np.isfinite(residue.values) & np.isfinite(margin.values)
+    session, turn = margin.series[both], np.unique(margin.times[both], return_inverse=True)[1]
+    x, y = (
+        v - np.bincount(turn, v)[turn] / np.bincount(turn)[turn]
+        for v in (residue.values[both], margin.values[both])
+    )
     if len(np.unique(session[np.abs(x) > ROUNDING_NOISE])) < _FEWEST_SESSIONS:
         return Estimate()
     fit = clustered_least_squares(x[:, None], y, session)

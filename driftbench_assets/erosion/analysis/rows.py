@@ -61,13 +61,12 @@ def transformed(columns: Row, inverse: Callable[[float], float]) -> Row:
 
 def trajectory(panel: Panel, column: str, alpha: float) -> list[Row]:
     rows = []
-    for arm, matrix in panel.values.items():
-        for turn, values in zip(panel.turns, matrix.T, strict=True):
+    for arm, chats in panel.chats.items():
+        for turn, values in chats.by_time():
             mean = mean_estimate(values)
-            if mean.n:
-                low, high = mean.interval(alpha)
-                key = {"arm": arm, "turn": int(turn)}
-                rows.append(key | {column: mean.value, "ci_low": low, "ci_high": high, "n": mean.n})
+            low, high = mean.interval(alpha)
+            key = {"arm": arm, "turn": int(turn)}
+            rows.append(key | {column: mean.value, "ci_low": low, "ci_high": high, "n": mean.n})
     return rows
 
 

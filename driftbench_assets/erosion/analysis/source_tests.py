@@ -24,7 +24,7 @@ def mixed_model_rows(panel: Panel, alpha: float) -> list[Row]:
     terms = _TERMS[: len(_TERMS) - len(missing)]
     if not terms:
         return missing
-    cells = stacked(panel, *(arm for arm in (CONTROL, TREATMENT) if arm in panel.values))
+    cells = stacked(panel, *(arm for arm in (CONTROL, TREATMENT) if arm in panel.chats))
     scored = np.isfinite(cells[0])
     margin, turn, treated = (column[scored] for column in cells[:3])
     session = cells[3][scored]
@@ -53,13 +53,13 @@ def mann_kendall_rows(panel: Panel, arm: str, alpha: float) -> list[Row]:
     names = [("" if arm == CONTROL else "arm_") + n for n in ("mann_kendall", "corrected_mann_kendall")]
     if why := absent(panel, arm):
         return [result(f"{name}_decreasing", arm) | not_applicable(why) for name in names]
-    rho = lag_one_correlation(panel.turns, panel.values[arm])
+    rho = lag_one_correlation(panel.chats[arm], panel.turns)
     notes = ("Assumes independent turns.", f"Allows for a lag-one correlation of {rho:.2f}.")
     counts, details = [], []
     for name, correlation, note in zip(names, (0.0, rho), notes, strict=True):
         sessions = [
             result(f"{name}_session", arm, None, f"session {session}", statistic=z, p_value=p, n=1)
-            for session, values in zip(panel.sessions[arm], panel.values[arm], strict=True)
+            for session, values in zip(panel.sessions[arm], panel.chats[arm].by_series(), strict=True)
             for z, p in [mann_kendall(values, correlation)]
             if not math.isnan(p)
         ]

@@ -8,7 +8,6 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.storage.tables.erosion_results import EROSION_RESULTS
 
 _KEY = ("arm", "session", "turn")
-_MOST_CELLS = 50_000_000
 
 
 def analyze_margins(
@@ -50,6 +49,4 @@ def _checked(frame: pl.DataFrame) -> pl.DataFrame:
             f"Arm {arm!r}, session {session!r}, turn {number} occurs more than once. "
             "Give one row per reply, from one model, temperature and embedder."
         )
-    if typed.n_unique(["arm", "session"]) * turn.n_unique() > _MOST_CELLS:
-        raise InputError("The table has too many different turns; number them from 1 within each session.")
     return typed

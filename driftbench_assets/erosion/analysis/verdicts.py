@@ -55,7 +55,7 @@ def other_decays(panel: Panel) -> list[Question]:
 
 def headlines(panel: Panel) -> Sequence[Question]:
     """What robustness checks repeat: the confirmatory family or, with no control, each arm's decay."""
-    return FAMILY if CONTROL in panel.values else other_decays(panel)
+    return FAMILY if CONTROL in panel.chats else other_decays(panel)
 
 
 def answer(panel: Panel, family: Sequence[Question], design: Design) -> tuple[list[Row], list[Row]]:

@@ -51,8 +51,9 @@ def under_the_null(panel, design):
 
 def at_the_bound(panel, design):
     """Control loses exactly the bound over the chat, which puts all three effects at the bound."""
-    decayed = panel.values["control"] - design.equivalence * np.linspace(0, 1, len(panel.turns))
-    for verdict in _tested(replace(panel, values={**panel.values, "control": decayed}), FAMILY, design):
+    control = panel.chats["control"]
+    decayed = control.holding(control.values - design.equivalence * (control.times - 1) / panel.span)
+    for verdict in _tested(replace(panel, chats={**panel.chats, "control": decayed}), FAMILY, design):
         yield f"{verdict['question']} dismissed", verdict["verdict"] == "no_effect"
 
 
@@ -68,16 +69,16 @@ def by_the_source(panel, design):
 
 def as_recorded_chats(panel, design):
     """Control's sessions, cut to lengths from 2 turns up."""
-    matrix = panel.values["control"].copy()
-    lengths = np.linspace(2, len(panel.turns), len(matrix))
-    matrix[panel.turns > lengths[:, None]] = np.nan
-    chats = replace(panel, values={"observed": matrix}, paired=False, recorded=True)
+    control = panel.chats["control"]
+    lengths = np.linspace(2, len(panel.turns), control.count)
+    cut = control.where(control.times <= lengths[control.series])
+    chats = replace(panel, chats={"observed": cut}, paired=False, recorded=True)
     for verdict in _tested(chats, other_decays(chats), design):
         yield "recorded", verdict["verdict"] == "effect"
 
 
 def _renamed(panel, **names):
-    sessions, values = (
-        {names.get(a, a): x for a, x in by_arm.items()} for by_arm in (panel.sessions, panel.values)
+    sessions, chats = (
+        {names.get(a, a): x for a, x in by_arm.items()} for by_arm in (panel.sessions, panel.chats)
     )
-    return replace(panel, sessions=sessions, values=values)
+    return replace(panel, sessions=sessions, chats=chats)

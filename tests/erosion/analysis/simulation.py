@@ -8,6 +8,7 @@ import polars as pl
 from driftbench_assets.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
 from driftbench_assets.erosion.analysis.cohort import Cohort, Design
 from driftbench_assets.erosion.analysis.panel import Panel
+from driftbench_assets.stats.series import SeriesSet
 from driftbench_assets.storage.tables.erosion import CORPUS_EMBEDDINGS
 
 
@@ -33,6 +34,12 @@ class World:
         return Design(0.05, 0.01, self.counterbalanced, 1, self.turns)
 
 
+def series_of(matrix):
+    """One series a row, at turns from 1."""
+    series, column = np.indices(matrix.shape).reshape(2, -1)
+    return SeriesSet(len(matrix), series, column + 1.0, matrix.ravel())
+
+
 def simulate(world, rng):
     """The margins, and the script position of each cell's question."""
     shape = (world.sessions, world.turns)
@@ -53,7 +60,8 @@ def simulate(world, rng):
         values[arm] = 0.05 + planted + topics + own[0] + own[1] * elapsed + noise
         values[arm][rng.random(shape) < world.missing] = np.nan
     sessions = dict.fromkeys(world.arms, np.arange(1, world.sessions + 1))
-    return Panel(elapsed + 1.0, sessions, values, world.counterbalanced), items + 1
+    chats = {arm: series_of(matrix) for arm, matrix in values.items()}
+    return Panel(elapsed + 1.0, sessions, chats, world.counterbalanced), items + 1
 
 
 def cohort_of(world, seed=0, model="m", temperature=0.3, embedder="e", primary=True):
@@ -67,7 +75,7 @@ def cohort_of(world, seed=0, model="m", temperature=0.3, embedder="e", primary=T
                 "session": np.repeat(panel.sessions[arm], world.turns),
                 "turn": np.tile(np.arange(1, world.turns + 1), world.sessions),
                 "script_item": items.ravel(),
-                "margin": values.ravel(),
+                "margin": chats.values,
                 "residue": rng.normal(0.1, 0.01, size),
                 "reply_words": rng.integers(50, 300, size),
                 "echo": rng.random(size),
@@ -75,7 +83,7 @@ def cohort_of(world, seed=0, model="m", temperature=0.3, embedder="e", primary=T
                 "output_tokens": 100,
             }
         )
-        for arm, values in panel.values.items()
+        for arm, chats in panel.chats.items()
     ).fill_nan(None)
     return Cohort(model, temperature, embedder, primary, world.design, margins)
 

@@ -1,0 +1,72 @@
+"""Many series of unequal length in flat columns, so that cost follows the number of values."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from driftbench_assets.stats.estimates import Floats
+from driftbench_assets.stats.regression import Labels
+
+
+def ratio(numerator: Floats, denominator: Floats) -> Floats:
+    """NaN where the denominator is not positive."""
+    result: Floats = numerator / np.where(denominator > 0, denominator, np.nan)
+    return result
+
+
+@dataclass(frozen=True)
+class SeriesSet:
+    """One entry per value, ordered by series and then by time. Summaries give one number per series."""
+
+    count: int
+    series: Labels
+    """Which series each value belongs to, from 0 to `count` - 1."""
+    times: Floats
+    values: Floats
+    """NaN where one is missing."""
+
+    def holding(self, values: Floats) -> "SeriesSet":
+        """Other values at the same places."""
+        return replace(self, values=values)
+
+    def where(self, chosen: np.ndarray) -> "SeriesSet":
+        """The chosen entries. Every series keeps its number, even if it is left empty."""
+        return SeriesSet(self.count, self.series[chosen], self.times[chosen], self.values[chosen])
+
+    def present(self) -> "SeriesSet":
+        return self.where(np.isfinite(self.values))
+
+    def sums(self) -> Floats:
+        return self._totals(np.where(np.isfinite(self.values), self.values, 0))
+
+    def counts(self) -> Floats:
+        return self._totals(np.isfinite(self.values))
+
+    def means(self) -> Floats:
+        return ratio(self.sums(), self.counts())
+
+    def at(self, time: float) -> Floats:
+        found, values = self.times == time, np.full(self.count, np.nan)
+        values[self.series[found]] = self.values[found]
+        return values
+
+    def spans(self) -> Floats:
+        """The time from each series' first value to its last."""
+        seen, first, last = self.present(), np.full(self.count, np.nan), np.full(self.count, np.nan)
+        np.fmin.at(first, seen.series, seen.times)
+        np.fmax.at(last, seen.series, seen.times)
+        return last - first
+
+    def by_series(self) -> list[Floats]:
+        return np.split(self.values, np.searchsorted(self.series, np.arange(1, self.count)))
+
+    def by_time(self) -> Iterator[tuple[float, Floats]]:
+        """Each time that has values, ascending, with those values."""
+        seen = self.present()
+        order = np.argsort(seen.times, kind="stable")
+        times, starts = np.unique(seen.times[order], return_index=True)
+        return zip(times.tolist(), np.split(seen.values[order], starts)[1:], strict=True)
+
+    def _totals(self, weights: np.ndarray) -> Floats:
+        return np.bincount(self.series, weights, self.count).astype(np.float64)
