@@ -6,8 +6,11 @@ import json
 import math
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator
 from datetime import datetime, time
+from functools import partial
+from itertools import tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +19,8 @@ import polars as pl
 from driftbench_assets.errors import InputError
 from driftbench_assets.inputs import limits
 from driftbench_assets.inputs.text import clean_text, object_lines, parse_json_values
+
+csv.field_size_limit(limits.MAX_FILE_BYTES)
 
 
 class Row(NamedTuple):
@@ -38,12 +43,19 @@ def cell_text(value: object) -> str:
     return clean_text(str(value)).strip()
 
 
+def check_delimited_size(text: str, delimiter: str, path: Path) -> None:
+    """Count the cells without keeping them, where there are enough separators to pass the limit."""
+    if text.count(delimiter) + text.count("\n") >= limits.MAX_TABLE_CELLS:
+        lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
+        rows = filter(any, csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+        limits.check_cell_counts(path, map(len, rows))
+
+
 def delimited_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
     """The rows that are not blank. A quote that never closes is an error, since it swallows later rows."""
-    csv.field_size_limit(limits.MAX_FILE_BYTES)
     lines = io.StringIO(text).readlines()
     reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
-    line, count = 1, 0
+    line = 1
     for cells in reader:
         if cells and '"' in lines[line - 1] and not _well_quoted(lines, line, reader.line_num, delimiter):
             if reader.line_num > line or delimiter != "\t":
@@ -54,8 +66,6 @@ def delimited_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
             cells = lines[line - 1].split("\t")  # Many tools write TSV with no quoting at all.
         cells = [cell.strip() for cell in cells]
         if any(cells):
-            count += len(cells)
-            limits.check_cells(path, count)
             yield Row(line, cells)
         line = reader.line_num + 1
 
@@ -72,6 +82,7 @@ def workbook_sheets(path: Path) -> dict[str, list[Row]]:
 
     limits.check_office_file(path)
     try:
+        _check_workbook_size(path)
         with warnings.catch_warnings(), path.open("rb") as file:
             warnings.simplefilter("ignore")  # openpyxl warns of styles and extensions that it drops.
             values = openpyxl.load_workbook(file, read_only=True, data_only=True)
@@ -88,12 +99,23 @@ def workbook_sheets(path: Path) -> dict[str, list[Row]]:
     return {title: rows for title, rows in sheets.items() if rows}
 
 
+def _check_workbook_size(path: Path) -> None:
+    """Count each sheet's cell tags, which takes a small part of the time that parsing them would."""
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            if name.startswith("xl/worksheets/"):
+                with archive.open(name) as sheet:
+                    blocks = iter(partial(sheet.read, limits.MEGABYTE), b"")
+                    limits.check_cell_counts(path, (block.count(b"</c>") for block in blocks))
+
+
 def _sheet_rows(sheet: Any, formulas: Any, path: Path) -> list[Row]:
     sheet.reset_dimensions()  # Some writers declare a wrong size, which would cut the table short.
-    rows, valueless, count = [], set(), 0
-    for line, cells in enumerate(sheet.iter_rows(), 1):
-        count += len(cells) or 1
-        limits.check_cells(path, count)
+    # The gaps before a row's last cell count too, so the rows are measured before any is converted.
+    measured, unconverted = tee(sheet.iter_rows())
+    limits.check_cell_counts(path, (len(cells) or 1 for cells in measured))
+    rows, valueless = [], set()
+    for line, cells in enumerate(unconverted, 1):
         valueless |= {
             cell.coordinate
             for cell in cells
@@ -136,6 +158,8 @@ def parquet_rows(path: Path) -> list[Row]:
 
 def json_rows(text: str, path: Path) -> list[Row]:
     """The header, then a row for each record."""
+    if text.count(",") + text.count("\n") >= limits.MAX_TABLE_CELLS:
+        limits.check_cell_counts(path, _json_value_counts(text))
     values = parse_json_values(text, path)
     lines, records = [line for line, _ in values], [value for _, value in values]
     if len(values) == 1:
@@ -156,6 +180,17 @@ def json_rows(text: str, path: Path) -> list[Row]:
         for line, record in zip(lines, records, strict=True)
     )
     return [Row(0, [name.strip() for name in names]), *rows]
+
+
+def _json_value_counts(text: str) -> Iterator[int]:
+    """The values in each megabyte, counted without parsing: a comma or a line's last brace follows each."""
+    text = text.replace("\\\\", "").replace('\\"', "")
+    in_string = 0
+    for start in range(0, len(text), limits.MEGABYTE):
+        pieces = text[start : start + limits.MEGABYTE].split('"')
+        outside = "".join(pieces[in_string::2])
+        yield outside.count(",") + outside.count("}\n{")
+        in_string = (in_string + len(pieces) - 1) % 2
 
 
 def _records(value: Any) -> list[Any]:

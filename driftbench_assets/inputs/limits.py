@@ -1,6 +1,8 @@
 """Bounds on size and nesting, far above real use, so that a wrong path or a damaged file fails quickly."""
 
 import zipfile
+from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
 
 from driftbench_assets.errors import InputError
@@ -59,3 +61,8 @@ def check_cells(path: Path, cells: int) -> None:
         raise InputError(
             f"{path} has more than {MAX_TABLE_CELLS:,} cells. Save only the rows and columns that you need."
         )
+
+
+def check_cell_counts(path: Path, counts: Iterable[int]) -> None:
+    """Stop counting as soon as the sum passes the limit."""
+    check_cells(path, next(filter(MAX_TABLE_CELLS.__lt__, accumulate(counts)), 0))

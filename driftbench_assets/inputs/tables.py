@@ -90,6 +90,7 @@ def read_table(path: Path, required: Sequence[str] = ()) -> TextTable:
     else:
         candidates = "\t" + _DELIMITERS if path.suffix.lower() == ".tsv" else _DELIMITERS
         delimiter = max(candidates, key=lambda candidate: _fit(text, candidate, path, required))
+    grids.check_delimited_size(text, delimiter, path)
     rows = list(grids.delimited_rows(text, delimiter, path))
     return _table(path, _from_header(rows, required), required, delimiter)
 

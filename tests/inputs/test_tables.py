@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 
 import openpyxl
 import polars as pl
@@ -8,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.inputs import limits
+from driftbench_assets.inputs import grids, limits
+from driftbench_assets.inputs.grids import Row
 from driftbench_assets.inputs.tables import read_table
 
 ROWS = [("007", "a, b"), ("8", None)]
@@ -138,3 +140,33 @@ def test_ambiguous_numbers_are_refused(save, value, delimiter):
 def test_wrong_numbers_are_refused(save, value):
     with pytest.raises(InputError, match=r"line 2: .* not a finite number"):
         numbers(save, [value])
+
+
+def oversized(kind):
+    frame = pl.DataFrame({f"c{column}": range(1000, 11_000) for column in range(10)})
+    if kind == "xlsx":
+        return workbook(a=frame.head(2001).rows())
+    if kind == "columns":
+        return json.dumps(frame.to_dict(as_series=False))
+    file = io.BytesIO()
+    getattr(frame, f"write_{kind}")(file)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["csv", "json", "ndjson", "columns", "xlsx", "parquet"])
+def test_too_many_cells_are_refused_before_rows_are_built(save, monkeypatch, kind):
+    path, built = save("t", oversized(kind)), []
+    monkeypatch.setattr(limits, "MAX_TABLE_CELLS", 20_000)
+    monkeypatch.setattr(grids, "Row", lambda *row: built.append(row) or Row(*row))
+    monkeypatch.setattr(grids, "parse_json_values", lambda *_: pytest.fail("the JSON was parsed"))
+    with pytest.raises(InputError, match="more than 20,000 cells"):
+        read_table(path)
+    assert len(built) <= 500  # The samples from which the delimiter is chosen.
+
+
+@pytest.mark.parametrize(
+    "content", ['text\n"a,b,c,d,\n,e"\n\n\n', r'[{"text": "a\\"}, {"text": "\",,,,,,"}]']
+)
+def test_separators_in_a_cell_do_not_count_as_cells(save, monkeypatch, content):
+    monkeypatch.setattr(limits, "MAX_TABLE_CELLS", 4)
+    assert read_table(save("t", content), ["text"]).frame.columns == ["text"]

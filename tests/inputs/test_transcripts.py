@@ -66,8 +66,13 @@ def test_chats_that_would_distort_the_count_are_reported(save):
     lines = [chat("a", "1"), chat("b", "1", "2"), chat("c", "1", "2"), chat("d", None), chat("b", "3")]
     found = read_transcripts(save("c.jsonl", "\n".join(lines)))
     assert [chat.id for chat in found.chats] == ["b", "b (2)"]
-    causes = ["c: it is a duplicate of b", "d: it has no assistant", "have the id b", "a: chat b repeats it"]
-    assert all(cause in note for cause, note in zip(causes, found.notes, strict=True))
+    assert found.notes == [
+        "Read 2 chats with 3 turns.",
+        "Left out, chats in which the assistant says nothing: 1 ('d').",
+        "Left out, snapshots of a chat that a longer record continues: 1 ('a').",
+        "Left out, chats that repeat an earlier one exactly: 1 ('c').",
+        "Different chats with one id, told apart by a number: 1 ('b (2)').",
+    ]
 
 
 def test_a_flat_log_is_grouped_by_chat(save):
@@ -100,4 +105,5 @@ def test_a_file_with_no_turn_is_refused(save):
 @pytest.mark.skipif(not AIRLINE.exists(), reason="the public airline chats are not on this machine")
 def test_real_chats():
     found = read_transcripts(AIRLINE)
-    assert (len(found.chats), sum(len(chat.turns) for chat in found.chats), found.notes) == (49, 370, [])
+    assert (len(found.chats), sum(len(chat.turns) for chat in found.chats)) == (49, 370)
+    assert found.notes[0] == "Read 49 chats with 370 turns."

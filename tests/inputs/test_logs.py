@@ -1,0 +1,193 @@
+import json
+import random
+from datetime import UTC, datetime, timedelta, timezone
+from pathlib import Path
+
+import pytest
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.inputs.transcripts import read_transcripts
+
+LOGS = Path(__file__).parent / "logs"
+START = datetime(2026, 1, 31, 23, 59, 58, tzinfo=UTC)
+SAILING = [("When do we sail?", "At nine."), ("And back?", "At five.")]
+THREE = [("q0", "a0"), ("q1", "a1"), ("q2", "a2")]
+
+
+def turns(found):
+    return [[(turn.prompt, turn.reply) for turn in chat.turns] for chat in found.chats]
+
+
+def rows(exchanges=THREE, **fields):
+    """One row for each message. A field that is a function is given the row's number."""
+    said = [pair for texts in exchanges for pair in zip(("user", "assistant"), texts, strict=True)]
+    return [
+        {"role": role, "content": text} | {k: v(index) if callable(v) else v for k, v in fields.items()}
+        for index, (role, text) in enumerate(said)
+    ]
+
+
+def at(index):
+    return START + timedelta(seconds=index)
+
+
+@pytest.fixture
+def read(save):
+    return lambda values: read_transcripts(save("log.jsonl", "\n".join(map(json.dumps, values))))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("newest-first", [SAILING]),
+        ("thread-id", [SAILING, [("When do we sail?", "At ten."), SAILING[1]]]),
+        ("thinking", [SAILING]),
+        (
+            "snapshots",
+            [
+                [
+                    ("Move my ticket.", "Which day?"),
+                    ("Friday.", "One moment."),
+                    ("", "Moved to Friday."),
+                    ("Add a bike.", "Checking."),
+                    ("", "Bike added."),
+                ]
+            ],
+        ),
+    ],
+)
+def test_sample_logs(name, expected):
+    assert turns(read_transcripts(LOGS / f"{name}.jsonl")) == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("created_at", lambda i: at(i).timestamp()),
+        ("createdAt", lambda i: str(int(at(i).timestamp() * 1000 ** (i % 3)))),
+        ("Timestamp", lambda i: at(i).astimezone(timezone(timedelta(hours=-i))).isoformat()),
+        ("@timestamp", lambda i: f"{at(i):%Y-%m-%d %H:%M:%S} UTC"),
+        ("date", lambda i: f"{at(i):%a, %d %b %Y %H:%M:%S} GMT"),
+        ("sent_at", lambda i: f"{at(i):%d/%m/%Y %H:%M:%S}"),
+        ("time", lambda i: f"{at(i):%m/%d/%Y %I:%M:%S %p}"),
+        ("ts", lambda i: {"$date": at(i).isoformat()}),
+        ("create_time", lambda i: {"_seconds": 1_700_000_000, "_nanoseconds": i * 1_000_000}),
+        ("metadata", lambda i: {"timestamp": at(i).isoformat()}),
+        ("seq", lambda i: str(i + 8)),
+        ("messageIndex", lambda i: i),
+        ("turn", lambda i: i // 2),
+        ("created_at", lambda i: at(i // 2).isoformat()),
+        ("created_at", lambda i: at((i + 1) // 2).isoformat()),
+    ],
+)
+def test_rows_in_any_order_are_read_oldest_first(read, key, value):
+    log = rows(chat_id="a", **{key: value})
+    assert read(log).notes == ["Read 1 chat with 3 turns."]
+    assert read(log[::-1]).notes[1] == "Chats put oldest first by their times or numbers: 1 ('a')."
+    for seed in range(20):
+        assert turns(read(log)) == turns(read(log[::-1])) == [THREE]
+        assert turns(read(random.Random(seed).sample(log, len(log)))) == [THREE]
+
+
+def test_a_row_number_added_by_an_export_does_not_override_the_times(read):
+    log = rows(created_at=lambda i: at(i // 2).isoformat(), index=lambda i: 5 - i)
+    assert turns(read(log[::-1])) == [THREE]
+
+
+def test_falling_ids_and_lists_of_messages_are_turned_round(read):
+    assert turns(read(rows(id=lambda i: i)[::-1])) == [THREE]
+    assert turns(read([{"messages": rows(created_at=lambda i: at(i).isoformat())[::-1]}])) == [THREE]
+
+
+def test_rows_without_a_time_keep_their_place(read):
+    log = [{"role": "system", "content": "Rules"}, *rows(created_at=lambda i: at(i).isoformat())]
+    for arranged in (log[::-1], random.Random(0).sample(log, len(log))):
+        found = read(arranged)
+        assert (found.chats[0].system, turns(found)) == ("Rules", [THREE])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"created_at": lambda i: at(i * 10 - 15 * (i % 2)).isoformat()},
+        {"time": lambda i: [0, 2.5, 0, 0.4, 0, 1.1][i]},
+        {"time": lambda i: f"{at(i):%H:%M:%S}"},
+        {"id": lambda i: [7, 3, 9, 1, 8, 2][i]},
+        {"index": lambda i: i % 2},
+        {"model": lambda i: "ab"[i > 1], "request_id": lambda i: f"r{i // 2}"},
+    ],
+    ids=["two clocks", "latency", "midnight", "random ids", "index in exchange", "per exchange"],
+)
+def test_a_log_in_order_is_not_disturbed(read, fields):
+    assert turns(read(rows(**fields))) == [THREE]
+
+
+def test_an_order_that_cannot_be_known_is_reported(read):
+    assert "may be newest first" in read(rows()[::-1]).notes[1]
+    assert "missing or unreadable" in read(rows(created_at="yesterday")).notes[1]
+    with pytest.raises(InputError, match="seem to be newest first"):
+        read([*rows()[::-1], {"role": "system", "content": "Rules"}])
+    with pytest.raises(InputError, match="the day or the month first"):
+        read(rows(date=lambda i: f"{'01/02' if i < 2 else '02/01'}/2026 10:0{i}"))
+
+
+OTHER = [("r0", "b0"), ("r1", "b1")]
+
+
+@pytest.mark.parametrize(
+    "key", ["thread_id", "sessionId", "Conversation ID", "chatUuid", "conversation", "gen_ai.conversation.id"]
+)
+def test_any_spelling_of_the_key_tells_chats_apart(read, key):
+    a, b = rows(**{key: "a"}), rows(OTHER, **{key: 0})
+    for log in ([*a[:3], *b, *a[3:]], [{"messages": a + b}]):
+        found = read(log)
+        assert ([chat.id for chat in found.chats], turns(found)) == (["a", "0"], [THREE, OTHER])
+
+
+def test_nested_keys_and_threads_within_a_session(read):
+    assert len(read(rows(metadata={"threadId": 1}) + rows(OTHER, metadata={"threadId": 2})).chats) == 2
+    assert len(read(rows(session_id="s", thread_id=1) + rows(OTHER, session_id="s", thread_id=2)).chats) == 2
+    assert [chat.id for chat in read(rows(thread_id=1, session_id="s")).chats] == ["s"]
+
+
+def test_chats_under_an_unknown_key_are_not_merged_silently(read):
+    with pytest.raises(InputError, match=r"'ticket' divides the rows into 2 groups.*chat_id"):
+        read(rows(ticket=1) + rows(OTHER, ticket=2))
+    with pytest.raises(InputError, match="numbers start again"):
+        read(rows(turn=lambda i: i // 2) + rows(OTHER, turn=lambda i: i // 2))
+    assert "'ticket' differs" in read(rows(ticket=lambda i: i // 2)).notes[1]
+    assert 'no "chat_id": 4' in read(rows(chat_id="a") + rows(OTHER)).notes[1]
+
+
+@pytest.mark.parametrize("fields", [{}, {"threadId": "k"}])
+def test_any_earlier_state_of_a_chat_is_a_snapshot(read, fields):
+    log = [{"id": f"request-{size}", "messages": rows(THREE[:size])} | fields for size in (1, 3)]
+    assert turns(read(log)) == turns(read(log[::-1])) == [THREE]
+
+
+def test_snapshots_under_one_key_may_differ_in_their_system_text(read):
+    log = [{"chat_id": "k", "system": f"It is {n} o'clock.", "messages": rows(THREE[:n])} for n in (1, 2, 3)]
+    assert turns(read(log)) == [THREE]
+
+
+def test_different_chats_with_one_opening_stay(read):
+    branched = [THREE[0], *OTHER]
+    assert turns(read([{"messages": rows(chat)} for chat in (THREE, branched)])) == [THREE, branched]
+    log = [("a", THREE[:2]), ("a", THREE), ("b", THREE[:2])]
+    assert turns(read([{"thread_id": key, "messages": rows(chat)} for key, chat in log])) == [
+        THREE,
+        THREE[:2],
+    ]
+
+
+def test_blank_replies_are_no_turns(read):
+    found = read([{"id": "a", "messages": rows([("1", "\u200b"), ("2", "<think>Cut off"), ("3", "Yes")])}])
+    assert turns(found) == [[("1\n\n2\n\n3", "Yes")]]
+    assert found.notes[1:] == ["Left out, replies that are blank or hold only reasoning: 2 ('a')."]
+
+
+def test_notes_count_and_do_not_list(read):
+    assert read([{"id": number, "messages": rows()} for number in range(1201)]).notes == [
+        "Read 1 chat with 3 turns.",
+        "Left out, chats that repeat an earlier one exactly: 1,200 ('1', '2', '3', …).",
+    ]
