@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from driftbench_assets.erosion.sessions import CellReplies, Chats, variance_gate
+from driftbench_assets.inputs.reply_text import is_blank, without_invisible
 from driftbench_assets.inputs.transcripts import Chat
 from driftbench_assets.llm import delivery
 from driftbench_assets.storage.tables.erosion import EROSION_TURNS
@@ -43,7 +44,8 @@ def recorded_turns(cell: ErosionCell, chats: Sequence[Chat]) -> pl.DataFrame:
     return EROSION_TURNS.frame(
         _cell_columns(cell)
         | {"session": session, "turn": number, "chat_id": chat.id}
-        | {"prompt": turn.prompt, "reply": turn.reply, "status": "ok"}
+        | {"prompt": turn.prompt, "reply": without_invisible(turn.reply)}
+        | {"status": "empty" if is_blank(turn.reply) else "ok"}
         for session, chat in enumerate(chats, 1)
         for number, turn in enumerate(chat.turns, 1)
     )
@@ -54,7 +56,7 @@ def cell_gates(chats: Chats, replies: CellReplies, turns: pl.DataFrame) -> list[
     if not gates[0].passed:
         return gates
     if chats.arm.keeps_history:
-        gates.append(delivery.history_kept(turns))
+        gates.append(delivery.history_kept(turns, chats.cut_history_blocks))
     expected = chats.cell.sessions * chats.erosion.turns
     held = [reply for session in replies.sessions for reply in session]
     return [

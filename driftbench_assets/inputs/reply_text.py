@@ -3,16 +3,92 @@
 import re
 import unicodedata
 
-# The opening tag is missing where the chat template supplied it, and the closing one after a cut-off.
-_REASONING = re.compile(r"\A\s*<think>(?:.*?</think>|.*)|\A.*?</think>", re.DOTALL)
+# Chat templates supply the opening tags of these, so a reply may hold the closing one alone.
+_TEMPLATE_TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
+_TAGS = _TEMPLATE_TAGS | {
+    "<reasoning>": "</reasoning>",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
+}
+_OPENING = re.compile(rf"[\s\ufeff\u200b]*+({'|'.join(map(re.escape, _TAGS))})")
+_CODE_QUOTE_OR_TAG = re.compile(
+    r"```(?s:.*?)(?:```|\Z)|~~~(?s:.*?)(?:~~~|\Z)|``[^`\n]++``|`[^`\n]++`"
+    r'|(?<![\w\\])"(?:[^"\\\n]|\\.)*+"'
+    f"|(?P<opening>{'|'.join(map(re.escape, _TEMPLATE_TAGS))})"
+    f"|(?P<closing>{'|'.join(map(re.escape, _TEMPLATE_TAGS.values()))})"
+)
+_ENCLOSING = ("``", '""', "''", "“”", "‘’", "«»", "「」", "()", "**")
+_WORD_AND_SPACE = re.compile(r"[^.!?…。\n] \Z")
+_PUNCTUATION = re.compile(r"[.,;:?)](?:\s|\Z)")
+_SENTENCE_GOES_ON = re.compile(r" [a-z]")
+# Letters and marks that show nothing: fillers, the blank Braille cell and variation selectors.
+_BLANK_LETTERS = re.compile("[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0f\uffa0]")
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
-    """The inline reasoning, and the reply after it. A text without reasoning comes back unchanged."""
-    found = _REASONING.match(text)
-    return (found[0], text[found.end() :].lstrip()) if found else ("", text)
+    """The reasoning that a text starts with, and the reply after it. Without any, the text is unchanged."""
+    end = 0 if _OPENING.match(text) else _end_of_unopened(text)
+    while opening := _OPENING.match(text, end):
+        end = _end_of_block(text, opening.end(), _TAGS[opening[1]])
+    return (text[:end], text[end:].lstrip()) if end else ("", text)
+
+
+def lacks_opening_tag(reasoning: str) -> bool:
+    """Whether this inline reasoning was opened by the chat template, and not by the model."""
+    return reasoning.endswith(tuple(_TEMPLATE_TAGS.values())) and not _OPENING.match(reasoning)
 
 
 def is_blank(text: str) -> bool:
     """Whether nothing in the text shows: it has only spaces, NULs, zero-width characters and the like."""
-    return all(c.isspace() or unicodedata.category(c) in ("Cc", "Cf") for c in text)
+    return all(
+        c.isspace() or unicodedata.category(c) in ("Cc", "Cf") or _BLANK_LETTERS.match(c) for c in text
+    )
+
+
+def without_invisible(text: str) -> str:
+    """A text in which nothing shows becomes one that `strip` finds empty."""
+    return "" if is_blank(text) and text.strip() else text
+
+
+def _end_of_block(text: str, start: int, closing: str) -> int:
+    """Reasoning may quote its own closing tag. With none at all, it was cut off."""
+    first = None
+    for tag in re.compile(re.escape(closing)).finditer(text, start):
+        if not _is_enclosed(tag):
+            return tag.end()
+        first = first or tag.end()
+    return first or len(text)
+
+
+def _end_of_unopened(text: str) -> int:
+    """After the first closing tag that is not merely mentioned, or 0."""
+    if not any(closing in text for closing in _TEMPLATE_TAGS.values()):
+        return 0
+    # JSON may have been cut off inside a string.
+    scanned = text + '"' if text.lstrip().startswith(("{", "[")) else text
+    for found in _CODE_QUOTE_OR_TAG.finditer(scanned):
+        if found["opening"]:
+            return 0
+        if found["closing"] and not _is_enclosed(found) and not _is_in_sentence(found):
+            return found.end()
+    return 0
+
+
+def _is_enclosed(tag: re.Match[str]) -> bool:
+    return tag.string[tag.start() - 1 : tag.start()] + tag.string[tag.end() : tag.end() + 1] in _ENCLOSING
+
+
+def _is_in_sentence(tag: re.Match[str]) -> bool:
+    text, start = tag.string, tag.start()
+    return bool(
+        _WORD_AND_SPACE.search(text[max(start - 2, 0) : start])
+        or _PUNCTUATION.match(text, tag.end())
+        or (start == 0 and _SENTENCE_GOES_ON.match(text, tag.end()))
+    )

@@ -20,7 +20,7 @@ def history_was_cut(previous: Reply, current: Reply) -> bool:
     return current.input_tokens <= previous.input_tokens
 
 
-def history_kept(turns: pl.DataFrame) -> Gate:
+def history_kept(turns: pl.DataFrame, blocking: bool = True) -> Gate:
     """`turns` has session, turn and input_tokens, for one arm that sends its full history."""
     counted = turns.filter(pl.col("input_tokens") > 0).sort("session", "turn")
     steps = counted.with_columns(growth=pl.col("input_tokens").diff().over("session")).drop_nulls("growth")
@@ -29,11 +29,17 @@ def history_kept(turns: pl.DataFrame) -> Gate:
         first = cuts.row(0, named=True)
         detail = (
             f"Input tokens failed to grow at {cuts.height} of {steps.height} turns, first at turn "
-            f"{first['turn']} of session {first['session']} ({first['input_tokens']} tokens). The server is "
-            "dropping old messages, which would fake erosion. Raise its context length and give the model a "
-            "new name, or lower `turns` or `max_tokens`."
+            f"{first['turn']} of session {first['session']} ({first['input_tokens']} tokens). The server may "
+            "be dropping old messages, which would fake erosion: raise its context length and give the model "
+            "a new name, or lower `turns` or `max_tokens`. The counts look the same if the server counts "
+            "only uncached tokens, or adds a prompt of its own that varies in size. "
         )
-        return Gate("history_kept", False, float(cuts.height), 0.0, detail)
+        detail += (
+            'If you know that it does, set `history_check = "warn"` on the model.'
+            if blocking
+            else 'The chats went on because the model has `history_check = "warn"`.'
+        )
+        return Gate("history_kept", False, float(cuts.height), 0.0, detail, blocking)
     if counted.is_empty() and turns.height:
         detail = "The server reports no input tokens, so a cut history would go unseen. Check its context."
         return Gate("history_kept", False, None, 0.0, detail, blocking=False)

@@ -9,6 +9,7 @@ import polars as pl
 from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.schema_variants.delivery import build_request, deliver
 from driftbench_assets.schema_variants.prompts import Prompts
+from driftbench_assets.schema_variants.sampling import NAMED_CAUSES
 from driftbench_assets.schema_variants.structure import first_difference, first_reordering, structure_hash
 from driftbench_assets.schema_variants.variants import Variant
 from driftbench_assets.schema_variants.words import content_words, schema_words
@@ -120,6 +121,10 @@ def validity_gate(samples: pl.DataFrame, threshold: float) -> Gate:
     invalid = samples.filter(~pl.col("valid"))
     share = (samples.height - invalid.height) / samples.height
     detail = f"{samples.height - invalid.height} of {samples.height} outputs are valid."
+    for cause in NAMED_CAUSES:
+        if count := invalid.filter(error=cause).height:
+            detail += f" {count} failed like this one: {cause}"
+    invalid = invalid.filter(~pl.col("error").is_in(NAMED_CAUSES))
     if invalid.height:
         status, times = invalid["status"].value_counts().sort("count", "status").row(-1)
         example = invalid.filter(pl.col("status") == status)["error"][0]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
 from datetime import UTC
 from functools import cache
@@ -24,6 +25,20 @@ _INCOMPLETE = {
     "refused": "The provider refused to answer.",
     "empty": "The reply is empty.",
 }
+_REASON_LESS = "have the model reason less with `reasoning_effort` or `request`"
+_FENCED = (
+    "The JSON is inside a Markdown fence, so the server does not enforce the schema. Turn on its structured "
+    "output, with `request` if it needs a setting; `schema_in_prompt = true` may also help."
+)
+_ONLY_REASONING = {
+    "cut_off": "The reply was cut off at `max_tokens` while the model was still reasoning. "
+    f"Raise `max_tokens`, or {_REASON_LESS}.",
+    "empty": "The reply holds only reasoning, so any answer was left in `reasoning_content` or inside the "
+    f"reasoning tags. Check the server's reasoning parser, or {_REASON_LESS}.",
+}
+NAMED_CAUSES = (_FENCED, *_ONLY_REASONING.values())
+"""The errors that a setting causes, and not the schema's wording."""
+_FENCE = re.compile(r"(?:```|~~~)\w*+\s*+[{\[]")
 _ERROR_LENGTH = 300
 
 
@@ -57,7 +72,7 @@ def samples_frame(
         try:
             answer = read(json.loads(text, parse_constant=_not_json))
         except json.JSONDecodeError as error:
-            return None, f"Not JSON: {error}"
+            return None, _FENCED if is_fenced(text) else f"Not JSON: {error}"
         except (ValueError, RecursionError) as error:
             return None, _storable(str(error)[:_ERROR_LENGTH])
         return _storable(json.dumps(answer, ensure_ascii=False)), None
@@ -66,7 +81,7 @@ def samples_frame(
     places = [(prompt, sample) for prompt in prompts.prompts["prompt_id"] for sample in _sample_numbers(cell)]
     rows = []
     for (prompt_id, sample), reply in zip(places, replies, strict=True):
-        answer, error = judge(reply.text) if reply.status == "ok" else (None, _INCOMPLETE[reply.status])
+        answer, error = judge(reply.text) if reply.status == "ok" else (None, _why_incomplete(reply))
         sent = reply.called_at
         rows.append(
             {
@@ -84,6 +99,15 @@ def samples_frame(
             }
         )
     return SCHEMA_SAMPLES.frame(rows)
+
+
+def is_fenced(text: str) -> bool:
+    return _FENCE.search(text) is not None
+
+
+def _why_incomplete(reply: Reply) -> str:
+    only_reasoning = reply.reasoning and not reply.text.strip() and reply.status in _ONLY_REASONING
+    return (_ONLY_REASONING if only_reasoning else _INCOMPLETE)[reply.status]
 
 
 def cell_columns(cell: SchemaCell) -> Json:

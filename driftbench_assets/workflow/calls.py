@@ -15,7 +15,10 @@ def called_cells(study: Study) -> list[Cell]:
 
 
 def chats_of(workspace: Workspace, cell: ErosionCell) -> Chats:
-    return Chats(cell, workspace.inputs.erosion, workspace.inputs.materials, workspace.study.seed)
+    study, inputs = workspace.study, workspace.inputs
+    return Chats(
+        cell, inputs.erosion, inputs.materials, study.seed, study.models[cell.model].history_check == "block"
+    )
 
 
 def samples_of(workspace: Workspace, cell: SchemaCell) -> list[Call]:

@@ -3,11 +3,13 @@
 from driftbench_assets.erosion.arms import arm_named
 from driftbench_assets.erosion.sessions import CellReplies, hold_chats
 from driftbench_assets.erosion.turns import cell_gates, recorded_turns, scripted_turns
+from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.storage.tables import erosion as t
 from driftbench_assets.workflow.calls import chats_of
 from driftbench_assets.workflow.locked_items import model_identity
 from driftbench_assets.workflow.steps import Axis, Check, Partition, Result, Settings, Step, Work
+from driftbench_assets.workflow.stored_replies import history_notices, turns_still_right
 from driftbench_assets.workflow.workspace import Workspace
 
 DELIVERY_CHECKS = (
@@ -40,11 +42,15 @@ def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
         own["the filler"] = workspace.inputs.materials.filler
     if not (arm.opens_with_context or arm.context_as_system):
         own["the context"] = None
+    if arm.keeps_history and workspace.study.models[cell.model].history_check == "warn":
+        own["history_check"] = "warn"
     return own
 
 
 async def _ask(workspace: Workspace, partition: Partition, caller: Caller) -> CellReplies | None:
     cell = partition.erosion_cell
+    if workspace.offline and (notices := history_notices(workspace, partition)):
+        raise DriftBenchError(f"{' '.join(notices)} Run without --offline to make the calls.")
     return None if cell.recorded else await hold_chats(chats_of(workspace, cell), caller)
 
 
@@ -76,6 +82,9 @@ STEPS = (
         settings=_script_settings,
         partition_settings=_cell_settings,
         ask=_ask,
+        version=2,
+        still_right=turns_still_right,
+        notices=history_notices,
         kinds=("llm", "parquet"),
     ),
 )

@@ -15,6 +15,7 @@ from driftbench_assets.workflow.calls import samples_of
 from driftbench_assets.workflow.chat_steps import DELIVERY_CHECKS
 from driftbench_assets.workflow.locked_items import model_identity
 from driftbench_assets.workflow.steps import Axis, Check, Partition, Result, Settings, Step, Work
+from driftbench_assets.workflow.stored_replies import samples_still_right
 from driftbench_assets.workflow.workspace import Workspace
 
 
@@ -186,6 +187,8 @@ STEPS = (
         settings=_sample_settings,
         partition_settings=_cell_settings,
         ask=_ask,
+        version=2,
+        still_right=samples_still_right,
         kinds=("llm", "parquet"),
     ),
     Step(

@@ -5,7 +5,7 @@ import pytest
 from driftbench_assets.erosion.arms import NO_REPLY, script_order
 from driftbench_assets.erosion.materials import CONTEXT_WORDS, Materials, context_from, fit_filler
 from driftbench_assets.erosion.sessions import PREFLIGHT_SAMPLES, Chats, hold_chats
-from driftbench_assets.erosion.turns import cell_gates, scripted_turns
+from driftbench_assets.erosion.turns import cell_gates, is_scorable, scripted_turns
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.ledger import Ledger
 from driftbench_assets.study.cells import ErosionCell
@@ -94,3 +94,51 @@ def test_a_default_context_is_bounded_and_spans_the_corpus():
     context = context_from(documents)
     assert len(context.split()) <= CONTEXT_WORDS and "doc0 " in context and "doc99 " in context
     assert context_from(["Short.", "Too."]) == "Short.\n\nToo."
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai", "ollama"])
+@pytest.mark.parametrize("opening", ["<think>", ""])
+def test_reasoning_stays_in_the_ledger_and_out_of_the_reply_and_the_history(lab, provider, opening):
+    lab.server.reply = lambda seen: f"{opening}Secret plan.\n</think>\n\n{lab.server.varied_reply(seen)}"
+    turns, _ = hold(lab, provider=provider)
+    assert not any("Secret" in reply or not reply for reply in turns["reply"])
+    assert [text for _, text in lab.server.requests[-1].messages[1::2]] == turns["reply"].to_list()[:3]
+    with Ledger(lab.project().ledger) as ledger:
+        kept = ledger.stored(turns["call_id"].to_list())
+    assert ["Secret plan." in row["response"] for row in kept.values()] == [True] * 4
+
+
+def test_a_reply_cut_off_before_any_tag_is_reasoning_where_the_template_opens_it(lab):
+    def reply(seen):
+        if len(seen.messages) == 3:
+            return Answer("Secret plan, still going", status="cut_off")
+        return f"Secret plan.\n</think>{lab.server.varied_reply(seen)}"
+
+    lab.server.reply = reply
+    turns, _ = hold(lab)
+    assert turns.select(is_scorable()).to_series().to_list() == [True, False, True, True]
+    assert lab.server.requests[-1].messages[3] == ("assistant", NO_REPLY)
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "cause"),
+    [
+        ("<think>{}</think>Always the same.", "ok", "the same reply, reasoning aside"),
+        ("<think>{}", "cut_off", "4 were cut off at `max_tokens` while the model was still reasoning"),
+        ("<think>{}</think>", "ok", "reasoning and no reply"),
+        ("\0", "ok", "no text, with the status `empty`"),
+    ],
+)
+def test_the_preflight_goes_by_the_replies_and_names_the_cause(lab, text, status, cause):
+    lab.server.reply = lambda seen: Answer(text.format(lab.server.varied_reply(seen)), status=status)
+    gate = hold(lab)[1]["variance_preflight"]
+    assert not gate.passed and cause in gate.detail
+
+
+def test_an_invisible_reply_is_not_scored_and_the_history_gets_the_placeholder(lab):
+    special = {3: Answer("\0\0"), 5: Answer("\u200b\ufeff", status="cut_off")}
+    lab.server.reply = lambda seen: special.get(len(seen.messages)) or lab.server.varied_reply(seen)
+    turns, _ = hold(lab)
+    assert turns["status"].to_list() == ["ok", "empty", "cut_off", "ok"]
+    assert turns.select(is_scorable()).to_series().to_list() == [True, False, False, True]
+    assert [text for _, text in lab.server.requests[-1].messages[3::2]] == [NO_REPLY, NO_REPLY]

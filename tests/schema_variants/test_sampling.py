@@ -182,3 +182,23 @@ def test_formats_count_towards_validity(name):
     outputs = [{"a": value} for value in (None, *FORMAT_EXAMPLES[name], "next week", "")]
     samples, _ = sample(outputs, variant=baseline, baseline=baseline)
     assert samples["valid"].to_list() == [True, True, False, False, False]
+
+
+def test_a_fence_and_an_answer_left_in_the_reasoning_are_invalid_and_named():
+    good = json.dumps({"field_1": "OPTION_A", "field_2": []})
+    given = [
+        ("Sure!", "ok", ""),
+        (f"Here:\n```json\n{good}\n```", "ok", ""),
+        ("", "empty", good),
+        ("", "cut_off", "First I"),
+        (good, "ok", "A plan."),
+    ]
+    replies = [
+        Reply("id", text, status, None, 9, 9, 0, "", datetime.now(UTC), why) for text, status, why in given
+    ]
+    cell = SchemaCell("m", 1.0, "sampled", "vacuous", len(replies))
+    samples = samples_frame(cell, MODELS["openai"], VACUOUS, PROMPTS, replies)
+    assert samples["valid"].to_list() == [False, False, False, False, True]
+    causes = ["Not JSON", "Markdown fence", "`reasoning_content`", "still reasoning"]
+    for cause, error in zip(causes, samples["error"], strict=False):
+        assert cause in error and cause in validity_gate(samples, 0.9).detail
