@@ -64,6 +64,12 @@ def file_hashes(model_id: str) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): _sha256(path) for path in paths}
 
 
+def tokenizer_file(model_id: str) -> Path | None:
+    folder = snapshot(model_id)
+    found = [path for module in _modules(folder) for path in module.glob("tokenizer.json")] if folder else []
+    return min(found, default=None)
+
+
 def _modules(folder: Path) -> Iterator[Path]:
     """Such as `1_Pooling` and a router's `query_0_Transformer`, but no export or training checkpoint."""
     yield folder

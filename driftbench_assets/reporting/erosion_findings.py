@@ -46,6 +46,9 @@ def erosion_findings(tables: Tables) -> Iterator[Finding]:
         lines += _other_decays(cohort.rows(verdicts), rows)
         lines += _disagreement(cohort.rows(tables["erosion_verdicts"]), rows)
         lines += _unscored(cohort.rows(tables["erosion_turns"]))
+        lines += _unread(
+            cohort.rows(tables["erosion_turns"]), cohort.rows(on_primary(tables, "erosion_margins"))
+        )
         lines += _compliance(cohort.rows(tables["erosion_compliance"]))
         lines += cheapest_reminder(cohort.rows(on_primary(tables, "erosion_reminders")))
         yield Finding(_heading(cohort, rows[0]["scope"], roles, primary), lines)
@@ -115,6 +118,19 @@ def _unscored(turns: pl.DataFrame) -> Iterator[str]:
         if counts["refused"] or counts["empty"]:
             effect = "Refused and empty ones are left out, which may bias the result."
         yield f"Of {w.count(len(turns), 'reply', 'replies')}, {found}. {effect}"
+
+
+def _unread(turns: pl.DataFrame, margins: pl.DataFrame) -> Iterator[str]:
+    answered = turns.filter(
+        pl.col("status").is_in(["ok", "cut_off"]), pl.col("reply").str.strip_chars() != ""
+    )
+    if unread := len(
+        margins.filter(pl.col("margin").is_null()).join(answered, ["arm", "session", "turn"], "semi")
+    ):
+        yield (
+            f"The embedder cannot read {unread:,} of {w.count(len(turns), 'reply', 'replies')}. "
+            "Those are left out, which may bias the result."
+        )
 
 
 def _compliance(compliance: pl.DataFrame) -> Iterator[str]:

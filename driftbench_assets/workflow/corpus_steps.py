@@ -3,15 +3,18 @@
 import polars as pl
 
 from driftbench_assets.embedding.embed import weights_version
+from driftbench_assets.embedding.unknown_tokens import unknown_letters
 from driftbench_assets.erosion import corpora
 from driftbench_assets.erosion.corpus_gates import separation_gates
+from driftbench_assets.erosion.reading_gates import READS_TEXT, corpora_read
 from driftbench_assets.inputs.manifest import read_manifest
 from driftbench_assets.storage.tables.erosion import CORPUS_CENTROIDS, CORPUS_DOCUMENTS, CORPUS_EMBEDDINGS
 from driftbench_assets.study.gates import Gate
 from driftbench_assets.workflow.steps import Axis, Check, Partition, Result, Settings, Step, Work
 from driftbench_assets.workflow.workspace import Workspace
 
-_SEPARATION = {
+_GATES = {
+    READS_TEXT: "The embedder reads each corpus, with few unknown tokens.",
     "centroid_distance": "The centroids lie at least `gates.centroid_distance` apart.",
     "probe_accuracy": "A linear probe tells the corpora apart with at least `gates.probe_accuracy`.",
     "shuffled_distance": "The centroids lie closer together once the labels are shuffled.",
@@ -53,19 +56,21 @@ def embedder_settings(workspace: Workspace, partition: Partition) -> Settings:
     return {"the embedder": embedder.model_dump(), "the embedder's weights": weights_version(embedder)}
 
 
-def _separation(workspace: Workspace, documents: pl.DataFrame, embedder: str) -> list[Gate]:
-    return separation_gates(
-        workspace.embed(embedder, documents["text"].to_list()),
+def _gates(workspace: Workspace, documents: pl.DataFrame, embedder: str) -> list[Gate]:
+    study, texts = workspace.study, documents["text"].to_list()
+    blocking = embedder == study.primary_embedder
+    vectors = workspace.embed(embedder, texts)
+    reading = corpora_read(documents, unknown_letters(study.embedders[embedder], texts), blocking)
+    institutional, limits = (
         (documents["corpus"] == "institutional").to_numpy(),
         workspace.inputs.erosion.gates,
-        workspace.study.analysis_seed,
-        blocking=embedder == workspace.study.primary_embedder,
     )
+    return [reading, *separation_gates(vectors, institutional, limits, study.analysis_seed, blocking)]
 
 
 def _judge_corpora(work: Work) -> Result:
     primary = work.workspace.study.primary_embedder
-    return Result(gates=_separation(work.workspace, work.read(CORPUS_DOCUMENTS), primary), gates_key=primary)
+    return Result(gates=_gates(work.workspace, work.read(CORPUS_DOCUMENTS), primary), gates_key=primary)
 
 
 def _find_centroids(work: Work) -> Result:
@@ -76,7 +81,7 @@ def _find_centroids(work: Work) -> Result:
         CORPUS_EMBEDDINGS.name: corpora.embeddings_frame(documents, embedder, vectors),
     }
     primary = embedder == workspace.study.primary_embedder
-    return Result(frames, [] if primary else _separation(workspace, documents, embedder), gates_key=embedder)
+    return Result(frames, [] if primary else _gates(workspace, documents, embedder), gates_key=embedder)
 
 
 STEPS = (
@@ -93,12 +98,13 @@ STEPS = (
     Step(
         "corpus_gate",
         "erosion_inputs",
-        "Whether the primary embedder tells the corpora apart. No model is called until it does.",
+        "Whether the primary embedder reads and separates the corpora. No model is called until it does.",
         _judge_corpora,
-        checks=tuple(Check(name, text, name != "shuffled_distance") for name, text in _SEPARATION.items()),
+        checks=tuple(Check(name, text, name != "shuffled_distance") for name, text in _GATES.items()),
         needs=("corpus_documents",),
         settings=_gate_settings,
         partition_settings=embedder_settings,
+        version=2,
         kinds=("huggingface", "scikitlearn"),
     ),
     Step(
@@ -108,10 +114,11 @@ STEPS = (
         _find_centroids,
         Axis.EMBEDDER,
         tables=(CORPUS_CENTROIDS, CORPUS_EMBEDDINGS),
-        checks=tuple(Check(name, text, blocking=False) for name, text in _SEPARATION.items()),
+        checks=tuple(Check(name, text, blocking=False) for name, text in _GATES.items()),
         needs=("corpus_documents", "corpus_gate"),
         settings=_gate_settings,
         partition_settings=embedder_settings,
+        version=2,
         kinds=("huggingface", "parquet"),
     ),
 )

@@ -2,12 +2,14 @@
 
 from functools import partial
 
+from driftbench_assets.embedding.unknown_tokens import unknown_letters
 from driftbench_assets.erosion.arms import arm_named
 from driftbench_assets.erosion.margins import score_turns
+from driftbench_assets.erosion.reading_gates import READS_TEXT
 from driftbench_assets.erosion.rules import check_rules
 from driftbench_assets.storage.tables import erosion as t
 from driftbench_assets.workflow.corpus_steps import embedder_settings
-from driftbench_assets.workflow.steps import Axis, Result, Step, Work
+from driftbench_assets.workflow.steps import Axis, Check, Result, Step, Work
 
 
 def _check_rules(work: Work) -> Result:
@@ -16,14 +18,16 @@ def _check_rules(work: Work) -> Result:
 
 
 def _score(work: Work) -> Result:
-    margins, vectors = score_turns(
+    embedder = work.partition.embedder_name
+    margins, vectors, gate = score_turns(
         work.read(t.EROSION_TURNS),
         work.read(t.CORPUS_CENTROIDS),
         arm_named(work.partition.erosion_cell.arm),
         work.workspace.inputs.materials.context,
-        partial(work.workspace.embed, work.partition.embedder_name),
+        partial(work.workspace.embed, embedder),
+        partial(unknown_letters, work.workspace.study.embedders[embedder]),
     )
-    return Result({t.EROSION_MARGINS.name: margins, t.EROSION_EMBEDDINGS.name: vectors})
+    return Result({t.EROSION_MARGINS.name: margins, t.EROSION_EMBEDDINGS.name: vectors}, [gate])
 
 
 STEPS = (
@@ -44,9 +48,13 @@ STEPS = (
         _score,
         Axis.EROSION_CELL_EMBEDDER,
         tables=(t.EROSION_MARGINS, t.EROSION_EMBEDDINGS),
+        checks=(
+            Check(READS_TEXT, "The embedder reads the replies, with few unknown tokens.", blocking=False),
+        ),
         needs=("erosion_turns", "corpus_centroids"),
         settings=lambda ws: {"the context": ws.inputs.materials.context},
         partition_settings=embedder_settings,
+        version=2,
         kinds=("huggingface", "parquet"),
     ),
 )

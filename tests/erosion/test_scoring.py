@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from driftbench_assets.embedding.unknown_tokens import Letters
 from driftbench_assets.erosion.arms import arm_named
 from driftbench_assets.erosion.corpus_gates import separation_gates
 from driftbench_assets.erosion.margins import score_turns
@@ -27,7 +28,10 @@ def score(turns, arm="control"):
     def embed(texts):
         return np.array([AXES[text.split()[0]] for text in texts], np.float32)
 
-    margins, vectors = score_turns(turns, CENTROIDS, arm_named(arm), "house style", embed)
+    def all_known(texts):
+        return Letters(np.zeros(len(texts), int), np.array([len(text) for text in texts]))
+
+    margins, vectors, _ = score_turns(turns, CENTROIDS, arm_named(arm), "house style", embed, all_known)
     return EROSION_MARGINS.conform(margins), vectors
 
 
