@@ -146,6 +146,5 @@ def test_a_steady_model_whose_reasoning_grows_does_not_decay_and_keeps_its_roles
     assert "needs 10 calls again" in lab.cli("plan").out
     assert len(lab.calls_made_by("run")) == 10 and "needs 10 calls again" in lab.last.out + lab.last.err
     [(verdict, estimate, role)] = lab.rows(decay)
-    print("DECAY", false_decay, estimate, verdict)
     assert verdict != "effect" and abs(estimate) < abs(false_decay) / 3 and role == "confirmatory"
     assert lab.rows("SELECT passed, blocking FROM gates WHERE gate = 'history_kept'") == [(False, False)]
