@@ -60,10 +60,12 @@ def _print_models(models: list[planning.ModelPlan]) -> None:
             for model in models
         ],
     )
-    say("The upper ends take every reply to run to max_tokens. No model is known to refuse its temperature.")
+    say("The upper ends take every reply to run to max_tokens. No model is known to refuse its settings.")
     for model in models:
         if model.key_problem:
             say(f"Before `run`: {model.key_problem}")
+        for warning in model.warnings:
+            say(f"Warning: {warning}")
 
 
 def _print_budget_fit(workspace: Workspace, models: list[planning.ModelPlan]) -> None:

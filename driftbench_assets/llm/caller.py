@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from driftbench_assets.errors import DriftBenchError
-from driftbench_assets.llm import entries
+from driftbench_assets.llm import declined, entries
 from driftbench_assets.llm.batches import Batches
 from driftbench_assets.llm.channel import Channel
 from driftbench_assets.llm.clerk import Clerk
@@ -75,6 +75,9 @@ class Caller:
         try:
             await self._drain(1.0)
             self._clerk.close()
+            for tally in (channel.tally for channel in self._channels.values() if channel.tally.stopped):
+                with self._ledger.writing() as connection:
+                    declined.withdraw(connection, tally.declined)
         finally:
             channels = self._channels.values()
             self._reset()
@@ -114,6 +117,7 @@ class Caller:
             while waiting:
                 await self._batches_of(name).advance(self._prepare(listed[index]) for index in waiting)
                 waiting = self._take_recorded(listed, waiting, replies, was_recorded=False)
+                self._channel(name).tally.check()
 
         workers: list[asyncio.Task[None]] = []
         for name, indexes in missing.items():
@@ -127,6 +131,9 @@ class Caller:
         for outcome in await asyncio.gather(*workers, return_exceptions=True):
             if outcome is not None:
                 raise outcome
+        for name in missing:
+            ended = [replies[index].call_id for index, call in enumerate(listed) if call.model == name]
+            self._channel(name).tally.check_finished(ended)
         return [replies[index] for index in range(len(listed))]
 
     def _take_recorded(
@@ -156,6 +163,9 @@ class Caller:
 
     def _look_up(self, wanted: list[Entry]) -> list[Reply | None]:
         rows = self._ledger.stored([entry.call_id for entry in wanted])
+        for entry in wanted:
+            if entry.call_id in rows:
+                self._channel(entry.call.model).tally.add(entry.call, rows[entry.call_id])
         return [
             entries.to_reply(rows[entry.call_id], self._channel(entry.call.model).provider)
             if entry.call_id in rows
@@ -206,6 +216,8 @@ class Caller:
             while True:
                 outcome = await channel.call(entry, is_wanted=lambda: flights[entry.call_id].askers > 0)
                 if not isinstance(outcome, Verdict):
+                    channel.tally.add(entry.call, outcome)
+                    channel.tally.check()
                     return entries.to_reply(outcome, channel.provider), False
                 if outcome.kind == "in_batch":
                     await self._batches_of(channel.name).collect(outcome.batch)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from driftbench_assets.errors import DriftBenchError
-from driftbench_assets.llm import endpoints, entries, pricing, readiness, retries
+from driftbench_assets.llm import declined, endpoints, entries, pricing, readiness, retries
 from driftbench_assets.llm.budget import Budget
 from driftbench_assets.llm.clerk import Clerk
 from driftbench_assets.llm.entries import Entry
@@ -30,6 +30,7 @@ class Channel:
         self.provider = registry.make_provider(model)
         self.throttle = Throttle(registry.concurrency(model))
         self.budget = Budget(name, model, self.provider, clerk)
+        self.tally = declined.Tally(name, self.throttle.most)
         self.endpoint = ""
         self._failure: Exception | None = None
         self._stopped = asyncio.Event()
@@ -52,7 +53,9 @@ class Channel:
     def admit(self, entry: Entry) -> None:
         """Everything that must hold before a call is paid for."""
         self.raise_if_stopped()
-        readiness.check_temperature(self.name, self.model, entry.call.request.temperature)
+        request = entry.call.request
+        structured = request.schema is not None
+        readiness.check_settings(self.name, self.model, request.temperature, request.max_tokens, structured)
         if not self.endpoint:
             readiness.check_key(self.name, self.model)
             pricing.is_priced(self.name, self.model)
@@ -75,6 +78,8 @@ class Channel:
                 if not isinstance(raw, AttemptFailed):
                     row: Json = entries.request_columns(entry, self.endpoint) | {"called_at": called_at}
                     row |= self.budget.reply_columns(entry, claim, raw)
+                    if declined.made_no_output(raw):
+                        row["cost_usd"] = min(row["cost_usd"], self._most_input_usd(entry))
                     # Queued before the slot is freed, so this reply is committed before the next is sent.
                     settled = self.clerk.settle(Settlement(claim, row))
                     break
@@ -85,6 +90,10 @@ class Channel:
                 failures, successes = max(failures + (not queued), 1), self._successes
                 await self.back_off(raw, failures)  # inside the slot, so that an outage is not hammered
         return Verdict("recorded") if await settled else row
+
+    def _most_input_usd(self, entry: Entry) -> float:
+        tokens = readiness.most_tokens(self.model, entry.call.request)
+        return pricing.cost_range(self.model, (0, tokens), (0, 0))[1]
 
     async def _claim(self, entry: Entry, is_wanted: Callable[[], bool]) -> tuple[Claim, Verdict]:
         while True:
@@ -104,7 +113,7 @@ class Channel:
     async def _attempt(self, entry: Entry, claim: Claim) -> Json | AttemptFailed:
         """One request. A failure has given up its claim by the time it is returned."""
         try:
-            raw = await self.timed(self.provider.send(entry.body))
+            raw = declined.as_record(await self.timed(self.provider.send(entry.body)), self.model)
         except Exception as error:
             self.stop(error)
             await self.clerk.settle(Settlement(claim, lost=type(error).__name__))

@@ -3,7 +3,7 @@
 import ipaddress
 import os
 import re
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.study.services import SERVICES
@@ -26,12 +26,18 @@ def base_url(model: Model) -> str:
         raise InputError(
             f"The base_url of {model.id} is not an http(s) address. Write it like {service.url}."
         )
-    return url.rstrip("/")
+    return url
+
+
+def root_url(model: Model) -> str:
+    """What an API's paths are added to. The query is added to each request, after its path."""
+    parts = urlsplit(base_url(model))
+    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
 
 
 def public_url(model: Model) -> str:
     """The address without a user, password or query, fit to be stored and shown."""
-    parts = urlsplit(base_url(model))
+    parts = urlsplit(root_url(model))
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
@@ -48,12 +54,19 @@ def key_variable(model: Model) -> str:
     return model.api_key_env or SERVICES[model.provider].key_variable
 
 
-def shown_key_variable(model: Model) -> str:
-    """For messages: what does not look like a variable's name may be a key, pasted in its place."""
-    variable = key_variable(model)
+def shown_variable(variable: str, setting: str) -> str:
+    """For messages: what does not look like a variable's name may be a secret, pasted in its place."""
     if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
         return variable
-    return "the variable that api_key_env names (it takes a name, not a key)"
+    return f"the variable that {setting} names (it takes a name, not a key)"
+
+
+def shown_key_variable(model: Model) -> str:
+    return shown_variable(key_variable(model), "api_key_env")
+
+
+def headers(model: Model) -> dict[str, str]:
+    return {name: os.environ.get(variable, "").strip() for name, variable in model.headers.items()}
 
 
 def api_key(model: Model) -> str | None:
@@ -64,8 +77,12 @@ def redact(text: str, model: Model) -> str:
     """Servers echo keys in their errors, and errors end up in logs."""
     if model.provider == "local":
         return text
-    password = urlsplit(base_url(model)).password or ""
-    for secret in (api_key(model) or "", password, unquote(password)):
+    address = urlsplit(base_url(model))
+    secrets = [api_key(model) or "", address.password or "", unquote(address.password or "")]
+    secrets += [value for name, value in parse_qsl(address.query) if name != "api-version"]
+    for value in headers(model).values():
+        secrets += [value, value.rpartition(" ")[2]]  # a server may echo a token without its "Bearer"
+    for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "[redacted]")
     return text

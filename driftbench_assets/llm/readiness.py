@@ -1,4 +1,4 @@
-"""What can be known about a model before any call: its key, its temperatures and its context."""
+"""What can be known about a model before any call: its key, what it accepts and its context."""
 
 import json
 import math
@@ -7,15 +7,13 @@ from functools import cache
 from typing import Protocol, cast
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.llm import endpoints, pricing
-from driftbench_assets.llm.providers import ollama, openai
+from driftbench_assets.llm import compatibility, endpoints, pricing
+from driftbench_assets.llm.providers import ollama
 from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.llm.types import Request
 from driftbench_assets.study.spec import Model
 
-_CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
-_ALWAYS_REASONS = re.compile(r"o\d|gpt-5(?![.\d]|-chat)")
-_MAY_REASON = re.compile(r"gpt-(5\.\d|[6-9])")
+_KEY_HEADERS = {"authorization", "x-api-key"}
 _TOKENS_PER_MESSAGE = 4
 # The most that a server adds of its own: a chat template, and Anthropic's tool-use instructions.
 _TEMPLATE_TOKENS = 100
@@ -43,22 +41,22 @@ def check_key(name: str, model: Model) -> None:
         )
     if key is not None and not re.fullmatch(r"[ -~]+", key):
         raise InputError(f"The key in {variable} holds characters that no API key has. Copy it again.")
-    keyless = endpoints.is_loopback(model) or model.provider == "ollama"
+    for header, value in endpoints.headers(model).items():
+        if not re.fullmatch(r"[ -~]+", value):
+            holder = endpoints.shown_variable(model.headers[header], f"headers.{header}")
+            raise InputError(
+                f"Model {name!r} needs a value for its header {header}. Set {holder} in the environment "
+                "or in .env, to one line of ASCII text."
+            )
+    key_in_headers = any(header.lower() in _KEY_HEADERS for header in model.headers)
+    keyless = endpoints.is_loopback(model) or model.provider == "ollama" or key_in_headers
     if key is None and (model.api_key_env or not keyless):
         raise InputError(f"Model {name!r} needs an API key. Set {variable} in the environment or in .env.")
 
 
-def check_temperature(name: str, model: Model, temperature: float) -> None:
-    said = f"Model {name!r} ({model.id}) cannot run at temperature {temperature:g}"
-    if model.provider == "anthropic" and temperature > 1:
-        raise InputError(f"{said}: Anthropic accepts 0 to 1. Lower it.")
-    if temperature == 1 or model.provider in ("local", "ollama"):
-        return
-    claude = _CLAUDE_VERSION.search(model.id)
-    if (claude and (int(claude[1]), int(claude[2] or 0)) >= (4, 7)) or _ALWAYS_REASONS.match(model.id):
-        raise InputError(f"{said}: it accepts only its default. Use temperature = 1.0, or another model.")
-    if _MAY_REASON.match(model.id) and openai.reasoning_effort(model) != "none":
-        raise InputError(f'{said} while it reasons. Set reasoning_effort = "none", or use temperature = 1.0.')
+def check_settings(name: str, model: Model, temperature: float, max_tokens: int, structured: bool) -> None:
+    if found := list(compatibility.rejections(model, temperature, max_tokens, structured)):
+        raise InputError("\n".join(f"Model {name!r} ({model.id}) {each}" for each in found))
 
 
 def context_tokens(model: Model) -> int | None:
@@ -99,6 +97,12 @@ def token_range(model: Model, request: Request) -> tuple[int, int]:
         return exact, exact
     size = _prompt_bytes(model, request)
     return size // 8, math.ceil(size / 2) + _most_overhead(request)
+
+
+def most_output_tokens(model: Model, request: Request) -> int:
+    """Anthropic counts thinking toward `max_tokens`. Another server may grant its budget on top."""
+    on_top = 0 if model.provider == "anthropic" else compatibility.thinking_budget(model.request)
+    return request.max_tokens + on_top
 
 
 def most_tokens(model: Model, request: Request) -> int:

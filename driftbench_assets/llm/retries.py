@@ -1,5 +1,6 @@
 """The one retry policy: which failures earn another attempt, how soon, and what to tell the user."""
 
+import json
 import math
 import random
 import re
@@ -16,8 +17,17 @@ from driftbench_assets.study.spec import Model
 FIRST_DELAY_SECONDS = 0.25
 _LONGEST_DELAY_SECONDS = 30.0
 _LONGEST_RETRY_AFTER_SECONDS = 600.0
-_NO_QUOTA = re.compile(r"insufficient_quota|spend_limit_reached|billing_error|credit balance is too low")
+_NO_QUOTA = re.compile(
+    r"insufficient_quota|spend_limit_reached|billing_error|credit balance is too low|"
+    r"specified (workspace )?API usage limits"
+)
 _TOO_LONG = re.compile(r"context[ _](length|window|size)|prompt (is )?too long", re.IGNORECASE)
+# What is sent although no key of the study asks for it.
+_UNASKED_FIELDS = {
+    "anthropic": ("cache_control",),
+    "openai": ("seed", "prompt_cache_key"),
+    "ollama": ("seed",),
+}
 
 Kind = Literal[
     "rate_limited", "server", "unreachable", "unanswered", "quota", "key", "not_found", "bad_request"
@@ -31,6 +41,8 @@ class AttemptFailed(Exception):
     kind: Kind
     detail: str
     retry_after: float | None = None
+    body: str = ""
+    """What the server sent, if anything."""
 
     @property
     def is_final(self) -> bool:
@@ -51,7 +63,7 @@ def from_status(status: int, text: str, headers: Mapping[str, str] | None = None
         kind = "server"
     else:
         kind = "bad_request"
-    return AttemptFailed(kind, f"HTTP {status}: {text}", _retry_after(headers or {}))
+    return AttemptFailed(kind, f"HTTP {status}: {text}", _retry_after(headers or {}), text)
 
 
 def from_transport(error: BaseException) -> AttemptFailed:
@@ -88,6 +100,8 @@ def explain(name: str, model: Model, failure: AttemptFailed, attempts: int = 1) 
     said = f"Model {name!r} at {endpoints.public_url(model)}"
     if failure.kind == "key":
         variable = endpoints.shown_key_variable(model)
+        if model.headers:
+            variable += " and the variables of `headers`"
         return InputError(
             f"{said} did not accept the API key ({detail}). Check {variable} in the environment or .env."
         )
@@ -100,7 +114,7 @@ def explain(name: str, model: Model, failure: AttemptFailed, attempts: int = 1) 
         pull = f", or fetch the model with `ollama pull {model.id}`" if model.provider == "ollama" else ""
         return InputError(f"{said} was not found ({detail}). Check its id and base_url{pull}.")
     if failure.kind == "bad_request":
-        return InputError(f"{said} rejected the request ({detail}). {_remedy(detail)}")
+        return InputError(f"{said} rejected the request ({detail}). {_remedy(model, detail)}")
     remedy = {
         "unreachable": "Check that the server is running and that base_url is right",
         "rate_limited": "Lower the model's `concurrency` or wait",
@@ -112,11 +126,30 @@ def explain(name: str, model: Model, failure: AttemptFailed, attempts: int = 1) 
     )
 
 
-def _remedy(detail: str) -> str:
+def _remedy(model: Model, detail: str) -> str:
+    def names(field: str) -> bool:
+        return re.search(rf"(?<![^\W_]){re.escape(field)}\b", detail) is not None
+
     if _TOO_LONG.search(detail):
         return "The chat does not fit the context: lower `turns` or `max_tokens`, or raise `context_tokens`."
-    if "tool_choice" in detail:
+    if "tool_choice" in detail and model.provider == "anthropic" and model.structured_output == "tool":
         return 'Set structured_output = "output_config" for this model.'
+    if field := next(filter(names, model.request), None):
+        return f"Change or remove `request.{field}` of this model."
+    optional = [
+        field for field in _UNASKED_FIELDS[model.provider] if names(field) and field not in model.omit
+    ]
+    if optional:
+        return f"Set omit = {json.dumps(sorted([*model.omit, *optional]))} for this model."
     if "temperature" in detail:
         return "Use a temperature that the model accepts; DriftBench never drops or clamps it."
-    return "Change the setting that the server names in the study file."
+    if model.reasoning_effort and (names("effort") or names("think") or names("thinking")):
+        return "Change or remove `reasoning_effort` of this model."
+    if names("effort") and model.provider == "openai" and "reasoning_effort" not in model.omit:
+        return f"Set omit = {json.dumps(sorted([*model.omit, 'reasoning_effort']))} for this model."
+    if "max_completion_tokens" in detail and "max_tokens" in detail:
+        return "The model's `id` decides which of the two is sent: name the deployment after its model."
+    return (
+        "Change the setting that the server names in the study file. A model's `request` adds a field, "
+        "`omit` leaves one out, and `headers` adds a header."
+    )

@@ -4,8 +4,18 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    model_validator,
+)
 
+from driftbench_assets.study import request_settings
 from driftbench_assets.study.services import PROVIDERS
 
 Method = Literal["sampled", "exact"]
@@ -76,6 +86,21 @@ class Model(Section):
     structured_output: Literal["tool", "output_config"] = "tool"
     schema_in_prompt: bool | None = None
     history_check: Literal["block", "warn"] = "block"
+    request: Annotated[dict[str, JsonValue], AfterValidator(request_settings.in_key_order)] = {}
+    omit: Annotated[list[str], AfterValidator(lambda fields: sorted(set(fields)))] = []
+    headers: Annotated[dict[str, str], BeforeValidator(request_settings.checked_headers)] = {}
+    """Each header's name, and the environment variable that holds its value."""
+
+    def __hash__(self) -> int:
+        return hash((self.provider, self.id))  # a model is a cache key, and its tables have no hash
+
+    @model_validator(mode="after")
+    def _keeps_the_treatment(self) -> Self:
+        has_price = self.usd_per_mtok is not None
+        request_settings.check(self.provider, self.request, self.omit, bool(self.headers), has_price)
+        if self.reasoning_effort and "reasoning_effort" in self.omit:
+            raise ValueError("reasoning_effort is both set and in `omit`; keep one")
+        return self
 
 
 class Embedder(Section):

@@ -13,7 +13,15 @@ from driftbench_assets.study.lock_file import Items
 from driftbench_assets.study.spec import Embedder, Model, Study
 from driftbench_assets.workflow.inputs import Inputs
 
-_WHAT_A_MODEL_IS_SENT = {"provider", "id", "reasoning_effort", "structured_output", "schema_in_prompt"}
+_WHAT_A_MODEL_IS_SENT = {
+    "provider",
+    "id",
+    "reasoning_effort",
+    "structured_output",
+    "schema_in_prompt",
+    "request",
+    "omit",
+}
 
 
 def model_identity(model: Model) -> JsonValue:

@@ -40,6 +40,7 @@ class ModelPlan:
     tokens_needed: int
     context_tokens: int | None
     key_problem: str | None
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,8 @@ def _plan_model(workspace: Workspace, name: str, cells: Sequence[Cell]) -> Model
         batch = isinstance(cell, SchemaCell) and cell.batch
         for (call, unknown_replies), tokens in zip(calls, _token_ranges(model, calls), strict=True):
             inputs.append(tokens)
-            outputs.append(call.request.max_tokens)
-            costs.append(pricing.cost_range(model, tokens, (0, call.request.max_tokens), batch))
+            outputs.append(model_facts.most_output_tokens(model, call.request))
+            costs.append(pricing.cost_range(model, tokens, (0, outputs[-1]), batch))
             longest_chain = max(longest_chain, unknown_replies + 1)
     if model.provider == "local":
         seconds = sum(outputs) / _LOCAL_TOKENS_PER_SECOND
@@ -101,6 +102,7 @@ def _plan_model(workspace: Workspace, name: str, cells: Sequence[Cell]) -> Model
         max(readiness.tokens_needed(workspace, cell) for cell in cells),
         model_facts.context_tokens(model),
         _key_problem(name, model) if outputs else None,
+        readiness.model_warnings(workspace, cells) if outputs else [],
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.llm import pricing
+from driftbench_assets.llm import compatibility, pricing
 from driftbench_assets.llm import readiness as model_facts
 from driftbench_assets.schema_variants.delivery import check_limits
 from driftbench_assets.study.cells import ErosionCell
@@ -52,9 +52,28 @@ def tokens_needed(workspace: Workspace, cell: Cell) -> int:
     return longest + replies * requests[0].max_tokens
 
 
+def _settings(workspace: Workspace, cell: Cell) -> tuple[float, int, bool]:
+    """The temperature and `max_tokens` of the cell's calls, and whether they carry a schema."""
+    if isinstance(cell, ErosionCell):
+        return cell.temperature or 0.0, workspace.inputs.erosion.max_tokens, False
+    return cell.temperature, workspace.inputs.schema.max_tokens, True
+
+
+def model_warnings(workspace: Workspace, cells: Sequence[Cell]) -> list[str]:
+    """Defaults of a model or its server that would distort the replies of these cells."""
+    called, models = called_cells(workspace.study), workspace.study.models
+    found = (
+        f"Model {cell.model!r} ({models[cell.model].id}) {warning}"
+        for cell in cells
+        if cell in called
+        for warning in compatibility.warnings(models[cell.model], *_settings(workspace, cell))
+    )
+    return list(dict.fromkeys(found))
+
+
 def check_design(workspace: Workspace, cell: Cell) -> None:
     model = workspace.study.models[cell.model]
-    model_facts.check_temperature(cell.model, model, cell.temperature or 0.0)
+    model_facts.check_settings(cell.model, model, *_settings(workspace, cell))
     limit = model_facts.context_tokens(model)
     if limit is not None and (needed := tokens_needed(workspace, cell)) > limit:
         remedy = "Lower `turns` or `max_tokens`" if isinstance(cell, ErosionCell) else "Lower `max_tokens`"

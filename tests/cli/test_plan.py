@@ -20,3 +20,20 @@ def test_plan_says_which_schema_verdicts_are_out_of_reach(lab, prompts, run, war
     has_power = warning is None and run.get("temperature") != 0
     assert f"{run['samples']} {'about 0.' if has_power else 'unknown'}" in out
     assert "`urgncy`" in out and "Did you mean `urgency`?" in out
+
+
+def test_plan_and_run_catch_a_forced_tool_and_plan_warns_of_thinking(lab):
+    price = {"input": 0.0, "output": 0.0}
+    model = lab.model("anthropic", id="anthropic/claude-opus-5-5", usd_per_mtok=price)
+    lab.with_schema().study["models"]["a"] = model
+    for command in ("plan", "run"):
+        assert not lab.calls_made_by(command, expect=2)
+        assert 'structured_output = "output_config"' in " ".join(lab.last.err.split())
+    model["structured_output"] = "output_config"
+    assert "thinks by default" in " ".join(lab.cli("plan").out.split())
+
+
+def test_a_pasted_header_value_is_not_printed(lab):
+    lab.with_schema().study["models"]["a"]["headers"] = {"X-Key": "sk-pasted"}
+    error = lab.cli("plan", expect=2).err
+    assert "models.a.headers" in error and "sk-pasted" not in error

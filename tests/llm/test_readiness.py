@@ -40,7 +40,7 @@ def _bare_environment(monkeypatch):
 )
 def test_temperatures(provider, model_id, temperature, accepted):
     with nullcontext() if accepted else pytest.raises(InputError, match="temperature"):
-        readiness.check_temperature("m", Model(provider=provider, id=model_id), temperature)
+        readiness.check_settings("m", Model(provider=provider, id=model_id), temperature, 32, False)
 
 
 def test_keys(monkeypatch):

@@ -1,4 +1,4 @@
-"""A loopback server that the real anthropic, openai and ollama SDKs call."""
+"""A loopback server that the real anthropic and openai SDKs call, and that speaks Ollama's API too."""
 
 import asyncio
 import itertools
@@ -38,6 +38,8 @@ class StandIn:
         self.reply, self.latency, self.usd_per_mtok = reply or self.varied_reply, latency, usd_per_mtok
         self.faults = faults if isinstance(faults, Faults) else Faults(faults or 0.0)
         self.requests = []
+        self.received = []
+        """The path, with its query, and the headers of every HTTP request."""
         self.billed_usd, self.billed_calls = 0.0, 0
         self.in_flight = self.peak_in_flight = 0
         self.batches = {}
@@ -63,7 +65,12 @@ class StandIn:
         self._loop.close()
 
     async def _start(self):
-        app = web.Application(client_max_size=2**28)
+        @web.middleware
+        async def note(request, handler):
+            self.received.append((request.raw_path, request.headers))
+            return await handler(request)
+
+        app = web.Application(client_max_size=2**28, middlewares=[note])
         app.add_routes(
             [
                 web.post("/v1/messages", self._direct("anthropic")),

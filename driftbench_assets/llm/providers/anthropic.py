@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from driftbench_assets.llm import endpoints, retries
+from driftbench_assets.llm import declined, endpoints, retries
 from driftbench_assets.llm.providers import wire
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Completion, Json, Request
@@ -46,18 +46,20 @@ class AnthropicProvider:
             body["tool_choice"] = {"type": "tool", "name": wire.SCHEMA_NAME}
         elif request.schema is not None:
             body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": request.schema}
-        return body
+        return wire.merged(body, self._model.request)
 
     async def send(self, body: Json) -> Json:
         structured = "tools" in body or "format" in body.get("output_config", {})
-        if self._is_claude and not structured:
-            body = body | {"cache_control": {"type": "ephemeral"}}
+        if self._is_claude and not structured and "cache_control" not in self._model.omit:
+            body = body | {"cache_control": body.get("cache_control", {"type": "ephemeral"})}
         if streamed := body["max_tokens"] > _LONGEST_UNSTREAMED:
             body = body | {"stream": True}
         content = await self._request("/v1/messages", body, "temperature" in body)
         return _assemble(content) if streamed else wire.decode(content, _is_message)
 
     def parse(self, raw: Json) -> Completion:
+        if declined.KEY in raw:
+            return declined.completion(raw)
         inputs = [block["input"] for block in raw["content"] if block["type"] == "tool_use"]
         if inputs:
             text = inputs[0] if isinstance(inputs[0], str) else json.dumps(inputs[0], ensure_ascii=False)
@@ -88,7 +90,7 @@ class AnthropicProvider:
             wire.decode(line, lambda raw: raw["result"]) for line in content.splitlines() if line.strip()
         ]
         return wire.BatchResults(
-            {line["custom_id"]: _outcome(line["result"]) for line in lines},
+            {line["custom_id"]: declined.as_record(_outcome(line["result"]), self._model) for line in lines},
             cancelled=any(line["result"]["type"] == "canceled" for line in lines),
         )
 
@@ -115,7 +117,7 @@ class AnthropicProvider:
 
             self._client = anthropic.AsyncAnthropic(
                 api_key=endpoints.api_key(self._model) or wire.NO_KEY,
-                base_url=endpoints.base_url(self._model),
+                base_url=endpoints.root_url(self._model),
                 max_retries=0,
                 timeout=anthropic.Timeout(None, connect=wire.CONNECT_SECONDS),
                 http_client=anthropic.DefaultAsyncHttpxClient(**wire.client_settings(self._model)),
@@ -183,7 +185,8 @@ def _assemble(stream: bytes) -> Json:
                 message |= event["delta"]
                 message["usage"] |= {name: n for name, n in event.get("usage", {}).items() if n is not None}
             case "error":
-                raise AttemptFailed("unanswered", f"the stream broke off: {json.dumps(event.get('error'))}")
+                error = json.dumps(event.get("error"))
+                raise AttemptFailed("unanswered", f"the stream broke off: {error}", body=error)
             case "message_stop":
                 for (index, name), parts in pieces.items():
                     text = "".join(parts)

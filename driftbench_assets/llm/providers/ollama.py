@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from driftbench_assets.llm import endpoints, retries
+from driftbench_assets.llm import declined, endpoints, retries
 from driftbench_assets.llm.providers import wire
 from driftbench_assets.llm.types import Completion, Json, Request
 from driftbench_assets.study.spec import Model
@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
     from httpx import AsyncClient
+
+# Ollama ignores a sampling setting that is not inside `options`, so `request` puts every other field there.
+_OUTSIDE_OPTIONS = ("options", "think", "keep_alive", "logprobs", "top_logprobs")
 
 
 def num_ctx(model: Model) -> int:
@@ -47,7 +50,11 @@ class OllamaProvider:
             body["think"] = False if effort == "none" else effort
         if request.schema is not None:
             body["format"] = request.schema
-        return body
+        for name, value in self._model.request.items():
+            body = wire.merged(
+                body, {name: value} if name in _OUTSIDE_OPTIONS else {"options": {name: value}}
+            )
+        return body | {"options": wire.without(body["options"], self._model.omit)}
 
     async def send(self, body: Json) -> Json:
         import httpx
@@ -69,6 +76,8 @@ class OllamaProvider:
         return wire.decode(response.content, lambda raw: isinstance(raw["message"], dict))
 
     def parse(self, raw: Json) -> Completion:
+        if declined.KEY in raw:
+            return declined.completion(raw)
         text = raw["message"].get("content") or ""
         cut_off = raw.get("done_reason") == "length" or raw.get("done") is False
         return Completion(
@@ -85,21 +94,21 @@ class OllamaProvider:
             self._add_client()
 
     def _add_client(self) -> None:
+        """Not Ollama's SDK: its `chat()` takes no `truncate`, and importing it fails under a SOCKS proxy."""
         import httpx
-        import ollama
 
         key, settings = endpoints.api_key(self._model), wire.client_settings(self._model)
         self._tls = self._tls or httpx.create_ssl_context(trust_env=settings["trust_env"])
-        client = ollama.AsyncClient(
-            endpoints.base_url(self._model),
-            headers={"authorization": f"Bearer {key}"} if key else None,
+        client = httpx.AsyncClient(
+            base_url=endpoints.root_url(self._model),
+            headers={"content-type": "application/json"}
+            | ({"authorization": f"Bearer {key}"} if key else {}),
             timeout=httpx.Timeout(None, connect=wire.CONNECT_SECONDS),
             verify=self._tls,
             **settings,
         )
-        # The SDK's `chat()` takes neither `truncate` nor `shift`, and its errors drop Retry-After.
-        self._clients.append(client._client)
-        self._idle.append(client._client)
+        self._clients.append(client)
+        self._idle.append(client)
 
     async def aclose(self) -> None:
         clients, self._clients, self._idle = self._clients, [], []

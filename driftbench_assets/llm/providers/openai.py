@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from driftbench_assets.hashing import digest
-from driftbench_assets.llm import endpoints, retries
+from driftbench_assets.llm import declined, endpoints, retries
 from driftbench_assets.llm.providers import wire
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Completion, Json, Request
@@ -52,14 +52,17 @@ class OpenAIProvider:
         if request.schema is not None:
             schema = {"name": wire.SCHEMA_NAME, "strict": True, "schema": request.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        return body
+        return wire.without(wire.merged(body, self._model.request), self._model.omit)
 
     async def send(self, body: Json) -> Json:
-        if self._is_openai and "response_format" not in body:
+        settled = {"response_format", "prompt_cache_key"} & {*body, *self._model.omit}
+        if self._is_openai and not settled:
             body = body | {"prompt_cache_key": digest(body["messages"][0])[:32]}
         return wire.decode(await self._request("/chat/completions", body), _is_completion)
 
     def parse(self, raw: Json) -> Completion:
+        if declined.KEY in raw:
+            return declined.completion(raw)
         choice, usage = raw["choices"][0], raw.get("usage") or {}
         content, refusal = choice["message"].get("content"), choice["message"].get("refusal")
         if isinstance(content, list):
@@ -100,7 +103,7 @@ class OpenAIProvider:
         for file_id in filter(None, (batch.get("error_file_id"), batch.get("output_file_id"))):
             for text in filter(bytes.strip, (await self._request(f"/files/{file_id}/content")).splitlines()):
                 line = wire.decode(text, lambda raw: raw["custom_id"])
-                outcomes[line["custom_id"]] = _outcome(line)
+                outcomes[line["custom_id"]] = declined.as_record(_outcome(line), self._model)
         errors = batch.get("errors") or {}
         return wire.BatchResults(
             outcomes,
@@ -124,7 +127,7 @@ class OpenAIProvider:
 
             self._client = openai.AsyncOpenAI(
                 api_key=endpoints.api_key(self._model) or wire.NO_KEY,
-                base_url=endpoints.base_url(self._model),
+                base_url=endpoints.root_url(self._model),
                 max_retries=0,
                 timeout=openai.Timeout(None, connect=wire.CONNECT_SECONDS),
                 http_client=openai.DefaultAsyncHttpxClient(**wire.client_settings(self._model)),
@@ -169,10 +172,15 @@ def _is_completion(raw: Json) -> bool:
 def _outcome(line: Json) -> Json | AttemptFailed:
     response = line.get("response")
     if not response:
-        return AttemptFailed("server", json.dumps(line.get("error")))
+        error = json.dumps(line.get("error"))
+        return AttemptFailed("server", error, body=error)
     body: Json = response["body"]
     status = response["status_code"]
-    return body if status == 200 else retries.from_status(status, json.dumps(body))
+    if status != 200:
+        return retries.from_status(status, json.dumps(body))
+    if body.get("error") and not body.get("choices"):
+        return AttemptFailed("server", json.dumps(body), body=json.dumps(body))
+    return body
 
 
 PROVIDER = OpenAIProvider

@@ -1,11 +1,14 @@
 """What the providers that talk to a server have in common."""
 
 import json
+import string
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
+from urllib.parse import quote, urlsplit
 
-from driftbench_assets.llm import endpoints
+from driftbench_assets.llm import endpoints, retries
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Json, Request, Status
 from driftbench_assets.study.spec import Model
@@ -47,8 +50,33 @@ class Batching(Protocol):
 
 
 def client_settings(model: Model) -> dict[str, Any]:
-    # A proxy from the environment cannot reach this machine's loopback.
-    return {"trust_env": not endpoints.is_loopback(model), "follow_redirects": False}
+    """For an httpx or httpx2 client. The hook reaches every request, uploads and batch polls included."""
+    headers = endpoints.headers(model)
+    query = quote(urlsplit(endpoints.base_url(model)).query, safe=string.punctuation).encode()
+
+    async def complete(request: Any) -> None:
+        request.headers.update(headers)
+        if query:
+            request.url = request.url.copy_with(query=b"&".join(filter(None, [query, request.url.query])))
+
+    return {
+        # A proxy from the environment cannot reach this machine's loopback.
+        "trust_env": not endpoints.is_loopback(model),
+        "follow_redirects": False,
+        "event_hooks": {"request": [complete]},
+    }
+
+
+def merged(body: Json, extra: Json) -> Json:
+    """`body` with the fields of `extra`. Tables that both have are merged in turn."""
+    return body | {
+        name: merged(body[name], value) if isinstance(body.get(name), dict) else value
+        for name, value in extra.items()
+    }
+
+
+def without(body: Json, omit: list[str]) -> Json:
+    return {name: value for name, value in body.items() if name not in omit}
 
 
 def chat_messages(request: Request, with_system: bool = True) -> list[Json]:
@@ -62,13 +90,15 @@ def encode(body: Json) -> bytes:
 
 def decode(content: bytes, is_whole: Callable[[Json], object] = bool) -> Json:
     """A JSON object that has the outline of a reply. Anything else is worth another attempt."""
-    try:
-        raw: Json = json.loads(content.decode(errors="replace"))
+    text = content.decode(errors="replace")
+    with suppress(ValueError, LookupError, TypeError):
+        raw: Json = json.loads(text)
         if isinstance(raw, dict) and is_whole(raw):
             return raw
-    except (ValueError, LookupError, TypeError):
-        pass
-    raise AttemptFailed("unanswered", f"malformed reply: {content.decode(errors='replace')}")
+    with suppress(ValueError, LookupError, TypeError):
+        if 400 <= (status := json.loads(text)["error"]["code"]) < 500:  # a gateway's error, sent as a 200
+            raise retries.from_status(status, text)
+    raise AttemptFailed("unanswered", f"malformed reply: {text}", body=text)
 
 
 def status_of(text: str, refused: bool, cut_off: bool) -> Status:

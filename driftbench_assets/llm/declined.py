@@ -1,0 +1,130 @@
+"""Errors that are one call's outcome, not a fault of the run: a content filter, or a missed schema.
+
+They are recorded in place of a reply. If nearly every call ends so, the cause is the model's settings:
+it is stopped and its records are withdrawn, so that the calls are asked again once that is mended.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.llm import endpoints
+from driftbench_assets.llm.ledger_schema import CALLS, LOST_ATTEMPTS
+from driftbench_assets.llm.retries import AttemptFailed
+from driftbench_assets.llm.types import Call, Completion, Json
+from driftbench_assets.study.spec import Model
+
+KEY = "driftbench_declined"
+"""The only key of such a record, where a raw reply would be."""
+_CAUSES = {
+    "schema": re.compile(r"^json_validate_failed$"),
+    "output": re.compile(r"output blocked by content filter", re.IGNORECASE),
+    "prompt": re.compile(
+        r"^content_(filter|policy_violation)$|content (management|filtering) policy|"
+        r"(input|prompt) was flagged|requires moderation",
+        re.IGNORECASE,
+    ),
+}
+_NEARLY_ALL = 0.9
+# A filtered prompt's samples come in a row, and its text may differ by variant or arm.
+_FEWEST_PROMPTS = 8
+_FEWEST_CALLS = 20
+_FEWEST_CALLS_AT_THE_END = 4
+
+
+def _error_in(body: str) -> Json:
+    try:
+        raw = json.loads(body)
+        error = raw.get("error") or (raw["choices"][0].get("error") if "choices" in raw else raw)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return {}
+    return error if isinstance(error, dict) else {"message": error}
+
+
+def as_record(outcome: Json | AttemptFailed, model: Model) -> Json | AttemptFailed:
+    """Only the error's code and message are searched, since its other fields may quote the prompt."""
+    if not isinstance(outcome, AttemptFailed) or outcome.kind in ("quota", "rate_limited"):
+        return outcome
+    error = _error_in(outcome.body)
+    for cause, pattern in _CAUSES.items():
+        if any(pattern.search(str(error.get(field))) for field in ("code", "message")):
+            texts = {"error": outcome.detail, "output": str(error.get("failed_generation") or "")}
+            return {KEY: {"cause": cause} | {name: endpoints.redact(t, model) for name, t in texts.items()}}
+    return outcome
+
+
+def completion(raw: Json) -> Completion:
+    if raw[KEY]["cause"] == "schema":  # the prefix keeps an output that the server rejected invalid here too
+        return Completion(f"json_validate_failed: {raw[KEY]['output']}", "ok", None, None, None)
+    return Completion("", "refused", None, None, None)
+
+
+def made_no_output(raw: Json) -> bool:
+    return KEY in raw and raw[KEY]["cause"] == "prompt"
+
+
+class Tally:
+    """The calls of one model that a run has seen end, replayed ones included."""
+
+    def __init__(self, name: str, concurrency: int) -> None:
+        self._name = name
+        # Errors come back sooner than replies, so the first calls to end are no fair sample.
+        self._fewest_calls = max(_FEWEST_CALLS, concurrency)
+        self._answered: set[str] = set()
+        self._prompts: set[str] = set()
+        self._last: Json = {}
+        self.declined: set[str] = set()
+        self.stopped = False
+
+    def add(self, call: Call, row: Mapping[Any, Any]) -> None:
+        if row["response"].startswith(f'{{"{KEY}"'):
+            self.declined.add(row["call_id"])
+            self._prompts.add(call.request.messages[-1].content)
+            self._last = json.loads(row["response"])[KEY]
+        else:
+            self._answered.add(row["call_id"])
+
+    def check(self) -> None:
+        """For use while calls are still to come."""
+        if len(self.declined) >= self._fewest_calls and len(self._prompts) >= _FEWEST_PROMPTS:
+            self._stop_if_nearly_all()
+
+    def check_finished(self, call_ids: list[str]) -> None:
+        """For a whole set of calls, such as a cell's, which may be too few for `check`."""
+        count = sum(call_id in self.declined for call_id in call_ids)
+        if count >= max(_FEWEST_CALLS_AT_THE_END, _NEARLY_ALL * len(call_ids)):
+            self._stop_if_nearly_all()
+
+    def _stop_if_nearly_all(self) -> None:
+        count, total = len(self.declined), len(self.declined) + len(self._answered)
+        if count < _NEARLY_ALL * total:
+            return
+        self.stopped = True
+        if self._last["cause"] == "schema":
+            what = "an output that missed the schema"
+            remedy = "Raise `max_tokens`, set schema_in_prompt = true or simplify the schema"
+        else:
+            what = "the provider's content filter"
+            remedy = "Change the filter's settings with the provider, or the text that these calls share"
+        raise DriftBenchError(
+            f"Model {self._name!r} is stopped: {count:,} of {total:,} calls ended with {what} "
+            f"({' '.join(self._last['error'].split())[:300]}). {remedy}, then run again. "
+            "These calls will be asked afresh; recorded replies are kept."
+        )
+
+
+def withdraw(connection: sa.Connection, call_ids: Iterable[str]) -> None:
+    """Turns records into lost attempts, so that what they were charged still counts against the budget."""
+    for call_id in call_ids:
+        is_call = CALLS.c.call_id == call_id
+        for cost, response in connection.execute(
+            sa.select(CALLS.c.cost_usd, CALLS.c.response).where(is_call)
+        ).all():
+            if response.startswith(f'{{"{KEY}"'):  # another process may have got a reply since
+                lost = {"call_id": call_id, "presumed_usd": cost, "reason": json.dumps(response)}
+                connection.execute(LOST_ATTEMPTS.insert(), lost)
+                connection.execute(CALLS.delete().where(is_call))
