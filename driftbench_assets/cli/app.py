@@ -127,11 +127,15 @@ def sql(
     warehouse: WarehouseOption = None,
 ) -> None:
     """Query the warehouse, read-only."""
-    from driftbench_assets.cli.formats import render
+    from driftbench_assets.cli.formats import printable, render
     from driftbench_assets.storage import database
     from driftbench_assets.study.locating import find_warehouse
+    from driftbench_assets.workflow.outdated import database_warning
 
-    print(render(*database.query(find_warehouse(study, warehouse), query), output.value))
+    folder = find_warehouse(study, warehouse)
+    print(render(*database.query(folder, query), output.value), flush=True)
+    if warning := database_warning(study, folder):
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
 
 
 @app.command()

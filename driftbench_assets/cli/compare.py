@@ -6,10 +6,10 @@ from pathlib import Path
 from driftbench_assets.cli.formats import printable
 from driftbench_assets.cli.printing import FormatName, print_frame
 from driftbench_assets.study.loading import open_project
-from driftbench_assets.workflow.compare import compare_models
+from driftbench_assets.workflow.compare import compare_models, compared_cells
+from driftbench_assets.workflow.fresh_tables import FreshTables
 from driftbench_assets.workflow.freshness import Survey
 from driftbench_assets.workflow.graph import build_graph
-from driftbench_assets.workflow.tables import Tables
 from driftbench_assets.workflow.workspace import Workspace
 
 
@@ -18,8 +18,8 @@ def show_comparison(
 ) -> int:
     with Workspace(open_project(study, warehouse)) as workspace:
         workspace.preregistration.enforce()
-        steps = build_graph(workspace.study)
-        tables = Tables(workspace, Survey(workspace, steps).states(tuple(steps)))
+        cells = compared_cells(workspace.study, base, new)
+        tables = FreshTables(Survey(workspace, build_graph(workspace.study)), cells)
         comparison = compare_models(workspace.study, tables, base, new)
     print_frame(comparison.rows, output)
     print(f"\n{printable(comparison.summary)}", file=sys.stderr if output in ("json", "csv") else sys.stdout)

@@ -15,7 +15,10 @@ _NO_SPACE_WORDS = ("database or disk is full", "disk I/O error", "No space left 
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
+    """Dagster raises a step's error again from its own wrapper, so the chain can be a circle."""
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
         yield error
         error = error.__cause__ or error.__context__
 

@@ -11,6 +11,7 @@ from driftbench_assets.cli.printing import ProgressDisplay, say
 from driftbench_assets.cli.status import print_outputs
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.orchestration.broker import broker_url
+from driftbench_assets.study import input_stamp
 from driftbench_assets.study.loading import open_project
 from driftbench_assets.workflow.freshness import Survey
 from driftbench_assets.workflow.running import Batch, Materialize, Run
@@ -33,6 +34,8 @@ def run_study(study: str | None, warehouse: Path | None, model: str | None, offl
 
 def _run(workspace: Workspace, model: str | None) -> None:
     calls_before = workspace.ledger.count() if workspace.has_ledger else 0
+    project = workspace.project
+    stamp = input_stamp.stamp_of(project.input_paths)
     with ExitStack() as stack:
 
         @cache
@@ -53,6 +56,8 @@ def _run(workspace: Workspace, model: str | None) -> None:
         )
         errors = run.finish()
     survey = Survey(workspace, run.steps)
+    if survey.state(run.steps["warehouse"], Partition()).fresh:
+        input_stamp.record(project.warehouse, project.input_paths, stamp)
     if report := survey.state(run.steps["report"], Partition()).receipt:
         say("\n".join(["", *report.notes, ""]))
         if workspace.has_ledger:

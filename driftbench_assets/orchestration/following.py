@@ -11,7 +11,8 @@ from pydantic import BaseModel
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.hashing import digest
-from driftbench_assets.orchestration.instance import UNFINISHED, close_orphans, dagster_home, is_being_driven
+from driftbench_assets.orchestration.home import dagster_home
+from driftbench_assets.orchestration.instance import UNFINISHED, close_orphans, is_being_driven
 from driftbench_assets.study.loading import Project, load_study
 from driftbench_assets.workflow.freshness import Survey
 from driftbench_assets.workflow.graph import PREREGISTRATION

@@ -1,28 +1,23 @@
 """The Dagster instance that `run` and `ui` share, so that each sees the other's work."""
 
-import os
+import sqlite3
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
+import sqlalchemy as sa
+import yaml
 from filelock import FileLock
 
-from driftbench_assets import bundled
+from driftbench_assets.errors import InputError
 from driftbench_assets.orchestration.broker import broker_url, check_shared_services
-from driftbench_assets.storage.files import write_atomically
+from driftbench_assets.orchestration.home import dagster_home, damaged_database, set_history_aside
 from driftbench_assets.study.loading import Project
 
 _DRIVER_TAG = "driftbench/driver"
 UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
-
-
-def dagster_home(project: Project) -> Path:
-    home = Path(os.environ.get("DAGSTER_HOME") or project.warehouse / "dagster").expanduser().resolve()
-    if not (home / "dagster.yaml").exists():
-        write_atomically(home / "dagster.yaml", (bundled.ROOT / "dagster.yaml").read_bytes())
-    return home
 
 
 def open_instance(project: Project) -> dg.DagsterInstance:
@@ -31,8 +26,26 @@ def open_instance(project: Project) -> dg.DagsterInstance:
         check_shared_services(project, home)
     # Two processes that create Dagster's tables at once would collide.
     with FileLock(home / ".instance.guard"):
+        if damaged := damaged_database(home):
+            set_history_aside(project, home, damaged.name)
+        try:
+            return _opened(home)
+        except sa.exc.DatabaseError as error:  # Such as the log of a run that a power cut ended.
+            if type(error.orig) is not sqlite3.DatabaseError:
+                raise
+            set_history_aside(project, home, error.orig)
+            return _opened(home)
+
+
+def _opened(home: Path) -> dg.DagsterInstance:
+    try:
         instance = dg.DagsterInstance.from_config(str(home))
-        close_orphans(instance, home)
+    except (yaml.YAMLError, dg.DagsterInvalidConfigError) as error:
+        raise InputError(
+            f"{home.resolve() / 'dagster.yaml'} cannot be used: {error}\n"
+            "Mend it, or delete it for the defaults."
+        ) from None
+    close_orphans(instance, home)
     return instance
 
 

@@ -9,7 +9,8 @@ import dagster as dg
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.orchestration.instance import dagster_home, open_instance
+from driftbench_assets.orchestration.home import dagster_home, is_own
+from driftbench_assets.orchestration.instance import open_instance
 from driftbench_assets.study.loading import Project
 
 _HOST = "127.0.0.1"
@@ -40,8 +41,7 @@ def serve(project: Project, port: int) -> NoReturn:
     """Becomes `dagster dev`, in the same folder, since a bundled study keeps its ledger there."""
     _check_port(port)
     with open_instance(project) as instance:
-        # Another DAGSTER_HOME may hold other projects' work.
-        if dagster_home(project).is_relative_to(project.warehouse) and (left := cancel_leftovers(instance)):
+        if is_own(project, dagster_home(project)) and (left := cancel_leftovers(instance)):
             print(f"Canceled {left} runs or backfills that were left waiting. Launch them again if needed.")
     environment = os.environ | {
         "DAGSTER_HOME": str(dagster_home(project)),

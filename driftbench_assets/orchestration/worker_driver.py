@@ -19,7 +19,8 @@ from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
 from driftbench_assets.orchestration.assets import EXIT_CODE
 from driftbench_assets.orchestration.definitions import build_definitions
 from driftbench_assets.orchestration.driver import QUIET
-from driftbench_assets.orchestration.instance import dagster_home, driving
+from driftbench_assets.orchestration.home import dagster_home
+from driftbench_assets.orchestration.instance import driving
 from driftbench_assets.orchestration.partitions import partitions_of
 from driftbench_assets.study.loading import open_project
 from driftbench_assets.workflow.running import Batch, Materialize

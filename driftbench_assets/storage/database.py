@@ -13,18 +13,47 @@ from driftbench_assets.storage.formats import refuse_newer
 DATABASE = "driftbench.duckdb"
 
 
+def _connect(path: Path) -> duckdb.DuckDBPyConnection:
+    """Attached to a database in memory, so that its settings touch no other connection of this process."""
+    connection, literal = duckdb.connect(), str(path.resolve()).replace("'", "''")
+    try:
+        connection.execute(f"ATTACH '{literal}' AS warehouse (TYPE duckdb, READ_ONLY); USE warehouse")
+        # Without external access, COPY ... TO and ATTACH cannot write files either.
+        return connection.execute("DETACH memory; SET enable_external_access = false")
+    except duckdb.Error:
+        connection.close()
+        raise
+
+
+def _is_held_elsewhere(error: duckdb.Error) -> bool:
+    """By another process, or by another connection of this one."""
+    return any(words in str(error) for words in ("Could not set lock", "file handle conflict"))
+
+
+def is_intact(warehouse: Path) -> bool:
+    """Whether the database is there and opens."""
+    try:
+        with _connect(warehouse / DATABASE) as connection:
+            connection.execute("FROM meta.format; FROM meta.sources").fetchall()
+    except duckdb.Error as error:
+        return _is_held_elsewhere(error)
+    return True
+
+
 @contextmanager
 def open_database(warehouse: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     path = warehouse / DATABASE
     if not path.exists():
         raise InputError(f"There is no database at {path} yet. Make it with `driftbench run`.")
     try:
-        # Without external access, COPY ... TO and ATTACH cannot write files either.
-        connection = duckdb.connect(path.resolve(), read_only=True, config={"enable_external_access": False})
+        connection = _connect(path)
     except duckdb.Error as error:
-        raise InputError(
-            f"{path} cannot be opened: {error}. Delete it, and `driftbench run` rebuilds it."
-        ) from None
+        if _is_held_elsewhere(error):
+            raise InputError(
+                f"{path} is open for writing in another program. Close it there, or open it read-only "
+                "(`duckdb -readonly`, or `read_only=True`), and query again."
+            ) from None
+        raise InputError(f"{path} is damaged: {error}. `driftbench run` rebuilds it.") from None
     with connection:
         refuse_newer(path, connection.execute("SELECT max(version) FROM meta.format").fetchall()[0][0])
         yield connection

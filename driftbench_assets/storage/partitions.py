@@ -3,11 +3,12 @@
 import hashlib
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from driftbench_assets.hashing import digest
 from driftbench_assets.storage.declaration import Table
@@ -46,6 +47,26 @@ def encode(table: Table, frame: pl.DataFrame) -> tuple[str, bytes]:
     return f"{table.name}-{hashlib.sha256(content).hexdigest()[:20]}.parquet", content
 
 
+def _read_receipt(path: Path) -> Receipt | None:
+    try:
+        content = json.loads(path.read_bytes())
+        refuse_newer(path, content["format"])
+        return Receipt.model_validate(content)
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _sha256(path: Path) -> str:
+    status = path.stat()
+    return _sha256_as_of(path, status.st_size, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=100_000)
+def _sha256_as_of(path: Path, size: int, changed_ns: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 class PartitionStore:
     def __init__(self, warehouse: Path) -> None:
         self.warehouse = warehouse
@@ -55,20 +76,22 @@ class PartitionStore:
 
     def receipt(self, asset: str, key: str) -> Receipt | None:
         """None if the partition was never written or is damaged: either way it can be rebuilt."""
-        path = self._folder(asset, key) / "receipt.json"
-        try:
-            content = json.loads(path.read_bytes())
-            refuse_newer(path, content["format"])
-            return Receipt.model_validate(content)
-        except (FileNotFoundError, json.JSONDecodeError, KeyError, TypeError, ValidationError):
-            return None
+        return _read_receipt(self._folder(asset, key) / "receipt.json")
+
+    def receipts(self, asset: str = "*") -> list[Receipt]:
+        """Every stored receipt, also of partitions that the study has dropped."""
+        paths = sorted(self.warehouse.glob(f"partitions/{asset}/*/receipt.json"))
+        return list(filter(None, map(_read_receipt, paths)))
 
     def path(self, receipt: Receipt, table: str) -> Path:
         return self._folder(receipt.asset, receipt.key) / receipt.files[table]
 
     def is_whole(self, receipt: Receipt) -> bool:
-        paths = [self.path(receipt, table) for table in receipt.files]
-        return all(path.exists() for path in paths + [self.warehouse / name for name in receipt.outputs])
+        """Whether each of its files is there, with the content that was written."""
+        hashes = {self.warehouse / name: sha256 for name, sha256 in receipt.outputs.items()}
+        for table, file in receipt.files.items():
+            hashes[self.path(receipt, table)] = Path(file).stem.rpartition("-")[2]
+        return all(path.is_file() and _sha256(path).startswith(start) for path, start in hashes.items())
 
     def read(self, receipt: Receipt, table: str) -> pl.DataFrame:
         # Bytes, because Polars would read a path with * or [ in it as a pattern.
@@ -86,6 +109,9 @@ class PartitionStore:
             for table in old.files:
                 if old.files[table] != receipt.files.get(table):
                     self.path(old, table).unlink(missing_ok=True)
-            for name in old.outputs.keys() - receipt.outputs.keys():
-                if (output := (self.warehouse / name).resolve()).is_relative_to(self.warehouse):
-                    output.unlink(missing_ok=True)
+            self.remove_outputs(old.outputs.keys() - receipt.outputs.keys())
+
+    def remove_outputs(self, names: Iterable[str]) -> None:
+        for name in names:
+            if (output := (self.warehouse / name).resolve()).is_relative_to(self.warehouse.resolve()):
+                output.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import glob
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -49,7 +50,10 @@ def publish(warehouse: Path, sources: Sequence[Source], connect: Connect) -> dic
     snapshots.mkdir(parents=True, exist_ok=True)
     for leftover in snapshots.glob("building*"):
         leftover.unlink() if leftover.is_file() else shutil.rmtree(leftover)
-    building = snapshots / "building.duckdb"
+    # DuckDB cuts the path of its write-ahead log at a `?`.
+    place = None if "?" in str(snapshots.resolve()) else snapshots
+    scratch = Path(tempfile.mkdtemp(prefix="building", dir=place))
+    building = scratch / "building.duckdb"
     try:
         loaded = _start_from_last(warehouse / DATABASE, building)
         with connect(building) as connection:
@@ -61,14 +65,14 @@ def publish(warehouse: Path, sources: Sequence[Source], connect: Connect) -> dic
                 check.name: len(connection.execute(check.sql).fetchall()) for check in sql_files("checks")
             }
             connection.execute("CHECKPOINT")
-        _swap_in(warehouse, building)
+        _swap_in(warehouse, Path(shutil.move(building, snapshots)))
     except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
         raise DriftBenchError(
             f"The database could not be written: {error}. The last one is intact. Check the free space "
             f"in {warehouse}, and run again."
         ) from error
     finally:
-        building.unlink(missing_ok=True)
+        shutil.rmtree(scratch)
     return violations
 
 

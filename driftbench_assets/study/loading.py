@@ -41,8 +41,21 @@ class Project:
         return self._beside("lock.json")
 
     @property
+    def input_paths(self) -> list[Path]:
+        """The study file first, then the lock and every file or folder that the study names."""
+        return [self.file, self.lock_file, *_paths_in(self.study.model_dump())]
+
+    @property
     def downloads(self) -> Path:
         return self._beside("downloads")
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _paths_in(item)
 
 
 def open_project(

@@ -77,6 +77,10 @@ def compare_models(study: Study, tables: Tables, base: str, new: str) -> Compari
     return Comparison(rows, code, "\n".join([*lines, *notes]))
 
 
+def compared_cells(study: Study, base: str, new: str) -> list[str]:
+    return [cell.key for pair in _shared_cells(study, base, new)[0] for cell in pair]
+
+
 def _label(cell: Cell) -> str:
     return cell.arm if isinstance(cell, ErosionCell) else f"{cell.method}~{cell.variant}"
 

@@ -14,6 +14,7 @@ from driftbench_assets.study.gates import Gate
 from driftbench_assets.workflow import readiness
 from driftbench_assets.workflow.freshness import Survey
 from driftbench_assets.workflow.graph import PREREGISTRATION, build_graph
+from driftbench_assets.workflow.repeat_payments import require_whole_ledger
 from driftbench_assets.workflow.steps import Node, Partition, Result, Step, Work
 from driftbench_assets.workflow.workspace import Workspace
 
@@ -68,6 +69,9 @@ def _replies(workspace: Workspace, step: Step, partition: Partition) -> Any:
     if (node := Node(step.name, partition.key)) in workspace.collected:
         return workspace.collected.pop(node)
     readiness.check_cells(workspace, partition.cells)
+    if not workspace.offline:
+        require_whole_ledger(workspace)
+        workspace.preregistration.anchor()
 
     async def ask_alone() -> Any:
         async with Caller(workspace.study, workspace.ledger, workspace.offline) as caller:

@@ -53,9 +53,8 @@ class Survey:
         receipt = self.workspace.store.receipt(step.name, partition.key)
         if receipt is None:
             return State("missing", "not made yet")
-        kept = [self.workspace.project.warehouse / name for name in step.keeps]
-        if not self.workspace.store.is_whole(receipt) or not all(path.exists() for path in kept):
-            return State("missing", "one of its files is gone")
+        if not self.workspace.store.is_whole(receipt) or not step.is_intact(self.workspace):
+            return State("missing", "one of its files is gone or damaged")
         changed = _differing(self.settings(step, partition), receipt.settings)
         if changed and not (changed == [CODE] and step.still_right(self.workspace, receipt)):
             return State("stale", f"{', '.join(changed)} changed")

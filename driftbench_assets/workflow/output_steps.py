@@ -5,7 +5,7 @@ from functools import partial
 
 from filelock import FileLock
 
-from driftbench_assets.storage.database import DATABASE
+from driftbench_assets.storage.database import DATABASE, is_intact
 from driftbench_assets.storage.publishing import publish, sql_files
 from driftbench_assets.study.gates import Gate
 from driftbench_assets.workflow.facts import study_facts
@@ -58,6 +58,9 @@ def _publish(steps: Mapping[str, Step], work: Work) -> Result:
         # Surveyed under the lock, so that a publisher who waited never puts back older rows.
         tables = Tables(workspace, Survey(workspace, steps).states(tuple(steps)))
         violations = publish(warehouse, tables.sources(), workspace.connect)
+        for receipt in workspace.store.receipts():
+            if receipt.asset not in steps:  # The figures of an experiment that the study has dropped.
+                workspace.store.remove_outputs(receipt.outputs)
     gates = [
         Gate(name, count == 0, count, 0, f"{count} rows violate sql/checks/{name}.sql.", blocking=False)
         for name, count in violations.items()
@@ -124,6 +127,7 @@ def output_steps(steps: Sequence[Step]) -> list[Step]:
         partial=True,
         partition_settings=_database_settings,
         keeps=(DATABASE,),
+        is_intact=lambda workspace: is_intact(workspace.project.warehouse),
         kinds=("duckdb", "sql"),
     )
     return [*figures, report, warehouse]

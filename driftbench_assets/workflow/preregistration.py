@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from driftbench_assets.errors import InputError, RefusedError
 from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger_queries import recall_all
 from driftbench_assets.storage.tables.common import DEVIATIONS
 from driftbench_assets.study import deviations
 from driftbench_assets.study.cells import erosion_cells, schema_cells
@@ -17,6 +18,8 @@ from driftbench_assets.study.lock_file import Change, Items, Lock, Plan, read_lo
 from driftbench_assets.workflow.inputs import Inputs
 from driftbench_assets.workflow.locked_items import hypotheses, locked_items
 
+_PLANS = "locks of "
+
 
 class Preregistration:
     """The ledger keeps a copy of every hash, so a lock that was re-sealed or rolled back is noticed too."""
@@ -24,7 +27,7 @@ class Preregistration:
     def __init__(self, project: Project, inputs: Inputs, ledger: Callable[[], Ledger]) -> None:
         self._project, self._inputs, self._ledger = project, inputs, ledger
         self._path = project.lock_file
-        self._plans_seen = f"locks of {project.study.name}"
+        self._plans_seen = _PLANS + project.study.name
 
     @cached_property
     def _today(self) -> Items:
@@ -39,11 +42,22 @@ class Preregistration:
         if lock is None:
             return None
         plan = lock.hashes[0]
-        if set(self._ledger().recall(self._plans_seen)) - {plan, *lock.plan.replaces}:
+        own = {*self._ledger().recall(self._plans_seen), *self._ledger().recall(_PLANS + lock.plan.study)}
+        # Studies may share a ledger. But a plan that it has never seen must account for all that it has.
+        if (own if plan in own else set(self._every_plan_seen())) - {plan, *lock.plan.replaces}:
             raise tampered(self._path, "the ledger knows another plan for this study")
         if set(self._ledger().recall(f"log of {plan}")) - set(lock.hashes):
             raise tampered(self._path, "the ledger knows a deviation that its log lacks")
         return lock
+
+    def _every_plan_seen(self) -> list[str]:
+        """Under any name, or renaming a study would shed its lock."""
+        return list(dict.fromkeys(recall_all(self._ledger(), _PLANS)))
+
+    def anchor(self) -> None:
+        """Before paying, so that the ledger also knows a lock that was made on another machine."""
+        if self.lock:
+            self._anchor(self.lock)
 
     def _anchor(self, lock: Lock) -> None:
         self._ledger().remember(self._plans_seen, lock.hashes[0])
@@ -89,7 +103,7 @@ class Preregistration:
         return self.checked[0]
 
     def was_removed(self) -> bool:
-        return not self._path.exists() and bool(self._ledger().recall(self._plans_seen))
+        return not self._path.exists() and bool(self._every_plan_seen())
 
     def enforce(self) -> None:
         """Refuses a study that differs from its lock, and logs what was added to it."""
@@ -109,7 +123,7 @@ class Preregistration:
         """Locks a study that has no lock yet."""
         study = self._project.study
         cells: list[deviations.Cell] = [*erosion_cells(study), *schema_cells(study)]
-        earlier = self._ledger().recall(self._plans_seen)
+        earlier = self._every_plan_seen()
         plan = Plan(
             study=study.name,
             locked_at=datetime.now(UTC),
@@ -124,7 +138,7 @@ class Preregistration:
             change = Change(
                 item=deviations.REPLACED_LOCK, kind="amendment", before="\n".join(earlier), after=None
             )
-            lock = self._logged(lock, "An earlier lock of this study was deleted and replaced.", [change])
+            lock = self._logged(lock, "This replaces an earlier lock that the ledger knows.", [change])
         return self._write(lock)
 
     def amend(self, reason: str) -> list[Change]:

@@ -10,6 +10,7 @@ from driftbench_assets.workflow.calls import missing_calls
 from driftbench_assets.workflow.collecting import Progress, Task, collect
 from driftbench_assets.workflow.freshness import Survey
 from driftbench_assets.workflow.graph import PREREGISTRATION, build_graph
+from driftbench_assets.workflow.repeat_payments import renamed_study_warnings, require_whole_ledger
 from driftbench_assets.workflow.steps import Axis, Node, Partition, Step
 from driftbench_assets.workflow.workspace import Workspace
 
@@ -50,9 +51,14 @@ class Run:
         workspace, steps = self.workspace, list(self.steps.values())
         self._check_model_name()
         readiness.check_inputs(workspace)
+        for note in workspace.inputs.notes():
+            self.progress.say(note)
         if workspace.preregistration.checked[1]:
             self._bring_up_to_date([PREREGISTRATION])
             return list(self.errors.values())
+        published = self._survey().state(self.steps["warehouse"], Partition()).fresh
+        if not workspace.offline and (self._paid_tasks() or not published):
+            require_whole_ledger(workspace)
         workspace.preregistration.enforce()
         readiness.check_cells(
             workspace, [cell for _, partition in self._paid_tasks() for cell in partition.cells]
@@ -110,6 +116,10 @@ class Run:
                 self.progress.say(
                     f"{partition.key} had results, but {state.reason}: it needs {needed:,} new calls."
                 )
+        if tasks and not self.workspace.offline:
+            self.workspace.preregistration.anchor()
+            for warning in renamed_study_warnings(self.workspace):
+                self.progress.say(f"Warning: {warning}")
         if tasks and self.calls_here:
             self.errors |= collect(survey, tasks, self.progress)
 

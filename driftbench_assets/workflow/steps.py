@@ -168,7 +168,9 @@ class Step:
     ask: Callable[[Workspace, Partition, Caller], Awaitable[Any]] | None = None
     """Makes the model calls. A step that has it can cost money, and never starts by itself."""
     keeps: tuple[str, ...] = ()
-    """Files in the warehouse that the step writes itself. It is missing without them."""
+    """Files in the warehouse that the step writes itself."""
+    is_intact: Callable[[Workspace], bool] = lambda workspace: True
+    """Whether those files are still usable."""
     version: int = 1
     """Raise it when a change to the code changes the output."""
     still_right: Callable[[Workspace, Receipt], bool] = lambda workspace, receipt: False

@@ -9,9 +9,7 @@ import pytest
 from driftbench_assets.erosion.sessions import PREFLIGHT_SAMPLES
 from driftbench_assets.storage.publishing import sql_files
 from driftbench_assets.storage.tables.catalogue import TABLES
-from driftbench_assets.workflow.freshness import Survey
 from driftbench_assets.workflow.graph import build_graph
-from driftbench_assets.workflow.workspace import Workspace
 from tests.support.lab import Lab, blended_reply, run_cli
 from tests.support.stand_in import Answer, StandIn
 
@@ -38,11 +36,7 @@ def finished(tmp_path_factory):
 
 @pytest.fixture
 def copy(finished, tmp_path):
-    lab = Lab(tmp_path / "blank", finished.server)
-    lab.folder = shutil.copytree(finished.folder, tmp_path / "copy", symlinks=True)
-    lab.file, lab.warehouse = lab.folder / "study.toml", lab.folder / "warehouse" / "lab"
-    lab.study = json.loads(json.dumps(finished.study))
-    return lab
+    return finished.copied_to(tmp_path / "copy")
 
 
 @pytest.fixture
@@ -52,10 +46,7 @@ def unlocked(copy):
 
 
 def not_fresh(lab):
-    with Workspace(lab.project()) as workspace:
-        steps = build_graph(workspace.study)
-        states = Survey(workspace, steps).states(tuple(steps))
-    return {node.asset for node, state in states.items() if not state.fresh}
+    return {node.asset for node, state in lab.states().items() if not state.fresh}
 
 
 def test_a_planted_decay_is_found_and_is_confirmatory(finished):

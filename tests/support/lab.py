@@ -1,5 +1,6 @@
 """A small study in a folder, pointed at the stand-in server, and the commands that a user would type."""
 
+import copy
 import io
 import json
 import random
@@ -17,6 +18,9 @@ import tomlkit
 from driftbench_assets import bundled
 from driftbench_assets.cli.app import main
 from driftbench_assets.study.loading import open_project
+from driftbench_assets.workflow.freshness import Survey
+from driftbench_assets.workflow.graph import build_graph
+from driftbench_assets.workflow.workspace import Workspace
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 STARTER = bundled.DATA / "starter"
@@ -102,6 +106,20 @@ class Lab:
     def save(self):
         self.file.write_text(tomlkit.dumps(self.study))
         return self
+
+    def copied_to(self, folder):
+        twin = copy.copy(self)
+        twin.folder, twin.study = (
+            shutil.copytree(self.folder, folder, symlinks=True),
+            copy.deepcopy(self.study),
+        )
+        twin.file, twin.warehouse = folder / "study.toml", folder / "warehouse" / "lab"
+        return twin
+
+    def states(self):
+        with Workspace(self.project()) as workspace:
+            steps = build_graph(workspace.study)
+            return Survey(workspace, steps).states(tuple(steps))
 
     def project(self):
         return open_project(str(self.save().file))
