@@ -90,3 +90,14 @@ def test_nearly_all_declined_stops_and_is_asked_again_once_mended(tmp_path, coun
             assert ledger.spent_usd() == 0 and ledger.presumed_usd() > 0
         server.reply = lambda seen: "Fine"
         assert {reply.text for reply in ask(study, location, calls(count), batch)} == {"Fine"}
+
+
+def test_a_study_recovers_from_a_filter_on_everything_and_finishes_with_one_on_a_prompt(lab):
+    lab.with_schema(min_validity=0.1).server.reply = lambda seen: AZURE
+    stopped = lab.cli("run", expect=None)
+    assert stopped.code and "is stopped" in " ".join(stopped.err.split())
+    filtered = lab.server.requests[0].messages
+    lab.server.reply = lambda seen: AZURE if seen.messages == filtered else lab.server.varied_reply(seen)
+    lab.cli("run")
+    assert lab.rows("SELECT count(DISTINCT prompt_id) FROM schema_samples WHERE status = 'refused'") == [(1,)]
+    assert not lab.calls_made_by("run")
