@@ -56,7 +56,8 @@ class SeriesSet:
         seen, first, last = self.present(), np.full(self.count, np.nan), np.full(self.count, np.nan)
         np.fmin.at(first, seen.series, seen.times)
         np.fmax.at(last, seen.series, seen.times)
-        return last - first
+        spans: Floats = last - first
+        return spans
 
     def by_series(self) -> list[Floats]:
         return np.split(self.values, np.searchsorted(self.series, np.arange(1, self.count)))

@@ -69,7 +69,7 @@ def _log_sd(cohort: Cohort, arm: str) -> Estimate:
     # One cell for each session and question that occur together.
     cells, cell = np.unique(np.column_stack([row, column]), axis=0, return_inverse=True)
     session, asked = cells.T
-    own, total = (np.array([np.bincount(key, centred**p) for p in range(3)]) for key in (cell, column))
+    own, total = (np.array([np.bincount(key, centred**p) for p in range(3)], float) for key in (cell, column))
     whole = _within_questions(total)
     lost = whole[:, asked] - _within_questions(total[:, asked] - own)
     squares, df = (whole[i].sum() - np.append(0, np.bincount(session, lost[i])) for i in range(2))
