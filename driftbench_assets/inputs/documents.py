@@ -13,7 +13,7 @@ from driftbench_assets.inputs import limits
 from driftbench_assets.inputs.text import clean_text, decode, read_text
 
 DOCUMENT_SUFFIXES = (".txt", ".md", ".markdown", ".html", ".htm", ".pdf", ".docx")
-_HTML_FURNITURE = ("title", "script", "style", "noscript", "template", "nav", "svg")
+_HTML_NOT_TEXT = ("title", "script", "style", "noscript", "template", "nav", "svg")
 _HTML_BLOCKS = re.compile(
     "^(p|div|h[1-6]|li|d[dt]|tr|table|section|article|main|aside|header|footer|blockquote|pre|figcaption|hr)$"
 )
@@ -80,26 +80,20 @@ def _word_text(path: Path) -> str:
 def _html_text(path: Path) -> str:
     from bs4 import BeautifulSoup
     from bs4.dammit import EncodingDetector
-    from bs4.element import CData, NavigableString, Tag
 
     content = path.read_bytes()
     markup = decode(content, str(path), EncodingDetector.find_declared_encoding(content, is_html=True))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Beautiful Soup remarks on XHTML and on very short pages.
         page = BeautifulSoup(markup, "html.parser")
-    pieces: list[str] = []
-    pending: list[object] = [page]  # A stack, since unclosed tags nest deeper than Python recurses.
-    while pending:
-        node = pending.pop()
-        if isinstance(node, Tag):
-            if node.name not in _HTML_FURNITURE and not node.has_attr("hidden"):
-                gap = "\n" if _HTML_BLOCKS.match(node.name) else " " * (node.name in ("br", "td", "th"))
-                pending += [gap, *reversed(node.contents), gap]
-        elif type(node) in (NavigableString, CData):
-            pieces.append(str(node).replace("\n", " "))
-        elif type(node) is str:
-            pieces.append(node)
-    return _paragraphs([" ".join(block.split()) for block in "".join(pieces).split("\n")])
+    for tag in page.find_all(lambda tag: tag.name in _HTML_NOT_TEXT or tag.has_attr("hidden")):
+        tag.extract()
+    # NUL marks the end of a paragraph, since `decode` leaves none in the text.
+    for names, gap in ((_HTML_BLOCKS, "\0"), (["br", "td", "th"], " ")):
+        for tag in page.find_all(names):
+            tag.insert(0, gap)
+            tag.append(gap)
+    return _paragraphs([" ".join(block.split()) for block in page.get_text().split("\0")])
 
 
 def _paragraphs(blocks: list[str]) -> str:

@@ -1,24 +1,28 @@
-"""Fetching over HTTP, with retries, and saving so that a killed run leaves no partial file."""
+"""Fetching over HTTP, with retries."""
 
 import hashlib
 import os
 import time
-import uuid
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from driftbench_assets.atomic import write_atomically
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.inputs import limits
+from driftbench_assets.retry_after import retry_after
 
 if TYPE_CHECKING:
     import httpx2
 
 ATTEMPTS = 5
-FIRST_WAIT_SECONDS = 1.0
 LONGEST_WAIT_SECONDS = 120.0
 CONTACT_VARIABLE = "DRIFTBENCH_CONTACT"
+
+
+class _TemporaryFailure(Exception):
+    def __init__(self, cause: str, wait: float | None = None) -> None:
+        super().__init__(cause)
+        self.wait = wait
 
 
 def download(url: str, destination: Path, sha256: str, offline: bool = False) -> Path:
@@ -39,7 +43,7 @@ def download(url: str, destination: Path, sha256: str, offline: bool = False) ->
             f"{url} has the checksum {found}, not {sha256}, so it was not saved. "
             f"Try again, or save the right file as {destination}."
         )
-    save_atomically(destination, content)
+    save_download(destination, content)
     return destination
 
 
@@ -55,43 +59,49 @@ def new_client() -> "httpx2.Client":
 
 def fetch(client: "httpx2.Client", url: str) -> bytes | None:
     """The body, or None where the server says that there is no such page."""
+    import tenacity
+
+    def wait(state: tenacity.RetryCallState) -> float:
+        asked: float | None = getattr(state.outcome and state.outcome.exception(), "wait", None)
+        return tenacity.wait_exponential()(state) if asked is None else asked
+
+    temporary = tenacity.retry_if_exception_type(_TemporaryFailure)
+    retrying = tenacity.Retrying(
+        time.sleep, tenacity.stop_after_attempt(ATTEMPTS), wait, temporary, reraise=True
+    )
+    try:
+        return retrying(_fetch_once, client, url)
+    except _TemporaryFailure as failure:
+        raise DriftBenchError(
+            f"{url} could not be fetched in {ATTEMPTS} attempts ({failure}). "
+            "Check the connection and run again; finished downloads are kept."
+        ) from None
+
+
+def _fetch_once(client: "httpx2.Client", url: str) -> bytes | None:
     import httpx2
 
-    for attempt in range(1, ATTEMPTS + 1):
-        asked = None
-        try:
-            with client.stream("GET", url) as response:
-                status = response.status_code
-                if status in (404, 410):
-                    return None
-                # MediaWiki reports overload in a header of an otherwise successful reply.
-                busy = response.headers.get("MediaWiki-API-Error") in ("maxlag", "ratelimited")
-                if response.is_success and not busy:
-                    return _body(response, url)
-                if not busy and status < 500 and status not in (408, 429):
-                    raise DriftBenchError(
-                        f"{url} was refused (HTTP {status}). Check the address. Some sites also want to know "
-                        f"who is asking: set {CONTACT_VARIABLE} to your e-mail address."
-                    )
-                cause = "the server is busy" if busy else f"HTTP {status}"
-                asked = _retry_after(response.headers.get("Retry-After", ""))
-        except (
-            httpx2.InvalidURL,
-            httpx2.UnsupportedProtocol,
-            httpx2.TooManyRedirects,
-            UnicodeError,
-        ) as error:
-            raise InputError(f"{url} cannot be fetched ({error}). Check the address.") from None
-        except httpx2.RequestError as error:
-            cause = str(error) or type(error).__name__
-        if asked is not None and asked > LONGEST_WAIT_SECONDS:
-            raise DriftBenchError(f"{url} asks for a pause of {asked:.0f} seconds. Run again after that.")
-        if attempt < ATTEMPTS:
-            time.sleep(FIRST_WAIT_SECONDS * 2 ** (attempt - 1) if asked is None else asked)
-    raise DriftBenchError(
-        f"{url} could not be fetched in {ATTEMPTS} attempts ({cause}). "
-        "Check the connection and run again; finished downloads are kept."
-    )
+    try:
+        with client.stream("GET", url) as response:
+            # MediaWiki reports overload in a header of an otherwise successful reply.
+            busy = response.headers.get("MediaWiki-API-Error") in ("maxlag", "ratelimited")
+            if response.is_success and not busy:
+                return _body(response, url)
+    except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.TooManyRedirects, UnicodeError) as error:
+        raise InputError(f"{url} cannot be fetched ({error}). Check the address.") from None
+    except httpx2.RequestError as error:
+        raise _TemporaryFailure(str(error) or type(error).__name__) from None
+    status, asked = response.status_code, retry_after(response.headers)
+    if status in (404, 410):
+        return None
+    if not busy and status < 500 and status not in (408, 429):
+        raise DriftBenchError(
+            f"{url} was refused (HTTP {status}). Check the address. Some sites also want to know "
+            f"who is asking: set {CONTACT_VARIABLE} to your e-mail address."
+        )
+    if asked is not None and asked > LONGEST_WAIT_SECONDS:
+        raise DriftBenchError(f"{url} asks for a pause of {asked:.0f} seconds. Run again after that.")
+    raise _TemporaryFailure("the server is busy" if busy else f"HTTP {status}", asked)
 
 
 def _body(response: "httpx2.Response", url: str) -> bytes:
@@ -106,27 +116,9 @@ def _body(response: "httpx2.Response", url: str) -> bytes:
     return bytes(body)
 
 
-def _retry_after(header: str) -> float | None:
-    if header.isdecimal():
-        return float(header)
+def save_download(destination: Path, content: bytes) -> None:
     try:
-        return max((parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds(), 0)
-    except (ValueError, TypeError):
-        return None
-
-
-def save_atomically(destination: Path, content: bytes) -> None:
-    partial = destination.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(destination)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_atomically(destination, content)
     except OSError as error:
         raise DriftBenchError(
             f"{destination} cannot be saved: {error.strerror}. Check the folder's rights and free space."

@@ -163,7 +163,7 @@ def json_rows(text: str, path: Path) -> list[Row]:
     values = parse_json_values(text, path)
     lines, records = [line for line, _ in values], [value for _, value in values]
     if len(values) == 1:
-        lines = object_lines(text, depth=1 if isinstance(records[0], list) else 2)
+        lines = object_lines(text)
         records = _records(records[0])
         if len(lines) != len(records):
             lines = list(range(1, len(records) + 1))

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlencode, urljoin, urlsplit
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs.documents import Document, pdf_text
-from driftbench_assets.inputs.download import fetch, new_client, save_atomically
+from driftbench_assets.inputs.download import fetch, new_client, save_download
 from driftbench_assets.inputs.text import clean_text, parse_json_values, read_text, unfenced
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ def _fetch_and_save(links: list[Link], downloads: Path) -> None:
             record |= _pdf(client, link.url) if link.title is None else _article(client, link.url, link.title)
             record["fetched_at"] = datetime.now(UTC).isoformat(timespec="seconds")
             record["sha256"] = text_digest(record["text"] or "")
-            save_atomically(link.saved_in(downloads), json.dumps(record, indent=1).encode())
+            save_download(link.saved_in(downloads), json.dumps(record, indent=1).encode())
 
 
 def _pdf(client: "httpx2.Client", url: str) -> dict[str, str | None]:

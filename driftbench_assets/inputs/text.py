@@ -1,35 +1,21 @@
 """Text and JSON files, in the encodings that editors and spreadsheets write."""
 
-import codecs
 import json
 import re
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.inputs import limits
 
-# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-_BINARY_SIGNATURES = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x89PNG", b"\xff\xd8\xff")
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _SURROGATES = re.compile("[\ud800-\udfff]")
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 _FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
-_UTF8_SEQUENCE = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\x84][\x80-\xbf]|\xf0\x9f[\x80-\xbf]{2}")
-# What other code pages look like when read as Windows-1252: whole words of accented letters (Cyrillic,
-# Greek, East Asian), or a capital or a symbol inside a word (Mac Roman, DOS, Central European).
-_NOT_WESTERN = re.compile(
-    "[À-ÿ]{4}|[^\x00-\x7f\xa0…•·—–]{6}|[a-z][À-ÖØ-ÞŠŒŽŸ]|[a-z][‚ƒˆ‰]|[A-Za-z][„†‡¤¥£¢¹³¿¡±¶¼¾][a-z]|\ufffd"
-)
-_JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\[\]{}]')
+_LIST_OF_OBJECTS = re.compile(r"\[\s*(?=\{)")
+_COMMA = re.compile(r"\s*,\s*")
 _NON_SPACE = re.compile(r"[^\s\ufeff]")
 
 
@@ -40,52 +26,22 @@ def read_text(path: Path) -> str:
 
 
 def decode(data: bytes, origin: str, declared: str | None = None) -> str:
-    """Decode by fixed rules, and refuse where they would have to guess."""
-    marked = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
-    binary = InputError(f"{origin} holds binary data, not text. Save it as plain text (UTF-8).")
-    if data.startswith(_BINARY_SIGNATURES):
-        raise binary
+    """`declared` is the encoding that a page names, which may be an older one such as Latin-2."""
+    import chardet
+
+    era = chardet.EncodingEra.ALL if declared else chardet.EncodingEra.MODERN_WEB
+    latin1 = declared in ("iso-8859-1", "latin1", "latin-1")  # Browsers read it as Windows-1252.
+    found = chardet.detect(data, encoding_era=era, max_bytes=limits.MAX_FILE_BYTES, prefer_superset=latin1)
+    refusal = InputError(f"{origin} holds binary data or damaged text. Save it as plain text (UTF-8).")
     try:
-        text = data.decode(marked or _unmarked_utf16(data) or "utf-8")
-    except UnicodeDecodeError as error:
-        if not marked and b"\x00" in data:
-            raise binary from None
-        if marked or (not declared and _UTF8_SEQUENCE.search(data)):
-            line = data.count(b"\n", 0, error.start) + 1
-            raise InputError(
-                f"{origin}, line {line}: the file mixes encodings or is cut short. "
-                "Mend that line and save the file as UTF-8."
-            ) from None
-        text = _decode_legacy(data, origin, declared)
+        # chardet names no encoding for text that starts like a binary format, as "BMI" does like a bitmap.
+        text = data.decode(found["encoding"] or "utf-8")
+    except UnicodeDecodeError:
+        raise refusal from None
     text = _COLOUR_CODES.sub("", text).rstrip("\x00\x1a")  # Padding, and the end-of-file mark of DOS tools.
     if len(_CONTROLS.findall(text[:100_000])) > min(len(text), 100_000) / 50:
-        raise binary
+        raise refusal
     return clean_text(text)
-
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    sample = data[:4096]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) <= len(sample) / 20 or min(even, odd) > max(even, odd) / 4:
-        return None
-    return "utf-16-le" if odd > even else "utf-16-be"
-
-
-def _decode_legacy(data: bytes, origin: str, declared: str | None) -> str:
-    # Browsers read a declared Latin-1 as Windows-1252 too.
-    if declared and declared.lower() not in ("iso-8859-1", "latin1", "latin-1"):
-        try:
-            return data.decode(declared)
-        except (LookupError, UnicodeError):
-            pass
-    text = data.decode("cp1252", errors="replace")
-    if odd := _NOT_WESTERN.search(text):
-        line = text.count("\n", 0, odd.start()) + 1
-        raise InputError(
-            f"{origin}, line {line}: the encoding is not UTF-8, UTF-16 or Windows-1252 "
-            f"(it reads as {text[max(odd.start() - 8, 0) : odd.end() + 8]!r}). Save the file as UTF-8."
-        )
-    return text
 
 
 def clean_text(text: str) -> str:
@@ -149,16 +105,17 @@ def parse_json_values(text: str, path: Path) -> list[tuple[int, Any]]:
     return values
 
 
-def object_lines(text: str, depth: int) -> list[int]:
-    """The line on which each JSON object opens that lies inside `depth` brackets."""
-    lines, level, line, previous = [], 0, 1, 0
-    for token in _JSON_TOKEN.finditer(text):
-        bracket = text[token.start()]
-        if bracket == "{" and level == depth:
-            line += text.count("\n", previous, token.start())
-            previous = token.start()
+def object_lines(text: str) -> list[int]:
+    """The line on which each item starts, in the first list of objects of a JSON text."""
+    decoder = json.JSONDecoder(strict=False)
+    lines, line, previous = [], 1, 0
+    before = _LIST_OF_OBJECTS.search(text)
+    with suppress(ValueError):  # The bracket was inside a string.
+        while before:
+            line += text.count("\n", previous, before.end())
+            previous = before.end()
             lines.append(line)
-        level += (bracket in "[{") - (bracket in "]}")
+            before = _COMMA.match(text, decoder.raw_decode(text, previous)[1])
     return lines
 
 

@@ -52,9 +52,19 @@ def test_a_nested_folder_of_every_format(tmp_path, save, read, pdf):
     assert not needs_download(tmp_path / "c", tmp_path)
 
 
-def test_html_in_its_declared_encoding(save, read):
-    save("a.html", '<meta charset="windows-1251"><p>Привет'.encode("cp1251"))
-    assert read("a.html").documents[0].text == "Привет"
+@pytest.mark.parametrize(
+    ("declared", "encoding", "text"),
+    [
+        ("windows-1251", "cp1251", "Привет"),
+        ("iso-8859-2", "iso-8859-2", "Škoda, že"),
+        ("iso-8859-15", "iso-8859-15", "5 €"),
+        ("iso-8859-1", "cp1252", "It’s a “café”"),
+        ("iso-8859-1", "utf-8", "It’s a “café”"),
+    ],
+)
+def test_html_in_its_declared_encoding(save, read, declared, encoding, text):
+    save("a.html", f'<meta charset="{declared}"><p>{text}'.encode(encoding))
+    assert read("a.html").documents[0].text == text
 
 
 @pytest.mark.parametrize(

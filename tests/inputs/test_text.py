@@ -7,7 +7,7 @@ from driftbench_assets.inputs import limits
 from driftbench_assets.inputs.script import read_script
 from driftbench_assets.inputs.text import read_json, read_text
 
-TEXT = "Café “Größe” – €5\nIt’s next\n"
+TEXT = "The café sells “Große Brezel” – €5\nIt’s next\n"
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\r\r\n"])
@@ -24,19 +24,35 @@ def test_invisible_differences_do_not_change_the_text(save, text):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"),
+    ("text", "encoding"),
     [
-        ("ok\nПривет".encode("cp1251"), "line 2: the encoding"),
-        ("こんにちは".encode("shift_jis"), "the encoding"),
-        ("don’t".encode("mac_roman"), "the encoding"),
-        ("café noir".encode("cp850"), "the encoding"),
-        ("café\n".encode() + "café au lait".encode("cp1252"), "line 2: the file mixes"),
-        (bytes(range(256)), "binary"),
-        (b"%PDF-1.4 plain", "binary"),
+        ("děkuji", "cp1250"),
+        ("Dziękuję za pomoc, życzę miłego dnia", "cp1250"),
+        ("ok\nПривет", "cp1251"),
+        ("こんにちは", "shift_jis"),
+        *((text, "cp1252") for text in ("café", "£5", "don’t", "Größe", "mañana", "id,text\n1,crème brûlée")),
+        *(("é", encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")),
+        ("", "utf-8"),
+        ("BMI,text\n20,café", "utf-8"),
+        ("OTTO said so", "utf-8"),
     ],
 )
-def test_what_would_be_a_guess_is_refused(save, content, cause):
-    with pytest.raises(InputError, match=cause):
+def test_short_files(save, text, encoding):
+    assert read_text(save("a.txt", text.encode(encoding))) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("ending", ["a café", "It costs £5."])
+def test_one_accent_late_in_a_large_file(save, encoding, ending):
+    text = "The ferry leaves at nine.\n" * 50_000 + ending
+    assert read_text(save("a.txt", text.encode(encoding))) == text
+
+
+@pytest.mark.parametrize(
+    "content", [bytes(range(256)), bytes(range(128)), b"%PDF-1.4\n%\xe2\xe3", "Größe, café".encode()[:-1]]
+)
+def test_binary_or_cut_text_is_refused(save, content):
+    with pytest.raises(InputError, match="binary data or damaged text"):
         read_text(save("a.txt", content))
 
 

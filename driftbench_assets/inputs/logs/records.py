@@ -49,14 +49,14 @@ def _values(text: str, path: Path) -> list[tuple[int, Any]]:
     values = parse_json_values(text, path)
     if len(values) > 1:
         return values
-    (line, value), depth = values[0], 1
+    line, value = values[0]
     if isinstance(value, dict):
         lists = [item for item in value.values() if isinstance(item, list) and item]
         if len(lists) == 1 and _holds_several_chats(lower_keys(value), lists[0]):
-            value, depth = lists[0], 2
+            value = lists[0]
     if not isinstance(value, list):
         return values
-    lines = object_lines(text, depth)
+    lines = object_lines(text)
     return list(zip(lines if len(lines) == len(value) else [line] * len(value), value, strict=True))
 
 

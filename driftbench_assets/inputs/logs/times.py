@@ -30,7 +30,7 @@ def seconds(value: object, day_first: bool) -> float | None:
             count /= 1000
         return count
     moment = _datetime(value, day_first) if isinstance(value, str) else None
-    return moment and moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
 
 
 def has_day_and_month(value: object) -> bool:
@@ -45,5 +45,6 @@ def _datetime(text: str, day_first: bool) -> datetime | None:
     # A time of day alone would sort wrongly across midnight.
     if (date and int(date[2 if day_first else 1]) <= 12) or (not date and re.search(r"\d{4}", text)):
         with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
-            return parser.parse(text, dayfirst=day_first and bool(date))
+            moment: datetime = parser.parse(text, dayfirst=day_first and bool(date))
+            return moment
     return None
