@@ -6,12 +6,15 @@ import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from datetime import UTC
+from itertools import islice
 from typing import Any, TypeVar
 
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import entries, ledger_batches, ledger_claims, ledger_owners, retries
+from driftbench_assets.llm.batch_queue import OVER_LIMIT, BatchQueue
 from driftbench_assets.llm.channel import WAIT_SECONDS, Channel
 from driftbench_assets.llm.entries import Entry
+from driftbench_assets.llm.ledger import add_note
 from driftbench_assets.llm.ledger_claims import Settlement
 from driftbench_assets.llm.providers.wire import Batching, BatchResults, encode
 from driftbench_assets.llm.retries import AttemptFailed
@@ -24,6 +27,7 @@ _MOST_BYTES = 50_000_000
 _MOST_ROUNDS = 3
 _LONGEST_POLL_SECONDS = 60.0
 _CLOCK_SKEW_SECONDS = 900
+_CANCELLED = "cancelled batch"
 ARRIVAL_SECONDS = 2.0
 """How long a submission that was never confirmed gets to show up in the provider's list."""
 
@@ -36,13 +40,13 @@ def _custom_id(batch: str, call_id: str) -> str:
     return f"{batch[:15]}-{call_id[:48]}"
 
 
-def _chunks(waiting: Iterable[Entry]) -> Iterator[list[Entry]]:
+def _chunks(waiting: Iterable[Entry], most_requests: int) -> Iterator[list[Entry]]:
     chunk: list[Entry] = []
     size = 0
     for entry in waiting:
         chunk.append(entry)
         size += len(encode(entry.body))
-        if len(chunk) >= MOST_REQUESTS or size >= _MOST_BYTES:
+        if len(chunk) >= most_requests or size >= _MOST_BYTES:
             yield chunk
             chunk, size = [], 0
     if chunk:
@@ -64,17 +68,32 @@ class Batches:
         self._collecting: dict[str, asyncio.Task[None]] = {}
         self._salvaging: dict[str, asyncio.Task[None]] = {}
         self._failed_rounds: Counter[str] = Counter()
+        self._queue = BatchQueue(channel, MOST_REQUESTS)
+        self._over_limit: dict[str, int] = {}
+        """The sizes of the batches that the provider's queue had no room for."""
+        self._cancelled_calls: set[str] = set()
+        self._was_cancelled = False
 
     async def advance(self, waiting: Iterable[Entry]) -> None:
         """Submits what the budget has room for, and collects every batch that holds one of these calls.
 
         Batches that an earlier run of this model left behind are collected too, since they are paid for.
         """
+        if not self._queue.is_limited:
+            await self._advance(_chunks(waiting, self._queue.most_requests))
+            return
+        async with self._queue.turn():
+            batches = await self._advance(islice(_chunks(waiting, self._queue.most_requests), 1))
+            for batch in batches & self._over_limit.keys():
+                self._queue.shrink_below(self._over_limit[batch])
+
+    async def _advance(self, chunks: Iterable[list[Entry]]) -> set[str]:
         batches: set[str] = set()
         refusal = None
-        for chunk in _chunks(waiting):
+        for chunk in chunks:
             for entry in chunk:
                 self._channel.admit(entry)
+            self._raise_if_cancelled(any(entry.call_id in self._cancelled_calls for entry in chunk))
             claims = [self._channel.budget.claim_for(entry, batch=True) for entry in chunk]
             batch = uuid.uuid4().hex
             with self._clerk.writing() as connection:
@@ -90,16 +109,30 @@ class Batches:
                     refusal = refusal or self._channel.budget.refusal(claim, verdict)
             if granted:
                 await asyncio.shield(self._spawn(self._submit(batch, granted)))
+                self._start_collecting(batch)
                 batches.add(batch)
         for batch in self._left_behind() - batches - self._collecting.keys() - self._salvaging.keys():
             self._salvaging[batch] = self._spawn(self._salvage(batch))
         salvaging = [asyncio.shield(task) for task in self._salvaging.values() if not task.done()]
         if batches or salvaging:
-            await asyncio.gather(*map(self.collect, batches), *salvaging)
+            # All are awaited, so that a cancelled batch does not leave the others' replies uncollected.
+            await asyncio.gather(*(asyncio.shield(self._start_collecting(b)) for b in batches), *salvaging)
+            if not batches.isdisjoint(self._clerk.ledger.recall(_CANCELLED)):
+                self._raise_if_cancelled(True)
         elif refusal is not None:
             raise refusal
         else:
             await self._channel.pause(10 * WAIT_SECONDS)
+        return batches
+
+    def _raise_if_cancelled(self, was_cancelled: bool) -> None:
+        """After one cancellation the model submits nothing more: whoever cancelled wants no more spent."""
+        self._was_cancelled |= was_cancelled
+        if self._was_cancelled:
+            raise DriftBenchError(
+                f"A batch of model {self._channel.name!r} was cancelled at the provider, so this run submits "
+                "no more. The replies that it had finished are kept. Run again to submit the rest."
+            )
 
     def _left_behind(self) -> set[str]:
         """With another id or address, the model could neither fetch nor price them."""
@@ -142,14 +175,28 @@ class Batches:
 
     async def collect(self, batch: str) -> None:
         """Returns once the batch's replies are in the ledger and its other calls are free again."""
+        await asyncio.shield(self._start_collecting(batch))
+        self._raise_if_cancelled(batch in self._clerk.ledger.recall(_CANCELLED))
+
+    def _start_collecting(self, batch: str) -> asyncio.Task[None]:
         if batch not in self._collecting:
             self._collecting[batch] = self._spawn(self._collect(batch))
-        await asyncio.shield(self._collecting[batch])
+        return self._collecting[batch]
 
     async def _collect(self, batch: str) -> None:
         if batch in self._salvaging:
             await self._salvaging[batch]
-        failures = await self._fetch(batch)
+        try:
+            failures = await self._fetch(batch)
+        except DriftBenchError:  # nobody should wait for a batch that is no longer being collected
+            with self._clerk.writing() as connection:
+                ledger_batches.adopt(connection, ledger_batches.NOBODY, batch)
+            raise
+        if batch in self._over_limit:
+            return
+        if not self._cancelled_calls.isdisjoint(failures):
+            self._was_cancelled = True
+            return
         self._failed_rounds.update(failures.keys())
         for call_id, failure in failures.items():
             if failure.is_final or self._failed_rounds[call_id] >= _MOST_ROUNDS:
@@ -222,17 +269,22 @@ class Batches:
 
     def _record(self, batch: str, results: BatchResults) -> dict[str, AttemptFailed]:
         """Stores the replies and frees the other calls, which are not billed. Returns the latter."""
-        model, provider = self._channel.model, self._channel.provider
         failures, settlements = {}, []
         with self._clerk.writing() as connection:
             sent: Json = {"called_at": ledger_batches.read(connection, batch)["submitted_at"]}
             for claim, request in ledger_batches.pending(connection, batch):
                 outcome = results.outcomes.get(_custom_id(batch, claim.call_id))
                 if isinstance(outcome, dict):
-                    reply = entries.reply_columns(outcome, model, provider, claim.reserved_usd, batch=True)
+                    body = json.loads(request["request"])
+                    reply = self._channel.budget.columns_for(body, claim, outcome, batch=True)
                     settlements.append(Settlement(claim, request | sent | reply))
                 else:
                     failures[claim.call_id] = outcome or AttemptFailed("server", results.remark)
                     settlements.append(Settlement(claim))
             ledger_batches.finish(connection, self._clerk.owner, batch, settlements)
+            if failures and results.cancelled:
+                add_note(connection, _CANCELLED, batch)  # for other processes that wait for it
+                self._cancelled_calls.update(failures)
+            elif failures and OVER_LIMIT in results.error_codes:
+                self._over_limit[batch], self._queue.is_limited = len(failures), True
         return failures

@@ -1,40 +1,102 @@
 """What one model's calls reserve of the budget before they are sent, and what they are charged after."""
 
 from driftbench_assets.errors import RefusedError
-from driftbench_assets.llm import entries, pricing, readiness
+from driftbench_assets.llm import charges, endpoints, entries, ledger_repair, pricing, readiness, usage
 from driftbench_assets.llm.clerk import Clerk
 from driftbench_assets.llm.entries import Entry
-from driftbench_assets.llm.ledger_claims import Claim, Verdict
+from driftbench_assets.llm.ledger_claims import Claim, Settlement, Verdict
 from driftbench_assets.llm.types import Json, Provider
+from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.spec import Model
+
+MARGIN_TOKENS = 32_768
+"""Kept free for each call to a server that may bill output beyond `max_tokens`."""
+_REPLIES_TO_HALVE_MARGIN = 4
+_OVERRUN_FACTOR = 2  # the next reply may reason for longer than any so far
+
+
+def _keeps_to_max_tokens(model: Model) -> bool:
+    if model.provider in ("anthropic", "openai"):
+        return endpoints.public_url(model) == SERVICES[model.provider].url
+    return model.provider == "local"
 
 
 class Budget:
     def __init__(self, name: str, model: Model, provider: Provider, clerk: Clerk) -> None:
         self._name, self._model, self._provider, self._clerk = name, model, provider, clerk
-        self._overrun_usd = 0.0
+        # Not by name or address, so that neither a renamed model nor a moved gateway has to overrun again.
+        self._note = f"overrun of {model.provider} {model.id}"
+        self._overrun_tokens = 0
+        """The most output seen in a reply that `max_tokens` did not bound."""
+        self._bounded_replies = 0
+        self._has_read_ledger = False
 
     def claim_for(self, entry: Entry, batch: bool = False) -> Claim:
+        if pricing.is_free(self._model):
+            return Claim(entry.call_id, 0.0)
+        if not self._has_read_ledger:
+            self._learn(ledger_repair.reprice(self._clerk.ledger, self._name, self._model, self._provider))
+            self._recall()
+            self._has_read_ledger = True
         request = entry.call.request
-        tokens = (0, readiness.most_tokens(self._model, request)), (0, request.max_tokens)
-        most = pricing.cost_range(self._model, *tokens, batch)[1]
-        return Claim(entry.call_id, max(most, self._overrun_usd))
+        output = max(request.max_tokens, charges.output_limit(entry.body))
+        output += _OVERRUN_FACTOR * self._overrun_tokens
+        prompt = (0, readiness.most_tokens(self._model, request))
+        reserved = pricing.cost_range(self._model, prompt, (0, output), batch)[1]
+        margin = pricing.cost_range(self._model, (0, 0), (0, self._margin_tokens()), batch)[1]
+        return Claim(entry.call_id, reserved, margin)
+
+    def _margin_tokens(self) -> int:
+        if self._overrun_tokens:
+            return MARGIN_TOKENS
+        if _keeps_to_max_tokens(self._model):
+            return 0
+        return MARGIN_TOKENS >> self._bounded_replies // _REPLIES_TO_HALVE_MARGIN
 
     async def claim(self, entry: Entry) -> tuple[Claim, Verdict]:
-        claim = self.claim_for(entry)
-        return claim, await self._clerk.claim(claim)
+        while True:
+            claim, known = self.claim_for(entry), self._overrun_tokens
+            verdict = await self._clerk.claim(claim)
+            if verdict.kind == "granted" and claim.margin_usd:
+                self._recall()
+            if verdict.kind != "granted" or self._overrun_tokens == known:
+                return claim, verdict
+            # An overrun came to light meanwhile, here or in another process: the claim is too small.
+            await self._clerk.settle(Settlement(claim))
 
     def reply_columns(self, entry: Entry, claim: Claim, raw: Json) -> Json:
-        columns = entries.reply_columns(raw, self._model, self._provider, claim.reserved_usd)
-        if columns["cost_usd"] > claim.reserved_usd:  # the server ignores max_tokens: allow for it
-            self._overrun_usd = max(self._overrun_usd, columns["cost_usd"])
-        return columns
+        return self.columns_for(entry.body, claim, raw)
+
+    def columns_for(self, body: Json, claim: Claim, raw: Json, batch: bool = False) -> Json:
+        completion = entries.parse(self._provider, raw)
+        cost = charges.charge_usd(self._model, body, raw, completion, claim.reserved_usd, batch)
+        if completion and cost:
+            output = charges.output_tokens(completion)
+            is_over = output > charges.output_limit(body) if completion.output_tokens else False
+            if is_over or cost > claim.reserved_usd or usage.reasons_beyond_limit(raw):
+                self._learn(output)
+            else:
+                self._bounded_replies += 1
+        return entries.reply_columns(raw, completion, cost)
+
+    def _learn(self, tokens: int) -> None:
+        if tokens > self._overrun_tokens:
+            self._overrun_tokens = tokens
+            self._clerk.remember(self._note, str(tokens))
+
+    def _recall(self) -> None:
+        self._overrun_tokens = max([self._overrun_tokens, *map(int, self._clerk.ledger.recall(self._note))])
 
     def refusal(self, claim: Claim, verdict: Verdict) -> RefusedError:
         lost = self._clerk.ledger.presumed_usd()
         doubt = f" (${lost:.4f} of it for attempts that were killed or never answered)" if lost else ""
+        why = ""
+        if self._overrun_tokens:
+            why = (
+                f", since max_tokens does not bound its output ({self._overrun_tokens:,} tokens in one reply)"
+            )
         return RefusedError(
             f"The budget of ${self._clerk.budget_usd:g} is reached: ${verdict.committed_usd:.4f} is "
-            f"used{doubt}, and the next call to {self._name!r} could cost ${claim.reserved_usd:.4f}. "
+            f"used{doubt}, and the next call to {self._name!r} could cost ${claim.reserved_usd:.4f}{why}. "
             "Every reply is kept. Raise budget_usd and run again to go on."
         )

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.llm import ledger_claims, ledger_owners
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger import Ledger, add_note
 from driftbench_assets.llm.ledger_claims import Claim, Settlement, Verdict
 
 _COMMIT_GAP_SECONDS = 0.004
@@ -23,6 +23,7 @@ class Clerk:
         self.owner = uuid.uuid4().hex
         self._claims: list[tuple[Claim, asyncio.Future[Verdict]]] = []
         self._settlements: list[tuple[Settlement, asyncio.Future[bool]]] = []
+        self._notes: list[tuple[str, str]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._next_commit = 0.0
         self._closed = threading.Event()
@@ -38,6 +39,13 @@ class Clerk:
             self._heartbeat.start()
         with self.ledger.writing() as connection:
             yield connection
+            for kind, value in self._notes:
+                add_note(connection, kind, value)
+        self._notes.clear()
+
+    def remember(self, kind: str, value: str) -> None:
+        """As `Ledger.remember`, but in the next commit, together with the reply that it is about."""
+        self._notes.append((kind, value))
 
     def claim(self, claim: Claim) -> asyncio.Future[Verdict]:
         self._claims.append((claim, future := asyncio.get_running_loop().create_future()))
@@ -100,6 +108,8 @@ class Clerk:
         self._heartbeat.join()
         try:
             with self.ledger.writing() as connection:
+                for kind, value in self._notes:
+                    add_note(connection, kind, value)
                 if self._settlements:
                     ledger_claims.settle(connection, self.owner, [each for each, _ in self._settlements])
                 ledger_claims.forfeit(connection, self.owner, "the run was interrupted during the call")

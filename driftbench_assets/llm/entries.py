@@ -9,7 +9,6 @@ from typing import Any
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.hashing import derive_seed, digest
-from driftbench_assets.llm import pricing
 from driftbench_assets.llm.types import Call, Completion, Json, Provider, Reply
 from driftbench_assets.llm.visible import visible_part
 from driftbench_assets.study.spec import Model
@@ -55,7 +54,7 @@ def request_columns(entry: Entry, endpoint: str) -> Json:
     }
 
 
-def _parse(provider: Provider, raw: Json) -> Completion | None:
+def parse(provider: Provider, raw: Json) -> Completion | None:
     try:
         completion = visible_part(provider.parse(raw))
         counts: Json = {
@@ -67,20 +66,14 @@ def _parse(provider: Provider, raw: Json) -> Completion | None:
         return None
 
 
-def reply_columns(
-    raw: Json, model: Model, provider: Provider, reserved_usd: float, batch: bool = False
-) -> Json:
-    """The raw reply is kept whatever it holds. With no token counts, it costs the most it could have."""
-    completion = _parse(provider, raw)
+def reply_columns(raw: Json, completion: Completion | None, cost_usd: float) -> Json:
+    """The raw reply is kept whatever it holds."""
     columns = {name: getattr(completion, name, None) for name in ("status", "served_model", *_TOKEN_COUNTS)}
-    cost = reserved_usd
-    if completion and completion.input_tokens is not None and completion.output_tokens is not None:
-        cost = pricing.cost_usd(model, completion, batch)
-    return columns | {"cost_usd": cost, "response": json.dumps(raw, separators=(",", ":"))}
+    return columns | {"cost_usd": cost_usd, "response": json.dumps(raw, separators=(",", ":"))}
 
 
 def to_reply(row: Mapping[Any, Any], provider: Provider) -> Reply:
-    completion = _parse(provider, json.loads(row["response"]))
+    completion = parse(provider, json.loads(row["response"]))
     if completion is None:
         raise DriftBenchError(
             f"The reply to call {row['call_id']} from {row['endpoint']} cannot be read. It is kept in "

@@ -15,7 +15,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.llm import ledger_schema
+from driftbench_assets.llm import ledger_schema, usage
 from driftbench_assets.llm.ledger_schema import CALLS, FORMAT_VERSION, LOST_ATTEMPTS, NOTES, STATE
 from driftbench_assets.storage.tables.common import LLM_CALLS
 
@@ -110,10 +110,24 @@ class Ledger:
         rows = self._rows(_ONE, id=call_ids[0]) if len(call_ids) == 1 else self._rows(_MANY, ids=call_ids)
         return {row.call_id: row._mapping for row in rows}
 
+    def scan(self, query: sa.Executable) -> Iterator[sa.Row[*tuple[Any, ...]]]:
+        """For queries whose rows, with their raw replies, need not fit in memory together."""
+        with self.reading() as connection:
+            yield from connection.execute(query, execution_options={"yield_per": 1000})
+
     def calls(self) -> pl.DataFrame:
-        query = sa.select(*(CALLS.c[name] for name in LLM_CALLS.schema))
-        frame = pl.DataFrame([tuple(row) for row in self._rows(query)], schema=LLM_CALLS.schema, orient="row")
-        return frame.sort("called_at", "call_id")
+        """Tokens are counted from the raw replies, which say more than the ledger's columns."""
+        names = [name for name in LLM_CALLS.schema if name in CALLS.c]
+        columns: dict[str, list[object]] = {name: [] for name in LLM_CALLS.schema}
+        for response, *values in self.scan(sa.select(CALLS.c.response, *(CALLS.c[name] for name in names))):
+            row = dict(zip(names, values, strict=True)) | usage.recounted(json.loads(response))
+            for name, column in columns.items():
+                column.append(row.get(name))
+        return pl.DataFrame(columns, schema=LLM_CALLS.schema).sort("called_at", "call_id")
+
+    def calls_by_model(self) -> dict[str, int]:
+        query = sa.select(CALLS.c.model, sa.func.count()).group_by(CALLS.c.model)
+        return {name: int(count) for name, count in self._rows(query)}
 
     def count(self) -> int:
         return int(self._rows(sa.select(sa.func.count()).select_from(CALLS))[0][0])
@@ -134,15 +148,19 @@ class Ledger:
         """Appends a value, unless it is there already. Nothing is ever removed."""
         if value in self.recall(kind):
             return
-        note = {"kind": kind, "value": json.dumps(value)}
         with self.writing() as connection:
-            if connection.execute(NOTES.select().filter_by(**note)).first() is None:
-                connection.execute(NOTES.insert(), note)
+            add_note(connection, kind, value)
 
     def recall(self, kind: str) -> list[str]:
         """Oldest first."""
         query = sa.select(NOTES.c.value).where(NOTES.c.kind == kind).order_by(NOTES.c.position)
         return [json.loads(row.value) for row in self._rows(query)]
+
+
+def add_note(connection: sa.Connection, kind: str, value: str) -> None:
+    note = {"kind": kind, "value": json.dumps(value)}
+    if connection.execute(NOTES.select().filter_by(**note)).first() is None:
+        connection.execute(NOTES.insert(), note)
 
 
 def _sqlite(path: Path) -> sa.Engine:

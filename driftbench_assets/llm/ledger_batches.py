@@ -33,9 +33,17 @@ def provider_ids(connection: sa.Connection) -> set[str]:
 
 def unattended(connection: sa.Connection) -> dict[str, Json]:
     """The uncollected batches that no living process waits for, each with one of its requests."""
+    return _uncollected(connection, CLAIMS.c.owner.not_in(ledger_owners.living(connection)))
+
+
+def attended(connection: sa.Connection) -> dict[str, Json]:
+    return _uncollected(connection, CLAIMS.c.owner.in_(ledger_owners.living(connection)))
+
+
+def _uncollected(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> dict[str, Json]:
     query = (
         sa.select(CLAIMS.c.batch, sa.func.min(CLAIMS.c.entry))
-        .where(CLAIMS.c.batch.is_not(None), CLAIMS.c.owner.not_in(ledger_owners.living(connection)))
+        .where(CLAIMS.c.batch.is_not(None), condition)
         .group_by(CLAIMS.c.batch)
     )
     return {batch: json.loads(entry) for batch, entry in connection.execute(query)}

@@ -1,7 +1,7 @@
 """Claiming and settling calls. Each function runs inside `Ledger.writing`, so processes never interleave."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,12 +19,18 @@ _RESERVED = sa.select(CLAIMS.c.owner, sa.func.sum(CLAIMS.c.reserved_usd)).group_
 _CHARGED = sa.select(STATE.c.charged_usd)
 _CHARGE = STATE.update().values(charged_usd=STATE.c.charged_usd + sa.bindparam("usd"))
 _ADD_CALLS, _ADD_CLAIMS = CALLS.insert(), CLAIMS.insert()
+_MARGIN = "margin of "  # a margin is a claim of its own, under this prefix and its call's id
+_IS_MARGIN = CLAIMS.c.call_id.startswith(_MARGIN)
+_ANY_MARGIN = sa.select(CLAIMS.c.call_id).where(_IS_MARGIN).limit(1)
+_RELEASE_MARGINS = CLAIMS.delete().where(CLAIMS.c.call_id.in_(_IDS))
 
 
 @dataclass(frozen=True)
 class Claim:
     call_id: str
     reserved_usd: float
+    margin_usd: float = 0.0
+    """Kept free in case the call costs more, and never charged. One call at a time may go with less."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,7 @@ def claim(
     held: dict[str, str | None] = dict(iter(connection.execute(_HELD, ids).all()))
     committed = connection.execute(_CHARGED).scalar_one() + stranded
     under_way = sum(reserved.values())
+    has_margins = any(each.margin_usd for each in claims) and bool(connection.execute(_ANY_MARGIN).first())
     verdicts, granted = [], []
     for each in claims:
         room = budget_usd - committed if budget_usd is not None and each.reserved_usd else float("inf")
@@ -68,11 +75,17 @@ def claim(
             verdicts.append(Verdict("wait"))
         elif each.reserved_usd > room:
             verdicts.append(Verdict("over_budget", committed_usd=committed))
+        elif each.margin_usd and has_margins and each.reserved_usd + each.margin_usd > room - under_way:
+            verdicts.append(Verdict("wait"))
         else:
             verdicts.append(Verdict("granted"))
             granted.append({"call_id": each.call_id, "owner": owner, "reserved_usd": each.reserved_usd})
             held[each.call_id] = None
             under_way += each.reserved_usd
+            if each.margin_usd:
+                margin = min(each.margin_usd, room - under_way)
+                granted.append({"call_id": _MARGIN + each.call_id, "owner": owner, "reserved_usd": margin})
+                under_way, has_margins = under_way + margin, True
     if granted:
         connection.execute(_ADD_CLAIMS, granted)
     return verdicts
@@ -91,6 +104,8 @@ def settle(connection: sa.Connection, owner: str, settlements: Sequence[Settleme
         elif each.lost is not None:
             lost.append(_lost(each.claim.call_id, each.claim.reserved_usd, each.lost))
     connection.execute(_RELEASE, {"ids": ids, "holder": owner})
+    if margins := [_MARGIN + each.claim.call_id for each in settlements if each.claim.reserved_usd]:
+        connection.execute(_RELEASE_MARGINS, {"ids": margins})
     if rows:
         connection.execute(_ADD_CALLS, rows)
     if lost:
@@ -105,8 +120,20 @@ def forfeit(connection: sa.Connection, owner: str, reason: str) -> float:
     query = sa.select(CLAIMS.c.call_id, CLAIMS.c.reserved_usd).filter_by(owner=owner, batch=None)
     claims = [Claim(*row) for row in connection.execute(query)]
     if claims:
-        settle(connection, owner, [Settlement(each, lost=reason) for each in claims])
+        settlements = [Settlement(c, lost=None if c.call_id.startswith(_MARGIN) else reason) for c in claims]
+        settle(connection, owner, settlements)
     return sum(each.reserved_usd for each in claims)
+
+
+def raise_costs(connection: sa.Connection, costs: Mapping[str, float]) -> None:
+    """Sets recorded calls to these costs, where they are higher, and charges the difference."""
+    added = 0.0
+    for call_id, cost in costs.items():
+        old = connection.execute(sa.select(CALLS.c.cost_usd).filter_by(call_id=call_id)).scalar_one()
+        if cost > old:
+            connection.execute(CALLS.update().filter_by(call_id=call_id).values(cost_usd=cost))
+            added += cost - old
+    connection.execute(_CHARGE, {"usd": added})
 
 
 def _lost(call_id: str, presumed_usd: float, reason: str) -> Json:

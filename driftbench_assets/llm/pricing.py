@@ -1,5 +1,6 @@
 """What calls cost, from the study file or else from genai-prices."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -14,6 +15,17 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 _ANTHROPIC_CACHE_SHARES = (0.1, 1.25)  # of the input rate: a read, and a write that lasts five minutes
+_WITH_MAKER = re.compile(r"(?:openai|anthropic)/([\w.-]+)")
+# A gateway's route to a paid host, such as `groq/llama-3.3-70b`, and Bedrock's ids.
+_HOSTED_ROUTE = re.compile(
+    r"(openrouter|bedrock\w*|azure\w*|vertex_ai\w*|gemini|xai|groq|together_ai|fireworks_ai|deepinfra)/"
+    r"|arn:aws|ft:|([a-z-]+\.)?(anthropic|amazon|ai21|cohere|deepseek|meta|mistral|openai|qwen)\.[a-z][\w.]*[-:]"
+)
+# Families whose weights are not published. At the start of a name only: local fine-tunes mention them.
+_CLOSED_FAMILY = re.compile(
+    r"claude-|gpt-[3-9]|o[1-9]($|[-:])|chatgpt|codex-|gemini-|grok-|sonar($|-)|nova-(\d|micro|lite|pro|premier)"
+    r"|deepseek-(chat|reasoner)|qwen[\d.]*-(max|plus|turbo|flash)|mistral-medium|\w+stral-[\w-]*latest"
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +55,14 @@ def listing(model: Model) -> "ModelInfo | None":
     """The entry of a known hosted model. Open weights cost what their host asks, so they have none."""
     if model.provider in ("local", "ollama") or "gpt-oss" in model.id:
         return None
-    return _look_up(model.id)
+    prefixed = _WITH_MAKER.fullmatch(model.id)
+    return _look_up(prefixed[1] if prefixed else model.id)
+
+
+def is_hosted(model_id: str) -> bool:
+    """Whether the id names a model that somebody bills for, even through a gateway on this machine."""
+    model_id = model_id.lower()
+    return bool(_HOSTED_ROUTE.match(model_id) or _CLOSED_FAMILY.match(model_id.rpartition("/")[2]))
 
 
 @cache
@@ -79,13 +98,17 @@ def _rates(model: Model, input_tokens: int, batch: bool) -> _Rates:
     return next((tier for tier in reversed(tiers) if input_tokens > tier.above), tiers[0])
 
 
+def is_free(model: Model) -> bool:
+    return not any(t.input or t.output or t.cache_read or t.cache_write for t in _tiers(model, False))
+
+
 def is_priced(name: str, model: Model) -> bool:
     """Whether calls cost money. An unknown hosted price is an error, not zero."""
     if model.usd_per_mtok is not None:
         return any(model.usd_per_mtok.model_dump().values())
     if listing(model) is not None:
         return True
-    if model.provider in ("local", "ollama") or endpoints.is_loopback(model):
+    if model.provider in ("local", "ollama") or (endpoints.is_loopback(model) and not is_hosted(model.id)):
         return False
     raise InputError(
         f"The price of model {name!r} ({model.id}) is not known. Check its id, or give it "

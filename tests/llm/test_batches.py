@@ -7,6 +7,7 @@ from driftbench_assets.llm import batches
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.ledger import Ledger
 from tests.llm.calling import PRICE, ask, calls, study_at
+from tests.support.billing_servers import Cancelling, Queueing
 from tests.support.stand_in import Answer, StandIn
 
 both = pytest.mark.parametrize("provider", ["anthropic", "openai"])
@@ -121,3 +122,53 @@ def test_batches_shrink_to_fit_the_budget(tmp_path, server):
 def test_ollama_has_no_batches(tmp_path, server):
     with pytest.raises(InputError, match="batch API"):
         ask(study_at(server.url, "ollama"), tmp_path / "ledger", calls(1), batch=True)
+
+
+@both
+@pytest.mark.parametrize("left_behind", [False, True])
+def test_a_cancelled_batch_is_kept_and_only_a_later_run_submits_the_rest(tmp_path, provider, left_behind):
+    with Cancelling() as server, Ledger(str(tmp_path / "ledger")) as ledger:
+        study = study_at(server.url, provider)
+        if left_behind:
+            leave_a_batch(study, ledger.label, server)
+        with pytest.raises(DriftBenchError, match=r"cancelled at the provider.*Run again"):
+            ask(study, ledger.label, calls(5), batch=True)
+        assert sizes(server) == [5] and ledger.count() == 2
+        ask(study, ledger.label, calls(5), batch=True)
+        assert sizes(server) == [5, 3]
+
+
+def test_a_cancelled_batch_that_another_cell_collected_stops_only_whoever_needs_it(tmp_path):
+    async def one_after_another(ledger):
+        async with Caller(study, ledger) as caller:
+            assert len(await caller.ask_many(calls(2, text="Changed"), batch=True)) == 2
+            await caller.ask_many(calls(5), batch=True)
+
+    with Cancelling() as server, Ledger(str(tmp_path / "ledger")) as ledger:
+        study = study_at(server.url)
+        leave_a_batch(study, ledger.label, server)
+        with pytest.raises(DriftBenchError, match="cancelled"):
+            asyncio.run(one_after_another(ledger))
+    assert sizes(server) == [5, 2]
+
+
+def test_a_batch_over_the_queue_limit_is_split(tmp_path):
+    with Queueing(room=3) as server:
+        assert len(ask(study_at(server.url), tmp_path / "ledger", calls(10), batch=True)) == 10
+    assert server.billed_calls == 10
+
+
+def test_batches_that_fit_the_queue_alone_wait_for_each_other(tmp_path):
+    async def three_cells(ledger):
+        async with Caller(study_at(server.url), ledger) as caller:
+            await asyncio.gather(*(caller.ask_many(calls(4, cell=cell), batch=True) for cell in "abc"))
+
+    with Queueing(room=5) as server, Ledger(str(tmp_path / "ledger")) as ledger:
+        asyncio.run(three_cells(ledger))
+    assert server.billed_calls == 12 and set(sizes(server)) == {4}
+
+
+def test_a_queue_with_no_room_for_one_request_is_named(tmp_path):
+    with Queueing(room=0) as server, pytest.raises(DriftBenchError, match="even one request"):
+        ask(study_at(server.url), tmp_path / "ledger", calls(4), batch=True)
+    assert sizes(server) == [4, 4, 2, 1]

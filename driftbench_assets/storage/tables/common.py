@@ -36,6 +36,11 @@ LLM_CALLS = Table(
         Column("cache_write_tokens", "BIGINT", "Input tokens written to the provider's prompt cache."),
         Column("cost_usd", "DOUBLE", "Cost in US dollars, at the prices known when the call was made."),
         c.CALLED_AT,
+        Column(
+            "reasoning_tokens",
+            "BIGINT",
+            "The part of `output_tokens` that was reasoning; NULL if the server does not say.",
+        ),
     ),
 )
 

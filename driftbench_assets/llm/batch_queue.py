@@ -1,0 +1,52 @@
+"""Keeps one model's batches within the tokens that its account may have queued at the provider."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.llm import ledger_batches
+from driftbench_assets.llm.channel import WAIT_SECONDS, Channel
+
+OVER_LIMIT = "token_limit_exceeded"
+
+
+class BatchQueue:
+    """The limit cannot be asked for. Once it is met, batches go one at a time, and shrink until they fit."""
+
+    def __init__(self, channel: Channel, most_requests: int) -> None:
+        self._channel = channel
+        self.most_requests = most_requests
+        self.is_limited = False
+        self._turn = asyncio.Lock()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        async with self._turn:
+            while self._has_batches_out():
+                await self._channel.pause(5 * WAIT_SECONDS)
+            yield
+
+    def shrink_below(self, size: int) -> None:
+        """Takes in that a batch of this size was turned away, though it was sent in its turn."""
+        if self._has_batches_out():  # another process got in first
+            return
+        if size == 1:
+            raise DriftBenchError(
+                f"The provider's batch queue has no room for even one request of model {self._channel.name!r} "
+                f"({OVER_LIMIT}). Every reply is kept. Run again once the account's other batches have "
+                "ended, have its limit raised, or remove `batch` from the run."
+            )
+        self.most_requests = size // 2
+
+    def _has_batches_out(self) -> bool:
+        """The limit is for the provider's model, whatever the study calls it and whichever process asks."""
+        channel = self._channel
+        with channel.clerk.ledger.reading() as connection:
+            requests = ledger_batches.attended(connection).values()
+        return any(
+            (request["endpoint"], json.loads(request["request"])["model"])
+            == (channel.endpoint, channel.model.id)
+            for request in requests
+        )
