@@ -34,9 +34,9 @@ class BatchQueue:
             return
         if size == 1:
             raise DriftBenchError(
-                f"The provider's batch queue has no room for even one request of model {self._channel.name!r} "
-                f"({OVER_LIMIT}). Every reply is kept. Run again once the account's other batches have "
-                "ended, have its limit raised, or remove `batch` from the run."
+                "The provider's batch queue has no room for even one request of model "
+                f"{self._channel.name!r} ({OVER_LIMIT}). Every reply is kept. Run again once the account's "
+                "other batches have ended, have its limit raised, or remove `batch` from the run."
             )
         self.most_requests = size // 2
 

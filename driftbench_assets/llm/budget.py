@@ -1,7 +1,16 @@
 """What one model's calls reserve of the budget before they are sent, and what they are charged after."""
 
 from driftbench_assets.errors import RefusedError
-from driftbench_assets.llm import charges, endpoints, entries, ledger_repair, pricing, readiness, usage
+from driftbench_assets.llm import (
+    charges,
+    declined,
+    endpoints,
+    entries,
+    ledger_repair,
+    pricing,
+    readiness,
+    usage,
+)
 from driftbench_assets.llm.clerk import Clerk
 from driftbench_assets.llm.entries import Entry
 from driftbench_assets.llm.ledger_claims import Claim, Settlement, Verdict
@@ -70,7 +79,7 @@ class Budget:
     def columns_for(self, body: Json, claim: Claim, raw: Json, batch: bool = False) -> Json:
         completion = entries.parse(self._provider, raw)
         cost = charges.charge_usd(self._model, body, raw, completion, claim.reserved_usd, batch)
-        if completion and cost:
+        if completion and cost and declined.KEY not in raw:
             output = charges.output_tokens(completion)
             is_over = output > charges.output_limit(body) if completion.output_tokens else False
             if is_over or cost > claim.reserved_usd or usage.reasons_beyond_limit(raw):

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from driftbench_assets.llm import pricing
+from driftbench_assets.llm import declined, pricing
 from driftbench_assets.llm.types import Completion, Json
 from driftbench_assets.study.spec import Model
 
@@ -16,8 +16,8 @@ def charge_usd(
 ) -> float:
     if completion is None:
         return reserved_usd
-    if _is_rejection(raw, completion):
-        return 0.0
+    if declined.made_no_output(raw):
+        return min(reserved_usd, pricing.cost_range(model, (0, most_input_tokens(body)), (0, 0), batch)[1])
     if not reserved_usd:
         return pricing.cost_usd(model, completion, batch)
     if not _counts_output(completion):
@@ -49,12 +49,6 @@ def most_input_tokens(body: Json) -> int:
 
 def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
-
-
-def _is_rejection(raw: Json, completion: Completion) -> bool:
-    """A prompt that was turned away with an error, before the model ran."""
-    is_reply = raw.keys() & {"choices", "content", "message"}
-    return completion.status == "refused" and completion.output_tokens is None and not is_reply
 
 
 def _counts_output(completion: Completion) -> bool:

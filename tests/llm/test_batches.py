@@ -61,8 +61,8 @@ def test_a_restart_collects_and_does_not_submit_again(tmp_path, server, provider
 
 @both
 def test_a_changed_study_collects_the_old_batch_and_frees_its_reservation(tmp_path, server, provider):
+    leave_a_batch(study_at(server.url, provider, usd_per_mtok=PRICE), tmp_path / "ledger", server)
     study = study_at(server.url, provider, budget_usd=0.0009, usd_per_mtok=PRICE)
-    leave_a_batch(study, tmp_path / "ledger", server)
     ask(study, tmp_path / "ledger", calls(2, text="Changed"), batch=True)
     assert len(ask(study, tmp_path / "ledger", calls(5), offline=True)) == 5
     with Ledger(str(tmp_path / "ledger")) as ledger:

@@ -84,6 +84,10 @@ class Queueing(StandIn):
         super().__init__()
         self.room, self._polls_left = room, {}
 
+    async def _upload(self, request):
+        await request.post()  # read first, so that uploads side by side get different names
+        return await super()._upload(request)
+
     async def _submit(self, request):
         lines = self._files[json.loads(await request.read())["input_file_id"]].splitlines()
         queued = sum(self.batches[name]["size"] for name, left in self._polls_left.items() if left > 0)
