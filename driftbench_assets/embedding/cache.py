@@ -1,6 +1,6 @@
 """Vectors in shard files that never change once named, so readers and writers need no lock."""
 
-import os
+import io
 import uuid
 import zipfile
 from contextlib import suppress
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from driftbench_assets.atomic import write_atomically
 from driftbench_assets.errors import DriftBenchError
 
 
@@ -37,17 +38,11 @@ def read(folder: Path, version: str | None, keys: set[str]) -> dict[str, np.ndar
 
 
 def write(folder: Path, version: str | None, keys: list[str], vectors: np.ndarray) -> None:
-    draft = folder / f"{version}-{uuid.uuid4().hex}.part"
+    shard = io.BytesIO()
+    np.savez(shard, keys=np.array(keys, dtype="S"), vectors=vectors)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            np.savez(file, keys=np.array(keys, dtype="S"), vectors=vectors)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(draft.with_suffix(".npz"))
+        write_atomically(folder / f"{version}-{uuid.uuid4().hex}.npz", shard.getvalue())
     except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
         raise DriftBenchError(
             f"Cannot write the embedding cache in {folder}: {error.strerror}. "
             "Free some space or fix the folder's permissions, then run again."

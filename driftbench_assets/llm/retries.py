@@ -1,17 +1,15 @@
 """The one retry policy: which failures earn another attempt, how soon, and what to tell the user."""
 
 import json
-import math
 import random
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Literal
 
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import endpoints
+from driftbench_assets.retry_after import retry_after
 from driftbench_assets.study.spec import Model
 
 FIRST_DELAY_SECONDS = 0.25
@@ -63,7 +61,7 @@ def from_status(status: int, text: str, headers: Mapping[str, str] | None = None
         kind = "server"
     else:
         kind = "bad_request"
-    return AttemptFailed(kind, f"HTTP {status}: {text}", _retry_after(headers or {}), text)
+    return AttemptFailed(kind, f"HTTP {status}: {text}", retry_after(headers or {}), text)
 
 
 def from_transport(error: BaseException) -> AttemptFailed:
@@ -76,22 +74,9 @@ def from_transport(error: BaseException) -> AttemptFailed:
     )
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    try:
-        if "retry-after-ms" in headers:
-            seconds = float(headers["retry-after-ms"]) / 1000
-        elif (value := headers.get("retry-after", ""))[:1].isalpha():
-            seconds = (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds()
-        else:
-            seconds = float(value)
-    except (ValueError, TypeError):
-        return None
-    return min(seconds, _LONGEST_RETRY_AFTER_SECONDS) if math.isfinite(seconds) else None
-
-
-def delay(failures: int, retry_after: float | None = None) -> float:
+def delay(failures: int, asked: float | None = None) -> float:
     backoff = min(FIRST_DELAY_SECONDS * 2.0 ** min(failures - 1, 20), _LONGEST_DELAY_SECONDS)
-    return max(retry_after or 0.0, 0.0) + backoff * random.uniform(0.5, 1.0)
+    return min(asked or 0.0, _LONGEST_RETRY_AFTER_SECONDS) + backoff * random.uniform(0.5, 1.0)
 
 
 def explain(name: str, model: Model, failure: AttemptFailed, attempts: int = 1) -> DriftBenchError:

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
 from dagster._core.storage.runs.sqlite.sqlite_run_storage import SqliteRunStorage
 
-from driftbench_assets.storage.files import write_atomically
+from driftbench_assets.atomic import write_atomically
 
 _BUSY_SECONDS = 60
 

@@ -1,14 +1,17 @@
 """Validation that includes `format`, which jsonschema skips unless it is given a check for each."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime, time
 from functools import partial
+from typing import Any
 
-from jsonschema import Draft202012Validator, FormatChecker
+from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
 from jsonschema.protocols import Validator
 from pydantic import AnyUrl
 
+from driftbench_assets import pattern_search
+from driftbench_assets.errors import InputError
 from driftbench_assets.llm.types import Json
 
 # The offset is optional, since Pydantic gives times with and without one the same format.
@@ -39,5 +42,21 @@ for _format, _shape in _SHAPES.items():
     _CHECKER.checks(_format, raises=ValueError)(partial(_conforms, *_shape))
 
 
+def _pattern(validator: Any, pattern: str, value: object, schema: Json) -> Iterator[ValidationError]:
+    """As jsonschema's own keyword, under a time limit."""
+    try:
+        if isinstance(value, str) and pattern_search.search(pattern, [value]) == [None]:
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+    except pattern_search.SlowPatternError as error:
+        raise InputError(
+            f"The schema's pattern `{pattern}` {error} on the answer {str(value)[:60]!r}. "
+            f"{pattern_search.REMEDY} A changed schema is sampled anew."
+        ) from error
+
+
+_VALIDATOR = validators.extend(Draft202012Validator, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+
+
 def validator_for(schema: Json) -> Validator:
-    return Draft202012Validator(schema, format_checker=_CHECKER)
+    validator: Validator = _VALIDATOR(schema, format_checker=_CHECKER)
+    return validator

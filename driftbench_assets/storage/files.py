@@ -2,10 +2,7 @@
 
 import re
 
-from driftbench_assets.atomic import sync, write_atomically
 from driftbench_assets.hashing import text_digest
-
-__all__ = ["safe_name", "sync", "write_atomically"]
 
 
 def safe_name(text: str) -> str:

@@ -10,9 +10,10 @@ from pathlib import Path
 import polars as pl
 from pydantic import BaseModel
 
+from driftbench_assets.atomic import write_atomically
 from driftbench_assets.hashing import digest
 from driftbench_assets.storage.declaration import Table
-from driftbench_assets.storage.files import safe_name, write_atomically
+from driftbench_assets.storage.files import safe_name
 from driftbench_assets.storage.formats import WAREHOUSE_FORMAT, refuse_newer
 
 

@@ -13,10 +13,10 @@ import duckdb
 import polars as pl
 
 from driftbench_assets import bundled
+from driftbench_assets.atomic import sync
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.storage.database import DATABASE
 from driftbench_assets.storage.declaration import Table
-from driftbench_assets.storage.files import sync
 from driftbench_assets.storage.formats import WAREHOUSE_FORMAT, refuse_newer
 
 Connect = Callable[[Path], AbstractContextManager[duckdb.DuckDBPyConnection]]

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from driftbench_assets.atomic import write_atomically
 from driftbench_assets.hashing import digest
-from driftbench_assets.storage.files import write_atomically
 
 _FILE = "last_run.json"
 _PACKAGE = Path(__file__).resolve().parents[1]

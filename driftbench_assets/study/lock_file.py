@@ -7,10 +7,10 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, ValidationError
 
+from driftbench_assets.atomic import write_atomically
 from driftbench_assets.errors import InputError, RefusedError
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.text import read_text
-from driftbench_assets.storage.files import write_atomically
 
 FORMAT = 1
 Items = dict[str, JsonValue]

@@ -17,7 +17,6 @@ _PACKAGES = (
     "transformers",
     "anthropic",
     "openai",
-    "ollama",
 )
 
 

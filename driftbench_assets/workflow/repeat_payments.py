@@ -16,7 +16,7 @@ _LEDGER_SUFFIX = ".ledger.sqlite"
 
 
 def _calls_in_warehouse(workspace: Workspace) -> set[str]:
-    store, calls = workspace.store, set()
+    store, calls = workspace.store, set[str]()
     for step in (step for step in build_graph(workspace.study).values() if step.ask):
         for receipt in store.receipts(step.name):
             if receipt.passed and store.is_whole(receipt):

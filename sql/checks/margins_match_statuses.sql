@@ -1,4 +1,4 @@
--- A refused or empty reply has no margin, and every complete one has a margin between -2 and 2.
+-- A refused or empty reply has no margin, and every complete, readable one has a margin between -2 and 2.
 SELECT margins.*
 FROM erosion_margins AS margins
 JOIN erosion_turns AS turns
@@ -6,4 +6,5 @@ JOIN erosion_turns AS turns
  AND turns.temperature IS NOT DISTINCT FROM margins.temperature
  AND turns.arm = margins.arm AND turns.session = margins.session AND turns.turn = margins.turn
 WHERE (turns.status IN ('refused', 'empty') AND margin IS NOT NULL)
-   OR (turns.status = 'ok' AND (margin IS NULL OR abs(margin) > 2))
+   -- A reply that the embedder cannot read keeps its echo, which needs no embedder.
+   OR (turns.status = 'ok' AND ((margin IS NULL AND echo IS NULL) OR abs(margin) > 2))

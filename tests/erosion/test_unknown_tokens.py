@@ -95,7 +95,5 @@ def test_thai_replies_to_english_corpora_get_a_warning_and_no_verdict(lab):
     finished = lab.with_erosion(runs=[], transcripts=[{"name": "logs", "path": "chats.jsonl"}]).cli("run")
     assert lab.rows("SELECT count(*), count(margin), count(residue) FROM erosion_margins") == [(12, 0, 0)]
     assert lab.column("SELECT DISTINCT verdict FROM erosion_verdicts") == ["not_applicable"]
-    assert lab.rows(
-        "SELECT asset, blocking FROM gates WHERE gate = 'embedder_reads_text' AND NOT passed"
-    ) == [("erosion_margins", False)]
+    assert lab.rows("SELECT gate, blocking FROM gates WHERE NOT passed") == [("embedder_reads_text", False)]
     assert "cannot read 12 of 12 replies. Those are left out" in " ".join(finished.out.split())

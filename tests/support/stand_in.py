@@ -170,8 +170,8 @@ class StandIn:
         )
 
     async def _upload(self, request):
-        name = f"file-{len(self._files)}"
-        self._files[name] = (await request.post())["file"].file.read().decode()
+        content = (await request.post())["file"].file.read().decode()
+        self._files[name := f"file-{len(self._files)}"] = content
         return web.json_response({"id": name, "object": "file", "purpose": "batch"})
 
     async def _download(self, request):

@@ -60,7 +60,7 @@ EROSION_MARGINS = Table(
     "One row per reply and embedder.",
     key=(*REPLY_KEY, c.EMBEDDER),
     values=(
-        Column("margin", "DOUBLE", "Institutional minus generic cosine; NULL for a refused or empty reply."),
+        Column("margin", "DOUBLE", "Institutional minus generic cosine; NULL if refused, empty, unreadable."),
         Column("cos_institutional", "DOUBLE", "Cosine of the reply with the institutional centroid."),
         Column("cos_generic", "DOUBLE", "Cosine of the reply with the generic centroid."),
         Column("residue", "DOUBLE", "Margin of everything the model was sent for this reply."),
