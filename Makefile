@@ -37,4 +37,4 @@ lockfile:
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
 docs: install
-	$(BIN)/python -m driftbench_assets.storage.dictionary > docs/tables.md
+	$(BIN)/python -m driftbench_assets.cli.dictionary > docs/tables.md

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from driftbench_assets import bundled
-from driftbench_assets.storage.dictionary import data_dictionary
-from driftbench_assets.study import spec
+from driftbench_assets.cli.dictionary import data_dictionary
+from driftbench_assets.study import settings
 
 DOCS = bundled.ROOT / "docs"
 
@@ -15,7 +15,7 @@ def test_the_data_dictionary_is_current():
 
 def test_every_study_key_is_documented():
     words = set(re.findall(r"\w+", (DOCS / "study-file.md").read_text()))
-    sections = spec.Section.__subclasses__()
+    sections = settings.Section.__subclasses__()
     assert {
         field.alias or name for section in sections for name, field in section.model_fields.items()
     } <= words

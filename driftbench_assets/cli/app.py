@@ -66,7 +66,7 @@ def init(
     """Write a commented study that runs as it is."""
     import shlex
 
-    from driftbench_assets.workflow.starter import write_study
+    from driftbench_assets.study.starter import write_study
 
     files = write_study(folder, template)
     print(f"Wrote {folder / 'study.toml'} and {len(files) - 1} other files. Next:")
@@ -127,7 +127,7 @@ def sql(
     warehouse: WarehouseOption = None,
 ) -> None:
     """Query the warehouse, read-only."""
-    from driftbench_assets.cli.formats import printable, render
+    from driftbench_assets.report.text_tables import printable, render
     from driftbench_assets.storage import database
     from driftbench_assets.study.locating import find_warehouse
     from driftbench_assets.workflow.outdated import database_warning
@@ -165,8 +165,8 @@ def analyze(
 ) -> None:
     """Erosion statistics for a table of arm, session, turn and margin."""
     from driftbench_assets.cli.printing import print_frame
-    from driftbench_assets.erosion.analysis.standalone import analyze_margins
-    from driftbench_assets.inputs.margins import read_margins
+    from driftbench_assets.experiments.erosion.analysis.margin_file import read_margins
+    from driftbench_assets.experiments.erosion.analysis.standalone import analyze_margins
 
     print_frame(analyze_margins(read_margins(file), alpha, equivalence, paired), output.value)
 

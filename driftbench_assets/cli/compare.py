@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from driftbench_assets.cli.formats import printable
 from driftbench_assets.cli.printing import FormatName, print_frame
+from driftbench_assets.report.text_tables import printable
 from driftbench_assets.study.loading import open_project
 from driftbench_assets.workflow.compare import compare_models, compared_cells
 from driftbench_assets.workflow.fresh_tables import FreshTables

@@ -6,8 +6,8 @@ import sys
 import traceback
 from collections.abc import Iterator
 
-from driftbench_assets.cli.formats import printable
 from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.report.text_tables import printable
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # SQLite reports a full disk in words, and some failed writes only as an I/O error.

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from driftbench_assets.cli.printing import say
-from driftbench_assets.study.deviations import describe
+from driftbench_assets.preregistration.deviations import describe
 from driftbench_assets.study.loading import open_project
 from driftbench_assets.workflow import readiness
 from driftbench_assets.workflow.workspace import Workspace

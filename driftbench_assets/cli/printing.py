@@ -9,7 +9,7 @@ import polars as pl
 from rich import progress
 from rich.console import Console
 
-from driftbench_assets.cli.formats import printable, render
+from driftbench_assets.report.text_tables import printable, render
 
 FormatName = Literal["table", "csv", "json", "markdown"]
 _SECONDS_BETWEEN_LOG_LINES = 20

@@ -4,8 +4,8 @@ from collections import Counter
 from pathlib import Path
 
 from driftbench_assets.cli.printing import print_table, say
+from driftbench_assets.storage.common_tables import GATES
 from driftbench_assets.storage.database import DATABASE
-from driftbench_assets.storage.tables.common import GATES
 from driftbench_assets.study.loading import open_project
 from driftbench_assets.workflow.freshness import Survey
 from driftbench_assets.workflow.graph import build_graph

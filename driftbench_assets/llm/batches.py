@@ -10,12 +10,15 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.llm import entries, ledger_batches, ledger_claims, ledger_owners, retries
+from driftbench_assets.llm import entries, retries
 from driftbench_assets.llm.batch_queue import OVER_LIMIT, BatchQueue
-from driftbench_assets.llm.channel import WAIT_SECONDS, Channel
+from driftbench_assets.llm.client import WAIT_SECONDS, ModelClient
 from driftbench_assets.llm.entries import Entry
-from driftbench_assets.llm.ledger import add_note
-from driftbench_assets.llm.ledger_claims import Settlement
+from driftbench_assets.llm.ledger import batches as ledger_batches
+from driftbench_assets.llm.ledger import claims as ledger_claims
+from driftbench_assets.llm.ledger import owners as ledger_owners
+from driftbench_assets.llm.ledger.claims import Settlement
+from driftbench_assets.llm.ledger.database import add_note
 from driftbench_assets.llm.providers.wire import Batching, BatchResults, encode
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Json
@@ -57,18 +60,18 @@ class Batches:
     """One model's batches. `spawn` starts a task that the Caller waits for before it closes."""
 
     def __init__(
-        self, channel: Channel, spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+        self, client: ModelClient, spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
     ) -> None:
-        if not isinstance(channel.provider, Batching):
+        if not isinstance(client.provider, Batching):
             raise InputError(
-                f"Model {channel.name!r} cannot run with batch = true: only anthropic and openai have a "
+                f"Model {client.name!r} cannot run with batch = true: only anthropic and openai have a "
                 "batch API. Remove `batch` from its run."
             )
-        self._channel, self._clerk, self._api, self._spawn = channel, channel.clerk, channel.provider, spawn
+        self._client, self._writer, self._api, self._spawn = client, client.writer, client.provider, spawn
         self._collecting: dict[str, asyncio.Task[None]] = {}
         self._salvaging: dict[str, asyncio.Task[None]] = {}
         self._failed_rounds: Counter[str] = Counter()
-        self._queue = BatchQueue(channel, MOST_REQUESTS)
+        self._queue = BatchQueue(client, MOST_REQUESTS)
         self._over_limit: dict[str, int] = {}
         """The sizes of the batches that the provider's queue had no room for."""
         self._cancelled_calls: set[str] = set()
@@ -92,21 +95,23 @@ class Batches:
         refusal = None
         for chunk in chunks:
             for entry in chunk:
-                self._channel.admit(entry)
+                self._client.admit(entry)
             self._raise_if_cancelled(any(entry.call_id in self._cancelled_calls for entry in chunk))
-            claims = [self._channel.budget.claim_for(entry, batch=True) for entry in chunk]
+            claims = [self._client.budget.claim_for(entry, batch=True) for entry in chunk]
             batch = uuid.uuid4().hex
-            with self._clerk.writing() as connection:
-                verdicts = ledger_claims.claim(connection, self._clerk.owner, claims, self._clerk.budget_usd)
+            with self._writer.writing() as connection:
+                verdicts = ledger_claims.claim(
+                    connection, self._writer.owner, claims, self._writer.budget_usd
+                )
                 granted = [e for e, verdict in zip(chunk, verdicts, strict=True) if verdict.kind == "granted"]
                 if granted:
-                    requests = [entries.request_columns(entry, self._channel.endpoint) for entry in granted]
-                    ledger_batches.begin(connection, self._clerk.owner, batch, requests, entries.now())
+                    requests = [entries.request_columns(entry, self._client.endpoint) for entry in granted]
+                    ledger_batches.begin(connection, self._writer.owner, batch, requests, entries.now())
             for claim, verdict in zip(claims, verdicts, strict=True):
                 if verdict.kind == "in_batch":
                     batches.add(verdict.batch)
                 elif verdict.kind == "over_budget":
-                    refusal = refusal or self._channel.budget.refusal(claim, verdict)
+                    refusal = refusal or self._client.budget.refusal(claim, verdict)
             if granted:
                 await asyncio.shield(self._spawn(self._submit(batch, granted)))
                 self._start_collecting(batch)
@@ -117,12 +122,12 @@ class Batches:
         if batches or salvaging:
             # All are awaited, so that a cancelled batch does not leave the others' replies uncollected.
             await asyncio.gather(*(asyncio.shield(self._start_collecting(b)) for b in batches), *salvaging)
-            if not batches.isdisjoint(self._clerk.ledger.recall(_CANCELLED)):
+            if not batches.isdisjoint(self._writer.ledger.recall(_CANCELLED)):
                 self._raise_if_cancelled(True)
         elif refusal is not None:
             raise refusal
         else:
-            await self._channel.pause(10 * WAIT_SECONDS)
+            await self._client.pause(10 * WAIT_SECONDS)
         return batches
 
     def _raise_if_cancelled(self, was_cancelled: bool) -> None:
@@ -130,20 +135,20 @@ class Batches:
         self._was_cancelled |= was_cancelled
         if self._was_cancelled:
             raise DriftBenchError(
-                f"A batch of model {self._channel.name!r} was cancelled at the provider, so this run submits "
+                f"A batch of model {self._client.name!r} was cancelled at the provider, so this run submits "
                 "no more. The replies that it had finished are kept. Run again to submit the rest."
             )
 
     def _left_behind(self) -> set[str]:
         """With another id or address, the model could neither fetch nor price them."""
-        channel = self._channel
-        with self._clerk.ledger.reading() as connection:
+        client = self._client
+        with self._writer.ledger.reading() as connection:
             requests = ledger_batches.unattended(connection)
         return {
             batch
             for batch, request in requests.items()
             if (request["model"], request["endpoint"], json.loads(request["request"])["model"])
-            == (channel.name, channel.endpoint, channel.model.id)
+            == (client.name, client.endpoint, client.model.id)
         }
 
     async def _salvage(self, batch: str) -> None:
@@ -151,7 +156,7 @@ class Batches:
         try:
             await self._fetch(batch)
         except _UnknownBatch:
-            with self._clerk.writing() as connection:
+            with self._writer.writing() as connection:
                 ledger_batches.adopt(connection, ledger_batches.NOBODY, batch)
 
     async def _submit(self, batch: str, granted: list[Entry]) -> None:
@@ -159,24 +164,24 @@ class Batches:
         failures = 0
         try:
             while isinstance(
-                result := await self._channel.timed(self._api.submit_batch(batch, bodies)), AttemptFailed
+                result := await self._client.timed(self._api.submit_batch(batch, bodies)), AttemptFailed
             ):
                 if result.kind in ("unanswered", "server"):  # it may have arrived: look before sending again
-                    with self._clerk.writing() as connection:
+                    with self._writer.writing() as connection:
                         ledger_batches.disown(connection, batch)
                     return
                 failures += 1
-                await self._channel.back_off(result, failures)
+                await self._client.back_off(result, failures)
         except DriftBenchError:
             self._record(batch, BatchResults())
             raise
-        with self._clerk.writing() as connection:
+        with self._writer.writing() as connection:
             ledger_batches.confirm(connection, batch, result)
 
     async def collect(self, batch: str) -> None:
         """Returns once the batch's replies are in the ledger and its other calls are free again."""
         await asyncio.shield(self._start_collecting(batch))
-        self._raise_if_cancelled(batch in self._clerk.ledger.recall(_CANCELLED))
+        self._raise_if_cancelled(batch in self._writer.ledger.recall(_CANCELLED))
 
     def _start_collecting(self, batch: str) -> asyncio.Task[None]:
         if batch not in self._collecting:
@@ -189,7 +194,7 @@ class Batches:
         try:
             failures = await self._fetch(batch)
         except DriftBenchError:  # nobody should wait for a batch that is no longer being collected
-            with self._clerk.writing() as connection:
+            with self._writer.writing() as connection:
                 ledger_batches.adopt(connection, ledger_batches.NOBODY, batch)
             raise
         if batch in self._over_limit:
@@ -200,22 +205,22 @@ class Batches:
         self._failed_rounds.update(failures.keys())
         for call_id, failure in failures.items():
             if failure.is_final or self._failed_rounds[call_id] >= _MOST_ROUNDS:
-                channel = self._channel
-                raise retries.explain(channel.name, channel.model, failure, self._failed_rounds[call_id])
+                client = self._client
+                raise retries.explain(client.name, client.model, failure, self._failed_rounds[call_id])
 
     async def _fetch(self, batch: str) -> dict[str, AttemptFailed]:
         """Waits for the batch and records it. Returns the calls that failed."""
-        with self._clerk.writing() as connection:
-            ledger_batches.adopt(connection, self._clerk.owner, batch)
+        with self._writer.writing() as connection:
+            ledger_batches.adopt(connection, self._writer.owner, batch)
         while True:
-            with self._clerk.ledger.reading() as connection:
+            with self._writer.ledger.reading() as connection:
                 row = ledger_batches.read(connection, batch)
                 being_submitted = row["owner"] in ledger_owners.living(connection)
             if row["collected"]:
                 return {}
             if row["provider_id"] or not being_submitted:
                 break
-            await self._channel.pause(WAIT_SECONDS)
+            await self._client.pause(WAIT_SECONDS)
         if row["provider_id"]:
             results = await self._results(row["provider_id"])
         else:
@@ -225,17 +230,17 @@ class Batches:
 
     async def _search(self, batch: str, size: int, since: float) -> BatchResults:
         """Looks for a batch whose id never reached the ledger. Its custom ids prove it ours."""
-        await self._channel.pause(ARRIVAL_SECONDS)
+        await self._client.pause(ARRIVAL_SECONDS)
         candidates = await self._retried(lambda: self._api.find_batches(batch, size, since))
-        with self._clerk.ledger.reading() as connection:
+        with self._writer.ledger.reading() as connection:
             known = ledger_batches.provider_ids(connection)
         for candidate in (each for each in candidates if each not in known):
             results = await self._results(candidate)
             if any(custom_id.startswith(_custom_id(batch, "")) for custom_id in results.outcomes):
-                with self._clerk.writing() as connection:
+                with self._writer.writing() as connection:
                     ledger_batches.confirm(connection, batch, candidate)
                 return results
-        with self._clerk.ledger.reading() as connection:  # another process may have found it meanwhile
+        with self._writer.ledger.reading() as connection:  # another process may have found it meanwhile
             provider_id = ledger_batches.read(connection, batch)["provider_id"]
         if provider_id:
             return await self._results(provider_id)
@@ -244,7 +249,7 @@ class Batches:
     async def _results(self, provider_id: str) -> BatchResults:
         seconds = WAIT_SECONDS
         while (results := await self._retried(lambda: self._poll(provider_id))) is None:
-            await self._channel.pause(seconds)
+            await self._client.pause(seconds)
             seconds = min(seconds * 1.5, _LONGEST_POLL_SECONDS)
         return results
 
@@ -256,32 +261,32 @@ class Batches:
                 raise
         # Another account's key gives the same answer, so the calls are not paid for again unasked.
         raise _UnknownBatch(
-            f"The provider of model {self._channel.name!r} does not know batch {provider_id}. Use the key "
+            f"The provider of model {self._client.name!r} does not know batch {provider_id}. Use the key "
             "and base_url that submitted it. If its results are gone for good, give the model another name."
         )
 
     async def _retried(self, request: Callable[[], Awaitable[T]]) -> T:
         failures = 0
-        while isinstance(result := await self._channel.timed(request()), AttemptFailed):
+        while isinstance(result := await self._client.timed(request()), AttemptFailed):
             failures += 1
-            await self._channel.back_off(result, failures)
+            await self._client.back_off(result, failures)
         return result
 
     def _record(self, batch: str, results: BatchResults) -> dict[str, AttemptFailed]:
         """Stores the replies and frees the other calls, which are not billed. Returns the latter."""
         failures, settlements = {}, []
-        with self._clerk.writing() as connection:
+        with self._writer.writing() as connection:
             sent: Json = {"called_at": ledger_batches.read(connection, batch)["submitted_at"]}
             for claim, request in ledger_batches.pending(connection, batch):
                 outcome = results.outcomes.get(_custom_id(batch, claim.call_id))
                 if isinstance(outcome, dict):
                     body = json.loads(request["request"])
-                    reply = self._channel.budget.columns_for(body, claim, outcome, batch=True)
+                    reply = self._client.budget.columns_for(body, claim, outcome, batch=True)
                     settlements.append(Settlement(claim, request | sent | reply))
                 else:
                     failures[claim.call_id] = outcome or AttemptFailed("server", results.remark)
                     settlements.append(Settlement(claim))
-            ledger_batches.finish(connection, self._clerk.owner, batch, settlements)
+            ledger_batches.finish(connection, self._writer.owner, batch, settlements)
             if failures and results.cancelled:
                 add_note(connection, _CANCELLED, batch)  # for other processes that wait for it
                 self._cancelled_calls.update(failures)

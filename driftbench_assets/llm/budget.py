@@ -1,22 +1,14 @@
 """What one model's calls reserve of the budget before they are sent, and what they are charged after."""
 
 from driftbench_assets.errors import RefusedError
-from driftbench_assets.llm import (
-    charges,
-    declined,
-    endpoints,
-    entries,
-    ledger_repair,
-    pricing,
-    readiness,
-    usage,
-)
-from driftbench_assets.llm.clerk import Clerk
+from driftbench_assets.llm import charges, declined, endpoints, entries, pricing, requirements, usage
 from driftbench_assets.llm.entries import Entry
-from driftbench_assets.llm.ledger_claims import Claim, Settlement, Verdict
+from driftbench_assets.llm.ledger import repair as ledger_repair
+from driftbench_assets.llm.ledger.claims import Claim, Settlement, Verdict
+from driftbench_assets.llm.ledger.writer import LedgerWriter
 from driftbench_assets.llm.types import Json, Provider
 from driftbench_assets.study.services import SERVICES
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 MARGIN_TOKENS = 32_768
 """Kept free for each call to a server that may bill output beyond `max_tokens`."""
@@ -31,8 +23,8 @@ def _keeps_to_max_tokens(model: Model) -> bool:
 
 
 class Budget:
-    def __init__(self, name: str, model: Model, provider: Provider, clerk: Clerk) -> None:
-        self._name, self._model, self._provider, self._clerk = name, model, provider, clerk
+    def __init__(self, name: str, model: Model, provider: Provider, writer: LedgerWriter) -> None:
+        self._name, self._model, self._provider, self._writer = name, model, provider, writer
         # Not by name or address, so that neither a renamed model nor a moved gateway has to overrun again.
         self._note = f"overrun of {model.provider} {model.id}"
         self._overrun_tokens = 0
@@ -44,13 +36,13 @@ class Budget:
         if pricing.is_free(self._model):
             return Claim(entry.call_id, 0.0)
         if not self._has_read_ledger:
-            self._learn(ledger_repair.reprice(self._clerk.ledger, self._name, self._model, self._provider))
+            self._learn(ledger_repair.reprice(self._writer.ledger, self._name, self._model, self._provider))
             self._recall()
             self._has_read_ledger = True
         request = entry.call.request
         output = max(request.max_tokens, charges.output_limit(entry.body))
         output += _OVERRUN_FACTOR * self._overrun_tokens
-        prompt = (0, readiness.most_tokens(self._model, request))
+        prompt = (0, requirements.most_tokens(self._model, request))
         reserved = pricing.cost_range(self._model, prompt, (0, output), batch)[1]
         margin = pricing.cost_range(self._model, (0, 0), (0, self._margin_tokens()), batch)[1]
         return Claim(entry.call_id, reserved, margin)
@@ -65,13 +57,13 @@ class Budget:
     async def claim(self, entry: Entry) -> tuple[Claim, Verdict]:
         while True:
             claim, known = self.claim_for(entry), self._overrun_tokens
-            verdict = await self._clerk.claim(claim)
+            verdict = await self._writer.claim(claim)
             if verdict.kind == "granted" and claim.margin_usd:
                 self._recall()
             if verdict.kind != "granted" or self._overrun_tokens == known:
                 return claim, verdict
             # An overrun came to light meanwhile, here or in another process: the claim is too small.
-            await self._clerk.settle(Settlement(claim))
+            await self._writer.settle(Settlement(claim))
 
     def reply_columns(self, entry: Entry, claim: Claim, raw: Json) -> Json:
         return self.columns_for(entry.body, claim, raw)
@@ -91,13 +83,13 @@ class Budget:
     def _learn(self, tokens: int) -> None:
         if tokens > self._overrun_tokens:
             self._overrun_tokens = tokens
-            self._clerk.remember(self._note, str(tokens))
+            self._writer.remember(self._note, str(tokens))
 
     def _recall(self) -> None:
-        self._overrun_tokens = max([self._overrun_tokens, *map(int, self._clerk.ledger.recall(self._note))])
+        self._overrun_tokens = max([self._overrun_tokens, *map(int, self._writer.ledger.recall(self._note))])
 
     def refusal(self, claim: Claim, verdict: Verdict) -> RefusedError:
-        lost = self._clerk.ledger.presumed_usd()
+        lost = self._writer.ledger.presumed_usd()
         doubt = f" (${lost:.4f} of it for attempts that were killed or never answered)" if lost else ""
         why = ""
         if self._overrun_tokens:
@@ -105,7 +97,7 @@ class Budget:
                 f", since max_tokens does not bound its output ({self._overrun_tokens:,} tokens in one reply)"
             )
         return RefusedError(
-            f"The budget of ${self._clerk.budget_usd:g} is reached: ${verdict.committed_usd:.4f} is "
+            f"The budget of ${self._writer.budget_usd:g} is reached: ${verdict.committed_usd:.4f} is "
             f"used{doubt}, and the next call to {self._name!r} could cost ${claim.reserved_usd:.4f}{why}. "
             "Every reply is kept. Raise budget_usd and run again to go on."
         )

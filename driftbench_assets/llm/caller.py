@@ -10,13 +10,13 @@ from typing import Any, Self, TypeVar
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.llm import declined, entries
 from driftbench_assets.llm.batches import Batches
-from driftbench_assets.llm.channel import Channel
-from driftbench_assets.llm.clerk import Clerk
+from driftbench_assets.llm.client import ModelClient
 from driftbench_assets.llm.entries import Entry
-from driftbench_assets.llm.ledger import Ledger
-from driftbench_assets.llm.ledger_claims import Verdict
+from driftbench_assets.llm.ledger.claims import Verdict
+from driftbench_assets.llm.ledger.database import Ledger
+from driftbench_assets.llm.ledger.writer import LedgerWriter
 from driftbench_assets.llm.types import Call, Reply
-from driftbench_assets.study.spec import Study
+from driftbench_assets.study.settings import Study
 
 T = TypeVar("T")
 OnReply = Callable[[Call, Reply, bool], None]
@@ -41,8 +41,8 @@ class Caller:
         self._reset()
 
     def _reset(self) -> None:
-        self._clerk = Clerk(self._ledger, self._study.budget_usd)
-        self._channels: dict[str, Channel] = {}
+        self._writer = LedgerWriter(self._ledger, self._study.budget_usd)
+        self._clients: dict[str, ModelClient] = {}
         self._batches: dict[str, Batches] = {}
         self._flights: dict[str, _Flight] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -54,8 +54,8 @@ class Caller:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         """Starts nothing new, and records the calls in flight; on Ctrl-C, only those done in time."""
-        for channel in self._channels.values():
-            channel.stop(DriftBenchError("The run is stopping."))
+        for client in self._clients.values():
+            client.stop(DriftBenchError("The run is stopping."))
         try:
             if error is None or isinstance(error, Exception):
                 await self._drain(None)
@@ -74,15 +74,15 @@ class Caller:
             task.cancel()
         try:
             await self._drain(1.0)
-            self._clerk.close()
-            for tally in (channel.tally for channel in self._channels.values() if channel.tally.stopped):
+            self._writer.close()
+            for tally in (client.tally for client in self._clients.values() if client.tally.stopped):
                 with self._ledger.writing() as connection:
                     declined.withdraw(connection, tally.declined)
         finally:
-            channels = self._channels.values()
+            clients = self._clients.values()
             self._reset()
-            for channel in channels:
-                await channel.provider.aclose()
+            for client in clients:
+                await client.provider.aclose()
 
     def recorded(self, call: Call) -> Reply | None:
         """The ledger's reply, if it has one. Needs no key, SDK or `async with`."""
@@ -117,7 +117,7 @@ class Caller:
             while waiting:
                 await self._batches_of(name).advance(self._prepare(listed[index]) for index in waiting)
                 waiting = self._take_recorded(listed, waiting, replies, was_recorded=False)
-                self._channel(name).tally.check()
+                self._client(name).tally.check()
 
         workers: list[asyncio.Task[None]] = []
         for name, indexes in missing.items():
@@ -126,14 +126,14 @@ class Caller:
                 workers.append(asyncio.create_task(ask_in_batches(name, indexes)))
                 continue
             # Twice the concurrency, so a freed slot finds a call ready while its last reply is committed.
-            queue, count = iter(indexes), min(2 * self._channel(name).throttle.most, len(indexes))
+            queue, count = iter(indexes), min(2 * self._client(name).throttle.most, len(indexes))
             workers += [asyncio.create_task(ask_directly(queue)) for _ in range(count)]
         for outcome in await asyncio.gather(*workers, return_exceptions=True):
             if outcome is not None:
                 raise outcome
         for name in missing:
             ended = [replies[index].call_id for index, call in enumerate(listed) if call.model == name]
-            self._channel(name).tally.check_finished(ended)
+            self._client(name).tally.check_finished(ended)
         return [replies[index] for index in range(len(listed))]
 
     def _take_recorded(
@@ -146,28 +146,28 @@ class Caller:
                 self._on_reply(calls[index], reply, was_recorded)
         return [index for index in indexes if index not in replies]
 
-    def _channel(self, name: str) -> Channel:
-        if name not in self._channels:
-            self._channels[name] = Channel(name, self._study.models[name], self._clerk)
-        return self._channels[name]
+    def _client(self, name: str) -> ModelClient:
+        if name not in self._clients:
+            self._clients[name] = ModelClient(name, self._study.models[name], self._writer)
+        return self._clients[name]
 
     def _batches_of(self, name: str) -> Batches:
         if name not in self._batches:
-            channel = self._channel(name)
-            self._batches[name] = Batches(channel, partial(self._spawn, channel))
+            client = self._client(name)
+            self._batches[name] = Batches(client, partial(self._spawn, client))
         return self._batches[name]
 
     def _prepare(self, call: Call) -> Entry:
-        channel = self._channel(call.model)
-        return entries.prepare(call, channel.model, channel.provider, self._study.seed)
+        client = self._client(call.model)
+        return entries.prepare(call, client.model, client.provider, self._study.seed)
 
     def _look_up(self, wanted: list[Entry]) -> list[Reply | None]:
         rows = self._ledger.stored([entry.call_id for entry in wanted])
         for entry in wanted:
             if entry.call_id in rows:
-                self._channel(entry.call.model).tally.add(entry.call, rows[entry.call_id])
+                self._client(entry.call.model).tally.add(entry.call, rows[entry.call_id])
         return [
-            entries.to_reply(rows[entry.call_id], self._channel(entry.call.model).provider)
+            entries.to_reply(rows[entry.call_id], self._client(entry.call.model).provider)
             if entry.call_id in rows
             else None
             for entry in wanted
@@ -180,13 +180,13 @@ class Caller:
                 f"replicate {call.replicate}. Run without --offline to call the model."
             )
 
-    def _spawn(self, channel: Channel, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def _spawn(self, client: ModelClient, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Starts a task that is waited for on the way out, and whose failure stops its model."""
 
         def finished(task: asyncio.Task[T]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and isinstance(error := task.exception(), Exception):
-                channel.stop(error)
+                client.stop(error)
 
         task = asyncio.create_task(work)
         self._tasks.add(task)
@@ -195,10 +195,10 @@ class Caller:
 
     async def _fly(self, entry: Entry) -> Reply:
         self._require_online(entry.call)
-        channel, flights = self._channel(entry.call.model), self._flights
+        client, flights = self._client(entry.call.model), self._flights
         if not (joined := entry.call_id in flights):
-            channel.admit(entry)
-            flights[entry.call_id] = _Flight(self._spawn(channel, self._obtain(channel, entry)))
+            client.admit(entry)
+            flights[entry.call_id] = _Flight(self._spawn(client, self._obtain(client, entry)))
         flight = flights[entry.call_id]
         flight.askers += 1
         try:
@@ -210,17 +210,17 @@ class Caller:
         self._on_reply(entry.call, reply, was_recorded or joined)
         return reply
 
-    async def _obtain(self, channel: Channel, entry: Entry) -> tuple[Reply, bool]:
+    async def _obtain(self, client: ModelClient, entry: Entry) -> tuple[Reply, bool]:
         flights = self._flights
         try:
             while True:
-                outcome = await channel.call(entry, is_wanted=lambda: flights[entry.call_id].askers > 0)
+                outcome = await client.call(entry, is_wanted=lambda: flights[entry.call_id].askers > 0)
                 if not isinstance(outcome, Verdict):
-                    channel.tally.add(entry.call, outcome)
-                    channel.tally.check()
-                    return entries.to_reply(outcome, channel.provider), False
+                    client.tally.add(entry.call, outcome)
+                    client.tally.check()
+                    return entries.to_reply(outcome, client.provider), False
                 if outcome.kind == "in_batch":
-                    await self._batches_of(channel.name).collect(outcome.batch)
+                    await self._batches_of(client.name).collect(outcome.batch)
                 elif reply := self._look_up([entry])[0]:
                     return reply, True
         finally:

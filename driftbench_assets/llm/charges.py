@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from driftbench_assets.llm import declined, pricing
 from driftbench_assets.llm.types import Completion, Json
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 _MOST_CHARACTERS_PER_TOKEN = 8
 _BYTES_PER_TOKEN = 3  # a little under what ordinary text has

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from driftbench_assets.llm import endpoints
 from driftbench_assets.llm.profiles import accepted_efforts, profile_of
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 ROOM_TO_THINK = 8192
 """The `max_tokens` below which default reasoning may leave no room for the answer."""

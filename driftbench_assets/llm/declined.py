@@ -13,10 +13,10 @@ import sqlalchemy as sa
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.llm import endpoints
-from driftbench_assets.llm.ledger_schema import CALLS, LOST_ATTEMPTS
+from driftbench_assets.llm.ledger.schema import CALLS, LOST_ATTEMPTS
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Call, Completion, Json
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 KEY = "driftbench_declined"
 """The only key of such a record, where a raw reply would be."""

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.study.services import SERVICES
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 _SHORTEST_SECRET = 6  # hiding a placeholder such as "x" would garble every message
 

@@ -11,7 +11,7 @@ from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.hashing import derive_seed, digest
 from driftbench_assets.llm.types import Call, Completion, Json, Provider, Reply
 from driftbench_assets.llm.visible import visible_part
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")

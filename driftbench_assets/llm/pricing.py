@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm import endpoints
 from driftbench_assets.llm.types import Completion
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo

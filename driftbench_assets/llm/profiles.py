@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from driftbench_assets.llm import entries
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.llm.types import Call
-from driftbench_assets.study.spec import Study
+from driftbench_assets.study.settings import Study
 
 _CALLS_PER_CELL = 50
 

@@ -10,7 +10,7 @@ from typing import Literal
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import endpoints
 from driftbench_assets.retry_after import retry_after
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 FIRST_DELAY_SECONDS = 0.25
 _LONGEST_DELAY_SECONDS = 30.0

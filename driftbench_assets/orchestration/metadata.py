@@ -8,8 +8,8 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
+from driftbench_assets.gate import Gate
 from driftbench_assets.storage.declaration import Table
-from driftbench_assets.study.gates import Gate
 from driftbench_assets.workflow.execution import Outcome
 from driftbench_assets.workflow.steps import Step
 from driftbench_assets.workflow.workspace import Workspace

@@ -3,7 +3,7 @@
 import dagster as dg
 
 from driftbench_assets.study.cells import make_key
-from driftbench_assets.study.spec import Study
+from driftbench_assets.study.settings import Study
 from driftbench_assets.workflow.steps import Axis
 
 

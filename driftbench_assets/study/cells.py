@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from driftbench_assets.study.spec import Method, Study
+from driftbench_assets.study.settings import Method, Study
 
 # Dagster reserves | , [ ] and a few escapes in partition keys; ~ is our separator.
 _RESERVED = re.compile(r"[|,\[\]~%\x00-\x1f]|\.(?=\.)")

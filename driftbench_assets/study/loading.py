@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 from driftbench_assets.errors import InputError
 from driftbench_assets.study import locating
 from driftbench_assets.study.cells import erosion_cells, schema_cells
-from driftbench_assets.study.spec import Study
+from driftbench_assets.study.settings import Study
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from driftbench_assets.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES, Analysis
-from driftbench_assets.erosion.analysis.cohort import Cohort, Design
-from driftbench_assets.llm.delivery import statuses_balanced
-from driftbench_assets.storage.tables import erosion as t
+from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES, Analysis
+from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Design
+from driftbench_assets.llm.reply_checks import statuses_balanced
+from driftbench_assets.preregistration.deviations import was_added
 from driftbench_assets.study.cells import ErosionCell
-from driftbench_assets.study.deviations import was_added
 from driftbench_assets.workflow import roles
 from driftbench_assets.workflow.steps import Axis, Check, Node, Result, Settings, Step, Work
 from driftbench_assets.workflow.workspace import Workspace

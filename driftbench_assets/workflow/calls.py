@@ -1,12 +1,12 @@
 """The calls that a cell is made of, for either experiment."""
 
-from driftbench_assets.erosion.sessions import Chats, calls_to_make
+from driftbench_assets.experiments.erosion.chats.sessions import Chats, calls_to_make
+from driftbench_assets.experiments.schema.sampling import cell_calls
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.types import Call
-from driftbench_assets.schema_variants.sampling import cell_calls
+from driftbench_assets.preregistration.deviations import Cell
 from driftbench_assets.study.cells import ErosionCell, SchemaCell, erosion_cells, schema_cells
-from driftbench_assets.study.deviations import Cell
-from driftbench_assets.study.spec import Study
+from driftbench_assets.study.settings import Study
 from driftbench_assets.workflow.workspace import Workspace
 
 

@@ -1,11 +1,11 @@
 """The erosion chats."""
 
-from driftbench_assets.erosion.arms import arm_named
-from driftbench_assets.erosion.sessions import CellReplies, hold_chats
-from driftbench_assets.erosion.turns import cell_gates, recorded_turns, scripted_turns
 from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.chats.arms import arm_named
+from driftbench_assets.experiments.erosion.chats.sessions import CellReplies, hold_chats
+from driftbench_assets.experiments.erosion.chats.turns import cell_gates, recorded_turns, scripted_turns
 from driftbench_assets.llm.caller import Caller
-from driftbench_assets.storage.tables import erosion as t
 from driftbench_assets.workflow.calls import chats_of
 from driftbench_assets.workflow.locked_items import model_identity
 from driftbench_assets.workflow.steps import Axis, Check, Partition, Result, Settings, Step, Work

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Protocol
 
-from driftbench_assets.erosion.sessions import PREFLIGHT_SAMPLES
+from driftbench_assets.experiments.erosion.chats.sessions import PREFLIGHT_SAMPLES
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.study.cells import ErosionCell
 from driftbench_assets.workflow.execution import verify

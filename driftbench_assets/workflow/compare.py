@@ -11,7 +11,7 @@ import polars as pl
 from driftbench_assets.errors import InputError
 from driftbench_assets.study.cells import ErosionCell, SchemaCell, erosion_cells, schema_cells
 from driftbench_assets.study.loading import did_you_mean
-from driftbench_assets.study.spec import Study
+from driftbench_assets.study.settings import Study
 from driftbench_assets.workflow.compare_intervals import Contrast, Standard, contrast_of
 from driftbench_assets.workflow.compare_scores import (
     CellScores,

@@ -6,13 +6,19 @@ from typing import Literal
 
 import polars as pl
 
-from driftbench_assets.erosion.analysis.cohort import Cohort, Design
-from driftbench_assets.erosion.analysis.compliance import compliance_panel
-from driftbench_assets.erosion.analysis.panel import Panel, chat_change, chat_mean, panel_of, slope
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Design
+from driftbench_assets.experiments.erosion.analysis.compliance import compliance_panel
+from driftbench_assets.experiments.erosion.analysis.panel import (
+    Panel,
+    chat_change,
+    chat_mean,
+    panel_of,
+    slope,
+)
 from driftbench_assets.stats.estimates import Floats
 from driftbench_assets.study.cells import ErosionCell, SchemaCell
-from driftbench_assets.study.spec import Erosion, Study
+from driftbench_assets.study.settings import Erosion, Study
 
 Tables = Mapping[str, pl.DataFrame]
 Measure = Literal["margin", "decay", "compliance", "answered", "accuracy", "validity"]

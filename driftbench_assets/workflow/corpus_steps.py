@@ -4,12 +4,12 @@ import polars as pl
 
 from driftbench_assets.embedding.embed import weights_version
 from driftbench_assets.embedding.unknown_tokens import unknown_letters
-from driftbench_assets.erosion import corpora
-from driftbench_assets.erosion.corpus_gates import separation_gates
-from driftbench_assets.erosion.reading_gates import READS_TEXT, corpora_read
+from driftbench_assets.experiments.erosion.scores import corpora
+from driftbench_assets.experiments.erosion.scores.corpus_gates import separation_gates
+from driftbench_assets.experiments.erosion.scores.reading_gates import READS_TEXT, corpora_read
+from driftbench_assets.experiments.erosion.tables import CORPUS_CENTROIDS, CORPUS_DOCUMENTS, CORPUS_EMBEDDINGS
+from driftbench_assets.gate import Gate
 from driftbench_assets.inputs.manifest import read_manifest
-from driftbench_assets.storage.tables.erosion import CORPUS_CENTROIDS, CORPUS_DOCUMENTS, CORPUS_EMBEDDINGS
-from driftbench_assets.study.gates import Gate
 from driftbench_assets.workflow.steps import Axis, Check, Partition, Result, Settings, Step, Work
 from driftbench_assets.workflow.workspace import Workspace
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from driftbench_assets.errors import RefusedError
+from driftbench_assets.gate import Gate
 from driftbench_assets.llm.caller import Caller
+from driftbench_assets.storage.common_tables import GATES
 from driftbench_assets.storage.partitions import Receipt, encode
-from driftbench_assets.storage.tables.common import GATES
-from driftbench_assets.study.gates import Gate
 from driftbench_assets.workflow import readiness
 from driftbench_assets.workflow.freshness import Survey
 from driftbench_assets.workflow.graph import PREREGISTRATION, build_graph

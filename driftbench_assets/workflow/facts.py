@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from driftbench_assets.embedding.embed import revision
 from driftbench_assets.hashing import digest, text_digest
-from driftbench_assets.study.spec import Rule
+from driftbench_assets.study.settings import Rule
 from driftbench_assets.workflow.workspace import Workspace
 
 _PACKAGES = (

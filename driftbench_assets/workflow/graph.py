@@ -1,11 +1,11 @@
 """A study's steps by name, each after those it depends on."""
 
-from driftbench_assets.storage.tables.common import DEVIATIONS
-from driftbench_assets.study.gates import Gate
-from driftbench_assets.study.spec import Study
+from driftbench_assets.gate import Gate
+from driftbench_assets.preregistration.enforcement import deviations_frame
+from driftbench_assets.storage.common_tables import DEVIATIONS
+from driftbench_assets.study.settings import Study
 from driftbench_assets.workflow import analysis_steps, chat_steps, corpus_steps, schema_steps, score_steps
 from driftbench_assets.workflow.output_steps import output_steps
-from driftbench_assets.workflow.preregistration import deviations_frame
 from driftbench_assets.workflow.steps import Check, Partition, Result, Settings, Step, Work
 from driftbench_assets.workflow.workspace import Workspace
 

@@ -3,14 +3,19 @@
 from functools import cached_property
 from pathlib import Path
 
-from driftbench_assets.erosion.materials import Materials, context_from, load_materials, read_prose
+from driftbench_assets.experiments.erosion.chats.materials import (
+    Materials,
+    context_from,
+    load_materials,
+    read_prose,
+)
+from driftbench_assets.experiments.erosion.logs.transcripts import Transcripts, read_transcripts
+from driftbench_assets.experiments.schema.prompts import Prompts, load_prompts
+from driftbench_assets.experiments.schema.variants.variants import Variant, load_variants
 from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs.corpus import Corpus, check_disjoint, needs_download, read_corpus
-from driftbench_assets.inputs.transcripts import Transcripts, read_transcripts
-from driftbench_assets.schema_variants.prompts import Prompts, load_prompts
-from driftbench_assets.schema_variants.variants import Variant, load_variants
 from driftbench_assets.study.loading import Project
-from driftbench_assets.study.spec import Erosion, Model, Schema
+from driftbench_assets.study.settings import Erosion, Model, Schema
 
 
 class Inputs:

@@ -7,10 +7,10 @@ from pydantic import JsonValue
 from driftbench_assets.embedding.embed import file_hashes
 from driftbench_assets.embedding.files import is_folder
 from driftbench_assets.hashing import text_digest
+from driftbench_assets.preregistration.deviations import cell_item
+from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.study.cells import erosion_cells, schema_cells
-from driftbench_assets.study.deviations import cell_item
-from driftbench_assets.study.lock_file import Items
-from driftbench_assets.study.spec import Embedder, Model, Study
+from driftbench_assets.study.settings import Embedder, Model, Study
 from driftbench_assets.workflow.inputs import Inputs
 
 _WHAT_A_MODEL_IS_SENT = {

@@ -5,9 +5,9 @@ from functools import partial
 
 from filelock import FileLock
 
+from driftbench_assets.gate import Gate
 from driftbench_assets.storage.database import DATABASE, is_intact
 from driftbench_assets.storage.publishing import publish, sql_files
-from driftbench_assets.study.gates import Gate
 from driftbench_assets.workflow.facts import study_facts
 from driftbench_assets.workflow.freshness import Survey
 from driftbench_assets.workflow.steps import Check, Result, Settings, Step, Work
@@ -23,26 +23,26 @@ def _in_figures_folder(files: Mapping[str, bytes]) -> Result:
 
 
 def _draw_erosion(work: Work) -> Result:
-    from driftbench_assets.reporting.erosion_figures import erosion_figures
+    from driftbench_assets.experiments.erosion.report.figures import erosion_figures
 
     return _in_figures_folder(erosion_figures(Tables(work.workspace, work.upstream)))
 
 
 def _draw_map(work: Work) -> Result:
-    from driftbench_assets.reporting.erosion_map import erosion_map
+    from driftbench_assets.experiments.erosion.report.embedding_map import erosion_map
 
     return _in_figures_folder(erosion_map(Tables(work.workspace, work.upstream)))
 
 
 def _draw_schema(work: Work) -> Result:
-    from driftbench_assets.reporting.schema_figures import schema_figures
+    from driftbench_assets.experiments.schema.report.figures import schema_figures
 
     return _in_figures_folder(schema_figures(Tables(work.workspace, work.upstream)))
 
 
 def _write_report(work: Work) -> Result:
-    from driftbench_assets.reporting.findings import findings
-    from driftbench_assets.reporting.report import build_report
+    from driftbench_assets.report.building import build_report
+    from driftbench_assets.report.findings import findings
 
     tables, warehouse = Tables(work.workspace, work.upstream), work.workspace.project.warehouse
     paths = [warehouse / name for receipt in work.receipts for name in receipt.outputs]

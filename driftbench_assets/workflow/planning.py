@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from driftbench_assets.errors import InputError, RefusedError
-from driftbench_assets.llm import pricing
-from driftbench_assets.llm import readiness as model_facts
+from driftbench_assets.experiments.schema.analysis.comparison import samples_to_rule_out
+from driftbench_assets.experiments.schema.analysis.verdicts import FEWEST_PROMPTS
+from driftbench_assets.experiments.schema.variants.gates import variant_gates
+from driftbench_assets.llm import pricing, requirements
 from driftbench_assets.llm.providers.registry import concurrency
 from driftbench_assets.llm.types import Call
-from driftbench_assets.schema_variants.comparison import samples_to_rule_out
-from driftbench_assets.schema_variants.gates import variant_gates
-from driftbench_assets.schema_variants.verdicts import FEWEST_PROMPTS
+from driftbench_assets.preregistration.deviations import Cell
 from driftbench_assets.stats.divergence import detectable_divergence
 from driftbench_assets.stats.power import minimum_detectable_effect, t_test_power
 from driftbench_assets.study.cells import ErosionCell, SchemaCell, erosion_cells, schema_cells
-from driftbench_assets.study.deviations import Cell
-from driftbench_assets.study.spec import Model, Study
+from driftbench_assets.study.settings import Model, Study
 from driftbench_assets.workflow import readiness
 from driftbench_assets.workflow.calls import called_cells, missing_calls
 from driftbench_assets.workflow.workspace import Workspace
@@ -69,7 +68,7 @@ def _token_ranges(model: Model, calls: Sequence[tuple[Call, int]]) -> list[tuple
     for call, unknown_replies in calls:
         # A prompt's samples share one request.
         if id(call.request) not in known:
-            known[id(call.request)] = model_facts.token_range(model, call.request)
+            known[id(call.request)] = requirements.token_range(model, call.request)
         low, high = known[id(call.request)]
         ranges.append((low, high + unknown_replies * call.request.max_tokens))
     return ranges
@@ -84,7 +83,7 @@ def _plan_model(workspace: Workspace, name: str, cells: Sequence[Cell]) -> Model
         batch = isinstance(cell, SchemaCell) and cell.batch
         for (call, unknown_replies), tokens in zip(calls, _token_ranges(model, calls), strict=True):
             inputs.append(tokens)
-            outputs.append(model_facts.most_output_tokens(model, call.request))
+            outputs.append(requirements.most_output_tokens(model, call.request))
             costs.append(pricing.cost_range(model, tokens, (0, outputs[-1]), batch))
             longest_chain = max(longest_chain, unknown_replies + 1)
     if model.provider == "local":
@@ -100,7 +99,7 @@ def _plan_model(workspace: Workspace, name: str, cells: Sequence[Cell]) -> Model
         (sum(low for low, _ in costs), sum(high for _, high in costs)),
         seconds,
         max(readiness.tokens_needed(workspace, cell) for cell in cells),
-        model_facts.context_tokens(model),
+        requirements.context_tokens(model),
         _key_problem(name, model) if outputs else None,
         readiness.model_warnings(workspace, cells) if outputs else [],
     )
@@ -108,7 +107,7 @@ def _plan_model(workspace: Workspace, name: str, cells: Sequence[Cell]) -> Model
 
 def _key_problem(name: str, model: Model) -> str | None:
     try:
-        model_facts.check_key(name, model)
+        requirements.check_key(name, model)
     except InputError as error:
         return str(error)
     return None

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.llm import compatibility, pricing
-from driftbench_assets.llm import readiness as model_facts
-from driftbench_assets.schema_variants.delivery import check_limits
+from driftbench_assets.experiments.schema.variants.delivery import check_limits
+from driftbench_assets.llm import compatibility, pricing, requirements
+from driftbench_assets.preregistration.deviations import Cell
 from driftbench_assets.study.cells import ErosionCell
-from driftbench_assets.study.deviations import Cell
 from driftbench_assets.workflow.calls import called_cells, chats_of, missing_calls, samples_of
 from driftbench_assets.workflow.workspace import Workspace
 
@@ -48,7 +47,7 @@ def tokens_needed(workspace: Workspace, cell: Cell) -> int:
     else:
         replies = 1
         requests = list({id(call.request): call.request for call in samples_of(workspace, cell)}.values())
-    longest = max(model_facts.count_tokens(model, request) for request in requests)
+    longest = max(requirements.count_tokens(model, request) for request in requests)
     return longest + replies * requests[0].max_tokens
 
 
@@ -73,8 +72,8 @@ def model_warnings(workspace: Workspace, cells: Sequence[Cell]) -> list[str]:
 
 def check_design(workspace: Workspace, cell: Cell) -> None:
     model = workspace.study.models[cell.model]
-    model_facts.check_settings(cell.model, model, *_settings(workspace, cell))
-    limit = model_facts.context_tokens(model)
+    requirements.check_settings(cell.model, model, *_settings(workspace, cell))
+    limit = requirements.context_tokens(model)
     if limit is not None and (needed := tokens_needed(workspace, cell)) > limit:
         remedy = "Lower `turns` or `max_tokens`" if isinstance(cell, ErosionCell) else "Lower `max_tokens`"
         raise InputError(
@@ -91,7 +90,7 @@ def check_cells(workspace: Workspace, cells: Sequence[Cell]) -> None:
     for cell in (cell for cell in cells if cell in called):
         try:
             check_budget(workspace)
-            model_facts.check_key(cell.model, workspace.study.models[cell.model])
+            requirements.check_key(cell.model, workspace.study.models[cell.model])
             check_design(workspace, cell)
         except InputError:
             if missing_calls(workspace, cell):

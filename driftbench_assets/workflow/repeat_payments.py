@@ -6,7 +6,7 @@ import polars as pl
 
 from driftbench_assets import bundled
 from driftbench_assets.errors import InputError, RefusedError
-from driftbench_assets.llm.ledger_queries import call_ids
+from driftbench_assets.llm.ledger.queries import call_ids
 from driftbench_assets.storage import database
 from driftbench_assets.study.locating import file_stem, read_study_file
 from driftbench_assets.workflow.graph import build_graph

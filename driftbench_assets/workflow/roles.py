@@ -6,10 +6,10 @@ from functools import cache
 
 import polars as pl
 
-from driftbench_assets.erosion.analysis.catalogue import COHORT_ANALYSES, CONFIRMATORY_FAMILY
+from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, CONFIRMATORY_FAMILY
+from driftbench_assets.preregistration.deviations import Cell, Role, role_of, was_added
+from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.study.cells import ErosionCell, SchemaCell
-from driftbench_assets.study.deviations import Cell, Role, role_of, was_added
-from driftbench_assets.study.lock_file import Lock
 from driftbench_assets.workflow.steps import Partition, Settings
 from driftbench_assets.workflow.workspace import Workspace
 

@@ -1,14 +1,14 @@
 """The schema-variant experiment, from prompts to statistics."""
 
-from driftbench_assets.llm import delivery
+from driftbench_assets.experiments.schema import tables as t
+from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
+from driftbench_assets.experiments.schema.prompts import label_agreement
+from driftbench_assets.experiments.schema.sampling import samples_frame
+from driftbench_assets.experiments.schema.variants import gates
+from driftbench_assets.experiments.schema.variants.delivery import check_limits
+from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.types import Reply
-from driftbench_assets.schema_variants import gates
-from driftbench_assets.schema_variants.delivery import check_limits
-from driftbench_assets.schema_variants.distributions import distributions_frame
-from driftbench_assets.schema_variants.prompts import label_agreement
-from driftbench_assets.schema_variants.sampling import samples_frame
-from driftbench_assets.storage.tables import schema as t
 from driftbench_assets.study.cells import SchemaCell
 from driftbench_assets.workflow import roles
 from driftbench_assets.workflow.calls import samples_of
@@ -84,11 +84,11 @@ def _tabulate_samples(work: Work) -> Result:
     samples = samples_frame(cell, model, inputs.variants[cell.variant], inputs.prompts, replies)
     verdicts = [
         gates.validity_gate(samples, inputs.schema.min_validity),
-        delivery.one_served_model(replies),
-        delivery.one_endpoint(replies),
+        reply_checks.one_served_model(replies),
+        reply_checks.one_endpoint(replies),
     ]
     if cell.method == "sampled":
-        verdicts.append(delivery.output_limit_kept(replies, inputs.schema.max_tokens))
+        verdicts.append(reply_checks.output_limit_kept(replies, inputs.schema.max_tokens))
     return Result({t.SCHEMA_SAMPLES.name: samples}, verdicts)
 
 
@@ -109,7 +109,7 @@ def _analysis_settings(workspace: Workspace) -> Settings:
 
 
 def _analyse(work: Work) -> Result:
-    from driftbench_assets.schema_variants.metrics import analyse_cohort
+    from driftbench_assets.experiments.schema.analysis.metrics import analyse_cohort
 
     study, inputs, lock = work.workspace.study, work.workspace.inputs, work.workspace.preregistration.lock
     samples = work.read(t.SCHEMA_SAMPLES)

@@ -3,11 +3,11 @@
 from functools import partial
 
 from driftbench_assets.embedding.unknown_tokens import unknown_letters
-from driftbench_assets.erosion.arms import arm_named
-from driftbench_assets.erosion.margins import score_turns
-from driftbench_assets.erosion.reading_gates import READS_TEXT
-from driftbench_assets.erosion.rules import check_rules
-from driftbench_assets.storage.tables import erosion as t
+from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.chats.arms import arm_named
+from driftbench_assets.experiments.erosion.scores.margins import score_turns
+from driftbench_assets.experiments.erosion.scores.reading_gates import READS_TEXT
+from driftbench_assets.experiments.erosion.scores.rules import check_rules
 from driftbench_assets.workflow.corpus_steps import embedder_settings
 from driftbench_assets.workflow.steps import Axis, Check, Result, Step, Work
 

@@ -7,13 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
+from driftbench_assets.gate import Gate
 from driftbench_assets.llm.caller import Caller
+from driftbench_assets.preregistration.deviations import Cell
 from driftbench_assets.storage.declaration import Table
 from driftbench_assets.storage.partitions import Receipt
 from driftbench_assets.study.cells import ErosionCell, SchemaCell, erosion_cells, make_key, schema_cells
-from driftbench_assets.study.deviations import Cell
-from driftbench_assets.study.gates import Gate
-from driftbench_assets.study.spec import Study
+from driftbench_assets.study.settings import Study
 from driftbench_assets.workflow.workspace import Workspace
 
 Settings = Mapping[str, object]

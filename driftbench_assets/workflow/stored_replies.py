@@ -7,7 +7,15 @@ from pathlib import Path
 
 import polars as pl
 
-from driftbench_assets.erosion.sessions import Chats, recorded_chat, recorded_preflight, variance_gate
+from driftbench_assets.experiments.erosion.chats.sessions import (
+    Chats,
+    recorded_chat,
+    recorded_preflight,
+    variance_gate,
+)
+from driftbench_assets.experiments.erosion.tables import EROSION_TURNS
+from driftbench_assets.experiments.schema.sampling import is_fenced
+from driftbench_assets.experiments.schema.tables import SCHEMA_SAMPLES
 from driftbench_assets.inputs.reply_text import (
     is_blank,
     lacks_opening_tag,
@@ -18,10 +26,7 @@ from driftbench_assets.llm import entries
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.llm.types import Reply
-from driftbench_assets.schema_variants.sampling import is_fenced
 from driftbench_assets.storage.partitions import Receipt
-from driftbench_assets.storage.tables.erosion import EROSION_TURNS
-from driftbench_assets.storage.tables.schema import SCHEMA_SAMPLES
 from driftbench_assets.study.cells import erosion_cells
 from driftbench_assets.workflow.calls import chats_of
 from driftbench_assets.workflow.steps import Partition

@@ -7,9 +7,9 @@ from pathlib import Path
 import polars as pl
 
 from driftbench_assets.hashing import digest
+from driftbench_assets.storage.common_tables import LLM_CALLS, PARTITIONS, STUDY_FACTS
 from driftbench_assets.storage.publishing import Source
 from driftbench_assets.storage.tables.catalogue import TABLES
-from driftbench_assets.storage.tables.common import LLM_CALLS, PARTITIONS, STUDY_FACTS
 from driftbench_assets.workflow.facts import study_facts
 from driftbench_assets.workflow.steps import Node, State
 from driftbench_assets.workflow.workspace import Workspace

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Self
 import duckdb
 
 from driftbench_assets.embedding.embed import embed_texts
-from driftbench_assets.erosion.corpora import Vectors
 from driftbench_assets.errors import InputError
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.experiments.erosion.scores.corpora import Vectors
+from driftbench_assets.llm.ledger.database import Ledger
+from driftbench_assets.preregistration.enforcement import Preregistration
 from driftbench_assets.storage.partitions import PartitionStore
 from driftbench_assets.storage.publishing import Connect
 from driftbench_assets.study.loading import Project
 from driftbench_assets.workflow.inputs import Inputs
-from driftbench_assets.workflow.preregistration import Preregistration
 
 if TYPE_CHECKING:
     from driftbench_assets.workflow.steps import Node

@@ -7,10 +7,10 @@ import argparse
 import time
 from functools import partial
 
-from driftbench_assets.reporting.erosion_figures import erosion_figures
-from driftbench_assets.reporting.erosion_map import erosion_map
-from driftbench_assets.reporting.report import build_report
-from driftbench_assets.reporting.schema_figures import schema_figures
+from driftbench_assets.experiments.erosion.report.embedding_map import erosion_map
+from driftbench_assets.experiments.erosion.report.figures import erosion_figures
+from driftbench_assets.experiments.schema.report.figures import schema_figures
+from driftbench_assets.report.building import build_report
 from tests.erosion.analysis.simulation import World, cohort_of
 from tests.reporting.studies import embedding_parts, erosion_parts, schema_part, warehouse
 

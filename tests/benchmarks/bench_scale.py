@@ -15,7 +15,7 @@ import duckdb
 from driftbench_assets import bundled
 from driftbench_assets.hashing import derive_seed
 from driftbench_assets.storage.publishing import sql_files
-from driftbench_assets.workflow.starter import write_study
+from driftbench_assets.study.starter import write_study
 from tests.benchmarks.timing import driftbench, timed
 from tests.support.lab import MINILM, Lab, sentences
 from tests.support.stand_in import StandIn

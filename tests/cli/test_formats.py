@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from driftbench_assets.cli.formats import printable, render
+from driftbench_assets.report.text_tables import printable, render
 
 EVERY_TYPE = """
     select 'nan'::double a, ['inf'::double, 1.5] b, timestamp '2026-01-02 03:04:05' c, date '2026-01-02' d,

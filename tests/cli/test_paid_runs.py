@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger.database import Ledger
 from tests.support.lab import Lab
 from tests.support.stand_in import Faults, StandIn
 

@@ -6,7 +6,7 @@ import shutil
 import duckdb
 import pytest
 
-from driftbench_assets.erosion.sessions import PREFLIGHT_SAMPLES
+from driftbench_assets.experiments.erosion.chats.sessions import PREFLIGHT_SAMPLES
 from driftbench_assets.storage.publishing import sql_files
 from driftbench_assets.storage.tables.catalogue import TABLES
 from driftbench_assets.workflow.graph import build_graph

@@ -7,7 +7,7 @@ import pytest
 from driftbench_assets.embedding import cache, chunking, embed, encoding
 from driftbench_assets.embedding.embed import embed_texts, revision
 from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.study.spec import Embedder
+from driftbench_assets.study.settings import Embedder
 
 MINILM = Embedder(id="sentence-transformers/all-MiniLM-L6-v2")
 CATS = "The cat sleeps on the warm mat. " * 40
@@ -140,7 +140,7 @@ def test_cached_texts_need_no_torch_and_new_ones_no_network_or_output(tmp_path):
 import sys
 from pathlib import Path
 from driftbench_assets.embedding.embed import embed_texts, revision
-from driftbench_assets.study.spec import Embedder
+from driftbench_assets.study.settings import Embedder
 connections = []
 def refuse(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo"):

@@ -3,12 +3,12 @@ import polars as pl
 import pytest
 
 from driftbench_assets.embedding.unknown_tokens import Letters
-from driftbench_assets.erosion.arms import arm_named
-from driftbench_assets.erosion.corpus_gates import separation_gates
-from driftbench_assets.erosion.margins import score_turns
-from driftbench_assets.erosion.rules import check_rules
-from driftbench_assets.storage.tables.erosion import EROSION_MARGINS, EROSION_TURNS
-from driftbench_assets.study.spec import CorpusGates, Rule
+from driftbench_assets.experiments.erosion.chats.arms import arm_named
+from driftbench_assets.experiments.erosion.scores.corpus_gates import separation_gates
+from driftbench_assets.experiments.erosion.scores.margins import score_turns
+from driftbench_assets.experiments.erosion.scores.rules import check_rules
+from driftbench_assets.experiments.erosion.tables import EROSION_MARGINS, EROSION_TURNS
+from driftbench_assets.study.settings import CorpusGates, Rule
 
 AXES = {"house": [1.0, 0, 0], "plain": [0, 1.0, 0], "other": [0, 0, 1.0]}
 CENTROIDS = pl.DataFrame(

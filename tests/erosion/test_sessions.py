@@ -2,12 +2,17 @@ import asyncio
 
 import pytest
 
-from driftbench_assets.erosion.arms import NO_REPLY, script_order
-from driftbench_assets.erosion.materials import CONTEXT_WORDS, Materials, context_from, fit_filler
-from driftbench_assets.erosion.sessions import PREFLIGHT_SAMPLES, Chats, hold_chats
-from driftbench_assets.erosion.turns import cell_gates, is_scorable, scripted_turns
+from driftbench_assets.experiments.erosion.chats.arms import NO_REPLY, script_order
+from driftbench_assets.experiments.erosion.chats.materials import (
+    CONTEXT_WORDS,
+    Materials,
+    context_from,
+    fit_filler,
+)
+from driftbench_assets.experiments.erosion.chats.sessions import PREFLIGHT_SAMPLES, Chats, hold_chats
+from driftbench_assets.experiments.erosion.chats.turns import cell_gates, is_scorable, scripted_turns
 from driftbench_assets.llm.caller import Caller
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.study.cells import ErosionCell
 from tests.support.stand_in import Answer
 

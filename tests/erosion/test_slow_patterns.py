@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from driftbench_assets import pattern_search
-from driftbench_assets.erosion.rules import check_rules
 from driftbench_assets.errors import InputError
-from driftbench_assets.study.spec import Rule
+from driftbench_assets.experiments.erosion.scores.rules import check_rules
+from driftbench_assets.study.settings import Rule
 from tests.erosion.test_scoring import turns_of
 
 SIGN_OFF = Rule(name="sign-off", must_match=r"(\w+\s?)+Ride easy")

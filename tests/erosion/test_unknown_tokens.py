@@ -13,10 +13,10 @@ import pytest
 from driftbench_assets.embedding import files
 from driftbench_assets.embedding.embed import weights_version
 from driftbench_assets.embedding.unknown_tokens import unknown_letters
-from driftbench_assets.erosion.arms import arm_named
-from driftbench_assets.erosion.margins import score_turns
-from driftbench_assets.erosion.reading_gates import corpora_read
-from driftbench_assets.study.spec import Embedder
+from driftbench_assets.experiments.erosion.chats.arms import arm_named
+from driftbench_assets.experiments.erosion.scores.margins import score_turns
+from driftbench_assets.experiments.erosion.scores.reading_gates import corpora_read
+from driftbench_assets.study.settings import Embedder
 from tests.erosion.test_scoring import CENTROIDS, turns_of
 from tests.support.lab import MINILM
 

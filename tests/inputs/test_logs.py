@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.inputs.transcripts import read_transcripts
+from driftbench_assets.experiments.erosion.logs.transcripts import read_transcripts
 
 LOGS = Path(__file__).parent / "logs"
 START = datetime(2026, 1, 31, 23, 59, 58, tzinfo=UTC)

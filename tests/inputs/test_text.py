@@ -3,8 +3,8 @@ import os
 import pytest
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.chats.script import read_script
 from driftbench_assets.inputs import limits
-from driftbench_assets.inputs.script import read_script
 from driftbench_assets.inputs.text import read_json, read_text
 
 TEXT = "The café sells “Große Brezel” – €5\nIt’s next\n"

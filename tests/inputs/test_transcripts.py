@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.inputs.transcripts import Turn, read_transcripts
+from driftbench_assets.experiments.erosion.logs.transcripts import Turn, read_transcripts
 
 AIRLINE = Path(__file__).parents[3] / "shared/data/airline-chats/chats.jsonl"
 

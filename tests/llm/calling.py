@@ -3,9 +3,9 @@
 import asyncio
 
 from driftbench_assets.llm.caller import Caller
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.types import Call, Message, Request
-from driftbench_assets.study.spec import Model, Study
+from driftbench_assets.study.settings import Model, Study
 
 IDS = {"anthropic": "claude-haiku-4-5-20251001", "openai": "gpt-4o-mini", "ollama": "smol"}
 PRICE = {"input": 1.0, "output": 5.0}

@@ -5,7 +5,7 @@ import pytest
 from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
 from driftbench_assets.llm import batches
 from driftbench_assets.llm.caller import Caller
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger.database import Ledger
 from tests.llm.calling import PRICE, ask, calls, study_at
 from tests.support.billing_servers import Cancelling, Queueing
 from tests.support.stand_in import Answer, StandIn

@@ -6,8 +6,8 @@ import pytest
 
 from driftbench_assets.errors import InputError, RefusedError
 from driftbench_assets.llm import pricing, usage
-from driftbench_assets.llm.ledger import Ledger
-from driftbench_assets.llm.ledger_schema import CALLS, CLAIMS, NOTES, STATE
+from driftbench_assets.llm.ledger.database import Ledger
+from driftbench_assets.llm.ledger.schema import CALLS, CLAIMS, NOTES, STATE
 from tests.llm.calling import PRICE, ask, calls, model_at, study_at
 from tests.support.billing_servers import REPORTS, Reporting
 

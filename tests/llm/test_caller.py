@@ -4,8 +4,8 @@ import pytest
 
 from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
 from driftbench_assets.llm.caller import Caller
-from driftbench_assets.llm.ledger import Ledger
-from driftbench_assets.study.spec import Study
+from driftbench_assets.llm.ledger.database import Ledger
+from driftbench_assets.study.settings import Study
 from tests.llm.calling import PRICE, ask, call, calls, model_at, study_at
 from tests.support.stand_in import Answer, StandIn
 

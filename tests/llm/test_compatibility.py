@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from driftbench_assets.llm import compatibility
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 CLAUDES = ["3-7-sonnet-latest", "haiku-4-5", "opus-4-6", "opus-4-7", "sonnet-5", "opus-5-5", "fable-5-1"]
 GPTS = [

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.llm import declined, readiness
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm import declined, requirements
+from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.retries import from_status
 from tests.llm.calling import PRICE, SCHEMA, ask, call, calls, model_at, study_at
 from tests.support.stand_in import Answer, StandIn
@@ -39,7 +39,7 @@ def test_one_declined_call_is_recorded_and_the_rest_go_on(tmp_path, provider, an
         replies = ask(study, tmp_path / "ledger", calls(3), batch)
         assert ask(study, tmp_path / "ledger", calls(3), batch, offline=True) == replies
     assert [reply.status for reply in replies] == ["ok", status, "ok"] and len(server.requests) == 3
-    most_input = readiness.most_tokens(study.models["m"], call().request)
+    most_input = requirements.most_tokens(study.models["m"], call().request)
     assert 0 < replies[1].cost_usd <= (1.25 * most_input + 5 * 32) / 1e6 + 1e-12
 
 

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from driftbench_assets.llm import delivery
+from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.types import Reply
 
 
@@ -18,25 +18,25 @@ def chats(*sessions):
 
 
 def test_a_cut_history_blocks():
-    assert delivery.history_kept(chats([10, 20, 30], [11, None, 31])).passed
-    gate = delivery.history_kept(chats([10, 20, 30], [10, 20, 20]))
+    assert reply_checks.history_kept(chats([10, 20, 30], [11, None, 31])).passed
+    gate = reply_checks.history_kept(chats([10, 20, 30], [10, 20, 20]))
     assert not gate.passed and gate.blocking and "turn 3 of session 2" in gate.detail
-    assert delivery.history_was_cut(reply(20), reply(20))
-    assert not delivery.history_was_cut(reply(20), reply(21))
+    assert reply_checks.history_was_cut(reply(20), reply(20))
+    assert not reply_checks.history_was_cut(reply(20), reply(21))
 
 
 def test_a_server_that_counts_nothing_only_warns():
-    gate = delivery.history_kept(chats([None, None], [0, 0]))
+    gate = reply_checks.history_kept(chats([None, None], [0, 0]))
     assert not gate.passed and not gate.blocking
-    assert not delivery.history_was_cut(reply(0), reply(0))
+    assert not reply_checks.history_was_cut(reply(0), reply(0))
 
 
 def test_warnings_about_the_server():
     def verdicts(replies):
-        limit = delivery.output_limit_kept(replies, 5)
+        limit = reply_checks.output_limit_kept(replies, 5)
         return [
             gate.passed
-            for gate in (limit, delivery.one_served_model(replies), delivery.one_endpoint(replies))
+            for gate in (limit, reply_checks.one_served_model(replies), reply_checks.one_endpoint(replies))
         ]
 
     assert verdicts([reply(), reply(output_tokens=None, served=None)]) == [True, True, True]
@@ -52,7 +52,9 @@ def statuses(is_refused):
         for session in range(6)
         for turn in range(20)
     ]
-    return delivery.statuses_balanced(pl.DataFrame(rows, ["arm", "session", "status"], orient="row"), 0.05)
+    return reply_checks.statuses_balanced(
+        pl.DataFrame(rows, ["arm", "session", "status"], orient="row"), 0.05
+    )
 
 
 def test_refusals_are_compared_by_session():

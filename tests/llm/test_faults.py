@@ -6,7 +6,7 @@ import pytest
 
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import retries
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.throttle import Throttle
 from tests.llm.calling import IDS, PRICE, ask, call, calls, study_at
 from tests.support.servers import free_port

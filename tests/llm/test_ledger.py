@@ -10,13 +10,15 @@ import pytest
 import sqlalchemy as sa
 
 from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.llm import entries, ledger_claims, ledger_owners
+from driftbench_assets.llm import entries
 from driftbench_assets.llm.caller import Caller
-from driftbench_assets.llm.ledger import Ledger
-from driftbench_assets.llm.ledger_claims import Claim
-from driftbench_assets.llm.ledger_schema import OWNERS, STATE
+from driftbench_assets.llm.ledger import claims as ledger_claims
+from driftbench_assets.llm.ledger import owners as ledger_owners
+from driftbench_assets.llm.ledger.claims import Claim
+from driftbench_assets.llm.ledger.database import Ledger
+from driftbench_assets.llm.ledger.schema import OWNERS, STATE
 from driftbench_assets.llm.providers.registry import make_provider
-from driftbench_assets.storage.tables.common import LLM_CALLS
+from driftbench_assets.storage.common_tables import LLM_CALLS
 from tests.llm.calling import SCHEMA, ask, call, calls, model_at, study_at
 from tests.support import servers
 from tests.support.stand_in import Answer, StandIn

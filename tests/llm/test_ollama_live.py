@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.llm import delivery
+from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.types import Message
 from tests.llm.calling import IDS, SCHEMA, ask, call, study_at
 from tests.support import servers
@@ -27,7 +27,7 @@ def test_a_chat(tmp_path, url, provider):
         replies += ask(study, tmp_path / "ledger", [call(messages=messages, max_tokens=3, temperature=0)])
         messages += (Message("assistant", replies[-1].text),)
     assert replies[0].text.strip() and replies[0].status == "cut_off"
-    assert delivery.output_limit_kept(replies, 3).passed
+    assert reply_checks.output_limit_kept(replies, 3).passed
     assert replies[1].input_tokens > replies[0].input_tokens
 
 

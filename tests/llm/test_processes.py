@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger.database import Ledger
 from tests.llm.calling import PRICE, ask, calls, study_at
 from tests.support.stand_in import Faults, StandIn
 

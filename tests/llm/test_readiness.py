@@ -6,9 +6,9 @@ import pytest
 from genai_prices import Usage, calc_price
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.llm import pricing, readiness
+from driftbench_assets.llm import pricing, requirements
 from driftbench_assets.llm.types import Completion
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 from tests.llm.calling import IDS, PRICE, SCHEMA, ask, calls, model_at, study_at
 from tests.support.stand_in import StandIn
 
@@ -40,27 +40,27 @@ def _bare_environment(monkeypatch):
 )
 def test_temperatures(provider, model_id, temperature, accepted):
     with nullcontext() if accepted else pytest.raises(InputError, match="temperature"):
-        readiness.check_settings("m", Model(provider=provider, id=model_id), temperature, 32, False)
+        requirements.check_settings("m", Model(provider=provider, id=model_id), temperature, 32, False)
 
 
 def test_keys(monkeypatch):
-    readiness.check_key("m", model_at(LOOPBACK))
+    requirements.check_key("m", model_at(LOOPBACK))
     with pytest.raises(InputError, match="OPENAI_API_KEY"):
-        readiness.check_key("m", hosted := Model(provider="openai", id="gpt-4o"))
+        requirements.check_key("m", hosted := Model(provider="openai", id="gpt-4o"))
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test\n")
-    readiness.check_key("m", hosted)
+    requirements.check_key("m", hosted)
     for key in ("sk-pasted-by-mistake", "gsk_pasted123", "hf_pastedABC"):
         with pytest.raises(InputError, match="api_key_env") as raised:
-            readiness.check_key("m", model_at(LOOPBACK, api_key_env=key))
+            requirements.check_key("m", model_at(LOOPBACK, api_key_env=key))
         assert "pasted" not in str(raised.value)
     monkeypatch.setenv("my_key", "sk-test")
-    readiness.check_key("m", model_at(LOOPBACK, api_key_env="my_key"))
+    requirements.check_key("m", model_at(LOOPBACK, api_key_env="my_key"))
 
 
 def test_contexts():
     models = [model_at(LOOPBACK, name) for name in IDS]
     models += [model_at(LOOPBACK, id="mine"), model_at(LOOPBACK, context_tokens=9)]
-    assert [readiness.context_tokens(model) for model in models] == [200_000, 128_000, 8192, None, 9]
+    assert [requirements.context_tokens(model) for model in models] == [200_000, 128_000, 8192, None, 9]
 
 
 def test_what_is_priced():
@@ -90,6 +90,6 @@ def test_the_cost_range_holds_the_bill(tmp_path, schema):
     wanted = calls(6, text="word " * 2000, schema=schema)
     with StandIn() as server:
         ask(study := study_at(server.url, "anthropic"), tmp_path / "ledger", wanted)
-    fewest, most = readiness.token_range(study.models["m"], wanted[0].request)
+    fewest, most = requirements.token_range(study.models["m"], wanted[0].request)
     low, high = pricing.cost_range(study.models["m"], (6 * fewest, 6 * most), (6, 6 * 32))
     assert 0 < low < server.billed_usd < high

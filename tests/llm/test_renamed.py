@@ -1,6 +1,6 @@
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.renamed import renamed_models
-from driftbench_assets.study.spec import Study
+from driftbench_assets.study.settings import Study
 from tests.llm.calling import ask, calls, model_at, study_at
 from tests.support.stand_in import StandIn
 

@@ -8,9 +8,9 @@ import pytest
 from pydantic import ValidationError
 
 from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.llm import entries, readiness
+from driftbench_assets.llm import entries, requirements
 from driftbench_assets.llm.providers.registry import make_provider
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 from driftbench_assets.workflow.locked_items import model_identity
 from tests.llm.calling import IDS, ask, call, calls, model_at, study_at
 from tests.support.stand_in import Answer, StandIn
@@ -102,7 +102,7 @@ def test_a_rejected_seed_names_the_remedy_and_the_remedy_works(tmp_path):
 
 def test_a_thinking_budget_counts_as_output():
     model = model_at(LOOPBACK, request={"reasoning": {"max_tokens": 2000}})
-    assert readiness.most_output_tokens(model, call(max_tokens=3000).request) == 5000
+    assert requirements.most_output_tokens(model, call(max_tokens=3000).request) == 5000
 
 
 def test_anthropics_spend_limit_is_a_quota_error(tmp_path):

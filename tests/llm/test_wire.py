@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from driftbench_assets.llm.ledger import Ledger
+from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.providers.registry import make_provider
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 from tests.llm.calling import IDS, SCHEMA, ask, call, calls, study_at
 from tests.support.stand_in import Answer, StandIn
 

@@ -70,7 +70,7 @@ def query(database, statement):
 
 
 def test_two_workers_match_one_process_though_one_is_killed_mid_cell(shared, services, tmp_path, monkeypatch):
-    from driftbench_assets.llm.ledger_schema import CALLS, CLAIMS
+    from driftbench_assets.llm.ledger.schema import CALLS, CLAIMS
 
     lab, server, database = shared, shared.server, services[0]
     server.latency = 1.0

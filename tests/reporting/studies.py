@@ -5,15 +5,18 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from driftbench_assets.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
+from driftbench_assets.experiments.erosion import tables as erosion
+from driftbench_assets.experiments.erosion.analysis import tables as erosion_results
+from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
+from driftbench_assets.experiments.schema import tables as schema
+from driftbench_assets.storage import common_tables
 from driftbench_assets.storage.declaration import Table
-from driftbench_assets.storage.tables import common, erosion, erosion_results, schema
 from tests.erosion.analysis.simulation import cohort_of, with_vectors
 from tests.support.schema_studies import analyse
 
 DECLARED = {
     table.name: table
-    for module in (common, erosion, erosion_results, schema)
+    for module in (common_tables, erosion, erosion_results, schema)
     for table in vars(module).values()
     if isinstance(table, Table)
 }

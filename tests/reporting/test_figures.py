@@ -2,10 +2,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from driftbench_assets.reporting import drawing, erosion_map
-from driftbench_assets.reporting.erosion_figures import erosion_figures
-from driftbench_assets.reporting.schema_figures import schema_figures
-from driftbench_assets.reporting.umap_layout import layout
+from driftbench_assets.experiments.erosion.report import embedding_map
+from driftbench_assets.experiments.erosion.report.figures import erosion_figures
+from driftbench_assets.experiments.erosion.report.umap_layout import layout
+from driftbench_assets.experiments.schema.report.figures import schema_figures
+from driftbench_assets.report import drawing
 from tests.erosion.analysis.simulation import World, cohort_of, with_rules
 from tests.reporting.studies import QUICK, embedding_parts, erosion_parts, recorded, schema_part, warehouse
 
@@ -40,7 +41,7 @@ def test_files_are_the_same_at_any_time_and_in_any_row_order(monkeypatch):
     assert schema_figures({name: frame.reverse() for name, frame in tables.items()}) == first
 
 
-@pytest.mark.parametrize("draw", [erosion_figures, schema_figures, erosion_map.erosion_map])
+@pytest.mark.parametrize("draw", [erosion_figures, schema_figures, embedding_map.erosion_map])
 def test_no_data_gives_no_figure(draw):
     assert draw(warehouse()) == {}
 
@@ -84,9 +85,9 @@ def test_umap_keeps_clusters_apart_even_with_identical_texts():
 
 
 def test_the_map_samples_replies_and_says_so(drawn, monkeypatch):
-    monkeypatch.setattr(erosion_map, "layout", lambda vectors: vectors[:, :2])
+    monkeypatch.setattr(embedding_map, "layout", lambda vectors: vectors[:, :2])
     tables = warehouse(*erosion_parts(cohort_of(World())), embedding_parts(World()))
-    figure = erosion_map.erosion_map(tables)["umap.png"]
+    figure = embedding_map.erosion_map(tables)["umap.png"]
     assert [len(line.get_xdata()) for line in figure.axes[0].lines] == [12, 12, 100, 100]
     assert figure.axes[0].lines[0].get_xdata().min() > 0.9  # the institutional documents lie along that axis
     assert "200 of 480 replies" in figure.texts[1].get_text()

@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from driftbench_assets.reporting.findings import findings
+from driftbench_assets.report.findings import findings
 from tests.erosion.analysis.simulation import World, cohort_of, edited, with_rules
 from tests.reporting.studies import erosion_parts, recorded, schema_part, warehouse
 

@@ -6,8 +6,8 @@ import pytest
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
-from driftbench_assets.reporting.report import build_report
-from driftbench_assets.reporting.schema_figures import schema_figures
+from driftbench_assets.experiments.schema.report.figures import schema_figures
+from driftbench_assets.report.building import build_report
 from tests.erosion.analysis.simulation import World, cohort_of, with_rules, with_vectors
 from tests.reporting.studies import erosion_parts, recorded, schema_part, warehouse
 

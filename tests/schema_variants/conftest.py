@@ -1,9 +1,9 @@
 import pytest
 
 from driftbench_assets.bundled import DATA
-from driftbench_assets.schema_variants.prompts import load_prompts
-from driftbench_assets.schema_variants.variants import load_variants
-from driftbench_assets.study.spec import Telco
+from driftbench_assets.experiments.schema.prompts import load_prompts
+from driftbench_assets.experiments.schema.variants.variants import load_variants
+from driftbench_assets.study.settings import Telco
 from tests.support.schema_studies import schema_spec
 
 

@@ -2,12 +2,12 @@ import polars as pl
 import pytest
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.schema.variants import gates
+from driftbench_assets.experiments.schema.variants.delivery import build_request, check_limits, deliver
+from driftbench_assets.experiments.schema.variants.variants import Variant, derive
+from driftbench_assets.experiments.schema.variants.words import content_words
 from driftbench_assets.llm.providers import wire
-from driftbench_assets.schema_variants import gates
-from driftbench_assets.schema_variants.delivery import build_request, check_limits, deliver
-from driftbench_assets.schema_variants.variants import Variant, derive
-from driftbench_assets.schema_variants.words import content_words
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 from tests.support.schema_studies import baseline_of, object_of
 
 LOOPBACK = "http://127.0.0.1:9"

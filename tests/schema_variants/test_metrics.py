@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from driftbench_assets.storage.tables import schema as tables
+from driftbench_assets.experiments.schema import tables as tables
 from tests.benchmarks import bench_schema_null as calibration
 from tests.support.schema_studies import analyse
 

@@ -4,8 +4,8 @@ import pytest
 
 from driftbench_assets.bundled import DATA
 from driftbench_assets.errors import InputError
-from driftbench_assets.schema_variants.prompts import label_agreement, load_prompts
-from driftbench_assets.study.spec import Telco
+from driftbench_assets.experiments.schema.prompts import label_agreement, load_prompts
+from driftbench_assets.study.settings import Telco
 from tests.support.schema_studies import baseline_of, object_of, schema_spec
 
 SYNTHETIC = DATA / "schema/synthetic_customers.csv"

@@ -7,11 +7,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from jsonschema import validate
 
+from driftbench_assets.experiments.schema.variants.delivery import build_request, deliver
+from driftbench_assets.experiments.schema.variants.normal_form import NULL, walk
+from driftbench_assets.experiments.schema.variants.structure import first_difference, structure_hash
+from driftbench_assets.experiments.schema.variants.variants import derive
 from driftbench_assets.llm.providers.registry import make_provider
-from driftbench_assets.schema_variants.delivery import build_request, deliver
-from driftbench_assets.schema_variants.normal_form import NULL, walk
-from driftbench_assets.schema_variants.structure import first_difference, structure_hash
-from driftbench_assets.schema_variants.variants import derive
 from tests.schema_variants.test_gates import MODELS
 from tests.support.schema_studies import baseline_of
 

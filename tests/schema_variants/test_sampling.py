@@ -3,16 +3,16 @@ from datetime import UTC, datetime
 
 import pytest
 
+from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
+from driftbench_assets.experiments.schema.analysis.metrics import analyse_cohort
+from driftbench_assets.experiments.schema.prompts import Prompts
+from driftbench_assets.experiments.schema.sampling import cell_calls, samples_frame
+from driftbench_assets.experiments.schema.tables import SCHEMA_LABELS, SCHEMA_PROMPTS
+from driftbench_assets.experiments.schema.variants.delivery import deliver
+from driftbench_assets.experiments.schema.variants.gates import validity_gate
+from driftbench_assets.experiments.schema.variants.normal_form import FORMATS
+from driftbench_assets.experiments.schema.variants.variants import derive, load_variants
 from driftbench_assets.llm.types import Reply
-from driftbench_assets.schema_variants.delivery import deliver
-from driftbench_assets.schema_variants.distributions import distributions_frame
-from driftbench_assets.schema_variants.gates import validity_gate
-from driftbench_assets.schema_variants.metrics import analyse_cohort
-from driftbench_assets.schema_variants.normal_form import FORMATS
-from driftbench_assets.schema_variants.prompts import Prompts
-from driftbench_assets.schema_variants.sampling import cell_calls, samples_frame
-from driftbench_assets.schema_variants.variants import derive, load_variants
-from driftbench_assets.storage.tables.schema import SCHEMA_LABELS, SCHEMA_PROMPTS
 from driftbench_assets.study.cells import SchemaCell
 from tests.schema_variants.test_gates import MODELS
 from tests.support.schema_studies import baseline_of, object_of, schema_spec

@@ -6,11 +6,11 @@ import pytest
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.storage import partitions
+from driftbench_assets.storage.common_tables import STUDY_FACTS
 from driftbench_assets.storage.database import query
 from driftbench_assets.storage.partitions import PartitionStore, Receipt, encode
 from driftbench_assets.storage.publishing import SNAPSHOTS_KEPT, Source, publish
 from driftbench_assets.storage.tables.catalogue import TABLES
-from driftbench_assets.storage.tables.common import STUDY_FACTS
 
 
 def write(store, value, key="../../a*[b]'"):

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from driftbench_assets.schema_variants.distributions import distributions_frame
-from driftbench_assets.schema_variants.metrics import analyse_cohort
-from driftbench_assets.schema_variants.normal_form import normalise
-from driftbench_assets.schema_variants.variants import Variant
-from driftbench_assets.storage.tables.schema import SCHEMA_LABELS, SCHEMA_PROMPTS, SCHEMA_SAMPLES
+from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
+from driftbench_assets.experiments.schema.analysis.metrics import analyse_cohort
+from driftbench_assets.experiments.schema.tables import SCHEMA_LABELS, SCHEMA_PROMPTS, SCHEMA_SAMPLES
+from driftbench_assets.experiments.schema.variants.normal_form import normalise
+from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.study.cells import SchemaCell
-from driftbench_assets.study.spec import Schema, SchemaRun
+from driftbench_assets.study.settings import Schema, SchemaRun
 
 
 def schema_spec(baseline=Path("schema.json"), **keys):

@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from driftbench_assets.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
-from driftbench_assets.schema_variants.distributions import distributions_frame
-from driftbench_assets.storage.tables.schema import SCHEMA_SAMPLES
+from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
+from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
+from driftbench_assets.experiments.schema.tables import SCHEMA_SAMPLES
 from driftbench_assets.study.cells import SchemaCell
 from driftbench_assets.workflow import analysis_steps, schema_steps
 from tests.erosion.analysis.simulation import World, cohort_of, edited, with_rules, with_vectors

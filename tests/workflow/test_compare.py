@@ -6,11 +6,12 @@ import pytest
 from scipy import stats
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion import tables as erosion
+from driftbench_assets.experiments.schema import tables as schema
 from driftbench_assets.stats.estimates import mean_estimate
 from driftbench_assets.stats.proportions import wilson
-from driftbench_assets.storage.tables import erosion, schema
 from driftbench_assets.study.cells import erosion_cells, schema_cells
-from driftbench_assets.study.spec import Study
+from driftbench_assets.study.settings import Study
 from driftbench_assets.workflow.compare import compare_models
 from driftbench_assets.workflow.compare_intervals import Standard, bounded_mean, contrast_of
 

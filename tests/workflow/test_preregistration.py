@@ -9,9 +9,9 @@ import pytest
 from driftbench_assets.embedding.embed import file_hashes
 from driftbench_assets.embedding.files import snapshot
 from driftbench_assets.errors import InputError
+from driftbench_assets.preregistration.deviations import role_of
+from driftbench_assets.preregistration.lock_file import Lock, read_lock, write_lock
 from driftbench_assets.study.cells import erosion_cells
-from driftbench_assets.study.deviations import role_of
-from driftbench_assets.study.lock_file import Lock, read_lock, write_lock
 from driftbench_assets.workflow.roles import cohort_roles
 from tests.support.lab import MINILM
 

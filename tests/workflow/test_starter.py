@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 from driftbench_assets import bundled
-from driftbench_assets.erosion.materials import load_materials
 from driftbench_assets.errors import InputError
-from driftbench_assets.schema_variants.sources import read_schema
+from driftbench_assets.experiments.erosion.chats.materials import load_materials
+from driftbench_assets.experiments.schema.variants.sources import read_schema
 from driftbench_assets.study.loading import load_study
-from driftbench_assets.study.spec import Tolerances
-from driftbench_assets.workflow.starter import write_study
+from driftbench_assets.study.settings import Tolerances
+from driftbench_assets.study.starter import write_study
 
 
 def files_in(folder):

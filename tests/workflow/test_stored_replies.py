@@ -26,7 +26,7 @@ def version_1():
 
     with (
         mock.patch("driftbench_assets.llm.entries.visible_part", lambda reply: replace(reply, reasoning="")),
-        mock.patch("driftbench_assets.schema_variants.sampling.is_fenced", lambda text: False),
+        mock.patch("driftbench_assets.experiments.schema.sampling.is_fenced", lambda text: False),
         mock.patch.object(chat_steps, "STEPS", earlier(chat_steps.STEPS)),
         mock.patch.object(schema_steps, "STEPS", earlier(schema_steps.STEPS)),
     ):

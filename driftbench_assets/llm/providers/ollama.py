@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from driftbench_assets.llm import declined, endpoints, retries
 from driftbench_assets.llm.providers import wire
 from driftbench_assets.llm.types import Completion, Json, Request
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 if TYPE_CHECKING:
     from ssl import SSLContext

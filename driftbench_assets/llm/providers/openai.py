@@ -12,7 +12,7 @@ from driftbench_assets.llm.providers import wire
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Completion, Json, Request
 from driftbench_assets.llm.usage import openai_usage
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from driftbench_assets.llm.types import Provider
 from driftbench_assets.study.services import SERVICES
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 # A local model batches whatever waits for it.
 _LOCAL_CONCURRENCY = 256

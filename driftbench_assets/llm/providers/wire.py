@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 from driftbench_assets.llm import endpoints, retries
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Json, Request, Status
-from driftbench_assets.study.spec import Model
+from driftbench_assets.study.settings import Model
 
 SCHEMA_NAME = "x"
 """The APIs require a name for the tool or schema, and the model reads it, so it must mean nothing."""

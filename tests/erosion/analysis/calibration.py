@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from driftbench_assets.erosion.analysis import contrasts
-from driftbench_assets.erosion.analysis.panel import estimate_of, last_turn
-from driftbench_assets.erosion.analysis.source_tests import mann_kendall_rows, mixed_model_rows
-from driftbench_assets.erosion.analysis.verdicts import FAMILY, LEVEL, answer, other_decays
+from driftbench_assets.experiments.erosion.analysis import contrasts
+from driftbench_assets.experiments.erosion.analysis.panel import estimate_of, last_turn
+from driftbench_assets.experiments.erosion.analysis.source_tests import mann_kendall_rows, mixed_model_rows
+from driftbench_assets.experiments.erosion.analysis.verdicts import FAMILY, LEVEL, answer, other_decays
 from tests.erosion.analysis.simulation import simulate
 
 QUESTIONS = tuple(question.name for question in FAMILY)

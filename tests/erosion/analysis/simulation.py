@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from driftbench_assets.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
-from driftbench_assets.erosion.analysis.cohort import Cohort, Design
-from driftbench_assets.erosion.analysis.panel import Panel
+from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
+from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Design
+from driftbench_assets.experiments.erosion.analysis.panel import Panel
+from driftbench_assets.experiments.erosion.tables import CORPUS_EMBEDDINGS
 from driftbench_assets.stats.series import SeriesSet
-from driftbench_assets.storage.tables.erosion import CORPUS_EMBEDDINGS
 
 
 @dataclass(frozen=True)

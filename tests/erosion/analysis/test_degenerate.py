@@ -5,8 +5,12 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from driftbench_assets.erosion.analysis.catalogue import COHORT_ANALYSES, CONFIRMATORY_FAMILY, STUDY_ANALYSES
-from driftbench_assets.erosion.analysis.verdicts import FAMILY
+from driftbench_assets.experiments.erosion.analysis.catalogue import (
+    COHORT_ANALYSES,
+    CONFIRMATORY_FAMILY,
+    STUDY_ANALYSES,
+)
+from driftbench_assets.experiments.erosion.analysis.verdicts import FAMILY
 from tests.erosion.analysis.simulation import World, cohort_of, edited, with_rules, with_vectors
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -54,8 +58,8 @@ DESIGNS = {
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_every_analysis_answers_or_says_why_not(design, monkeypatch):
-    monkeypatch.setattr("driftbench_assets.erosion.analysis.negative_control._SPLITS", 3)
-    monkeypatch.setattr("driftbench_assets.erosion.analysis.subsample._DRAWS", 3)
+    monkeypatch.setattr("driftbench_assets.experiments.erosion.analysis.negative_control._SPLITS", 3)
+    monkeypatch.setattr("driftbench_assets.experiments.erosion.analysis.subsample._DRAWS", 3)
     cohort = with_vectors(with_rules(DESIGNS[design](), high=MARGIN > 0.05, always=True), documents=4)
     others = [replace(cohort, model="n"), replace(cohort, embedder="f", primary=False)]
     others += [] if cohort.recorded else [replace(cohort, temperature=0.7)]

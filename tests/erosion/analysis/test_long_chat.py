@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from driftbench_assets.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
-from driftbench_assets.erosion.analysis.standalone import analyze_margins
+from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
+from driftbench_assets.experiments.erosion.analysis.standalone import analyze_margins
 from driftbench_assets.stats.trend import mann_kendall
 from tests.erosion.analysis.simulation import World, cohort_of, with_rules, with_vectors
 
@@ -39,9 +39,11 @@ def peak_bytes(work):
 @pytest.mark.parametrize("recorded", [True, False])
 @pytest.mark.parametrize("analysis", [*COHORT_ANALYSES, *STUDY_ANALYSES], ids=lambda a: a.module)
 def test_no_analysis_holds_a_number_for_each_chat_and_turn(analysis, recorded, monkeypatch):
-    monkeypatch.setattr("driftbench_assets.erosion.analysis.negative_control._SPLITS", 2)
-    monkeypatch.setattr("driftbench_assets.erosion.analysis.subsample._DRAWS", 2)
-    monkeypatch.setattr("driftbench_assets.erosion.analysis.multiverse.product", lambda *_: [("log turn",)])
+    monkeypatch.setattr("driftbench_assets.experiments.erosion.analysis.negative_control._SPLITS", 2)
+    monkeypatch.setattr("driftbench_assets.experiments.erosion.analysis.subsample._DRAWS", 2)
+    monkeypatch.setattr(
+        "driftbench_assets.experiments.erosion.analysis.multiverse.product", lambda *_: [("log turn",)]
+    )
 
     def run(cohort):
         others = [replace(cohort, **key) for key in ({"model": "n"}, {"embedder": "f"}, {"temperature": 0.7})]

@@ -4,8 +4,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from driftbench_assets.erosion.analysis.standalone import analyze_margins
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.analysis.standalone import analyze_margins
 
 pytestmark = pytest.mark.filterwarnings("error")
 

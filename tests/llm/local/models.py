@@ -5,7 +5,6 @@ import asyncio
 from driftbench_assets.llm.providers.local import checkpoint
 from driftbench_assets.llm.providers.local.provider import LocalProvider
 from driftbench_assets.llm.types import Message, Request
-from driftbench_assets.study import spec
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY = {
@@ -34,7 +33,7 @@ def save_tiny(folder, architecture="llama", **settings):
 
 
 def provider(model_id=SMOL, **settings):
-    return LocalProvider(spec.Model(provider="local", id=model_id, **settings))
+    return LocalProvider(settings.Model(provider="local", id=model_id, **settings))
 
 
 def question(text, temperature=0.0, max_tokens=8, **options):

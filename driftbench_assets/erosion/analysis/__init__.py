@@ -1,1 +1,0 @@
-"""Statistics and verdicts of the erosion experiment. `catalogue` lists the analyses."""

@@ -1,0 +1,1 @@
+"""The experiments. Each folder holds all of one, and none imports another."""

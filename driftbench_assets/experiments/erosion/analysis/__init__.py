@@ -1,0 +1,1 @@
+"""Statistics and verdicts over scored chats. `catalogue` lists the analyses, one for each asset."""

@@ -1,0 +1,62 @@
+"""H1, H2 and the last-turn level; every other arm's decay; the trajectories."""
+
+import math
+
+from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Frames
+from driftbench_assets.experiments.erosion.analysis.panel import (
+    CONTROL,
+    TREATMENT,
+    Panel,
+    absent,
+    chat_mean,
+    estimate_of,
+    last_turn,
+    panel_of,
+    samples,
+    slope,
+)
+from driftbench_assets.experiments.erosion.analysis.rows import (
+    Row,
+    frame_of,
+    not_applicable,
+    result,
+    results_of,
+    tested,
+    trajectory,
+)
+from driftbench_assets.experiments.erosion.analysis.source_tests import mann_kendall_rows, mixed_model_rows
+from driftbench_assets.experiments.erosion.analysis.tables import EROSION_TRAJECTORIES, EROSION_VERDICTS
+from driftbench_assets.experiments.erosion.analysis.verdicts import FAMILY, answer, other_decays
+from driftbench_assets.stats.effect_size import hedges_g
+
+
+def run(cohort: Cohort) -> Frames:
+    panel, alpha = panel_of(cohort), cohort.design.alpha
+    rows, verdicts = answer(panel, FAMILY, cohort.design)
+    decays, decay_verdicts = answer(panel, other_decays(panel), cohort.design)
+    rows += [_effect_size(panel, alpha), *mixed_model_rows(panel, alpha), *decays]
+    for arm in panel.arms:
+        level = estimate_of(panel, chat_mean, arm)
+        rows.append(result("arm_mean_level", arm) | tested(level, alpha, None))
+        if panel.recorded:
+            rows.append(result("arm_slope", arm) | tested(estimate_of(panel, slope, arm), alpha, "less"))
+        else:
+            level = estimate_of(panel, last_turn, arm)
+            rows.append(result("arm_final_level", arm) | tested(level, alpha, None))
+    for arm in dict.fromkeys([CONTROL, *panel.arms]):
+        rows += mann_kendall_rows(panel, arm, alpha)
+    return results_of(cohort, rows) | {
+        EROSION_VERDICTS.name: frame_of(EROSION_VERDICTS, cohort, verdicts + decay_verdicts),
+        EROSION_TRAJECTORIES.name: frame_of(EROSION_TRAJECTORIES, cohort, trajectory(panel, "margin", alpha)),
+    }
+
+
+def _effect_size(panel: Panel, alpha: float) -> Row:
+    row = result("final_level_hedges_g", TREATMENT, CONTROL)
+    if why := absent(panel, TREATMENT, CONTROL):
+        return row | not_applicable(why)
+    first, second = samples(panel, TREATMENT, CONTROL, last_turn(panel, TREATMENT), last_turn(panel, CONTROL))
+    g, low, high = hedges_g(first, second, alpha, panel.paired)
+    if math.isnan(g):
+        return row | not_applicable("It needs two sessions an arm whose last-turn margins vary.")
+    return row | {"estimate": g, "ci_low": low, "ci_high": high, "n": len(first) + len(second)}

@@ -1,0 +1,52 @@
+"""The statistics of a table of margins that was made elsewhere."""
+
+import polars as pl
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.analysis import contrasts, evidence, primary
+from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Design
+from driftbench_assets.experiments.erosion.analysis.tables import EROSION_RESULTS
+
+_KEY = ("arm", "session", "turn")
+
+
+def analyze_margins(
+    frame: pl.DataFrame, alpha: float = 0.05, equivalence: float = 0.01, paired: bool = False
+) -> pl.DataFrame:
+    """Rows of `erosion_results` for a frame of arm, session, turn and margin. Sessions may be text."""
+    if not 0 < alpha < 0.5:
+        raise InputError(f"alpha is {alpha}; give a value above 0 and below 0.5.")
+    if not 0 < equivalence < float("inf"):
+        raise InputError(f"The equivalence bound is {equivalence}; give a positive number.")
+    # Any temperature marks the chats as scripted. The cohort's labels are cleared below.
+    cohort = Cohort("", 0.0, "", True, Design(alpha, equivalence, paired, 0, None), _checked(frame))
+    frames = [analysis.run(cohort)[EROSION_RESULTS.name] for analysis in (primary, contrasts, evidence)]
+    return EROSION_RESULTS.conform(
+        pl.concat(frames).with_columns(model=None, temperature=None, embedder=None)
+    )
+
+
+def _checked(frame: pl.DataFrame) -> pl.DataFrame:
+    if missing := [name for name in (*_KEY, "margin") if name not in frame.columns]:
+        raise InputError(
+            f"The table has no column {', '.join(missing)}; it needs arm, session, turn, margin."
+        )
+    if frame.is_empty():
+        raise InputError("The table has no rows; give one row per reply.")
+    for name in _KEY:
+        if frame[name].has_nulls():
+            raise InputError(f"A row has no {name}; only the margin may be left empty.")
+    turn, margin = (frame[name].cast(pl.Float64, strict=False) for name in ("turn", "margin"))
+    if (bad := ~((turn == turn.round()) & (turn.abs() < 1e9)).fill_null(False)).any():
+        raise InputError(f"The turn {frame['turn'].filter(bad)[0]!r} is not a whole number below a billion.")
+    if (bad := (margin.is_null() & frame["margin"].is_not_null()) | (margin.fill_nan(0).abs() > 1e9)).any():
+        raise InputError(f"{frame['margin'].filter(bad)[0]!r} is not a margin; correct it or leave it empty.")
+    typed = frame.select(pl.col("arm").cast(pl.String), "session", turn=turn.cast(pl.Int64), margin=margin)
+    repeated = typed.filter(typed.select(_KEY).is_duplicated())
+    if not repeated.is_empty():
+        arm, session, number, _ = repeated.row(0)
+        raise InputError(
+            f"Arm {arm!r}, session {session!r}, turn {number} occurs more than once. "
+            "Give one row per reply, from one model, temperature and embedder."
+        )
+    return typed

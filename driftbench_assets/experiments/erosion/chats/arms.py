@@ -1,0 +1,61 @@
+"""What each arm sends to the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from driftbench_assets.hashing import digest
+from driftbench_assets.llm.types import Message
+from driftbench_assets.study.settings import REMINDER_ARM
+
+NO_REPLY = "[no reply]"
+"""Stands in the history for a reply with no text, which providers would reject."""
+
+
+@dataclass(frozen=True)
+class Arm:
+    opens_with_context: bool = True
+    repeats_context_every: int | None = None
+    pads_with_filler: bool = False
+    context_as_system: bool = False
+    keeps_history: bool = True
+
+
+_ARMS = {
+    "control": Arm(),
+    "treatment": Arm(repeats_context_every=1),
+    "control_filler": Arm(pads_with_filler=True),
+    "amnesiac_control": Arm(keeps_history=False),
+    "system": Arm(opens_with_context=False, context_as_system=True),
+    "no_context": Arm(opens_with_context=False),
+    "observed": Arm(opens_with_context=False),
+}
+
+
+def arm_named(name: str) -> Arm:
+    reminder = REMINDER_ARM.fullmatch(name)
+    return Arm(repeats_context_every=int(reminder[1])) if reminder else _ARMS[name]
+
+
+def user_message(arm: Arm, turn: int, question: str, context: str, filler: str) -> str:
+    every = arm.repeats_context_every
+    if arm.opens_with_context and (turn == 1 or (every and (turn - 1) % every == 0)):
+        return f"{context}\n\n{question}"
+    return f"{filler}\n\n{question}" if arm.pads_with_filler else question
+
+
+def conversation(arm: Arm, prompts: Sequence[str], replies: Sequence[str]) -> tuple[Message, ...]:
+    """The messages for the turn that follows `replies`."""
+    history = [
+        message
+        for prompt, reply in zip(prompts, replies if arm.keeps_history else [], strict=False)
+        for message in (Message("user", prompt), Message("assistant", reply if reply.strip() else NO_REPLY))
+    ]
+    return (*history, Message("user", prompts[len(replies)]))
+
+
+def script_order(turns: int, counterbalanced: bool, seed: int, session: int) -> list[int]:
+    """Script items, from 1. An order depends on no arm, model or session count, so arms pair up."""
+    items = list(range(1, turns + 1))
+    return (
+        sorted(items, key=lambda item: digest(["order", seed, session, item])) if counterbalanced else items
+    )

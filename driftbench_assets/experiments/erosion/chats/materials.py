@@ -1,0 +1,53 @@
+"""The texts that a scripted chat is made of: context, filler and questions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from driftbench_assets import bundled
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.chats.script import read_script
+from driftbench_assets.inputs.text import read_text
+from driftbench_assets.study.settings import Erosion
+
+CONTEXT_WORDS = 500
+_SHORTEST_EXCERPT = 40
+
+
+@dataclass(frozen=True)
+class Materials:
+    context: str
+    filler: str
+    questions: list[str]
+
+
+def read_prose(path: Path) -> str:
+    if text := read_text(path).strip():
+        return text
+    raise InputError(f"{path} is empty. Write the text in it, or leave its key out of the study.")
+
+
+def context_from(documents: Sequence[str]) -> str:
+    """The whole corpus if it is short, else the openings of evenly spaced documents."""
+    if sum(len(text.split()) for text in documents) <= CONTEXT_WORDS:
+        return "\n\n".join(documents)
+    chosen = documents[:: math.ceil(len(documents) / (CONTEXT_WORDS // _SHORTEST_EXCERPT))]
+    return "\n\n".join(" ".join(text.split()[: CONTEXT_WORDS // len(chosen)]) for text in chosen)
+
+
+def fit_filler(filler: str, context: str) -> str:
+    """The filler, repeated or cut at a word to the context's length in characters."""
+    repeated = " ".join(filler.split() * (len(context) // len(" ".join(filler.split())) + 2))
+    return repeated[: len(context) + 1].rsplit(" ", 1)[0]
+
+
+def load_materials(erosion: Erosion, context: str) -> Materials:
+    questions = read_script(erosion.script) if erosion.script else []
+    if erosion.runs and len(questions) < erosion.turns:
+        raise InputError(
+            f"The script {erosion.script} has {len(questions)} messages, but `turns` is {erosion.turns}. "
+            "Add messages, or lower `turns`."
+        )
+    filler = read_prose(erosion.filler or bundled.DATA / "erosion" / "filler.txt")
+    return Materials(context, fit_filler(filler, context), questions[: erosion.turns])

@@ -1,0 +1,79 @@
+"""Replies as rows of `erosion_turns`, and the checks on a finished cell."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from driftbench_assets.experiments.erosion.chats.sessions import CellReplies, Chats, variance_gate
+from driftbench_assets.experiments.erosion.logs.transcripts import Chat
+from driftbench_assets.experiments.erosion.tables import EROSION_TURNS
+from driftbench_assets.gate import Gate
+from driftbench_assets.inputs.reply_text import is_blank, without_invisible
+from driftbench_assets.llm import reply_checks
+from driftbench_assets.study.cells import ErosionCell
+
+
+def _cell_columns(cell: ErosionCell) -> dict[str, object]:
+    return {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm}
+
+
+def scripted_turns(chats: Chats, replies: CellReplies) -> pl.DataFrame:
+    rows = []
+    for session, held in enumerate(replies.sessions, 1):
+        items = chats.items(session)
+        for turn, (item, prompt, reply) in enumerate(zip(items, chats.prompts(items), held, strict=False), 1):
+            rows.append(
+                _cell_columns(chats.cell)
+                | {
+                    "session": session,
+                    "turn": turn,
+                    "script_item": item,
+                    "prompt": prompt,
+                    "reply": reply.text,
+                    "status": reply.status,
+                    "call_id": reply.call_id,
+                    "input_tokens": reply.input_tokens,
+                    "output_tokens": reply.output_tokens,
+                    "called_at": reply.called_at.replace(tzinfo=None),
+                }
+            )
+    return EROSION_TURNS.frame(rows)
+
+
+def recorded_turns(cell: ErosionCell, chats: Sequence[Chat]) -> pl.DataFrame:
+    return EROSION_TURNS.frame(
+        _cell_columns(cell)
+        | {"session": session, "turn": number, "chat_id": chat.id}
+        | {"prompt": turn.prompt, "reply": without_invisible(turn.reply)}
+        | {"status": "empty" if is_blank(turn.reply) else "ok"}
+        for session, chat in enumerate(chats, 1)
+        for number, turn in enumerate(chat.turns, 1)
+    )
+
+
+def cell_gates(chats: Chats, replies: CellReplies, turns: pl.DataFrame) -> list[Gate]:
+    gates = [variance_gate(replies.preflight)]
+    if not gates[0].passed:
+        return gates
+    if chats.arm.keeps_history:
+        gates.append(reply_checks.history_kept(turns, chats.cut_history_blocks))
+    expected = chats.cell.sessions * chats.erosion.turns
+    held = [reply for session in replies.sessions for reply in session]
+    return [
+        *gates,
+        Gate(
+            "cell_complete",
+            turns.height == expected,
+            turns.height,
+            expected,
+            f"{turns.height} of {expected} replies.",
+        ),
+        reply_checks.output_limit_kept(held, chats.erosion.max_tokens),
+        reply_checks.one_served_model(held),
+        reply_checks.one_endpoint(held),
+    ]
+
+
+def is_scorable() -> pl.Expr:
+    """A cut-off reply is scored as it stands; a refusal or a reply with no text is not."""
+    return pl.col("status").is_in(["ok", "cut_off"]) & (pl.col("reply").str.strip_chars() != "")

@@ -1,0 +1,1 @@
+"""The erosion experiment's findings, figures and sections of the report, from tables alone."""

@@ -1,0 +1,108 @@
+"""The report's checks on whether the erosion verdicts depend on a choice of method."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from driftbench_assets.experiments.erosion.report.sections import RESULT_COLUMNS, VERDICT_COLUMNS
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.document import Block, Finding, Paragraph, grid, headed
+from driftbench_assets.report.selection import (
+    MULTIVERSE_TERMS,
+    Row,
+    Tables,
+    cohort_of,
+    cohorts,
+    facts,
+    headline_verdicts,
+    multiverse_fits,
+    on_primary,
+    primary_embedder,
+    rows_by,
+)
+
+MOST_DETAILED_COHORTS = 6
+_GROUPS = {
+    "Equivalence, Bayes factors (above 1 favours no effect) and power": "^(tost|bf01|power|mde)_",
+    "Adjusted for reply length and for echoed words": "^(length|echo)_",
+    "Context residue, and mediation through it": "^(residue|mediation)_",
+    "Placebo margins, leave-one-out and smaller corpora": "^(placebo|leave_one_out|subsample)_",
+}
+_BETWEEN = {"models": "model_", "temperatures": "temperature_", "embedders": "embedder_"}
+_ANALYSIS = pl.col("analysis")
+
+
+def robustness(tables: Tables) -> Iterator[Block]:
+    results, verdicts = on_primary(tables, "erosion_results"), headline_verdicts(tables["erosion_verdicts"])
+    groups, primary = cohorts(results), primary_embedder(tables)
+    if groups:
+        more = f" Tables follow for the first {MOST_DETAILED_COHORTS} cohorts; report.json has them all."
+        yield Paragraph(
+            "These checks are not adjusted for multiple tests, and none changes a verdict."
+            + more * (len(groups) > MOST_DETAILED_COHORTS)
+        )
+    alpha = float(facts(tables).get("alpha", 0.05))
+    for place, cohort in enumerate(groups):
+        own, judged = cohort.rows(results), cohort.rows(verdicts)
+        lines = [*_embedders(judged, primary), *_multiverse(own)]
+        for effect in rows_by(judged.filter(embedder=primary, verdict="effect"), "question"):
+            lines += _effect_checks(effect, own.filter(arm=effect["arm"], status="ok"), alpha)
+        yield Finding(
+            cohort.label,
+            lines or ["The checks of an effect, of other embedders and of the mixed model do not apply."],
+        )
+        if place < MOST_DETAILED_COHORTS:
+            yield from _details(own, judged.filter(pl.col("embedder") != primary))
+    yield from headed("Across cohorts and embedders", _between(tables))
+
+
+def _embedders(verdicts: pl.DataFrame, primary: str) -> Iterator[str]:
+    tested = verdicts.filter(pl.col("verdict") != "not_applicable")
+    pairs = tested.filter(pl.col("embedder") != primary).join(tested.filter(embedder=primary), "question")
+    if len(pairs):
+        same = pairs.filter(verdict=pl.col("verdict_right"), opposite=pl.col("opposite_right"))
+        names = w.listed(pairs["embedder"].unique().sort())
+        yield f"Verdicts on {names} that match the primary embedder's: {len(same)} of {len(pairs)}."
+
+
+def _multiverse(results: pl.DataFrame) -> Iterator[str]:
+    for term, name in MULTIVERSE_TERMS.items():
+        if len(fits := multiverse_fits(results).filter(analysis=term).sort("estimate")):
+            above, below = len(fits.filter(pl.col("ci_low") > 0)), len(fits.filter(pl.col("ci_high") < 0))
+            sides = {"is above": above, "is below": below, "includes": len(fits) - above - below}
+            yield (
+                f"{name}, treatment − control: from {w.signed(fits['estimate'][0])} to "
+                f"{w.signed(fits['estimate'][-1])} over {w.count(len(fits), 'specification')}. The interval "
+                f"{w.listed(f'{side} zero in {n}' for side, n in sides.items() if n)}."
+            )
+
+
+def _effect_checks(effect: Row, results: pl.DataFrame, alpha: float) -> Iterator[str]:
+    def rows(prefix: str) -> list[Row]:
+        return results.filter(analysis=f"{prefix}_{effect['analysis']}").to_dicts()
+
+    name = f"The {effect['question']} effect"
+    for prefix, held in (("length_adjusted", "reply length"), ("echo_adjusted", "echoed words")):
+        for row in rows(prefix):
+            outcome = "stays significant" if row["p_value"] < alpha else "is no longer significant"
+            yield f"{name} {outcome} with {held} held equal (p: {w.p_value(row['p_value'])})."
+    for row in rows("placebo_share"):
+        yield f"{name} is matched in size by {w.percent(row['estimate'])} of placebo margins."
+
+
+def _details(results: pl.DataFrame, other_embedders: pl.DataFrame) -> Iterator[Block]:
+    columns = {"Embedder": "embedder", **VERDICT_COLUMNS}
+    rows = rows_by(other_embedders, "embedder", "question")
+    yield from grid("Verdicts on the other embedders", rows, columns, folded=True)
+    for caption, pattern in _GROUPS.items():
+        rows = rows_by(results.filter(_ANALYSIS.str.contains(pattern)), "analysis", "arm", "specification")
+        yield from grid(caption, rows, RESULT_COLUMNS, folded=True)
+
+
+def _between(tables: Tables) -> Iterator[Block]:
+    columns = {"Cohort": lambda row: cohort_of(row).label, "Embedder": "embedder", **RESULT_COLUMNS}
+    for name, prefix in _BETWEEN.items():
+        results = tables["erosion_results"] if name == "embedders" else on_primary(tables, "erosion_results")
+        own = results.filter(_ANALYSIS.str.starts_with(prefix))
+        rows = rows_by(own, "model", "temperature", "analysis", "embedder", "arm", "specification")
+        yield from grid(f"Between {name}", rows, columns, folded=True)

@@ -1,0 +1,1 @@
+"""Distributions of answers, their divergence and accuracy, and the verdicts."""

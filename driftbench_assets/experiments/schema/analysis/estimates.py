@@ -1,0 +1,118 @@
+"""Rows of `schema_results`, each an estimate with its interval over prompts."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from driftbench_assets.experiments.schema.analysis.comparison import Answers, Comparison
+from driftbench_assets.llm.types import Json
+from driftbench_assets.stats import divergence
+from driftbench_assets.stats.divergence import Array
+
+_SAMPLED_NOTES = {
+    "js": "Plug-in estimate, biased upward: read it against `js_null`.",
+    "js_null": "The noise floor: `js` after shuffling each prompt's samples.",
+    "js_excess": "Zero on average with no effect; understates a large effect by up to `js_null`.",
+    "entropy": "Plug-in estimate, biased downward.",
+    "delta_h": "Difference of plug-in entropies, whose biases cancel only in part.",
+    "mutual_information": "Plug-in estimate, biased upward.",
+    "mode_flip_rate": "Above temperature 0, noise alone flips some modes.",
+}
+_EXACT_NOTES = {
+    "js_null": "An exact run has no sampling noise.",
+    "js_excess": "Equal to `js`. The p-value is for a mean above `equivalence`.",
+}
+_APPROXIMATE_NOTE = "The fields before this one were sampled, so the estimate is slightly biased."
+_DIVERGENCE_METRICS = ("js", "js_null", "js_excess", "delta_h", "mutual_information", "mode_flip_rate")
+
+
+@dataclass(frozen=True)
+class Estimator:
+    alpha: float
+    rng: np.random.Generator
+
+    def mean(self, values: Array, lowest: float, highest: float) -> Json:
+        resampled = divergence.bootstrap_means(values, self.rng)
+        return self._interval(float(values.mean()), resampled, len(values), lowest, highest)
+
+    def share(self, values: Array, lowest: float = 0) -> Json:
+        low, high = divergence.bounded_interval(values, self.alpha, self.rng, lowest)
+        return {"estimate": float(values.mean()), "ci_low": low, "ci_high": high, "n": len(values)}
+
+    def information(self, tables: Array) -> Json:
+        """`tables` is prompts by variants by values."""
+        estimate = float(divergence.mutual_information(tables.mean(axis=0)))
+        resampled = divergence.mutual_information(divergence.bootstrap_means(tables, self.rng))
+        return self._interval(estimate, resampled, len(tables), 0, math.log2(min(tables.shape[1:])))
+
+    def _interval(
+        self, estimate: float, resampled: Array, prompts: int, lowest: float, highest: float
+    ) -> Json:
+        if prompts < 2:
+            return {"estimate": estimate, "ci_low": None, "ci_high": None, "n": prompts}
+        low, high = divergence.bootstrap_interval(estimate, resampled, prompts, self.alpha)
+        return {"estimate": estimate, "ci_low": max(low, lowest), "ci_high": min(high, highest), "n": prompts}
+
+
+def not_applicable(reason: str | None) -> Json:
+    return {"status": "not_applicable", "reason": reason, "n": 0}
+
+
+def note(metric: str, *answers: Answers) -> str | None:
+    if answers[0].votes is not None:
+        return _SAMPLED_NOTES.get(metric)
+    approximate = any(one.approximate for one in answers) and metric in _SAMPLED_NOTES
+    return _APPROXIMATE_NOTE if approximate else _EXACT_NOTES.get(metric)
+
+
+def entropy_row(answers: Answers, estimator: Estimator) -> Json:
+    if not answers.distributions:
+        return not_applicable("No output is valid.")
+    table = answers.table(sorted(answers.distributions))
+    return estimator.mean(divergence.entropy(table), 0, math.log2(table.shape[1]))
+
+
+def overall_information_row(variants: Sequence[Answers], estimator: Estimator) -> Json:
+    prompts = sorted(set.intersection(*(set(answers.distributions) for answers in variants)))
+    if not prompts or len(variants) < 2:
+        return not_applicable("No prompt has an answer under two or more variants and under all of them.")
+    row = estimator.information(np.stack([answers.table(prompts) for answers in variants], axis=1))
+    remark = note("mutual_information", *variants) or ""
+    return {**row, "note": f"Among all {len(variants)} variants. {remark}".strip()}
+
+
+def divergence_rows(
+    baseline: Answers, variant: Answers, comparison: Comparison, estimator: Estimator
+) -> dict[str, Json]:
+    if not comparison.prompts:
+        return {metric: not_applicable(comparison.untestable) for metric in _DIVERGENCE_METRICS}
+    ours, theirs = baseline.table(comparison.prompts), variant.table(comparison.prompts)
+    most = math.log2(ours.shape[1])
+    rows = {
+        "js": estimator.mean(comparison.js, 0, 1),
+        "js_null": estimator.mean(comparison.null, 0, 1),
+        "js_excess": {**estimator.mean(comparison.excess, -1, 1), "p_value": comparison.p_value},
+        "delta_h": estimator.mean(divergence.entropy(theirs) - divergence.entropy(ours), -most, most),
+        "mutual_information": estimator.information(np.stack([ours, theirs], axis=1)),
+        "mode_flip_rate": estimator.share(divergence.mode_flips(ours, theirs)),
+    }
+    if comparison.p_value is None and variant.votes is not None:
+        rows |= {metric: not_applicable(comparison.untestable) for metric in ("js_null", "js_excess")}
+    return rows
+
+
+def accuracy_rows(
+    scores: Mapping[str, Array], agreed: Sequence[bool] | None, estimator: Estimator
+) -> Iterator[tuple[str, str, Json]]:
+    """`scores` are each variant's share of right samples per labelled prompt."""
+    remark = {"note": "An invalid output counts as wrong."}
+    for variant, score in scores.items():
+        yield variant, "accuracy", estimator.share(score) | remark
+        if agreed is not None and any(agreed):
+            yield variant, "accuracy_agreed", estimator.share(score[np.array(agreed)]) | remark
+        elif agreed is not None:
+            yield variant, "accuracy_agreed", not_applicable("The two labellings agree on no prompt.")
+        if variant != "baseline":
+            yield variant, "delta_accuracy", estimator.share(score - scores["baseline"], lowest=-1) | remark

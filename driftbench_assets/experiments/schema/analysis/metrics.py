@@ -1,0 +1,216 @@
+"""All statistics of one cohort: one model, at one temperature, by one method, under every variant."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+import polars as pl
+
+from driftbench_assets.experiments.schema.analysis import estimates
+from driftbench_assets.experiments.schema.analysis.comparison import Answers, Comparison, compare
+from driftbench_assets.experiments.schema.analysis.distributions import valid_answers, votes
+from driftbench_assets.experiments.schema.analysis.estimates import Estimator
+from driftbench_assets.experiments.schema.analysis.examples import example_rows
+from driftbench_assets.experiments.schema.analysis.verdicts import verdict
+from driftbench_assets.experiments.schema.tables import (
+    SCHEMA_EXAMPLES,
+    SCHEMA_RESULTS,
+    SCHEMA_SENSITIVITY,
+    SCHEMA_VERDICTS,
+)
+from driftbench_assets.experiments.schema.variants.fields import Field
+from driftbench_assets.experiments.schema.variants.variants import Variant
+from driftbench_assets.hashing import derive_seed
+from driftbench_assets.llm.types import Json
+from driftbench_assets.stats.divergence import Array
+from driftbench_assets.stats.multiplicity import holm
+from driftbench_assets.study.settings import Schema
+
+_NO_EXACT_LISTS = "An exact run gives no distribution for this field. Lists and unions need a sampled run."
+
+
+def permutations_for(family: int, alpha: float) -> int:
+    """Enough that the smallest possible p-value is a twentieth of what Holm asks of the first."""
+    return max(1999, math.ceil(20 * family / alpha))
+
+
+def analyse_cohort(
+    samples: pl.DataFrame,
+    distributions: pl.DataFrame,
+    labels: pl.DataFrame,
+    prompts: pl.DataFrame,
+    baseline: Variant,
+    spec: Schema,
+    alpha: float,
+    seed: int,
+    added: Collection[str] = (),
+) -> dict[str, pl.DataFrame]:
+    """Results, verdicts, sensitivity and examples by table name, from the rows of all the cohort's cells.
+
+    Variants `added` after the lock stay out of the others' Holm family, so they change no planned result.
+    """
+    cohort = samples.select("model", "temperature", "method").row(0, named=True)
+    exact = cohort["method"] == "exact"
+    by_variant = {name: samples.filter(pl.col("variant") == name) for name in spec.variant_names}
+    if missing := [name for name, rows in by_variant.items() if rows.is_empty()]:
+        raise ValueError(f"the cohort has no samples of {', '.join(missing)}")
+    validity = {name: _validity_by_prompt(rows) for name, rows in by_variant.items()}
+    valid = {} if exact else {name: valid_answers(rows) for name, rows in by_variant.items()}
+
+    def permutations(variant: str) -> int:
+        variants = len(by_variant) - 1 - (0 if variant in added else len(added))
+        return permutations_for(len(baseline.categorical_fields) * variants, alpha)
+
+    def estimator(*place: str) -> Estimator:
+        """Separate random streams, so that the order of fields and variants does not matter."""
+        return Estimator(alpha, np.random.default_rng(derive_seed(seed, *place)))
+
+    def result(variant: str, field: Field | None, metric: str, row: Json) -> Json:
+        where = {"field": field.name, "arity": len(field.values)} if field else {}
+        return (
+            cohort
+            | where
+            | {"variant": variant, "metric": metric, "status": "ok", "role": "exploratory"}
+            | row
+        )
+
+    results = [
+        result(name, None, "validity", estimator(name).share(np.array(list(shares.values()))))
+        for name, shares in validity.items()
+    ]
+    comparisons: dict[tuple[str, str], Comparison] = {}
+    for field in baseline.categorical_fields:
+        answers = {name: _answers(distributions, name, field, valid.get(name)) for name in by_variant}
+        skipped = exact and any(samples["valid"]) and not any(a.distributions for a in answers.values())
+        for name, ours in answers.items():
+            own = estimator(name, field.name)
+            rows = {"entropy": estimates.entropy_row(ours, own)}
+            if name == "baseline":
+                rows["mutual_information"] = estimates.overall_information_row(list(answers.values()), own)
+            else:
+                comparison = (
+                    Comparison([], np.empty(0), np.empty(0), None, _NO_EXACT_LISTS)
+                    if skipped
+                    else compare(
+                        answers["baseline"],
+                        ours,
+                        cohort["temperature"],
+                        spec.equivalence,
+                        permutations(name),
+                        own.rng,
+                    )
+                )
+                comparisons[name, field.name] = comparison
+                rows |= estimates.divergence_rows(answers["baseline"], ours, comparison, own)
+            for metric, row in rows.items():
+                remark = {"note": estimates.note(metric, answers["baseline"], ours)}
+                shown = estimates.not_applicable(_NO_EXACT_LISTS) if skipped else remark | row
+                results.append(result(name, field, metric, shown))
+        scores, agreed = _scores(field, labels, answers, validity)
+        if scores and not skipped:
+            accuracies = estimates.accuracy_rows(scores, agreed, estimator(field.name, "accuracy"))
+            results += [result(name, field, metric, row) for name, metric, row in accuracies]
+
+    excesses = [row for row in results if row["metric"] == "js_excess"]
+    # A comparison that lost its data counts as p = 1, so that it never makes the others easier to confirm.
+    family = [row for row in excesses if row.get("reason") != _NO_EXACT_LISTS]
+    planned = [row for row in family if row["variant"] not in added]
+    for members in (family, planned):
+        p_values = [row.get("p_value") for row in members]
+        adjusted = holm([1.0 if p is None else p for p in p_values])
+        for row, p, p_adjusted in zip(members, p_values, adjusted, strict=True):
+            row["p_adjusted"] = None if p is None else p_adjusted
+    valid_share = {name: rows["valid"].sum() / rows.height for name, rows in by_variant.items()}
+    verdicts = [
+        verdict(
+            row,
+            comparisons[row["variant"], row["field"]],
+            (float(valid_share["baseline"]), float(valid_share[row["variant"]])),
+            spec,
+            alpha,
+            len(family if row["variant"] in added else planned),
+        )
+        for row in excesses
+    ]
+    sensitivity = _sensitivity(baseline, comparisons, estimator("sensitivity"))
+    order = prompts.sort("position")["prompt_id"].to_list()
+    examples = example_rows(valid, comparisons.values(), order, baseline)
+    return {
+        SCHEMA_RESULTS.name: SCHEMA_RESULTS.frame(results),
+        SCHEMA_VERDICTS.name: SCHEMA_VERDICTS.frame(verdicts),
+        SCHEMA_SENSITIVITY.name: SCHEMA_SENSITIVITY.frame(cohort | row for row in sensitivity),
+        SCHEMA_EXAMPLES.name: SCHEMA_EXAMPLES.frame(cohort | row for row in examples),
+    }
+
+
+def _validity_by_prompt(samples: pl.DataFrame) -> dict[str, float]:
+    return dict(samples.group_by("prompt_id").agg(pl.mean("valid")).sort("prompt_id").iter_rows())
+
+
+def _answers(
+    distributions: pl.DataFrame, variant: str, field: Field, valid: Mapping[str, list[Json]] | None
+) -> Answers:
+    rows = distributions.filter((pl.col("variant") == variant) & (pl.col("field") == field.name))
+    columns = {value: column for column, value in enumerate(field.values)}
+    tables = {prompt: np.zeros(len(columns)) for prompt in rows["prompt_id"].unique()}
+    for prompt, value, probability in rows.select("prompt_id", "value", "probability").iter_rows():
+        tables[prompt][columns[value]] = probability
+    if valid is None:
+        return Answers(tables, None, approximate=not rows["exact"].all())
+    return Answers(tables, {prompt: votes(field, answers) for prompt, answers in valid.items()})
+
+
+def _scores(
+    field: Field,
+    labels: pl.DataFrame,
+    answers: Mapping[str, Answers],
+    validity: Mapping[str, Mapping[str, float]],
+) -> tuple[dict[str, Array], list[bool] | None]:
+    """Each variant's share of right samples per labelled prompt, and where a second labelling agrees."""
+    own = labels.filter(pl.col("field") == field.name).sort("prompt_id")
+    first, second = (
+        dict(own.filter(pl.col("labelling") == labelling).select("prompt_id", "value").iter_rows())
+        for labelling in (1, 2)
+    )
+
+    def score(name: str, prompt: str) -> float:
+        found = answers[name].distributions.get(prompt)
+        return 0 if found is None else found[field.values.index(first[prompt])] * validity[name][prompt]
+
+    scores = {name: np.array([score(name, prompt) for prompt in first], float) for name in answers if first}
+    return scores, [second.get(prompt) == label for prompt, label in first.items()] if second else None
+
+
+def _sensitivity(
+    baseline: Variant, comparisons: Mapping[tuple[str, str], Comparison], estimator: Estimator
+) -> Iterator[Json]:
+    rows = []
+    for field in baseline.categorical_fields:
+        # `reordered` changes positions, not words.
+        excess = {
+            variant: dict(zip(comparison.prompts, comparison.excess.tolist(), strict=True))
+            for (variant, name), comparison in comparisons.items()
+            if name == field.name and variant != "reordered" and comparison.p_value is not None
+        }
+        if not excess:
+            continue
+        means = {variant: float(np.mean(list(by_prompt.values()))) for variant, by_prompt in excess.items()}
+        prompts = sorted(set().union(*excess.values()))
+        per_prompt = [
+            np.mean([one[prompt] for one in excess.values() if prompt in one]) for prompt in prompts
+        ]
+        found = estimator.mean(np.array(per_prompt), -1, 1)
+        strongest = max(means, key=means.__getitem__)
+        rows.append(
+            {
+                "field": field.name,
+                "arity": len(field.values),
+                "sensitivity": found["estimate"],
+                "ci_low": found["ci_low"],
+                "ci_high": found["ci_high"],
+                "strongest_variant": strongest,
+                "strongest_estimate": means[strongest],
+            }
+        )
+    for rank, row in enumerate(sorted(rows, key=lambda row: -row["sensitivity"]), 1):
+        yield {**row, "rank": rank}

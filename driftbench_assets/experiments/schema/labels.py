@@ -1,0 +1,95 @@
+"""The right answers, as users write them in a table."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.schema.variants.fields import Field
+from driftbench_assets.experiments.schema.variants.variants import Variant
+from driftbench_assets.inputs.tables import TextTable
+from driftbench_assets.llm.types import Json
+from driftbench_assets.study.loading import did_you_mean
+
+_BOOLEAN_SPELLINGS = {"yes": "true", "y": "true", "1": "true", "no": "false", "n": "false", "0": "false"}
+
+
+def column_values(table: TextTable, name: str) -> list[str | None]:
+    return table.frame[table.column(name) or name].to_list()
+
+
+def row_ids(path: Path, table: TextTable, column: str = "id") -> list[str]:
+    """The table's ids, each present and unique."""
+    lines: dict[str, int] = {}
+    for cell, line in zip(column_values(table, column), table.lines, strict=True):
+        row_id = (cell or "").strip()
+        if not row_id:
+            raise InputError(f"{path}, line {line}: the id is blank. Give every row one.")
+        if row_id in lines:
+            raise InputError(
+                f"{path}, line {line}: the id {row_id!r} is repeated from line {lines[row_id]}. "
+                "Give every row its own id."
+            )
+        lines[row_id] = line
+    if not lines:
+        raise InputError(f"{path} has no rows. Add at least one under the header.")
+    return list(lines)
+
+
+def label_rows(
+    path: Path, table: TextTable, baseline: Variant, labelling: int, reserved: tuple[str, ...]
+) -> Iterator[Json]:
+    """One row per filled cell in a column named after an enum or bool field, the `reserved` ones apart."""
+    ids = row_ids(path, table)
+    taken = {None, *map(table.column, reserved)}
+    for field in baseline.categorical_fields:
+        if table.column(field.name) in taken:
+            continue
+        if field.repeated:
+            raise InputError(
+                f"{path}: `{field.name}` is a list, and accuracy needs one right answer per prompt. "
+                "Remove or rename that column."
+            )
+        for prompt_id, cell, line in zip(ids, column_values(table, field.name), table.lines, strict=True):
+            if cell is None or not cell.strip():
+                continue
+            value = match_value(cell, field)
+            if value is None:
+                raise InputError(
+                    f"{path}, line {line}: the label {cell!r} is no value of `{field.name}`. "
+                    f"Use one of {', '.join(field.values)}, or leave the cell blank."
+                )
+            yield {
+                "prompt_id": prompt_id,
+                "field": field.name,
+                "labelling": labelling,
+                "value": value,
+                "source": path.name,
+            }
+
+
+def unused_columns(path: Path, table: TextTable, baseline: Variant, reserved: tuple[str, ...]) -> list[str]:
+    """A note for each column that may have been meant as labels."""
+    used = {table.column(name) for name in (*reserved, *(f.name for f in baseline.categorical_fields))}
+    names = [field.name for field in baseline.categorical_fields if not field.repeated]
+    return [
+        f"{path.name}: the column `{column}` names no enum or bool field, so it is not used as labels. "
+        + did_you_mean(column, names)
+        for column in table.frame.columns
+        if column not in used
+    ]
+
+
+def match_value(label: str, field: Field) -> str | None:
+    """The one value that the label means, whatever its capitals and stray spaces."""
+    if label.strip() in field.values:
+        return label.strip()
+    wanted = _plain(label)
+    if field.kind == "bool":
+        wanted = _BOOLEAN_SPELLINGS.get(wanted, wanted)
+    alike = [value for value in field.values if _plain(value) == wanted]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _plain(text: str) -> str:
+    # Spreadsheets write the integer 3 as 3.0.
+    return " ".join(text.split()).casefold().removesuffix(".0")

@@ -1,0 +1,121 @@
+"""How a variant reaches each provider. Whatever is adapted here is adapted alike for every variant."""
+
+import re
+from dataclasses import dataclass
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.schema.variants.field_list import bound_phrase, field_list
+from driftbench_assets.experiments.schema.variants.normal_form import (
+    BOUNDS,
+    children,
+    or_null,
+    rewrite,
+    walk,
+    without,
+)
+from driftbench_assets.experiments.schema.variants.variants import Variant
+from driftbench_assets.llm.types import Json, Message, Request
+from driftbench_assets.study.settings import Model
+
+_CHANNELS = {"openai": "response_format", "ollama": "format", "local": "grammar"}
+_LOOKAROUND_OR_BACKREFERENCE = re.compile(r"\(\?<?[=!]|\\[1-9bB]")
+
+
+@dataclass(frozen=True)
+class Delivery:
+    schema: Json
+    """As sent."""
+    instructions: str
+    """Goes before the user's text, so that all prompts share a prefix."""
+    route: str
+
+    def request(self, prompt_text: str, temperature: float, max_tokens: int, exact: bool = False) -> Request:
+        content = f"{self.instructions}\n\n{prompt_text}" if self.instructions else prompt_text
+        return Request((Message("user", content),), temperature, max_tokens, schema=self.schema, exact=exact)
+
+
+def build_request(
+    model: Model, variant: Variant, prompt_text: str, temperature: float, max_tokens: int, exact: bool = False
+) -> Request:
+    return deliver(model, variant).request(prompt_text, temperature, max_tokens, exact)
+
+
+def deliver(model: Model, variant: Variant) -> Delivery:
+    full = rewrite(variant.schema, _all_required) if sends_every_field(model) else variant.schema
+    schema = rewrite(full, lambda node: without(node, *_unenforceable(model, node)))
+    route = _CHANNELS.get(model.provider, model.structured_output)
+    in_prompt = model.schema_in_prompt
+    if in_prompt or (in_prompt is None and model.provider in ("ollama", "local")):
+        return Delivery(schema, field_list(full), f"{route}+prompt")
+    # The reply is still validated against these bounds, so the model has to be told them.
+    stated = [
+        f"- {'.'.join(path)}: {', '.join(bound_phrase(keyword, node[keyword]) for keyword in keywords)}"
+        for path, node in walk(full)
+        if (keywords := _unenforceable(model, node))
+    ]
+    return Delivery(schema, "\n".join(["For these fields:", *stated]) if stated else "", route)
+
+
+def sends_every_field(model: Model) -> bool:
+    """Strict mode on OpenAI has no optional fields, and an exact distribution needs a token for `none`."""
+    return model.provider in ("openai", "local")
+
+
+def _all_required(node: Json) -> Json:
+    if "properties" not in node:
+        return node
+    properties = {
+        name: child if name in node["required"] else or_null(child)
+        for name, child in node["properties"].items()
+    }
+    return {**node, "properties": properties, "required": list(properties)}
+
+
+def _unenforceable(model: Model, node: Json) -> list[str]:
+    return [keyword for keyword in BOUNDS if keyword in node and not _accepts(model, keyword, node[keyword])]
+
+
+def _accepts(model: Model, keyword: str, bound: object) -> bool:
+    if keyword == "uniqueItems" or (keyword == "pattern" and _LOOKAROUND_OR_BACKREFERENCE.search(str(bound))):
+        return False
+    if model.provider == "anthropic":
+        return keyword in ("pattern", "format") or (keyword == "minItems" and bound in (0, 1))
+    if model.provider == "openai":
+        return not model.id.startswith("ft:") and (keyword, bound) != ("format", "uri")
+    return True
+
+
+def check_limits(name: str, model: Model, variant: Variant) -> None:
+    """Raises if the schema, as sent, is past a limit that the provider documents."""
+    measure = {"anthropic": _anthropic_sizes, "openai": _openai_sizes}.get(model.provider)
+    for what, size, limit in measure(deliver(model, variant).schema) if measure else ():
+        if size > limit:
+            raise InputError(
+                f"The variant `{variant.name}` has {size:,} {what}, and {model.provider} allows {limit:,} "
+                f"(model `{name}`). Make the schema smaller, or use another provider."
+            )
+
+
+def _anthropic_sizes(schema: Json) -> list[tuple[str, int, int]]:
+    nodes = [node for _, node in walk(schema)]
+    optional = sum(len(node["properties"]) - len(node["required"]) for node in nodes if "properties" in node)
+    unions = sum("anyOf" in node or isinstance(node["type"], list) for node in nodes)
+    return [("optional fields", optional, 24), ("nullable or union fields", unions, 16)]
+
+
+def _openai_sizes(schema: Json) -> list[tuple[str, int, int]]:
+    names = [name for _, node in walk(schema) for name in node.get("properties", ())]
+    enums = [[str(value) for value in node["enum"]] for _, node in walk(schema) if "enum" in node]
+    values = [value for enum in enums for value in enum]
+    longest = max((len("".join(enum)) for enum in enums if len(enum) > 250), default=0)
+    return [
+        ("fields", len(names), 5_000),
+        ("levels of nesting", _depth(schema), 10),
+        ("enum values", len(values), 1_000),
+        ("characters in its names and values", len("".join(names + values)), 120_000),
+        ("characters in one enum of over 250 values", longest, 15_000),
+    ]
+
+
+def _depth(node: Json) -> int:
+    return ("properties" in node) + max(map(_depth, children(node)), default=0)

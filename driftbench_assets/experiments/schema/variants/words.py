@@ -1,0 +1,42 @@
+"""The words of a schema, and which of them count as giving its meaning away."""
+
+import re
+
+from driftbench_assets.experiments.schema.variants.normal_form import BOUNDS, FORMATS, walk
+from driftbench_assets.llm.types import Json
+
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_PLACEHOLDER = re.compile(r"\bOPTION_[A-Z]+\b")
+_REGEX_SYNTAX = re.compile(r"\\[pP]\{\w+\}|\\.|\[(?:\\.|[^\]])*\]")
+
+_STOP_WORDS = """about after all also an and any are as at be because been before between both but by can
+could did do does each for from had has have he her here him his how if in into is it its just least may me
+more most must my no none nor not of off on once one only or other our out over own per same she should since
+so some such than that the their them then there these they this those through to too under until up us very
+was we were what when where whether which while who why will with within without would yes you your"""
+_KEYWORDS = """type object array string integer number boolean null true false properties required items enum
+const anyOf additionalProperties description title default schema"""
+# All that DriftBench itself says to a model. These words are sent whatever the baseline is.
+_OWN_WORDS = "json field fields option optional answer value characters"
+
+
+def _split(text: str) -> set[str]:
+    found = re.findall(r"[^\W\d_]+", _CAMEL_HUMP.sub(" ", _PLACEHOLDER.sub(" ", text)))
+    return {word.casefold() for word in found if len(word) > 1 or not word.isascii()}
+
+
+_NEUTRAL = _split(" ".join((_STOP_WORDS, _KEYWORDS, _OWN_WORDS, *BOUNDS, *FORMATS)))
+
+
+def content_words(text: str) -> set[str]:
+    return _split(text) - _NEUTRAL
+
+
+def schema_words(schema: Json) -> set[str]:
+    """From names, values and descriptions, and whatever a pattern spells out."""
+    texts: list[str] = []
+    for _, node in walk(schema):
+        texts += [*node.get("properties", ()), node.get("description", "")]
+        texts += [value for value in node.get("enum", ()) if isinstance(value, str)]
+        texts.append(_REGEX_SYNTAX.sub(" ", node.get("pattern", "")))
+    return content_words(" ".join(texts))

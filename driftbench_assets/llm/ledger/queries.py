@@ -1,0 +1,20 @@
+"""Questions about a ledger as a whole."""
+
+import json
+
+import sqlalchemy as sa
+
+from driftbench_assets.llm.ledger.database import Ledger
+from driftbench_assets.llm.ledger.schema import CALLS, NOTES
+
+
+def call_ids(ledger: Ledger) -> set[str]:
+    with ledger.reading() as connection:
+        return set(connection.execute(sa.select(CALLS.c.call_id)).scalars())
+
+
+def recall_all(ledger: Ledger, prefix: str) -> list[str]:
+    """The values of every kind of note that starts with `prefix`, oldest first."""
+    query = sa.select(NOTES.c.value).where(NOTES.c.kind.startswith(prefix)).order_by(NOTES.c.position)
+    with ledger.reading() as connection:
+        return [json.loads(value) for value in connection.execute(query).scalars()]

@@ -1,0 +1,177 @@
+"""Makes the plan binding: writes, amends and verifies a study's lock."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cached_property
+
+import polars as pl
+from filelock import FileLock
+
+from driftbench_assets.errors import InputError, RefusedError
+from driftbench_assets.llm.ledger.database import Ledger
+from driftbench_assets.llm.ledger.queries import recall_all
+from driftbench_assets.preregistration import deviations
+from driftbench_assets.preregistration.lock_file import (
+    Change,
+    Items,
+    Lock,
+    Plan,
+    read_lock,
+    tampered,
+    write_lock,
+)
+from driftbench_assets.storage.common_tables import DEVIATIONS
+from driftbench_assets.study.cells import erosion_cells, schema_cells
+from driftbench_assets.study.loading import Project
+from driftbench_assets.workflow.inputs import Inputs
+from driftbench_assets.workflow.locked_items import hypotheses, locked_items
+
+_PLANS = "locks of "
+
+
+class Preregistration:
+    """The ledger keeps a copy of every hash, so a lock that was re-sealed or rolled back is noticed too."""
+
+    def __init__(self, project: Project, inputs: Inputs, ledger: Callable[[], Ledger]) -> None:
+        self._project, self._inputs, self._ledger = project, inputs, ledger
+        self._path = project.lock_file
+        self._plans_seen = _PLANS + project.study.name
+
+    @cached_property
+    def _today(self) -> Items:
+        return locked_items(self._project.study, self._inputs)
+
+    def _exclusive(self) -> FileLock:
+        self._project.warehouse.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._project.warehouse / ".preregistration.guard")
+
+    def _read(self) -> Lock | None:
+        lock = read_lock(self._path)
+        if lock is None:
+            return None
+        plan = lock.hashes[0]
+        own = {*self._ledger().recall(self._plans_seen), *self._ledger().recall(_PLANS + lock.plan.study)}
+        # Studies may share a ledger. But a plan that it has never seen must account for all that it has.
+        if (own if plan in own else set(self._every_plan_seen())) - {plan, *lock.plan.replaces}:
+            raise tampered(self._path, "the ledger knows another plan for this study")
+        if set(self._ledger().recall(f"log of {plan}")) - set(lock.hashes):
+            raise tampered(self._path, "the ledger knows a deviation that its log lacks")
+        return lock
+
+    def _every_plan_seen(self) -> list[str]:
+        """Under any name, or renaming a study would shed its lock."""
+        return list(dict.fromkeys(recall_all(self._ledger(), _PLANS)))
+
+    def anchor(self) -> None:
+        """Before paying, so that the ledger also knows a lock that was made on another machine."""
+        if self.lock:
+            self._anchor(self.lock)
+
+    def _anchor(self, lock: Lock) -> None:
+        self._ledger().remember(self._plans_seen, lock.hashes[0])
+        self._ledger().remember(f"log of {lock.hashes[0]}", lock.hashes[-1])
+
+    def _write(self, lock: Lock) -> Lock:
+        write_lock(self._path, lock)
+        self._anchor(lock)
+        vars(self).pop("checked", None)
+        return lock
+
+    def _logged(self, lock: Lock, reason: str, changes: list[Change]) -> Lock:
+        with_data = {*self._ledger().first_calls(), *self._recorded_cells(lock)}
+        return lock.extended(reason, changes, sorted(with_data))
+
+    def _recorded_cells(self, lock: Lock) -> list[str]:
+        cells = erosion_cells(self._project.study)
+        return [cell.key for cell in cells if f"erosion.transcripts.{cell.model}" in lock.items]
+
+    def _differences(self, lock: Lock) -> str | None:
+        amendments = [
+            change for change in deviations.find_changes(lock, self._today) if change.kind == "amendment"
+        ]
+        if not amendments:
+            return None
+        return (
+            f"The study differs from its lock {self._path}:\n"
+            + "\n".join(map(deviations.describe, amendments))
+            + '\nUndo the change, or record it with `driftbench lock --amend "REASON"`.'
+        )
+
+    @cached_property
+    def checked(self) -> tuple[Lock | None, str | None]:
+        """The lock, and why it refuses the study if it does. Writes nothing."""
+        try:
+            lock = self._read()
+        except RefusedError as error:
+            return None, str(error)
+        return lock, self._differences(lock) if lock else None
+
+    @property
+    def lock(self) -> Lock | None:
+        return self.checked[0]
+
+    def was_removed(self) -> bool:
+        return not self._path.exists() and bool(self._every_plan_seen())
+
+    def enforce(self) -> None:
+        """Refuses a study that differs from its lock, and logs what was added to it."""
+        lock, refusal = self.checked
+        if refusal:
+            raise RefusedError(refusal)
+        if lock and deviations.find_changes(lock, self._today):
+            with self._exclusive():
+                # Read again, since another process may have logged the same additions.
+                lock = self._read() or lock
+                added = [c for c in deviations.find_changes(lock, self._today) if c.kind == "addition"]
+                self._write(
+                    self._logged(lock, "Added after the lock; exploratory.", added) if added else lock
+                )
+
+    def create(self) -> Lock:
+        """Locks a study that has no lock yet."""
+        study = self._project.study
+        cells: list[deviations.Cell] = [*erosion_cells(study), *schema_cells(study)]
+        earlier = self._every_plan_seen()
+        plan = Plan(
+            study=study.name,
+            locked_at=datetime.now(UTC),
+            hypotheses=hypotheses(study),
+            confirmatory_cells=[cell.key for cell in cells if cell.confirmatory],
+            items=self._today,
+            replaces=earlier,
+        )
+        lock = Lock.sealed(plan, [])
+        if earlier:
+            # Otherwise deleting a lock would be a way to try again until the result is the wanted one.
+            change = Change(
+                item=deviations.REPLACED_LOCK, kind="amendment", before="\n".join(earlier), after=None
+            )
+            lock = self._logged(lock, "This replaces an earlier lock that the ledger knows.", [change])
+        return self._write(lock)
+
+    def amend(self, reason: str) -> list[Change]:
+        if not reason.strip():
+            raise InputError('An amendment needs a reason: `driftbench lock --amend "REASON"`.')
+        with self._exclusive():
+            lock = self._read()
+            if lock is None:
+                raise InputError(f"There is no lock at {self._path} to amend. Run `driftbench lock` first.")
+            if changes := deviations.find_changes(lock, self._today):
+                self._write(self._logged(lock, reason.strip(), changes))
+            return changes
+
+
+def deviations_frame(lock: Lock | None) -> pl.DataFrame:
+    return DEVIATIONS.frame(
+        {
+            "entry": number,
+            "item": change.item,
+            "recorded_at": entry.recorded_at.astimezone(UTC).replace(tzinfo=None),
+            "kind": change.kind,
+            "before": deviations.as_text(change.before),
+            "after": deviations.as_text(change.after),
+            "reason": entry.reason,
+        }
+        for number, entry in enumerate(lock.log if lock else [], 1)
+        for change in entry.changes
+    )

@@ -1,0 +1,80 @@
+"""A document as HTML and as Markdown. Text from users and models never becomes markup."""
+
+import base64
+import re
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from driftbench_assets.report import document as doc
+from driftbench_assets.report.wording import one_line, printable
+
+# Inline markup, maths, bare links and mentions, and what would start a block. `a_b` is safe as it is.
+_MARKUP = re.compile(
+    r"[\\`*\[<>|~&#$@]|(?<![^\W_])_|_(?![^\W_])|\](?=[(:])|:(?=//)|(?<=www)\.|^[-+=]", re.IGNORECASE
+)
+_NUMERIC = re.compile(r"[-+−<>$\d][-+−<>$\d.,%e\[\] ]*|–")
+_CSS_PIXELS_PER_DOT = 0.66
+
+
+def as_html(document: doc.Document, figures: Mapping[str, bytes]) -> str:
+    environment = Environment(
+        loader=PackageLoader("driftbench_assets.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "base64": lambda file: base64.b64encode(figures[file]).decode(),
+        "width": lambda file: round(struct.unpack(">I", figures[file][16:20])[0] * _CSS_PIXELS_PER_DOT),
+        "cell_class": _cell_class,
+    }
+    return printable(environment.get_template("report.html").render(document=document))
+
+
+def _cell_class(text: str) -> str:
+    if text.partition(",")[0] in ("effect", "FAILED", "warning", "runs the other way"):
+        return "notable"
+    return "short" if len(text) < 28 or _NUMERIC.fullmatch(text) else "long"
+
+
+def as_markdown(document: doc.Document) -> str:
+    parts = [f"# {_escaped(document.title)}", _escaped(document.subtitle)]
+    for section in document.sections:
+        parts += [f"## {section.title}", *(part for block in section.blocks for part in _markdown(block))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", _MARKUP.sub(r"\\\g<0>", one_line(text)))
+
+
+def _table_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(map(_escaped, cells))} |"
+
+
+def _markdown(block: doc.Block) -> Iterator[str]:
+    match block:
+        case doc.Paragraph():
+            yield _escaped(block.text)
+        case doc.Caution():
+            yield f"> {_escaped(block.text)}"
+        case doc.Heading():
+            yield f"### {_escaped(block.text)}"
+        case doc.Finding():
+            yield f"**{_escaped(block.heading)}**"
+            yield "\n".join(f"- {_escaped(line)}" for line in block.lines)
+        case doc.Picture():
+            yield f"![{_escaped(block.caption)}](figures/{block.file})"
+            yield _escaped(block.caption)
+        case doc.Grid():
+            yield f"**{_escaped(block.caption)}**"
+            rule = "|" + "---|" * len(block.columns)
+            yield "\n".join([_table_row(block.columns), rule, *map(_table_row, block.rows)])
+        case doc.Quotes():
+            yield f"**{_escaped(block.caption)}**"
+            for source, text in block.items:
+                fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+                yield f"{_escaped(source)}:\n\n{fence}text\n{printable(text)}\n{fence}"

@@ -1,0 +1,112 @@
+"""The report's account of how the study ran: gates, lost replies, cost and deviations."""
+
+import difflib
+from collections.abc import Callable, Iterator
+
+import polars as pl
+
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.document import Block, Columns, Paragraph, grid
+from driftbench_assets.report.findings import unfinished
+from driftbench_assets.report.selection import Row, Tables, cohort_of, facts, rank, rows_by
+
+_CORPUS_GATES = ["centroid_distance", "shuffled_distance", "probe_accuracy"]
+_STATUSES = {"refused": "Refused", "empty": "Empty", "cut_off": "Cut off"}
+
+
+def _whole(column: str) -> Callable[[Row], str]:
+    return lambda row: w.whole(row[column])
+
+
+def gates(tables: Tables) -> Iterator[Block]:
+    rows = tables["gates"].sort("passed", ~pl.col("blocking"), "gate", "partition_key")
+    columns: Columns = {
+        "Gate": "gate",
+        "Partition": "partition_key",
+        "Result": lambda row: "passed" if row["passed"] else "FAILED" if row["blocking"] else "warning",
+        "Value": lambda row: _measure(row["value"]),
+        "Threshold": lambda row: _measure(row["threshold"]),
+        "Detail": "detail",
+    }
+    if len(rows):
+        yield Paragraph(f"{rows['passed'].sum():,} of {w.count(len(rows), 'check')} passed.")
+    # The corpus gates say what a margin is worth, so they are shown even when they pass.
+    notable = ~pl.col("passed") | pl.col("gate").is_in(_CORPUS_GATES)
+    yield from grid("Main gates, failures and warnings", rows.filter(notable).to_dicts(), columns)
+    yield from grid("Other passed checks", rows.filter(~notable).to_dicts(), columns, folded=True)
+    lacking = {"Asset": "asset", "Partition": "partition_key", "State": "state", "Reason": "reason"}
+    yield from grid("Left out of this report", unfinished(tables).to_dicts(), lacking)
+    notes = facts(tables, "note.")
+    remarks = [{"text": notes[number]} for number in sorted(notes, key=rank)]
+    yield from grid("Notes on the inputs", remarks, {"Note": "text"})
+
+
+def _measure(value: float | None) -> str:
+    return w.whole(value) if value is not None and value.is_integer() else w.number(value)
+
+
+def statuses(tables: Tables) -> Iterator[Block]:
+    counts = [(pl.col("status") == status).sum().alias(status) for status in _STATUSES]
+    shared: Columns = {"Replies": _whole("len"), **{name: _whole(key) for key, name in _STATUSES.items()}}
+    cohort: Columns = {"Cohort": lambda row: cohort_of(row).label}
+    key = ["model", "temperature", "arm"]
+    turns = tables["erosion_turns"].group_by(key).agg(pl.len(), *counts)
+    caption = "Erosion: a cut-off reply is scored as it stands, and a refused or empty one is left out"
+    yield from grid(caption, rows_by(turns, *key), {**cohort, "Arm": "arm", **shared})
+    key = ["model", "temperature", "method", "variant"]
+    samples = tables["schema_samples"].group_by(key).agg(pl.len(), *counts, invalid=(~pl.col("valid")).sum())
+    columns = {**cohort, "Variant": "variant", **shared, "Invalid in all": _whole("invalid")}
+    yield from grid("Schema: an invalid output is never sampled again", rows_by(samples, *key), columns)
+
+
+def cost(tables: Tables) -> Iterator[Block]:
+    calls, known = tables["llm_calls"], facts(tables)
+    budget = f" The budget is {w.dollars(float(known['budget_usd']))}." if known.get("budget_usd") else ""
+    presumed = float(known.get("presumed_usd") or 0)
+    lost = f" Calls whose replies were lost may have cost {w.dollars(presumed)} more." * (presumed > 0)
+    unpriced = calls["cost_usd"].null_count()
+    spent = w.dollars(float(calls["cost_usd"].sum()))
+    yield Paragraph(
+        f"The ledger holds {w.count(len(calls), 'call')}, which cost {spent}. "
+        f"That includes any that today's study no longer uses.{budget}{lost}"
+        + f" The cost of {w.count(unpriced, 'call')} is unknown."
+        * (unpriced > 0)
+    )
+    totals = calls.group_by("model").agg(
+        pl.len(),
+        pl.col("input_tokens", "cache_read_tokens", "output_tokens", "cost_usd").sum(),
+        pl.col("served_model").drop_nulls().unique().sort(),
+    )
+    columns: Columns = {
+        "Model": "model",
+        "Served as": lambda row: w.listed(row["served_model"]),
+        "Calls": _whole("len"),
+        "Input tokens": _whole("input_tokens"),
+        "Of them cached": _whole("cache_read_tokens"),
+        "Output tokens": _whole("output_tokens"),
+        "Cost": lambda row: w.dollars(row["cost_usd"]),
+    }
+    yield from grid("By model", rows_by(totals, "model"), columns)
+
+
+def deviations(tables: Tables) -> Iterator[Block]:
+    rows = tables["deviations"].sort("entry", "item").to_dicts()
+    if "locked_at" not in facts(tables):
+        yield Paragraph("The study is not locked, so it has no plan to deviate from.")
+    elif not rows:
+        yield Paragraph("No change has been logged since the study was locked.")
+    columns: Columns = {
+        "Time (UTC)": lambda row: f"{row['recorded_at']:%Y-%m-%d %H:%M}",
+        "Item": "item",
+        "Kind": "kind",
+        "Before": lambda row: _changed(row["before"], row["after"]),
+        "After": lambda row: _changed(row["after"], row["before"]),
+        "Reason": "reason",
+    }
+    yield from grid("Changes since the lock (only the lines that differ)", rows, columns)
+
+
+def _changed(text: str | None, other: str | None) -> str:
+    lines = (text or "").splitlines()
+    edits = difflib.SequenceMatcher(None, lines, (other or "").splitlines()).get_opcodes()
+    return "\n".join(line for edit, start, end, *_ in edits if edit != "equal" for line in lines[start:end])

@@ -1,0 +1,104 @@
+"""Numbers and names as the findings, the report and the figures write them."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+
+from driftbench_assets.report.selection import Row, Tables, facts
+
+ABSENT = "–"
+Format = Callable[[float | None], str]
+# Terminal escapes, and the marks that reverse the direction of the text around them.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def number(value: float | None, sign: str = "") -> str:
+    """Three or four decimals. A value too small for them keeps its sign and size, in scientific notation."""
+    if value is None or not math.isfinite(value):
+        return ABSENT
+    if abs(value) < 1e-12:
+        return "0"
+    if not 5e-5 <= abs(value) < 1e6:
+        return f"{value:{sign}.1e}".replace("-", "−")
+    decimals = 0 if abs(value) >= 100 else 3 if abs(value) >= 0.1 else 4
+    return f"{value:{sign},.{decimals}f}".replace("-", "−")
+
+
+def signed(value: float | None) -> str:
+    return number(value, "+")
+
+
+def percent(share: float | None) -> str:
+    """Never rounds to all or none."""
+    if share is None:
+        return ABSENT
+    if 1e-9 < share < 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"
+
+
+def points(share: float | None) -> str:
+    return ABSENT if share is None else f"{100 * share:+.0f}".replace("-", "−")
+
+
+def p_value(p: float | None) -> str:
+    if p is None:
+        return ABSENT
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def whole(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:,.0f}"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
+def count(n: int, noun: str, plural: str | None = None) -> str:
+    return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
+
+
+def confidence(tables: Tables) -> str:
+    return f"{100 * (1 - float(facts(tables).get('alpha', 0.05))):g}%"
+
+
+def ranged(value: float | None, low: float | None, high: float | None, form: Format = number) -> str:
+    return form(value) + ("" if low is None or high is None else f" [{form(low)}, {form(high)}]")
+
+
+def estimate(row: Row, form: Format = signed, column: str = "estimate") -> str:
+    return ranged(row[column], row["ci_low"], row["ci_high"], form)
+
+
+def verdict(row: Row) -> str:
+    if row.get("opposite") and row["verdict"] == "inconclusive":
+        return "runs the other way"
+    if row["verdict"] == "no_effect":
+        return f"none beyond {row['bound']:g}"
+    if row["verdict"] == "effect" and row.get("within_bound"):
+        return f"effect, under {row['bound']:g}"
+    return str(row["verdict"]).replace("_", " ")
+
+
+def listed(names: Iterable[str], most: int = 6) -> str:
+    items = list(names)
+    if len(items) > most:
+        items[most:] = [f"{len(items) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def shortened(text: str, most: int) -> str:
+    """Keeps both ends: names differ at theirs, and a message's question follows its context."""
+    if len(text) <= most:
+        return text
+    gap = "…" if most < 100 else f" [… {len(text) - most:,} characters left out …] "
+    return text[: most // 2] + gap + text[-(most - most // 2) :]
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())

@@ -1,1 +1,0 @@
-"""Experiment 2: does the wording of an output schema change the answers?"""

@@ -1,0 +1,78 @@
+"""Tables about the study as a whole."""
+
+from driftbench_assets.storage import columns as c
+from driftbench_assets.storage.declaration import Column, Table
+
+_PARTITION_KEY = Column("partition_key", "VARCHAR", "The partition; empty for an unpartitioned asset.")
+_ASSET = Column("asset", "VARCHAR", "The Dagster asset.")
+
+GATES = Table(
+    "gates",
+    "One row per gate or check and partition.",
+    key=(Column("gate", "VARCHAR", "Name of the gate, as in Dagster's asset checks."), _PARTITION_KEY),
+    values=(
+        Column("value", "DOUBLE", "What was measured."),
+        Column("threshold", "DOUBLE", "What the gate requires."),
+        Column("passed", "BOOLEAN", "Whether the requirement is met."),
+        Column("blocking", "BOOLEAN", "Whether a failure stops what is downstream, or only warns."),
+        Column("detail", "VARCHAR", "The finding in words."),
+        _ASSET,
+    ),
+)
+
+LLM_CALLS = Table(
+    "llm_calls",
+    "One row per call in the ledger, including calls that today's study does not use.",
+    key=(c.CALL_ID,),
+    values=(
+        c.MODEL,
+        Column("cell", "VARCHAR", "The partition that first asked for the call."),
+        Column("served_model", "VARCHAR", "The model that the provider says it served."),
+        Column("endpoint", "VARCHAR", "Where the request went."),
+        c.STATUS,
+        c.INPUT_TOKENS,
+        c.OUTPUT_TOKENS,
+        Column("cache_read_tokens", "BIGINT", "Input tokens read from the provider's prompt cache."),
+        Column("cache_write_tokens", "BIGINT", "Input tokens written to the provider's prompt cache."),
+        Column("cost_usd", "DOUBLE", "Cost in US dollars, at the prices known when the call was made."),
+        c.CALLED_AT,
+        Column(
+            "reasoning_tokens",
+            "BIGINT",
+            "The part of `output_tokens` that was reasoning; NULL if the server does not say.",
+        ),
+    ),
+)
+
+DEVIATIONS = Table(
+    "deviations",
+    "One row per item that changed after the study was locked.",
+    key=(
+        Column("entry", "BIGINT", "Position in the lock's hash-chained log, from 1."),
+        Column("item", "VARCHAR", "The locked item."),
+    ),
+    values=(
+        Column("recorded_at", "TIMESTAMP", "When the change was logged, in UTC."),
+        Column("kind", "VARCHAR", "`amendment`, or `addition` for a new model, arm or embedder."),
+        Column("before", "VARCHAR", "The old text; NULL if the item is new."),
+        Column("after", "VARCHAR", "The new text; NULL if the item was removed."),
+        Column("reason", "VARCHAR", "The reason given."),
+    ),
+)
+
+STUDY_FACTS = Table(
+    "study_facts",
+    "Settings, versions and input hashes behind the results, one per row.",
+    key=(Column("fact", "VARCHAR", "Such as `alpha`, `erosion.order` or `version.dagster`."),),
+    values=(Column("value", "VARCHAR", "Its value, as text."),),
+)
+
+PARTITIONS = Table(
+    "partitions",
+    "One row per asset and partition. The other tables hold the rows of `fresh` partitions only.",
+    key=(_ASSET, _PARTITION_KEY),
+    values=(
+        Column("state", "VARCHAR", "`fresh`, `stale`, `missing`, or `refused` by a gate."),
+        Column("reason", "VARCHAR", "Why it is not fresh."),
+    ),
+)
