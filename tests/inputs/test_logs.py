@@ -122,6 +122,40 @@ def test_a_log_in_order_is_not_disturbed(read, fields):
     assert turns(read(rows(**fields))) == [THREE]
 
 
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [
+        ("order_number", [900, 900, 500, 500, 700, 700]),
+        ("step", [2, 2, 1, 1, 1, 1]),
+        ("step", [0, 3, 0, 1, 0, 2]),
+        ("index", [0, 1, 0, 0, 0, 0]),
+        ("time", [None, 3.1, None, 2.2, None, 1.5]),
+        ("id", [None, 931, None, 522, None, 17]),
+        ("id", [931, 500, 217, 3]),
+        ("date", ["2026-05-03"] * 2 + ["2026-04-01"] * 2 + ["2026-04-20"] * 2),
+        ("created_at", [1_700_000_001, 1_700_000_002, 1_700_000_003, 1_700_000_004, 0, 1_700_000_006]),
+    ],
+)
+def test_a_number_or_date_of_another_meaning_does_not_reorder_a_chat(read, key, values):
+    chat = THREE[: len(values) // 2]
+    log = rows(chat, chat_id="a", **{key: values.__getitem__})
+    assert turns(read(log)) == turns(read([{"messages": log}])) == [chat]
+    assert "suggests another" in read(log).notes[1]
+
+
+@pytest.mark.parametrize("key", ["seq", "id", "created_at"])
+def test_a_chat_that_opens_with_a_greeting_is_turned_round_too(read, key):
+    said = [{"role": "assistant", "content": "Hello"}, *rows(), {"role": "user", "content": "Bye"}]
+    log = [row | {key: 1_700_000_000 + index} for index, row in enumerate(said)]
+    assert turns(read(log[::-1])) == [[("", "Hello"), *THREE]]
+
+
+def test_a_session_is_not_split_silently_or_by_a_loggers_thread(read):
+    assert turns(read(rows(session_id="s", thread=lambda i: 1400 + i // 2 % 2))) == [THREE]
+    found = read(rows(session_id="s", thread_id=1) + rows(OTHER, session_id="s", thread_id=2))
+    assert found.notes[1] == "Sessions read as several chats, by 'thread_id': 1 ('s')."
+
+
 def test_an_order_that_cannot_be_known_is_reported(read):
     assert "may be newest first" in read(rows()[::-1]).notes[1]
     assert "missing or unreadable" in read(rows(created_at="yesterday")).notes[1]

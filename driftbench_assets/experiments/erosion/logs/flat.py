@@ -20,7 +20,7 @@ def group_rows(rows: list[Message], path: Path, notes: Notes) -> list[tuple[str,
     chats = _grouped(rows, _chat_name)
     if unnamed := chats.get(""):
         _check_one_chat(unnamed, path, notes, f"chat-{list(chats).index('') + 1}", alone=len(chats) == 1)
-    return [part for name, chat in chats.items() for part in _chats_of_session(name, chat)]
+    return [part for name, chat in chats.items() for part in _chats_of_session(name, chat, notes)]
 
 
 def _chat_name(row: Message) -> str:
@@ -45,12 +45,14 @@ def _replies(rows: list[Message]) -> int:
     return min(roles.count("user"), roles.count("assistant"))
 
 
-def _chats_of_session(name: str, rows: list[Message]) -> list[tuple[str, list[Message]]]:
+def _chats_of_session(name: str, rows: list[Message], notes: Notes) -> list[tuple[str, list[Message]]]:
     """Rows that share a `session_id` are several chats where a key such as `thread_id` divides them."""
     if "session_id" in rows[0].fields and not rows[0].fields.keys() & _FIRST_KEYS[:2]:
         for key in chat_names(rows[0].fields):
             parts = _split_by(rows, key)
-            if kind_of(key) == "chat" and len(parts) > 1 and _mostly_chats(parts):
+            # Logging libraries write the process's thread under `thread`.
+            if kind_of(key) == "chat" and key != "thread" and len(parts) > 1 and _mostly_chats(parts):
+                notes.add(f"Sessions read as several chats, by {key!r}", name)
                 return list(parts.items())
     return [(name, rows)]
 

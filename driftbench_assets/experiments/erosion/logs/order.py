@@ -13,6 +13,9 @@ from driftbench_assets.experiments.erosion.logs.notes import Notes
 
 Column = list[float | None]
 _SPEAKERS = ("user", "assistant")
+_SMALLEST_UNIX_TIME = 1e8
+_DAY_SECONDS = 86_400
+_FEWEST_ROWS_TO_TRUST_IDS = 6  # fewer random ids often fall throughout
 
 
 def ordered_list(messages: list[Message], name: str, notes: Notes) -> list[Message]:
@@ -31,6 +34,7 @@ def ordered_rows(rows: list[Message], name: str, named: bool, where: str, notes:
         raise InputError(f"{where}: the rows' numbers start again, as if a new chat began. {REMEDY}")
     # Ids may be random, so they count only where they rise or fall throughout.
     position = next(iter(usable), None) or next(filter(_direction, _columns(rows, "id")), None)
+    is_numbered = bool(usable) or len(rows) >= _FEWEST_ROWS_TO_TRUST_IDS
     two_readings = any(times.has_day_and_month(value) for row in rows for value in _time_values(row))
     readings = [_first_time(rows, day_first) for day_first in (False, True)[: 1 + two_readings]]
     fullest = max(map(_known, readings))
@@ -43,9 +47,34 @@ def ordered_rows(rows: list[Message], name: str, named: bool, where: str, notes:
     if orders[0] is None:
         _check_file_order(rows, name, where, notes)
         return rows
-    if orders[0] != list(range(len(rows))):
-        notes.add("Chats put oldest first by their times or numbers", name)
+    in_file = list(range(len(rows)))
+    if orders[0] == in_file:
+        return rows
+    is_certain = any(map(_holds_moments, readings)) or (is_numbered and _numbers_messages(rows, position))
+    if not is_certain and _exchanges(_speakers(rows, orders[0])) <= _exchanges(_speakers(rows, in_file)):
+        notes.add("Chats read in file order, though a number or date on their rows suggests another", name)
+        return rows
+    notes.add("Chats put oldest first by their times or numbers", name)
     return [rows[index] for index in orders[0]]
+
+
+def _holds_moments(time: Column) -> bool:
+    """False for what may be a duration, a zero in place of a time, or the date of a booking."""
+    known = [value for value in time if value is not None]
+    return any(value % _DAY_SECONDS for value in known) and min(known) > _SMALLEST_UNIX_TIME
+
+
+def _numbers_messages(rows: list[Message], position: Column | None) -> bool:
+    """Whether the column numbers every message or every turn, unlike an order number or an agent's step."""
+    if position is None:
+        return False
+    spoken = [index for index in range(len(rows)) if _speakers(rows, [index])]
+    values = [value for index in spoken if (value := position[index]) is not None]
+    if not values or len(values) < len(spoken):
+        return False
+    asked = [position[index] for index in spoken if rows[index].role == "user"]
+    counts_turns = len(set(asked)) == len(asked) and max(values) - min(values) < len(rows)
+    return counts_turns or len(set(values)) == len(values)
 
 
 def _time_values(row: Message) -> list[object]:
@@ -63,7 +92,7 @@ def _columns(rows: list[Message], kind: str, day_first: bool = False) -> Iterato
         column = [times.seconds(v, day_first) if kind == "time" else times.number(v) for v in values]
         distinct = {value for value in column if value is not None}
         # A small number under `time` may be how long the reply took.
-        if len(distinct) > 1 and (key != "time" or max(distinct) > 1e8 or _direction(column)):
+        if len(distinct) > 1 and (key != "time" or max(distinct) > _SMALLEST_UNIX_TIME or _direction(column)):
             yield column
 
 
