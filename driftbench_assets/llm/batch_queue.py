@@ -29,8 +29,8 @@ class BatchQueue:
             yield
 
     def shrink_below(self, size: int) -> None:
-        """Takes in that a batch of this size was turned away, though it was sent in its turn."""
-        if self._has_batches_out():  # another process got in first
+        """Halves the batch size after the provider rejected a batch of this size that was sent alone."""
+        if self._has_batches_out():  # another process's batch took the room
             return
         if size == 1:
             raise DriftBenchError(

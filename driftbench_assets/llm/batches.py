@@ -69,7 +69,7 @@ class Batches:
             )
         self._client, self._writer, self._api, self._spawn = client, client.writer, client.provider, spawn
         self._collecting: dict[str, asyncio.Task[None]] = {}
-        self._salvaging: dict[str, asyncio.Task[None]] = {}
+        self._recovering: dict[str, asyncio.Task[None]] = {}
         self._failed_rounds: Counter[str] = Counter()
         self._queue = BatchQueue(client, MOST_REQUESTS)
         self._over_limit: dict[str, int] = {}
@@ -116,12 +116,12 @@ class Batches:
                 await asyncio.shield(self._spawn(self._submit(batch, granted)))
                 self._start_collecting(batch)
                 batches.add(batch)
-        for batch in self._left_behind() - batches - self._collecting.keys() - self._salvaging.keys():
-            self._salvaging[batch] = self._spawn(self._salvage(batch))
-        salvaging = [asyncio.shield(task) for task in self._salvaging.values() if not task.done()]
-        if batches or salvaging:
+        for batch in self._left_behind() - batches - self._collecting.keys() - self._recovering.keys():
+            self._recovering[batch] = self._spawn(self._recover(batch))
+        recovering = [asyncio.shield(task) for task in self._recovering.values() if not task.done()]
+        if batches or recovering:
             # All are awaited, so that a cancelled batch does not leave the others' replies uncollected.
-            await asyncio.gather(*(asyncio.shield(self._start_collecting(b)) for b in batches), *salvaging)
+            await asyncio.gather(*(asyncio.shield(self._start_collecting(b)) for b in batches), *recovering)
             if not batches.isdisjoint(self._writer.ledger.recall(_CANCELLED)):
                 self._raise_if_cancelled(True)
         elif refusal is not None:
@@ -151,7 +151,7 @@ class Batches:
             == (client.name, client.endpoint, client.model.id)
         }
 
-    async def _salvage(self, batch: str) -> None:
+    async def _recover(self, batch: str) -> None:
         """Nobody asked for these calls, so neither their failure nor the batch's loss stops the run."""
         try:
             await self._fetch(batch)
@@ -189,8 +189,8 @@ class Batches:
         return self._collecting[batch]
 
     async def _collect(self, batch: str) -> None:
-        if batch in self._salvaging:
-            await self._salvaging[batch]
+        if batch in self._recovering:
+            await self._recovering[batch]
         try:
             failures = await self._fetch(batch)
         except DriftBenchError:  # nobody should wait for a batch that is no longer being collected

@@ -62,7 +62,7 @@ class Budget:
                 self._recall()
             if verdict.kind != "granted" or self._overrun_tokens == known:
                 return claim, verdict
-            # An overrun came to light meanwhile, here or in another process: the claim is too small.
+            # An overrun was seen meanwhile, here or in another process: the claim is too small.
             await self._writer.settle(Settlement(claim))
 
     def reply_columns(self, entry: Entry, claim: Claim, raw: Json) -> Json:

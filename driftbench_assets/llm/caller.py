@@ -1,4 +1,4 @@
-"""The one way to a model: answers from the ledger where it can, and otherwise pays, once."""
+"""Gets replies to calls: from the ledger if they are recorded, and otherwise from the model, once."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
@@ -25,11 +25,11 @@ _LOOKUP_SIZE = 500
 
 
 @dataclass
-class _Flight:
-    """A call under way. It runs in its own task, so that cancelling an asker never drops a paid reply."""
+class _PendingCall:
+    """A call under way. It runs in its own task, so that cancelling a waiter never drops a paid reply."""
 
     task: asyncio.Task[tuple[Reply, bool]]
-    askers: int = 0
+    waiters: int = 0
 
 
 class Caller:
@@ -44,7 +44,7 @@ class Caller:
         self._writer = LedgerWriter(self._ledger, self._study.budget_usd)
         self._clients: dict[str, ModelClient] = {}
         self._batches: dict[str, Batches] = {}
-        self._flights: dict[str, _Flight] = {}
+        self._pending: dict[str, _PendingCall] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
@@ -75,9 +75,9 @@ class Caller:
         try:
             await self._drain(1.0)
             self._writer.close()
-            for tally in (client.tally for client in self._clients.values() if client.tally.stopped):
+            for call_ids in filter(None, (client.tally.to_withdraw() for client in self._clients.values())):
                 with self._ledger.writing() as connection:
-                    declined.withdraw(connection, tally.declined)
+                    declined.withdraw(connection, call_ids)
         finally:
             clients = self._clients.values()
             self._reset()
@@ -97,7 +97,7 @@ class Caller:
     async def ask(self, call: Call) -> Reply:
         entry = self._prepare(call)
         if (reply := self._look_up([entry])[0]) is None:
-            return await self._fly(entry)
+            return await self._ask_model(entry)
         self._on_reply(call, reply, True)
         return reply
 
@@ -111,7 +111,7 @@ class Caller:
 
         async def ask_directly(queue: Iterator[int]) -> None:
             for index in queue:
-                replies[index] = await self._fly(self._prepare(listed[index]))
+                replies[index] = await self._ask_model(self._prepare(listed[index]))
 
         async def ask_in_batches(name: str, waiting: list[int]) -> None:
             while waiting:
@@ -131,9 +131,11 @@ class Caller:
         for outcome in await asyncio.gather(*workers, return_exceptions=True):
             if outcome is not None:
                 raise outcome
-        for name in missing:
+        for name in dict.fromkeys(call.model for call in listed):
             ended = [replies[index].call_id for index, call in enumerate(listed) if call.model == name]
-            self._client(name).tally.check_finished(ended)
+            if name in missing:
+                self._client(name).tally.check_finished(ended)
+            self._client(name).tally.keep_finished(ended)
         return [replies[index] for index in range(len(listed))]
 
     def _take_recorded(
@@ -181,7 +183,7 @@ class Caller:
             )
 
     def _spawn(self, client: ModelClient, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Starts a task that is waited for on the way out, and whose failure stops its model."""
+        """Starts a task that is awaited before the Caller closes, and whose failure stops its model."""
 
         def finished(task: asyncio.Task[T]) -> None:
             self._tasks.discard(task)
@@ -193,28 +195,28 @@ class Caller:
         task.add_done_callback(finished)
         return task
 
-    async def _fly(self, entry: Entry) -> Reply:
+    async def _ask_model(self, entry: Entry) -> Reply:
         self._require_online(entry.call)
-        client, flights = self._client(entry.call.model), self._flights
-        if not (joined := entry.call_id in flights):
+        client, pending = self._client(entry.call.model), self._pending
+        if not (joined := entry.call_id in pending):
             client.admit(entry)
-            flights[entry.call_id] = _Flight(self._spawn(client, self._obtain(client, entry)))
-        flight = flights[entry.call_id]
-        flight.askers += 1
+            pending[entry.call_id] = _PendingCall(self._spawn(client, self._obtain(client, entry)))
+        shared = pending[entry.call_id]
+        shared.waiters += 1
         try:
-            # Unlike a bare await, this leaves the task running if the asker is cancelled.
-            await asyncio.wait([flight.task])
+            # Unlike a bare await, this leaves the task running if the waiter is cancelled.
+            await asyncio.wait([shared.task])
         finally:
-            flight.askers -= 1
-        reply, was_recorded = flight.task.result()
+            shared.waiters -= 1
+        reply, was_recorded = shared.task.result()
         self._on_reply(entry.call, reply, was_recorded or joined)
         return reply
 
     async def _obtain(self, client: ModelClient, entry: Entry) -> tuple[Reply, bool]:
-        flights = self._flights
+        pending = self._pending
         try:
             while True:
-                outcome = await client.call(entry, is_wanted=lambda: flights[entry.call_id].askers > 0)
+                outcome = await client.call(entry, is_wanted=lambda: pending[entry.call_id].waiters > 0)
                 if not isinstance(outcome, Verdict):
                     client.tally.add(entry.call, outcome)
                     client.tally.check()
@@ -224,4 +226,4 @@ class Caller:
                 elif reply := self._look_up([entry])[0]:
                     return reply, True
         finally:
-            del flights[entry.call_id]
+            del pending[entry.call_id]

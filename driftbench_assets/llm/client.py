@@ -1,4 +1,4 @@
-"""One model's way out: its provider, its concurrency, its retries, and whether it still takes calls."""
+"""Sends one model's calls within its concurrency and budget, retries them, and stops on a final error."""
 
 import asyncio
 import time
@@ -51,7 +51,7 @@ class ModelClient:
         self.raise_if_stopped()
 
     def admit(self, entry: Entry) -> None:
-        """Everything that must hold before a call is paid for."""
+        """Checks the settings, key and price before a call is paid for."""
         self.raise_if_stopped()
         request = entry.call.request
         structured = request.schema is not None
@@ -67,7 +67,7 @@ class ModelClient:
 
     async def call(self, entry: Entry, is_wanted: Callable[[], bool]) -> Json | Verdict:
         """Pays for the call and returns its committed row, unless it turns out recorded or in a batch."""
-        # A local model shares work between neighbouring calls, and has no bad hour to spread over the arms.
+        # Cells take turns so that an outage hits all arms alike. A local model is faster in the given order.
         queue = "" if self.model.provider == "local" else entry.call.cell
         failures, successes = 0, self._successes
         while True:
@@ -87,10 +87,10 @@ class ModelClient:
                     break
                 if raw.kind == "rate_limited":
                     self.throttle.rate_limited(sent_at)
-                # While other calls get through, a rate limit is only a queue.
+                # While other calls get through, a rate limit does not count as a failed attempt.
                 queued = raw.kind == "rate_limited" and self._successes > successes
                 failures, successes = max(failures + (not queued), 1), self._successes
-                await self.back_off(raw, failures)  # inside the slot, so that an outage is not hammered
+                await self.back_off(raw, failures)  # inside the slot, so an outage gets no more requests
         return Verdict("recorded") if await settled else row
 
     def _most_input_usd(self, entry: Entry) -> float:

@@ -1,4 +1,4 @@
-"""Holds a model's settings against its profile: what it would reject, and what would distort its replies."""
+"""Finds the settings that a model would reject, and the defaults that would distort its replies."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

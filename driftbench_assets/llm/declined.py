@@ -20,6 +20,9 @@ from driftbench_assets.study.settings import Model
 
 KEY = "driftbench_declined"
 """The only key of such a record, where a raw reply would be."""
+_RECORD_START = f'{{"{KEY}"'
+IS_WITHDRAWN = LOST_ATTEMPTS.c.reason.startswith(json.dumps(_RECORD_START)[:-1], autoescape=True)
+"""Selects the lost attempts that `withdraw` made."""
 _CAUSES = {
     "schema": re.compile(r"^json_validate_failed$"),
     "output": re.compile(r"output blocked by content filter", re.IGNORECASE),
@@ -77,12 +80,13 @@ class Tally:
         self._answered: set[str] = set()
         self._prompts: set[str] = set()
         self._last: Json = {}
-        self.declined: set[str] = set()
-        self.stopped = False
+        self._declined: set[str] = set()
+        self._kept: set[str] = set()
+        self._stopped = False
 
     def add(self, call: Call, row: Mapping[Any, Any]) -> None:
-        if row["response"].startswith(f'{{"{KEY}"'):
-            self.declined.add(row["call_id"])
+        if row["response"].startswith(_RECORD_START):
+            self._declined.add(row["call_id"])
             self._prompts.add(call.request.messages[-1].content)
             self._last = json.loads(row["response"])[KEY]
         else:
@@ -90,20 +94,29 @@ class Tally:
 
     def check(self) -> None:
         """For use while calls are still to come."""
-        if len(self.declined) >= self._fewest_calls and len(self._prompts) >= _FEWEST_PROMPTS:
+        if len(self._declined) >= self._fewest_calls and len(self._prompts) >= _FEWEST_PROMPTS:
             self._stop_if_nearly_all()
 
     def check_finished(self, call_ids: list[str]) -> None:
         """For a whole set of calls, such as a cell's, which may be too few for `check`."""
-        count = sum(call_id in self.declined for call_id in call_ids)
+        count = sum(call_id in self._declined for call_id in call_ids)
         if count >= max(_FEWEST_CALLS_AT_THE_END, _NEARLY_ALL * len(call_ids)):
             self._stop_if_nearly_all()
 
+    def keep_finished(self, call_ids: list[str]) -> None:
+        """A finished cell's tables refer to its records, so a later stop must leave them in the ledger."""
+        found = [call_id for call_id in call_ids if call_id in self._declined]
+        if len(found) < _NEARLY_ALL * len(call_ids):
+            self._kept.update(found)
+
+    def to_withdraw(self) -> set[str]:
+        return self._declined - self._kept if self._stopped else set()
+
     def _stop_if_nearly_all(self) -> None:
-        count, total = len(self.declined), len(self.declined) + len(self._answered)
+        count, total = len(self._declined), len(self._declined) + len(self._answered)
         if count < _NEARLY_ALL * total:
             return
-        self.stopped = True
+        self._stopped = True
         if self._last["cause"] == "schema":
             what = "an output that missed the schema"
             remedy = "Raise `max_tokens`, set schema_in_prompt = true or simplify the schema"
@@ -124,7 +137,7 @@ def withdraw(connection: sa.Connection, call_ids: Iterable[str]) -> None:
         for cost, response in connection.execute(
             sa.select(CALLS.c.cost_usd, CALLS.c.response).where(is_call)
         ).all():
-            if response.startswith(f'{{"{KEY}"'):  # another process may have got a reply since
+            if response.startswith(_RECORD_START):  # another process may have got a reply since
                 lost = {"call_id": call_id, "presumed_usd": cost, "reason": json.dumps(response)}
                 connection.execute(LOST_ATTEMPTS.insert(), lost)
                 connection.execute(CALLS.delete().where(is_call))

@@ -1,4 +1,4 @@
-"""Where a model is served, and the key that opens it."""
+"""A model's address, API key and headers."""
 
 import ipaddress
 import os

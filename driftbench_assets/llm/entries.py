@@ -1,4 +1,4 @@
-"""A call on its way into the ledger, and a reply on its way out."""
+"""Turns a call into a ledger key and row, and a ledger row into a reply."""
 
 import json
 import re

@@ -45,7 +45,8 @@ _PROFILES = {
 }
 _OPEN_THINKERS = re.compile(r"gpt-oss|deepseek-r|qwq|qwen3(?!.*(instruct|coder))|gemini-(2\.5|[3-9])")
 # As in openai/gpt-5, us.anthropic.claude-opus-5-v1:0 and ft:gpt-4o:team.
-_PREFIX = re.compile(r"^(.*/)?(ft:|([a-z-]+\.)*(anthropic|openai)\.|.*(?=claude-))?")
+# No digit comes before `claude-`, since Qwen3-14B-Claude-Opus-4.7-Distill is no Claude.
+_PREFIX = re.compile(r"^(.*/)?(ft:|([a-z-]+\.)*(anthropic|openai)\.|\D*(?=claude-))?")
 
 
 def profile_of(model: Model) -> Profile:

@@ -30,9 +30,9 @@ def history_kept(turns: pl.DataFrame, blocking: bool = True) -> Gate:
         detail = (
             f"Input tokens failed to grow at {cuts.height} of {steps.height} turns, first at turn "
             f"{first['turn']} of session {first['session']} ({first['input_tokens']} tokens). The server may "
-            "be dropping old messages, which would fake erosion: raise its context length and give the model "
-            "a new name, or lower `turns` or `max_tokens`. The counts look the same if the server counts "
-            "only uncached tokens, or adds a prompt of its own that varies in size. "
+            "be dropping old messages, which would distort results: raise its context length and give the "
+            "model a new name, or lower `turns` or `max_tokens`. The counts look the same if the server "
+            "counts only uncached tokens, or adds a prompt of its own that varies in size. "
         )
         detail += (
             'If you know that it does, set `history_check = "warn"` on the model.'

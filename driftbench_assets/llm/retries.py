@@ -1,4 +1,4 @@
-"""The one retry policy: which failures earn another attempt, how soon, and what to tell the user."""
+"""The retry policy: which failures get another attempt, how soon, and what to tell the user."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""What the experiments and the providers say to each other."""
+"""The requests, calls and replies that experiments and providers exchange."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -77,7 +77,7 @@ class Reply:
 
 
 class Provider(Protocol):
-    """Built from a `study.spec.Model`. Only `send` may load an SDK, need a key or use the network."""
+    """Built from a `study.settings.Model`. Only `send` may load an SDK, need a key or use the network."""
 
     @property
     def endpoint(self) -> str: ...

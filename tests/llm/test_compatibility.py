@@ -57,6 +57,8 @@ def found(check, provider, model_id, **settings):
         ("openai", "gpt-4o", {"reasoning_effort": "low"}, "effort"),
         ("openai", "mine", {"request": {"reasoning": {"max_tokens": 2000}}}, "may think for 2,000"),
         ("ollama", "o3", {"temperature": 0.3}, None),
+        ("openai", "databricks-claude-opus-4-7", {"temperature": 0.3}, "temperature"),
+        ("openai", "someone/Qwen3-14B-Claude-Opus-4.7-Distill", {"temperature": 0.3}, None),
     ],
 )
 def test_rejections(provider, model_id, settings, said):

@@ -1,11 +1,13 @@
 """A filtered prompt or a missed schema is one call's outcome, unless nearly every call ends so."""
 
+import asyncio
 import json
 
 import pytest
 
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import declined, requirements
+from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.retries import from_status
 from tests.llm.calling import PRICE, SCHEMA, ask, call, calls, model_at, study_at
@@ -101,3 +103,34 @@ def test_a_study_recovers_from_a_filter_on_everything_and_finishes_with_one_on_a
     lab.cli("run")
     assert lab.rows("SELECT count(DISTINCT prompt_id) FROM schema_samples WHERE status = 'refused'") == [(1,)]
     assert not lab.calls_made_by("run")
+
+
+def test_a_study_recovers_when_a_stop_withdraws_records_that_its_warehouse_knows(lab):
+    lab.with_schema(min_validity=0.1).server.reply = lambda seen: (
+        AZURE if seen.messages == lab.server.requests[0].messages else lab.server.varied_reply(seen)
+    )
+    lab.study["schema"]["runs"][0]["samples"] = 1
+    lab.cli("run")
+    lab.study["schema"]["runs"][0]["samples"] = 12
+    lab.server.reply = lambda seen: AZURE
+    assert "is stopped" in " ".join(lab.cli("run", expect=None).err.split())
+    lab.study["schema"]["runs"][0]["samples"] = 2
+    lab.server.reply = lab.server.varied_reply
+    lab.cli("run")
+    assert lab.rows("SELECT count(*) FROM schema_samples WHERE status = 'refused'") == [(0,)]
+
+
+def test_a_stop_keeps_the_records_of_a_cell_that_finished(tmp_path):
+    async def one_cell_after_another(ledger):
+        async with Caller(study, ledger) as caller:
+            await caller.ask_many(calls(3))
+            server.reply = lambda seen: AZURE
+            await caller.ask_many(calls(40, cell="other"))
+
+    with StandIn(only_for("Question 1", AZURE)) as server, Ledger(str(tmp_path / "ledger")) as ledger:
+        study = study_at(server.url, concurrency=2)
+        with pytest.raises(DriftBenchError, match="is stopped"):
+            asyncio.run(one_cell_after_another(ledger))
+        assert ledger.count() == 3
+        replayed = ask(study, ledger.label, calls(3), offline=True)
+    assert [reply.status for reply in replayed] == ["ok", "refused", "ok"]

@@ -60,7 +60,7 @@ def disown(connection: sa.Connection, batch: str) -> None:
 
 
 def adopt(connection: sa.Connection, owner: str, batch: str) -> None:
-    """Makes its reservations a living process's again, and so worth waiting for."""
+    """Gives the batch's reservations to a running process, so that other calls wait for them."""
     connection.execute(CLAIMS.update().filter_by(batch=batch).values(owner=owner))
 
 

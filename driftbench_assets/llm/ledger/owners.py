@@ -1,4 +1,4 @@
-"""Who holds claims in the ledger, and whether they still live."""
+"""The processes that hold claims in the ledger, and whether they are still running."""
 
 import os
 import socket

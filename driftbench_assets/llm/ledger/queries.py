@@ -1,16 +1,19 @@
-"""Questions about a ledger as a whole."""
+"""Queries over a whole ledger."""
 
 import json
 
 import sqlalchemy as sa
 
+from driftbench_assets.llm.declined import IS_WITHDRAWN
 from driftbench_assets.llm.ledger.database import Ledger
-from driftbench_assets.llm.ledger.schema import CALLS, NOTES
+from driftbench_assets.llm.ledger.schema import CALLS, LOST_ATTEMPTS, NOTES
 
 
 def call_ids(ledger: Ledger) -> set[str]:
+    """The calls that the ledger accounts for. A withdrawn record is among them, since it was not lost."""
+    withdrawn = sa.select(LOST_ATTEMPTS.c.call_id).where(IS_WITHDRAWN)
     with ledger.reading() as connection:
-        return set(connection.execute(sa.select(CALLS.c.call_id)).scalars())
+        return set(connection.execute(sa.select(CALLS.c.call_id).union_all(withdrawn)).scalars())
 
 
 def recall_all(ledger: Ledger, prefix: str) -> list[str]:

@@ -32,7 +32,7 @@ class LedgerWriter:
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        """As `Ledger.writing`. The first use signs in, so a mere replay writes nothing."""
+        """As `Ledger.writing`. The first use registers this process, so a replay writes nothing."""
         if self._heartbeat is None:
             self._beat()
             # A thread, so that the lease holds even while the event loop is busy.

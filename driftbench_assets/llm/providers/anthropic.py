@@ -125,7 +125,7 @@ class AnthropicProvider:
         return self._client
 
     async def _request(self, path: str, body: Json | None = None, with_temperature: bool = False) -> bytes:
-        """Goes under `messages.create`, which would rewrite the body and build models of the reply."""
+        """Bypasses `messages.create`, which would rewrite the body and build models of the reply."""
         import anthropic
         import httpx2
 

@@ -42,7 +42,7 @@ class OllamaProvider:
                 "seed": seed,
                 "num_predict": request.max_tokens,
             },
-            # Otherwise a long chat silently loses its oldest messages, which would fake erosion.
+            # Otherwise a long chat silently loses its oldest messages, which would distort the results.
             "truncate": False,
             "shift": False,
         }

@@ -135,7 +135,7 @@ class OpenAIProvider:
         return self._client
 
     async def _request(self, path: str, body: Json | None = None) -> bytes:
-        """Goes under `completions.create`, which would rewrite the body and build models of the reply."""
+        """Bypasses `completions.create`, which would rewrite the body and build models of the reply."""
         import httpx2
 
         with _as_attempt():
