@@ -1,5 +1,6 @@
-"""Readers for the files that users bring: text, JSON, tables, corpora, scripts and recorded chats.
+"""Readers for the files that users bring: text, JSON, tables, documents, corpora and downloads.
 
-Code belongs here if it turns a file or a download into plain values, or refuses it with a message that
-names the place and the remedy. Nothing here knows of studies, models or the warehouse.
+Code belongs here if any experiment could use it to turn a file or a download into plain values, or to refuse
+it with a message that names the place and the remedy. An experiment's own formats, such as scripts and
+recorded chats, belong in its folder. Locks hash what these readers return, so that must not change.
 """

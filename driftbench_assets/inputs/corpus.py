@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from driftbench_assets.errors import InputError
@@ -31,19 +32,18 @@ def read_corpus(path: Path, downloads: Path, offline: bool = False) -> Corpus:
     notes: list[str] = []
     if os.path.isdir(path):  # noqa: PTH112  (Path.is_dir raises where a parent is unreadable)
         documents = _folder_documents(path, notes)
+    elif (links := manifest.read_manifest(path)) is not None:
+        documents, notes = manifest.linked_documents(path, links, downloads, offline)
+    elif path.suffix.lower() in DOCUMENT_SUFFIXES:
+        documents = [Document(_name(path.name), read_document(path), _name(path.name))]
+    elif path.suffix.lower() in TABLE_SUFFIXES:
+        documents = _table_documents(read_table(path, ["text"]))
     else:
-        limits.check_file(path)
-        if (links := manifest.read_manifest(path)) is not None:
-            documents, notes = manifest.linked_documents(path, links, downloads, offline)
-        elif path.suffix.lower() in DOCUMENT_SUFFIXES:
-            documents = [Document(_name(path.name), read_document(path), _name(path.name))]
-        elif path.suffix.lower() in TABLE_SUFFIXES:
-            documents = _table_documents(read_table(path, ["text"]))
-        else:
-            raise InputError(
-                f"{path} is not a kind of file that a corpus can be. Use a folder, a document "
-                f"({', '.join(DOCUMENT_SUFFIXES)}), a table with a text column, or a manifest."
-            )
+        limits.read_bytes(path)  # Raises for a mistyped folder, which has no suffix either.
+        raise InputError(
+            f"{path} is not a kind of file that a corpus can be. Use a folder, a document "
+            f"({', '.join(DOCUMENT_SUFFIXES)}), a table with a text column, or a manifest."
+        )
     documents = _named_apart(_distinct(documents, notes))
     if not documents:
         raise InputError(
@@ -79,33 +79,24 @@ def _wording(text: str) -> str:
 
 
 def _folder_documents(root: Path, notes: list[str]) -> list[Document]:
-    documents, characters = [], 0
-    # Listed in full first, so that a folder past the limits is refused before any file is parsed.
-    files = []
-    for count, entry in enumerate(_walk(root, 0, {root.resolve()}), 1):
-        if count > limits.MAX_FOLDER_ENTRIES:
-            raise InputError(
-                f"{root} holds more than {limits.MAX_FOLDER_ENTRIES:,} entries. Choose a smaller folder."
-            )
-        files.append(entry)
+    # Listed first, so that a wrong folder is refused before any file is parsed.
+    files = list(islice(_walk(root, {root.resolve()}), limits.MAX_FOLDER_ENTRIES + 1))
+    if len(files) > limits.MAX_FOLDER_ENTRIES:
+        raise InputError(
+            f"{root} holds more than {limits.MAX_FOLDER_ENTRIES:,} files. Choose a smaller folder."
+        )
+    documents = []
     for path, skipped in files:
         name = _name(path.relative_to(root).as_posix())
         if skipped:
             notes.append(f"Skipped {name}: {skipped}.")
-        elif path.is_file():
+        else:
             documents.append(Document(name, read_document(path), name))
-            characters += len(documents[-1].text)
-        if characters > limits.MAX_CORPUS_CHARACTERS:
-            raise InputError(
-                f"{root} holds more than {limits.MAX_CORPUS_CHARACTERS:,} characters. Use a sample of it."
-            )
     return documents
 
 
-def _walk(folder: Path, depth: int, visited: set[Path]) -> Iterator[tuple[Path, str | None]]:
-    """Each entry, with the reason why it is skipped if it is."""
-    if depth > limits.MAX_FOLDER_DEPTH:
-        raise InputError(f"{folder} lies more than {limits.MAX_FOLDER_DEPTH} folders deep. Move it up.")
+def _walk(folder: Path, visited: set[Path]) -> Iterator[tuple[Path, str | None]]:
+    """Each file, with the reason why it is skipped if it is. Locks depend on this order."""
     try:
         entries = [(path, path.is_dir()) for path in folder.iterdir()]
     except OSError as error:
@@ -121,8 +112,7 @@ def _walk(folder: Path, depth: int, visited: set[Path]) -> Iterator[tuple[Path, 
             yield path, "it leads to a folder that is already read, or back up"
         elif is_folder:
             visited.add(path.resolve())
-            yield path, None
-            yield from _walk(path, depth + 1, visited)
+            yield from _walk(path, visited)
         elif not path.is_file():
             yield path, "it is a broken link or not a regular file"
         elif path.suffix.lower() not in DOCUMENT_SUFFIXES:

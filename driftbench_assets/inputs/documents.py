@@ -3,16 +3,18 @@
 import io
 import logging
 import re
-import warnings
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from driftbench_assets.errors import InputError
 from driftbench_assets.inputs import limits
-from driftbench_assets.inputs.text import clean_text, decode, read_text
+from driftbench_assets.inputs.text import TEXT_ENCODINGS, clean_text, read_text
 
 DOCUMENT_SUFFIXES = (".txt", ".md", ".markdown", ".html", ".htm", ".pdf", ".docx")
+# chardet follows a page's <meta charset> only where that encoding is a candidate. Latin-1 is left out
+# because pages that declare it are Windows-1252 in practice.
+_ISO_ENCODINGS = [f"iso8859-{part}" for part in (2, 5, 7, 8, 9, 13, 15)]
+_HTML_ENCODINGS = (*TEXT_ENCODINGS, *_ISO_ENCODINGS, "koi8-u", "cp1258", "shift_jis", "euc-kr")
 _HTML_NOT_TEXT = ("title", "script", "style", "noscript", "template", "nav", "svg")
 _HTML_BLOCKS = re.compile(
     "^(p|div|h[1-6]|li|d[dt]|tr|table|section|article|main|aside|header|footer|blockquote|pre|figcaption|hr)$"
@@ -31,10 +33,9 @@ class Document:
 
 
 def read_document(path: Path) -> str:
-    limits.check_file(path)
     match path.suffix.lower():
         case ".pdf":
-            return pdf_text(path.read_bytes(), str(path))
+            return pdf_text(limits.read_bytes(path), str(path))
         case ".docx":
             return _word_text(path)
         case ".html" | ".htm":
@@ -47,25 +48,15 @@ def pdf_text(content: bytes, origin: str) -> str:
     import pypdf
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # It logs every flaw that it works around.
-    try:
-        pages = pypdf.PdfReader(io.BytesIO(content)).pages
-        if len(pages) > limits.MAX_PDF_PAGES:
-            raise ValueError(f"it has more than {limits.MAX_PDF_PAGES:,} pages")
-        return _paragraphs([page.extract_text() for page in pages])
-    except Exception as error:  # A damaged PDF surfaces as any of a dozen types.
-        raise InputError(
-            f"{origin} is not a readable PDF ({error}). Export it again with no password, or remove it."
-        ) from None
+    with limits.parser_errors(origin, "PDF"):
+        return _paragraphs([page.extract_text() for page in pypdf.PdfReader(io.BytesIO(content)).pages])
 
 
 def _word_text(path: Path) -> str:
     import docx
 
-    limits.check_office_file(path)
-    try:
-        body = docx.Document(str(path)).element.body
-    except Exception as error:  # As for PDF.
-        raise InputError(f"{path} is not a readable Word file ({error}). Save it again as .docx.") from None
+    with limits.parser_errors(path, "Word file"):
+        body = docx.Document(limits.open_office_file(path)).element.body
     # Word keeps a second copy of text boxes and of moved text.
     for copy in list(body.iter(_WORD_FALLBACK, f"{_WORD}moveFrom", f"{_WORD}del")):
         copy.clear()
@@ -79,16 +70,12 @@ def _word_text(path: Path) -> str:
 
 def _html_text(path: Path) -> str:
     from bs4 import BeautifulSoup
-    from bs4.dammit import EncodingDetector
 
-    content = path.read_bytes()
-    markup = decode(content, str(path), EncodingDetector.find_declared_encoding(content, is_html=True))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Beautiful Soup remarks on XHTML and on very short pages.
-        page = BeautifulSoup(markup, "html.parser")
+    with limits.parser_errors(path, "web page"):
+        page = BeautifulSoup(read_text(path, _HTML_ENCODINGS), "html.parser")
     for tag in page.find_all(lambda tag: tag.name in _HTML_NOT_TEXT or tag.has_attr("hidden")):
         tag.extract()
-    # NUL marks the end of a paragraph, since `decode` leaves none in the text.
+    # NUL marks the end of a paragraph, since `read_text` leaves none in the text.
     for names, gap in ((_HTML_BLOCKS, "\0"), (["br", "td", "th"], " ")):
         for tag in page.find_all(names):
             tag.insert(0, gap)

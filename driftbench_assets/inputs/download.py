@@ -4,15 +4,11 @@ import hashlib
 import os
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from driftbench_assets.atomic import write_atomically
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.inputs import limits
 from driftbench_assets.retry_after import retry_after
-
-if TYPE_CHECKING:
-    import httpx2
 
 ATTEMPTS = 5
 LONGEST_WAIT_SECONDS = 120.0
@@ -34,8 +30,7 @@ def download(url: str, destination: Path, sha256: str, offline: bool = False) ->
             f"{destination} is missing or damaged, and this run is offline. "
             f"Run once without --offline, or save {url} there yourself."
         )
-    with new_client() as client:
-        content = fetch(client, url)
+    content = fetch(url)
     if content is None:
         raise DriftBenchError(f"{url} no longer exists. Save a copy of the file as {destination}.")
     if (found := hashlib.sha256(content).hexdigest()) != sha256.lower():
@@ -47,17 +42,7 @@ def download(url: str, destination: Path, sha256: str, offline: bool = False) ->
     return destination
 
 
-def new_client() -> "httpx2.Client":
-    import httpx2
-
-    # Wikimedia and the SEC both ask automated clients to say who they are and how to reach their operator.
-    contact = " ".join(os.environ.get(CONTACT_VARIABLE, "").encode("ascii", "ignore").decode().split())
-    about = "; ".join(filter(None, ["research corpus builder", contact]))
-    agent = f"DriftBench/0.1 ({about}) httpx2/{httpx2.__version__}"
-    return httpx2.Client(headers={"User-Agent": agent}, follow_redirects=True, timeout=60)
-
-
-def fetch(client: "httpx2.Client", url: str) -> bytes | None:
+def fetch(url: str) -> bytes | None:
     """The body, or None where the server says that there is no such page."""
     import tenacity
 
@@ -70,7 +55,7 @@ def fetch(client: "httpx2.Client", url: str) -> bytes | None:
         time.sleep, tenacity.stop_after_attempt(ATTEMPTS), wait, temporary, reraise=True
     )
     try:
-        return retrying(_fetch_once, client, url)
+        return retrying(_fetch_once, url)
     except _TemporaryFailure as failure:
         raise DriftBenchError(
             f"{url} could not be fetched in {ATTEMPTS} attempts ({failure}). "
@@ -78,19 +63,27 @@ def fetch(client: "httpx2.Client", url: str) -> bytes | None:
         ) from None
 
 
-def _fetch_once(client: "httpx2.Client", url: str) -> bytes | None:
+def _fetch_once(url: str) -> bytes | None:
     import httpx2
 
+    # Wikimedia and the SEC both ask automated clients to say who they are and how to reach their operator.
+    contact = " ".join(os.environ.get(CONTACT_VARIABLE, "").encode("ascii", "ignore").decode().split())
+    about = "; ".join(filter(None, ["research corpus builder", contact]))
+    headers = {"User-Agent": f"DriftBench/0.1 ({about}) httpx2/{httpx2.__version__}"}
+    body = bytearray()
     try:
-        with client.stream("GET", url) as response:
-            # MediaWiki reports overload in a header of an otherwise successful reply.
-            busy = response.headers.get("MediaWiki-API-Error") in ("maxlag", "ratelimited")
-            if response.is_success and not busy:
-                return _body(response, url)
+        with httpx2.stream("GET", url, headers=headers, follow_redirects=True, timeout=60) as response:
+            for chunk in response.iter_bytes():
+                body += chunk
+                limits.check_bytes(url, len(body), limits.MAX_FILE_BYTES)
     except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.TooManyRedirects, UnicodeError) as error:
         raise InputError(f"{url} cannot be fetched ({error}). Check the address.") from None
     except httpx2.RequestError as error:
         raise _TemporaryFailure(str(error) or type(error).__name__) from None
+    # MediaWiki reports overload in a header of an otherwise successful reply.
+    busy = response.headers.get("MediaWiki-API-Error") in ("maxlag", "ratelimited")
+    if response.is_success and not busy:
+        return bytes(body)
     status, asked = response.status_code, retry_after(response.headers)
     if status in (404, 410):
         return None
@@ -102,18 +95,6 @@ def _fetch_once(client: "httpx2.Client", url: str) -> bytes | None:
     if asked is not None and asked > LONGEST_WAIT_SECONDS:
         raise DriftBenchError(f"{url} asks for a pause of {asked:.0f} seconds. Run again after that.")
     raise _TemporaryFailure("the server is busy" if busy else f"HTTP {status}", asked)
-
-
-def _body(response: "httpx2.Response", url: str) -> bytes:
-    body = bytearray()
-    for chunk in response.iter_bytes():
-        body += chunk
-        if len(body) > limits.MAX_FILE_BYTES:
-            raise InputError(
-                f"{url} is larger than the limit of {limits.MAX_FILE_BYTES // limits.MEGABYTE} MB. "
-                "Check the address."
-            )
-    return bytes(body)
 
 
 def save_download(destination: Path, content: bytes) -> None:

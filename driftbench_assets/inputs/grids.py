@@ -5,12 +5,8 @@ import io
 import json
 import math
 import re
-import warnings
-import zipfile
 from collections.abc import Iterator
 from datetime import datetime, time
-from functools import partial
-from itertools import tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,14 +39,6 @@ def cell_text(value: object) -> str:
     return clean_text(str(value)).strip()
 
 
-def check_delimited_size(text: str, delimiter: str, path: Path) -> None:
-    """Count the cells without keeping them, where there are enough separators to pass the limit."""
-    if text.count(delimiter) + text.count("\n") >= limits.MAX_TABLE_CELLS:
-        lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
-        rows = filter(any, csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-        limits.check_cell_counts(path, map(len, rows))
-
-
 def delimited_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
     """The rows that are not blank. A quote that never closes is an error, since it swallows later rows."""
     lines = io.StringIO(text).readlines()
@@ -80,58 +68,33 @@ def workbook_sheets(path: Path) -> dict[str, list[Row]]:
     """The visible sheets that hold anything."""
     import openpyxl
 
-    limits.check_office_file(path)
-    try:
-        _check_workbook_size(path)
-        with warnings.catch_warnings(), path.open("rb") as file:
-            warnings.simplefilter("ignore")  # openpyxl warns of styles and extensions that it drops.
-            values = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            formulas = openpyxl.load_workbook(file, read_only=True)
-            sheets = {
-                sheet.title: _sheet_rows(sheet, formulas[sheet.title], path)
-                for sheet in values.worksheets
-                if sheet.sheet_state == "visible"
-            }
-    except InputError:
-        raise
-    except Exception as error:  # A damaged workbook surfaces as any of a dozen types.
-        raise InputError(f"{path} is not a readable workbook ({error}). Save it as .xlsx or CSV.") from None
-    return {title: rows for title, rows in sheets.items() if rows}
-
-
-def _check_workbook_size(path: Path) -> None:
-    """Count each sheet's cell tags, which takes a small part of the time that parsing them would."""
-    with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            if name.startswith("xl/worksheets/"):
-                with archive.open(name) as sheet:
-                    blocks = iter(partial(sheet.read, limits.MEGABYTE), b"")
-                    limits.check_cell_counts(path, (block.count(b"</c>") for block in blocks))
-
-
-def _sheet_rows(sheet: Any, formulas: Any, path: Path) -> list[Row]:
-    sheet.reset_dimensions()  # Some writers declare a wrong size, which would cut the table short.
-    # The gaps before a row's last cell count too, so the rows are measured before any is converted.
-    measured, unconverted = tee(sheet.iter_rows())
-    limits.check_cell_counts(path, (len(cells) or 1 for cells in measured))
-    rows, valueless = [], set()
-    for line, cells in enumerate(unconverted, 1):
-        valueless |= {
-            cell.coordinate
-            for cell in cells
-            if cell.value is None and cell.data_type == "n" and hasattr(cell, "coordinate")
+    with limits.parser_errors(path, "workbook"):
+        file = limits.open_office_file(path)
+        values = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        formulas = openpyxl.load_workbook(file, read_only=True)
+        return {
+            sheet.title: rows
+            for sheet in values.worksheets
+            if sheet.sheet_state == "visible" and (rows := _sheet_rows(sheet, formulas[sheet.title], path))
         }
-        texts = [_workbook_cell(cell) for cell in cells]
-        if any(texts):
-            rows.append(Row(line, texts))
-    if valueless:
-        formulas.reset_dimensions()
-        for cell in (cell for cells in formulas.iter_rows() for cell in cells):
-            if cell.data_type == "f" and cell.coordinate in valueless:
+
+
+def _sheet_rows(values: Any, formulas: Any, path: Path) -> list[Row]:
+    # Some writers declare a wrong size, which would cut the table short.
+    values.reset_dimensions()
+    formulas.reset_dimensions()
+    rows, count = [], 0
+    for line, (cells, sources) in enumerate(zip(values.rows, formulas.rows, strict=True), 1):
+        count += len(cells)
+        limits.check_cells(path, count)
+        for cell, source in zip(cells, sources, strict=True):
+            if source.data_type == "f" and cell.value is None and cell.data_type == "n":
                 raise InputError(
                     f"{path}, cell {cell.coordinate}: the formula has no saved result. "
                     "Open the workbook in a spreadsheet program and save it."
                 )
+        if any(texts := [_workbook_cell(cell) for cell in cells]):
+            rows.append(Row(line, texts))
     return rows
 
 
@@ -145,21 +108,17 @@ def _workbook_cell(cell: Any) -> str:
 
 
 def parquet_rows(path: Path) -> list[Row]:
-    try:
-        with path.open("rb") as file:
-            table = pl.scan_parquet(file)
-            limits.check_cells(path, table.select(pl.len()).collect().item() * len(table.collect_schema()))
-            frame = table.collect()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InputError(f"{path} is not a readable Parquet file ({error}). Export it again.") from None
+    with limits.parser_errors(path, "Parquet file", pl.exceptions.PanicException), path.open("rb") as file:
+        table = pl.scan_parquet(file)
+        limits.check_cells(path, table.select(pl.len()).collect().item() * len(table.collect_schema()))
+        frame = table.collect()
     rows = (Row(number, [cell_text(value) for value in row]) for number, row in enumerate(frame.rows(), 1))
     return [Row(0, [cell_text(name) for name in frame.columns]), *rows]
 
 
 def json_rows(text: str, path: Path) -> list[Row]:
     """The header, then a row for each record."""
-    if text.count(",") + text.count("\n") >= limits.MAX_TABLE_CELLS:
-        limits.check_cell_counts(path, _json_value_counts(text))
+    limits.check_cells(path, text.count(",") + text.count("}\n{"))
     values = parse_json_values(text, path)
     lines, records = [line for line, _ in values], [value for _, value in values]
     if len(values) == 1:
@@ -180,17 +139,6 @@ def json_rows(text: str, path: Path) -> list[Row]:
         for line, record in zip(lines, records, strict=True)
     )
     return [Row(0, [name.strip() for name in names]), *rows]
-
-
-def _json_value_counts(text: str) -> Iterator[int]:
-    """The values in each megabyte, counted without parsing: a comma or a line's last brace follows each."""
-    text = text.replace("\\\\", "").replace('\\"', "")
-    in_string = 0
-    for start in range(0, len(text), limits.MEGABYTE):
-        pieces = text[start : start + limits.MEGABYTE].split('"')
-        outside = "".join(pieces[in_string::2])
-        yield outside.count(",") + outside.count("}\n{")
-        in_string = (in_string + len(pieces) - 1) % 2
 
 
 def _records(value: Any) -> list[Any]:

@@ -1,59 +1,50 @@
-"""Bounds on size and nesting, far above real use, so that a wrong path or a damaged file fails quickly."""
+"""Refusing files that are missing, damaged or far larger than any real input."""
 
+import io
+import warnings
 import zipfile
-from collections.abc import Iterable
-from itertools import accumulate
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from driftbench_assets.errors import InputError
 
 MEGABYTE = 2**20
 MAX_FILE_BYTES = 256 * MEGABYTE
+# A sheet of MAX_TABLE_CELLS cells unpacks to more than this, so it is refused without being opened.
 MAX_UNPACKED_BYTES = 512 * MEGABYTE
-MAX_CORPUS_CHARACTERS = 500_000_000
 MAX_TABLE_CELLS = 20_000_000
 MAX_JSON_DEPTH = 100
-MAX_FOLDER_DEPTH = 32
 MAX_FOLDER_ENTRIES = 100_000
-MAX_PDF_PAGES = 5_000
 
 
-def check_file(path: Path) -> None:
-    """Refuse anything but a readable, regular file within the size limit."""
+def read_bytes(path: Path) -> bytes:
+    """The content of a regular file within the size limit."""
     try:
-        size = path.stat().st_size
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Give the path of a file.")
+        check_bytes(str(path), path.stat().st_size, MAX_FILE_BYTES)
         if not path.is_file():
-            raise InputError(f"{path} is a pipe or a device. Save the data to a file and give its path.")
-        path.open("rb").close()
+            kind = "a folder" if path.is_dir() else "a pipe or a device"
+            raise InputError(f"{path} is {kind}. Give the path of a file.")
+        return path.read_bytes()
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path and its rights.") from None
-    if size > MAX_FILE_BYTES:
+
+
+def check_bytes(origin: str, size: int, limit: int) -> None:
+    if size > limit:
         raise InputError(
-            f"{path} is {size // MEGABYTE} MB, and the limit is {MAX_FILE_BYTES // MEGABYTE} MB. "
-            "Use a sample of it."
+            f"{origin} is over the limit of {limit // MEGABYTE} MB. Save only the part you need."
         )
 
 
-def check_office_file(path: Path) -> None:
+def open_office_file(path: Path) -> io.BytesIO:
     """An .xlsx or .docx file is a zip archive, and `zipfile` never unpacks more than its declared sizes."""
-    check_file(path)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            unpacked = sum(member.file_size for member in archive.infolist())
-    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
-        raise InputError(
-            f"{path} is damaged, has a password or is not a {path.suffix} file. "
-            f"Open it and save it again as {path.suffix}, with no password."
-        ) from None
-    if unpacked > MAX_UNPACKED_BYTES:
-        raise InputError(
-            f"{path} unpacks to {unpacked // MEGABYTE} MB, and the limit is "
-            f"{MAX_UNPACKED_BYTES // MEGABYTE} MB. Save only the part that you need."
-        )
+    file = io.BytesIO(read_bytes(path))
+    unpacked = sum(part.file_size for part in zipfile.ZipFile(file).infolist())
+    check_bytes(f"{path}, unpacked,", unpacked, MAX_UNPACKED_BYTES)
+    return file
 
 
 def check_cells(path: Path, cells: int) -> None:
@@ -63,6 +54,15 @@ def check_cells(path: Path, cells: int) -> None:
         )
 
 
-def check_cell_counts(path: Path, counts: Iterable[int]) -> None:
-    """Stop counting as soon as the sum passes the limit."""
-    check_cells(path, next(filter(MAX_TABLE_CELLS.__lt__, accumulate(counts)), 0))
+@contextmanager
+def parser_errors(origin: object, kind: str, *others: type[BaseException]) -> Iterator[None]:
+    """Turn a parser's failure into a refusal, and hide its warnings about parts that it ignores."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except InputError:
+        raise
+    except (Exception, *others) as error:  # Each parser raises many types for a damaged file.
+        raise InputError(
+            f"{origin} is damaged or not a readable {kind} ({error}). Save it again, with no password."
+        ) from None

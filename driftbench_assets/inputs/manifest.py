@@ -5,17 +5,14 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, unquote, urlencode, urljoin, urlsplit
 
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs.documents import Document, pdf_text
-from driftbench_assets.inputs.download import fetch, new_client, save_download
+from driftbench_assets.inputs.download import fetch, save_download
 from driftbench_assets.inputs.text import clean_text, parse_json_values, read_text, unfenced
-
-if TYPE_CHECKING:
-    import httpx2
 
 DEFAULT_API = "https://en.wikipedia.org/w/api.php"
 _KEYS = ("api", "wikipedia", "pdfs", "description")
@@ -89,7 +86,7 @@ def _link(value: str, path: Path) -> Link:
 
 
 def unsaved(links: list[Link], downloads: Path) -> list[Link]:
-    return [link for link in dict.fromkeys(links) if _saved(link, downloads) is None]
+    return [link for link in dict.fromkeys(links) if not _is_saved(link, downloads)]
 
 
 def linked_documents(
@@ -101,7 +98,8 @@ def linked_documents(
                 f"{path}: {len(wanted)} of {len(links)} pages, such as {wanted[0].title or wanted[0].url!r}, "
                 f"are not saved in {downloads}, and this run is offline. Run once without --offline."
             )
-        _fetch_and_save(wanted, downloads)
+        for link in wanted:  # One request at a time, as Wikimedia asks.
+            _fetch_and_save(link, downloads)
     documents: dict[str, Document] = {}
     notes = []
     for link in links:
@@ -118,28 +116,24 @@ def linked_documents(
     return list(documents.values()), notes
 
 
-def _saved(link: Link, downloads: Path) -> dict[str, Any] | None:
+def _is_saved(link: Link, downloads: Path) -> bool:
     try:
-        record: dict[str, Any] = json.loads(link.saved_in(downloads).read_bytes())
-        intact = record.keys() >= _RECORD_KEYS and text_digest(record["text"]) == record["sha256"]
+        record = json.loads(link.saved_in(downloads).read_bytes())
+        return bool(record.keys() >= _RECORD_KEYS and text_digest(record["text"]) == record["sha256"])
     except (OSError, ValueError, AttributeError):
-        return None
-    return record if intact else None
+        return False
 
 
-def _fetch_and_save(links: list[Link], downloads: Path) -> None:
-    # One request at a time, as Wikimedia asks.
-    with new_client() as client:
-        for link in links:
-            record = {"name": link.title, "text": "", "source": link.url, "licence": None, "skipped": None}
-            record |= _pdf(client, link.url) if link.title is None else _article(client, link.url, link.title)
-            record["fetched_at"] = datetime.now(UTC).isoformat(timespec="seconds")
-            record["sha256"] = text_digest(record["text"] or "")
-            save_download(link.saved_in(downloads), json.dumps(record, indent=1).encode())
+def _fetch_and_save(link: Link, downloads: Path) -> None:
+    record = {"name": link.title, "text": "", "source": link.url, "licence": None, "skipped": None}
+    record |= _pdf(link.url) if link.title is None else _article(link.url, link.title)
+    record["fetched_at"] = datetime.now(UTC).isoformat(timespec="seconds")
+    record["sha256"] = text_digest(record["text"] or "")
+    save_download(link.saved_in(downloads), json.dumps(record, indent=1).encode())
 
 
-def _pdf(client: "httpx2.Client", url: str) -> dict[str, str | None]:
-    content = fetch(client, url)
+def _pdf(url: str) -> dict[str, str | None]:
+    content = fetch(url)
     if content is None:
         return {"skipped": "the page is missing"}
     if b"%PDF-" not in content[:1024]:
@@ -151,7 +145,7 @@ def _pdf(client: "httpx2.Client", url: str) -> dict[str, str | None]:
     return {"name": name, "text": pdf_text(content, url)}
 
 
-def _article(client: "httpx2.Client", api: str, title: str) -> dict[str, str | None]:
+def _article(api: str, title: str) -> dict[str, str | None]:
     if "|" in title:  # The API would take it for two titles.
         return {"skipped": "the page is missing"}
     query = {
@@ -168,7 +162,7 @@ def _article(client: "httpx2.Client", api: str, title: str) -> dict[str, str | N
         "maxlag": 5,
         "titles": title,
     }
-    content = fetch(client, f"{api}{'&' if '?' in api else '?'}{urlencode(query)}") or b""
+    content = fetch(f"{api}{'&' if '?' in api else '?'}{urlencode(query)}") or b""
     try:
         answer = json.loads(content)["query"]
         page = answer.get("pages", [{"missing": True}])[0]

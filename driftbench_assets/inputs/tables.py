@@ -1,5 +1,7 @@
 """Tables as people save them, read as text so that nothing is converted behind the user's back."""
 
+import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -73,9 +75,7 @@ class TextTable:
 
 def read_table(path: Path, required: Sequence[str] = ()) -> TextTable:
     """Read CSV, TSV, xlsx, JSON, JSON Lines or Parquet. The content tells the format, not the name."""
-    limits.check_file(path)
-    with path.open("rb") as file:
-        signature = file.read(4)
+    signature = limits.read_bytes(path)[:4]
     if signature == b"PAR1":
         return _table(path, grids.parquet_rows(path), required)
     if signature == b"PK\x03\x04":
@@ -89,8 +89,9 @@ def read_table(path: Path, required: Sequence[str] = ()) -> TextTable:
         text, delimiter = text[declared.end() :], declared[1]
     else:
         candidates = "\t" + _DELIMITERS if path.suffix.lower() == ".tsv" else _DELIMITERS
-        delimiter = max(candidates, key=lambda candidate: _fit(text, candidate, path, required))
-    grids.check_delimited_size(text, delimiter, path)
+        delimiter = max(candidates, key=lambda candidate: _delimiter_score(text, candidate, required))
+    # Separators inside quotes count too: prose within the file size limit has far too few to matter.
+    limits.check_cells(path, text.count(delimiter) + text.count("\n"))
     rows = list(grids.delimited_rows(text, delimiter, path))
     return _table(path, _from_header(rows, required), required, delimiter)
 
@@ -121,14 +122,10 @@ def _from_header(rows: list[Row], required: Sequence[str]) -> list[Row]:
     return rows[start:]
 
 
-def _fit(text: str, delimiter: str, path: Path, required: Sequence[str]) -> tuple[int, bool, float, int]:
-    """How well a delimiter explains the first rows; a greater tuple is better."""
-    sample: list[Row] = []
-    try:
-        for row in islice(grids.delimited_rows(text[: limits.MEGABYTE], delimiter, path), _SAMPLE_ROWS):
-            sample.append(row)
-    except InputError:
-        pass  # The rows before the fault still count, and the full read reports it.
+def _delimiter_score(text: str, delimiter: str, required: Sequence[str]) -> tuple[int, bool, float, int]:
+    """Greater is better. `csv.Sniffer` cannot do this: a title or a single column of prose misleads it."""
+    reader = csv.reader(io.StringIO(text[: limits.MEGABYTE]), delimiter=delimiter, skipinitialspace=True)
+    sample = [Row(0, cells) for cells in islice(filter(any, reader), _SAMPLE_ROWS)]
     rows = _from_header(sample, required)
     if not rows:
         return (-1, False, 0, 0)
@@ -173,7 +170,6 @@ def _table(path: Path, rows: list[Row], required: Sequence[str], delimiter: str 
                 f"{path}, line {row.line}: {_extent(row)} cells, but the header has {width}. Name every "
                 f"column, and put double quotes around a cell that contains {delimiter!r}."
             )
-    limits.check_cells(path, len(names) * len(body))
     columns = {
         name: [(row.cells[position] or None) if position < len(row.cells) else None for row in body]
         for position, name in names.items()

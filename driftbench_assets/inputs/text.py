@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,13 @@ from typing import Any
 from driftbench_assets.errors import InputError
 from driftbench_assets.inputs import limits
 
-_CONTROLS = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
+# Each further candidate makes more short Western files misread: with ISO-8859-15, "½" reads as "œ".
+TEXT_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "koi8-r"),
+    *("cp932", "euc-jp", "iso-2022-jp", "cp949", "gb18030", "big5"),
+)
+_CONTROLS = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1f]")
 _SURROGATES = re.compile("[\ud800-\udfff]")
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 _FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
@@ -19,29 +26,18 @@ _COMMA = re.compile(r"\s*,\s*")
 _NON_SPACE = re.compile(r"[^\s\ufeff]")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
     """The file's text, the same whatever its encoding and line endings."""
-    limits.check_file(path)
-    return decode(path.read_bytes(), str(path))
-
-
-def decode(data: bytes, origin: str, declared: str | None = None) -> str:
-    """`declared` is the encoding that a page names, which may be an older one such as Latin-2."""
     import chardet
 
-    era = chardet.EncodingEra.ALL if declared else chardet.EncodingEra.MODERN_WEB
-    latin1 = declared in ("iso-8859-1", "latin1", "latin-1")  # Browsers read it as Windows-1252.
-    found = chardet.detect(data, encoding_era=era, max_bytes=limits.MAX_FILE_BYTES, prefer_superset=latin1)
-    refusal = InputError(f"{origin} holds binary data or damaged text. Save it as plain text (UTF-8).")
-    try:
+    data = limits.read_bytes(path)
+    found = chardet.detect(data, include_encodings=encodings, max_bytes=limits.MAX_FILE_BYTES)
+    with suppress(UnicodeDecodeError):
         # chardet names no encoding for text that starts like a binary format, as "BMI" does like a bitmap.
-        text = data.decode(found["encoding"] or "utf-8")
-    except UnicodeDecodeError:
-        raise refusal from None
-    text = _COLOUR_CODES.sub("", text).rstrip("\x00\x1a")  # Padding, and the end-of-file mark of DOS tools.
-    if len(_CONTROLS.findall(text[:100_000])) > min(len(text), 100_000) / 50:
-        raise refusal
-    return clean_text(text)
+        text = clean_text(data.decode(found["encoding"] or "utf-8")).rstrip("\x1a")  # DOS's end-of-file mark.
+        if len(_CONTROLS.findall(text[:100_000])) <= len(text[:100_000]) / 50:
+            return text
+    raise InputError(f"{path} holds binary data or damaged text. Save it as plain text (UTF-8).")
 
 
 def clean_text(text: str) -> str:
@@ -55,9 +51,8 @@ def clean_text(text: str) -> str:
 
 def label(text: str) -> str:
     """A keyword as it was meant: `Control.` and full-width letters both give `control`."""
-    return " ".join(unicodedata.normalize("NFKC", text).replace("\u200b", "").lower().split()).removesuffix(
-        "."
-    )
+    words = unicodedata.normalize("NFKC", text).replace("\u200b", "").lower().split()
+    return " ".join(words).removesuffix(".")
 
 
 def unfenced(text: str) -> str:

@@ -110,9 +110,8 @@ def test_a_shared_document_is_found_even_when_split(save, read):
     ("name", "content", "cause"),
     [
         ("a.txt", "", "no document with text. Skipped a.txt"),
-        ("a.pdf", "%PDF-1.4 cut", "a.pdf is not a readable PDF"),
+        ("a.pdf", "%PDF-1.4 cut", "a.pdf is damaged or not a readable PDF"),
         ("a.docx", "text", "a.docx is damaged"),
-        pytest.param("d/" * 40 + "a.txt", "text", "folders deep", id="deep"),
     ],
 )
 def test_faults_are_named(save, read, name, content, cause):
@@ -121,9 +120,15 @@ def test_faults_are_named(save, read, name, content, cause):
         read("c")
 
 
-@pytest.mark.parametrize("limit", ["MAX_FOLDER_ENTRIES", "MAX_CORPUS_CHARACTERS"])
-def test_limits(save, read, monkeypatch, limit):
-    save("c/d/a.txt", "text")
-    monkeypatch.setattr(limits, limit, 1)
-    with pytest.raises(InputError, match="more than 1 "):
+def test_a_folder_of_too_many_files_is_refused_before_any_is_parsed(save, read, monkeypatch):
+    save("c/a.pdf", "damaged")
+    save("c/d/b.txt", "text")
+    monkeypatch.setattr(limits, "MAX_FOLDER_ENTRIES", 1)
+    with pytest.raises(InputError, match="more than 1 files"):
         read("c")
+
+
+@pytest.mark.parametrize("name", ["folder", "a.docx", "a.pdf", "a.html", "a.csv", "a.json"])
+def test_a_mistyped_path_is_named_as_missing(read, name):
+    with pytest.raises(InputError, match="does not exist"):
+        read(name)

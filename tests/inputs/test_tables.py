@@ -144,8 +144,6 @@ def test_wrong_numbers_are_refused(save, value):
 
 def oversized(kind):
     frame = pl.DataFrame({f"c{column}": range(1000, 11_000) for column in range(10)})
-    if kind == "xlsx":
-        return workbook(a=frame.head(2001).rows())
     if kind == "columns":
         return json.dumps(frame.to_dict(as_series=False))
     file = io.BytesIO()
@@ -153,7 +151,7 @@ def oversized(kind):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("kind", ["csv", "json", "ndjson", "columns", "xlsx", "parquet"])
+@pytest.mark.parametrize("kind", ["csv", "json", "ndjson", "columns", "parquet"])
 def test_too_many_cells_are_refused_before_rows_are_built(save, monkeypatch, kind):
     path, built = save("t", oversized(kind)), []
     monkeypatch.setattr(limits, "MAX_TABLE_CELLS", 20_000)
@@ -164,9 +162,16 @@ def test_too_many_cells_are_refused_before_rows_are_built(save, monkeypatch, kin
     assert len(built) <= 500  # The samples from which the delimiter is chosen.
 
 
-@pytest.mark.parametrize(
-    "content", ['text\n"a,b,c,d,\n,e"\n\n\n', r'[{"text": "a\\"}, {"text": "\",,,,,,"}]']
-)
-def test_separators_in_a_cell_do_not_count_as_cells(save, monkeypatch, content):
-    monkeypatch.setattr(limits, "MAX_TABLE_CELLS", 4)
-    assert read_table(save("t", content), ["text"]).frame.columns == ["text"]
+def test_a_sheet_over_the_cell_limit_is_refused_unopened(save, monkeypatch):
+    # A thousand of the shortest cells, against a limit scaled down to match.
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in range(1, 51):
+        for column in range(1, 21):
+            book.active.cell(row, column, 1)
+    book.save(file)
+    monkeypatch.setattr(
+        limits, "MAX_UNPACKED_BYTES", limits.MAX_UNPACKED_BYTES * 1000 // limits.MAX_TABLE_CELLS
+    )
+    monkeypatch.setattr(openpyxl, "load_workbook", lambda *_, **__: pytest.fail("the workbook was opened"))
+    with pytest.raises(InputError, match="unpacked, is over the limit"):
+        read_table(save("t.xlsx", file.getvalue()))

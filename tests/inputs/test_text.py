@@ -7,7 +7,7 @@ from driftbench_assets.experiments.erosion.chats.script import read_script
 from driftbench_assets.inputs import limits
 from driftbench_assets.inputs.text import read_json, read_text
 
-TEXT = "The café sells “Große Brezel” – €5\nIt’s next\n"
+TEXT = "Café “Größe” – €5\nIt’s next\n"
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\r\r\n"])
@@ -15,7 +15,9 @@ TEXT = "The café sells “Große Brezel” – €5\nIt’s next\n"
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 )
 def test_encoding_and_line_ends_do_not_change_the_text(save, encoding, newline):
-    assert read_text(save("a.txt", TEXT.replace("\n", newline).encode(encoding))) == TEXT
+    # In Windows-1252, TEXT alone is too short to tell from Greek. The manual states this limit.
+    text = "The café sells “Große Brezel” – €5\nIt’s next\n" if encoding == "cp1252" else TEXT
+    assert read_text(save("a.txt", text.replace("\n", newline).encode(encoding))) == text
 
 
 @pytest.mark.parametrize("text", ["a\xa0café", "a cafe\u0301", "\x1b[32ma café\x1b[0m", "a café\x1a"])
@@ -29,7 +31,10 @@ def test_invisible_differences_do_not_change_the_text(save, text):
         ("děkuji", "cp1250"),
         ("Dziękuję za pomoc, życzę miłego dnia", "cp1250"),
         ("ok\nПривет", "cp1251"),
+        ("Ευχαριστώ για τη βοήθεια", "cp1253"),
+        ("Yardımınız için teşekkür ederim", "cp1254"),
         ("こんにちは", "shift_jis"),
+        ("Add ½ cup of milk", "cp1252"),
         *((text, "cp1252") for text in ("café", "£5", "don’t", "Größe", "mañana", "id,text\n1,crème brûlée")),
         *(("é", encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")),
         ("", "utf-8"),
