@@ -55,14 +55,14 @@ def check_cells(path: Path, cells: int) -> None:
 
 
 @contextmanager
-def parser_errors(origin: object, kind: str, *others: type[BaseException]) -> Iterator[None]:
+def parser_errors(origin: object, kind: str, other: type[BaseException] = Exception) -> Iterator[None]:
     """Turn a parser's failure into a refusal, and hide its warnings about parts that it ignores."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     except InputError:
         raise
-    except (Exception, *others) as error:  # Each parser raises many types for a damaged file.
+    except (Exception, other) as error:  # Each parser raises many types for a damaged file.
         raise InputError(
             f"{origin} is damaged or not a readable {kind} ({error}). Save it again, with no password."
         ) from None
