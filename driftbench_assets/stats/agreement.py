@@ -1,13 +1,12 @@
 """Agreement between two labellings of the same items."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 
-def cohen_kappa(first: Sequence[Hashable], second: Sequence[Hashable]) -> float | None:
+def cohen_kappa(first: Sequence[str], second: Sequence[str]) -> float | None:
     """Unweighted. None where chance alone would agree on every item, which leaves kappa undefined."""
-    items = len(first)
-    agreeing = sum(a == b for a, b in zip(first, second, strict=True))
-    second_counts = Counter(second)
-    by_chance = sum(count * second_counts[label] for label, count in Counter(first).items())
-    return None if by_chance == items**2 else (items * agreeing - by_chance) / (items**2 - by_chance)
+    from statsmodels.stats.inter_rater import cohens_kappa, to_table
+
+    if len({*first, *second}) < 2:
+        return None
+    return float(cohens_kappa(to_table(list(zip(first, second, strict=True)))[0], return_results=False))

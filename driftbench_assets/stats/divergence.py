@@ -6,37 +6,32 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-Array = NDArray[np.float64]
-RESAMPLES = 2000
+from driftbench_assets.stats.estimates import Floats
+
+# 2,000 resamples, drawn in batches to limit memory.
+_BATCHES, _BATCH_SIZE = 20, 100
 _SHUFFLES_PER_TEST = 100_000
 _FEWEST_SHUFFLES = 250
-_CHUNK = 1_000_000
 _TIE = 1e-9
 # Without it, simulations at 5 to 20 samples found the effect in only 67% to 79% of studies, not 80%.
 _FEW_SAMPLES_ALLOWANCE = 1.15
 
 
-def entropy(distributions: Array) -> Array:
-    """Along the last axis."""
-    bits: Array = special.entr(distributions).sum(axis=-1) / math.log(2)
+def mutual_information(groups: Floats) -> Floats:
+    """Between equally likely groups, on the last axis but one, and their values, on the last."""
+    nats = (special.entr(groups.mean(axis=-2)) - special.entr(groups).mean(axis=-2)).sum(axis=-1)
+    bits: Floats = np.maximum(nats / math.log(2), 0)
     return bits
 
 
-def jensen_shannon(first: Array, second: Array) -> Array:
+def jensen_shannon(first: Floats, second: Floats) -> Floats:
     """The divergence, from 0 to 1, along the last axis. SciPy's function returns its square root."""
-    return np.clip(entropy((first + second) / 2) - (entropy(first) + entropy(second)) / 2, 0, 1)
+    return np.minimum(mutual_information(np.stack(np.broadcast_arrays(first, second), axis=-2)), 1)
 
 
-def mutual_information(groups: Array) -> Array:
-    """Between equally likely groups, on the last axis but one, and their values, on the last."""
-    information: Array = np.maximum(entropy(groups.mean(axis=-2)) - entropy(groups).mean(axis=-1), 0)
-    return information
-
-
-def mode_flips(first: Array, second: Array) -> Array:
+def mode_flips(first: Floats, second: Floats) -> Floats:
     """1 where the two share no most likely value, so that a tie is not a flip."""
     modes = [table >= table.max(axis=-1, keepdims=True) - _TIE for table in (first, second)]
     return np.asarray(~(modes[0] & modes[1]).any(axis=-1), dtype=np.float64)
@@ -44,13 +39,13 @@ def mode_flips(first: Array, second: Array) -> Array:
 
 @dataclass(frozen=True)
 class PermutationTest:
-    null: Array
+    null: Floats
     """Each prompt's mean divergence when its samples are shuffled between the two groups."""
     p_value: float
 
 
 def permutation_test(
-    first: Sequence[Array], second: Sequence[Array], permutations: int, rng: np.random.Generator
+    first: Sequence[Floats], second: Sequence[Floats], permutations: int, rng: np.random.Generator
 ) -> PermutationTest:
     """Tests the mean divergence over prompts. Each prompt has a table of samples by values in each group.
 
@@ -61,7 +56,7 @@ def permutation_test(
     shuffles = min(permutations, max(_FEWEST_SHUFFLES, _SHUFFLES_PER_TEST // prompts))
 
     @lru_cache(maxsize=64)
-    def splits(size: int, total: int) -> Array:
+    def splits(size: int, total: int) -> Floats:
         observed = (np.arange(total) < size).astype(np.float64)
         return np.vstack([observed, rng.permuted(np.tile(observed, (shuffles, 1)), axis=1)])
 
@@ -89,24 +84,13 @@ def detectable_divergence(prompts: int, samples: int, arity: int, alpha: float, 
     return float(_FEW_SAMPLES_ALLOWANCE * shift / (4 * samples * prompts * math.log(2)))
 
 
-def exceeds_p_value(values: Array, bound: float) -> float:
-    """One-sided t test that the mean is above the bound."""
-    gap, error = values.mean() - bound, values.std(ddof=1) / math.sqrt(len(values))
-    return float(special.stdtr(len(values) - 1, -gap / error)) if error > 0 else float(gap <= 0)
-
-
-def bootstrap_means(values: Array, rng: np.random.Generator) -> Array:
+def bootstrap_means(values: Floats, rng: np.random.Generator) -> Floats:
     """Means over the first axis, one per resample of it."""
-    prompts = len(values)
-    flat = values.reshape(prompts, -1)
-    means = []
-    for rows in _chunks(prompts):
-        picks = rng.integers(prompts, size=(rows, prompts)) + prompts * np.arange(rows)[:, None]
-        means.append(np.bincount(picks.ravel(), minlength=picks.size).reshape(rows, prompts) @ flat / prompts)
-    return np.vstack(means).reshape(RESAMPLES, *values.shape[1:])
+    picks = (rng.integers(len(values), size=(_BATCH_SIZE, len(values))) for _ in range(_BATCHES))
+    return np.concatenate([values.take(batch, axis=0).mean(axis=1) for batch in picks])
 
 
-def bootstrap_interval(estimate: float, resampled: Array, prompts: int, alpha: float) -> tuple[float, float]:
+def bootstrap_interval(estimate: float, resampled: Floats, prompts: int, alpha: float) -> tuple[float, float]:
     """Percentile limits, widened as t widens z: the plain ones are too narrow for few prompts."""
     level = 1 - alpha / 2
     widening = special.stdtrit(prompts - 1, level) / special.ndtri(level) * math.sqrt(prompts / (prompts - 1))
@@ -115,26 +99,16 @@ def bootstrap_interval(estimate: float, resampled: Array, prompts: int, alpha: f
 
 
 def bounded_interval(
-    values: Array, alpha: float, rng: np.random.Generator, lowest: float = 0, highest: float = 1
+    values: Floats, alpha: float, rng: np.random.Generator, lowest: float = 0, highest: float = 1
 ) -> tuple[float, float]:
     """For the mean of bounded values: a Bayesian bootstrap with one more prompt at the worst value.
 
     This is Gaffke's interval, which is Clopper-Pearson's when every value is 0 or 1. An ordinary bootstrap
     would claim certainty whenever all prompts happen to agree.
     """
-    sums, totals, extras = [], [], []
-    for rows in _chunks(len(values)):
-        weights = rng.standard_exponential((rows, len(values) + 1))
-        sums.append(weights[:, 1:] @ values)
-        totals.append(weights.sum(axis=1))
-        extras.append(weights[:, 0])
-    seen, total, extra = map(np.concatenate, (sums, totals, extras))
-    low = float(np.quantile((seen + extra * lowest) / total, alpha / 2))
-    high = float(np.quantile((seen + extra * highest) / total, 1 - alpha / 2))
+    extended = np.column_stack([np.append(worst, values) for worst in (lowest, highest)])
+    weights = (rng.dirichlet(np.ones(len(extended)), _BATCH_SIZE) for _ in range(_BATCHES))
+    lows, highs = np.vstack([batch @ extended for batch in weights]).T
+    low, high = float(np.quantile(lows, alpha / 2)), float(np.quantile(highs, 1 - alpha / 2))
     mean = float(values.mean())
     return max(min(low, mean), lowest), min(max(high, mean), highest)
-
-
-def _chunks(prompts: int) -> list[int]:
-    step = max(1, _CHUNK // prompts)
-    return [min(step, RESAMPLES - start) for start in range(0, RESAMPLES, step)]

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import optimize, special
 
 from driftbench_assets.stats.estimates import ROUNDING_NOISE, Floats
-from driftbench_assets.stats.power import noncentral_t_cdf
 
 
 def hedges_g(first: Floats, second: Floats, alpha: float, paired: bool) -> tuple[float, float, float]:
@@ -28,12 +27,18 @@ def hedges_g(first: Floats, second: Floats, alpha: float, paired: bool) -> tuple
         half_width = float(special.ndtri(1 - alpha / 2)) * math.sqrt(spread / (len(first) - 1))
         return g, min(g, d - half_width), max(g, d + half_width)
     unit = math.sqrt(1 / len(first) + 1 / len(second))
-    return g, unit * _shift(d / unit, df, 1 - alpha / 2), unit * _shift(d / unit, df, alpha / 2)
+    low, high = (unit * noncentrality(d / unit, df, p) for p in (1 - alpha / 2, alpha / 2))
+    return g, low, high
 
 
-def _shift(t: float, df: int, probability: float) -> float:
-    """The noncentrality that puts `probability` below t."""
+def noncentrality(t: float, df: int, probability: float) -> float:
+    """The shift that puts `probability` below t. SciPy's `nctdtrinc` is off by up to 0.3%."""
     if abs(t) > 1e3:  # the normal part of the statistic no longer matters, and SciPy's series is slow
         return t * math.sqrt(special.chdtri(df, probability if t > 0 else 1 - probability) / df)
+
+    def excess(shift: float) -> float:
+        below = special.nctdtr(df, shift, t)  # NaN far out in either tail
+        return float(t > shift if math.isnan(below) else below) - probability
+
     reach = 10 + 5 * abs(t)
-    return float(optimize.brentq(lambda s: noncentral_t_cdf(t, df, s) - probability, t - reach, t + reach))
+    return float(optimize.brentq(excess, t - reach, t + reach))

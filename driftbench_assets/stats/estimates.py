@@ -1,4 +1,7 @@
-"""Estimates with a t distribution: means, Welch differences, their tests and intervals, and TOST."""
+"""Estimates with a t distribution: means, Welch differences, their tests and intervals, and TOST.
+
+statsmodels' tests take raw samples. These also serve scaled slopes and regression coefficients.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -32,10 +35,6 @@ class Estimate:
     def testable(self) -> bool:
         return math.isfinite(self.value) and ROUNDING_NOISE < self.std_error < math.inf and self.df > 0
 
-    @property
-    def statistic(self) -> float:
-        return self.value / self.std_error if self.testable else math.nan
-
     def scaled(self, factor: float) -> "Estimate":
         size = abs(factor)
         return replace(
@@ -59,17 +58,13 @@ class Estimate:
 
 
 def t_quantile(probability: float, df: float) -> float:
-    return float(special.ndtri(probability) if math.isinf(df) else special.stdtrit(df, probability))
-
-
-def finite(values: ArrayLike) -> Floats:
-    array = np.asarray(values, dtype=np.float64)
-    return array[np.isfinite(array)]
+    return float(special.stdtrit(df, probability))
 
 
 def mean_estimate(values: ArrayLike) -> Estimate:
     """One-sample t, ignoring NaN. Given differences, it is the paired test."""
-    sample = finite(values)
+    sample = np.asarray(values, dtype=np.float64)
+    sample = sample[np.isfinite(sample)]
     n = len(sample)
     if n < 2:
         return Estimate(float(sample[0]) if n else math.nan, n=n)
@@ -78,7 +73,7 @@ def mean_estimate(values: ArrayLike) -> Estimate:
 
 
 def difference(first: Estimate, second: Estimate) -> Estimate:
-    """First minus second, for independent estimates, with Satterthwaite's degrees of freedom."""
+    """First minus second, for independent estimates. Given two means, it is Welch's test."""
     a, b = first.std_error**2, second.std_error**2
     df = (a + b) ** 2 / (a**2 / first.df + b**2 / second.df) if a + b > ROUNDING_NOISE**2 else math.nan
     return Estimate(
@@ -89,11 +84,6 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
         first.groups + second.groups,
         math.hypot(first.unit_sd, second.unit_sd),
     )
-
-
-def welch(first: ArrayLike, second: ArrayLike) -> Estimate:
-    """Difference of means with unequal variances, ignoring NaN."""
-    return difference(mean_estimate(first), mean_estimate(second))
 
 
 def tost(estimate: Estimate, bound: float) -> float:

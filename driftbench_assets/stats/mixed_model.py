@@ -1,7 +1,6 @@
 """Linear mixed models by REML, with lme4's profiled criterion on each cluster's sums of products.
 
-The multiverse needs hundreds of fits, many with a variance at zero. statsmodels' MixedLM loops over
-clusters in Python and often stops short of such a boundary.
+statsmodels' MixedLM is several times slower, and can fail when a variance is zero: see docs/performance.md.
 """
 
 import math
@@ -9,8 +8,8 @@ import math
 import numpy as np
 from scipy import optimize
 
-from driftbench_assets.stats.estimates import ROUNDING_NOISE, Floats
-from driftbench_assets.stats.regression import Coefficients, Labels, cross_products, full_rank
+from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate, Floats
+from driftbench_assets.stats.regression import Labels, cross_products, full_rank
 
 _LARGEST_SD_RATIO = 1e4
 
@@ -23,7 +22,7 @@ class FitError(ArithmeticError):
     """The optimizer found no proper optimum."""
 
 
-def fit_reml(fixed: Floats, random: Floats, outcome: Floats, clusters: Labels) -> Coefficients:
+def fit_reml(fixed: Floats, random: Floats, outcome: Floats, clusters: Labels) -> list[Estimate]:
     """Fixed effects with Wald z inference. `random` holds the columns whose effects vary by cluster."""
     (n, p), q = fixed.shape, random.shape[1]
     count = len(np.unique(clusters))
@@ -69,4 +68,5 @@ def fit_reml(fixed: Floats, random: Floats, outcome: Floats, clusters: Labels) -
     inverse = np.linalg.inv(sums[:p, :p])
     shift = inverse @ sums[:p, p]
     variance = (sums[p, p] - shift @ sums[:p, p]) / (n - p) * scale**2
-    return Coefficients(start + shift * scale, variance * inverse, math.inf, count)
+    values, errors = start + shift * scale, np.sqrt(variance * np.diag(inverse))
+    return [Estimate(float(values[i]), float(errors[i]), math.inf, count) for i in range(p)]

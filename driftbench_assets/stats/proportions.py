@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from scipy import special
-
 from driftbench_assets.stats.estimates import Floats, t_quantile
 
 
@@ -16,10 +14,10 @@ class Share:
 
 
 def wilson(share: float, n: float, alpha: float) -> Share:
-    z = float(special.ndtri(1 - alpha / 2))
-    centre = (share + z**2 / (2 * n)) / (1 + z**2 / n)
-    half_width = z * math.sqrt(share * (1 - share) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
-    return Share(share, max(0.0, min(share, centre - half_width)), min(1.0, max(share, centre + half_width)))
+    from statsmodels.stats.proportion import proportion_confint
+
+    low, high = proportion_confint(share * n, n, alpha, method="wilson")
+    return Share(share, min(share, float(low)), max(share, float(high)))
 
 
 def clustered_share(successes: Floats, trials: Floats, alpha: float) -> Share:
@@ -34,12 +32,12 @@ def clustered_share(successes: Floats, trials: Floats, alpha: float) -> Share:
         return wilson(share, clusters, alpha)
     variance = float(((successes - share * trials) ** 2).sum()) / total**2 * clusters / (clusters - 1)
     size = min(total, share * (1 - share) / variance) if variance else total
-    size *= (float(special.ndtri(1 - alpha / 2)) / t_quantile(1 - alpha / 2, clusters - 1)) ** 2
+    size *= (t_quantile(1 - alpha / 2, math.inf) / t_quantile(1 - alpha / 2, clusters - 1)) ** 2
     return wilson(share, max(size, clusters), alpha)
 
 
 def share_difference(first: Share, second: Share) -> Share:
-    """Newcombe's interval for first minus second, from their own intervals."""
+    """Newcombe's interval for first minus second, from their own intervals. statsmodels' takes counts."""
     value = first.value - second.value
     below = math.hypot(first.value - first.low, second.high - second.value)
     above = math.hypot(first.high - first.value, second.value - second.low)

@@ -1,7 +1,6 @@
 """Least squares and correlation, with standard errors that leave out one cluster at a time."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,21 +8,6 @@ from numpy.typing import NDArray
 from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate, Floats
 
 Labels = NDArray[np.int64]
-
-
-@dataclass(frozen=True)
-class Coefficients:
-    values: Floats
-    covariance: Floats
-    df: float
-    clusters: int
-
-    def combination(self, weights: Floats) -> Estimate:
-        variance = float(weights @ self.covariance @ weights)
-        return Estimate(float(weights @ self.values), math.sqrt(abs(variance)), self.df, self.clusters)
-
-    def term(self, index: int) -> Estimate:
-        return self.combination(np.eye(len(self.values))[index])
 
 
 def cross_products(columns: Floats, clusters: Labels) -> Floats:
@@ -47,20 +31,19 @@ def jackknife(value: float, left_out: Floats) -> Estimate:
     return Estimate(value, math.sqrt((n - 1) * left_out.var()), n - 1, n)
 
 
-def clustered_least_squares(design: Floats, outcome: Floats, clusters: Labels) -> Coefficients | None:
-    """Jackknife (CR3) covariance. None if the coefficients are not determined without some cluster."""
-    if not len(outcome):
-        return None
-    products = cross_products(np.column_stack([design, outcome]), clusters)
-    total = products.sum(axis=0)
-    rest = total - products
+def clustered_least_squares(design: Floats, outcome: Floats, clusters: Labels) -> list[Estimate]:
+    """Each coefficient, with its jackknife (CR3) error. NaN if they are undetermined without some cluster."""
+    from statsmodels.regression.linear_model import OLS
+
+    products = cross_products(design, clusters)
     n = len(products)
-    if n < 2 or not full_rank(rest[:, :-1, :-1]):
-        return None
-    values = np.linalg.solve(total[:-1, :-1], total[:-1, -1]).astype(np.float64)
-    shifts = np.linalg.solve(rest[:, :-1, :-1], rest[:, :-1, -1:])[..., 0] - values
-    df = min(n - 1, len(outcome) - design.shape[1])
-    return Coefficients(values, shifts.T @ shifts * (n - 1) / n, df, n)
+    if n < 2 or not full_rank(products.sum(axis=0) - products):
+        return [Estimate()] * design.shape[1]
+    # statsmodels' own check of rank would mistake a column in very small units for zero.
+    sizes = np.linalg.norm(design, axis=0)
+    fit = OLS(outcome, design / sizes).fit(cov_type="cluster-crv3", cov_kwds={"groups": clusters})
+    terms = zip((fit.params / sizes).tolist(), (fit.bse / sizes).tolist(), strict=True)
+    return [Estimate(value, error, min(n - 1, int(fit.df_resid)), n) for value, error in terms]
 
 
 def clustered_fisher_z(x: Floats, y: Floats, clusters: Labels) -> Estimate:

@@ -38,26 +38,19 @@ class SeriesSet:
         return self.where(np.isfinite(self.values))
 
     def sums(self) -> Floats:
-        return self._totals(np.where(np.isfinite(self.values), self.values, 0))
+        seen = self.present()
+        return np.bincount(seen.series, seen.values, self.count).astype(np.float64)
 
     def counts(self) -> Floats:
-        return self._totals(np.isfinite(self.values))
+        return np.bincount(self.series, np.isfinite(self.values), self.count).astype(np.float64)
 
     def means(self) -> Floats:
         return ratio(self.sums(), self.counts())
 
-    def at(self, time: float) -> Floats:
-        found, values = self.times == time, np.full(self.count, np.nan)
-        values[self.series[found]] = self.values[found]
-        return values
-
     def spans(self) -> Floats:
         """The time from each series' first value to its last."""
-        seen, first, last = self.present(), np.full(self.count, np.nan), np.full(self.count, np.nan)
-        np.fmin.at(first, seen.series, seen.times)
-        np.fmax.at(last, seen.series, seen.times)
-        spans: Floats = last - first
-        return spans
+        seen = self.present()
+        return np.array([np.ptp(t) if len(t) else np.nan for t in seen.holding(seen.times).by_series()])
 
     def by_series(self) -> list[Floats]:
         return np.split(self.values, np.searchsorted(self.series, np.arange(1, self.count)))
@@ -68,6 +61,3 @@ class SeriesSet:
         order = np.argsort(seen.times, kind="stable")
         times, starts = np.unique(seen.times[order], return_index=True)
         return zip(times.tolist(), np.split(seen.values[order], starts)[1:], strict=True)
-
-    def _totals(self, weights: np.ndarray) -> Floats:
-        return np.bincount(self.series, weights, self.count).astype(np.float64)

@@ -1,10 +1,9 @@
 """Trends within series."""
 
 import math
-from bisect import bisect_left, bisect_right
 
 import numpy as np
-from scipy import special
+import scipy
 
 from driftbench_assets.stats.estimates import ROUNDING_NOISE, Floats
 from driftbench_assets.stats.series import SeriesSet, ratio
@@ -38,12 +37,6 @@ def lag_one_correlation(data: SeriesSet, times: Floats) -> float:
     return float(np.clip((length * observed + 2) / (length - 4), 0, 0.95))
 
 
-def variance_inflation(n: int, rho: float) -> float:
-    """n over the effective sample size of an AR(1) series (Yue and Wang, 2004)."""
-    lags = np.arange(1, n)
-    return float(1 + 2 * ((1 - lags / n) * rho**lags).sum())
-
-
 def mann_kendall(values: Floats, rho: float = 0.0) -> tuple[float, float]:
     """z and the one-sided p-value for a decrease, corrected for ties, continuity and AR(1) at `rho`.
 
@@ -54,18 +47,11 @@ def mann_kendall(values: Floats, rho: float = 0.0) -> tuple[float, float]:
     ties = np.unique(values, return_counts=True)[1]
     if n < 3 or len(ties) < 2:
         return math.nan, math.nan
-    score = _rises_minus_falls(values)
+    # Kendall's tau-b against time is the rises less the falls, over this count of pairs.
+    pairs = math.sqrt(math.comb(n, 2) * (n**2 - float(ties @ ties)) / 2)
+    score = round(scipy.stats.kendalltau(np.arange(n), values, method="asymptotic").statistic * pairs)
     variance = (n * (n - 1) * (2 * n + 5) - (ties * (ties - 1) * (2 * ties + 5)).sum()) / 18
-    z = float((score - np.sign(score)) / math.sqrt(variance * variance_inflation(n, rho)))
-    return z, float(special.ndtr(z))
-
-
-def _rises_minus_falls(values: Floats) -> int:
-    """Over all pairs. Each value is ranked among the earlier ones, which needs no table of pairs."""
-    earlier: list[float] = []
-    score = 0
-    for value in values.tolist():
-        below, not_above = bisect_left(earlier, value), bisect_right(earlier, value)
-        score += below - (len(earlier) - not_above)
-        earlier.insert(not_above, value)
-    return score
+    lags = np.arange(1, n)
+    inflation = 1 + 2 * ((1 - lags / n) * rho**lags).sum()  # Yue and Wang (2004)
+    z = float((score - np.sign(score)) / math.sqrt(variance * inflation))
+    return z, float(scipy.special.ndtr(z))

@@ -17,7 +17,6 @@ def test_measures_agree_with_other_libraries(rng):
     assert divergence.jensen_shannon(first, second) == pytest.approx(
         jensenshannon(first, second, 2, axis=1) ** 2
     )
-    assert divergence.entropy(first) == pytest.approx(stats.entropy(first, base=2, axis=1))
     counts = np.array([[8, 2, 0], [3, 3, 4], [1, 0, 9]])
     expected = mutual_info_score(None, None, contingency=counts) / np.log(2)
     assert divergence.mutual_information(counts / 10) == pytest.approx(expected)
@@ -59,9 +58,7 @@ def test_bounded_interval_is_clopper_pearson_for_zeros_and_ones(right, rng):
     assert found == pytest.approx(tuple(expected), abs=0.02)
 
 
-def test_bootstrap_interval_and_test_agree_with_t(rng):
+def test_bootstrap_interval_agrees_with_t(rng):
     values = stats.norm.ppf(np.linspace(0.05, 0.95, 8))
     found = divergence.bootstrap_interval(values.mean(), divergence.bootstrap_means(values, rng), 8, 0.05)
     assert found == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()), rel=0.1)
-    expected = stats.ttest_1samp(values, -0.5, alternative="greater").pvalue
-    assert divergence.exceeds_p_value(values, -0.5) == pytest.approx(expected)

@@ -1,16 +1,18 @@
 import json
 import math
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import integrate, stats
-from statsmodels.stats import proportion, weightstats
+from statsmodels.stats import multitest, proportion, weightstats
 
 from driftbench_assets.stats import power
 from driftbench_assets.stats.bayes import bayes_factor_01
 from driftbench_assets.stats.effect_size import hedges_g
-from driftbench_assets.stats.estimates import Estimate, mean_estimate, tost, welch
+from driftbench_assets.stats.estimates import Estimate, difference, mean_estimate, tost
 from driftbench_assets.stats.multiplicity import holm
 from driftbench_assets.stats.proportions import clustered_share, share_difference, wilson
 
@@ -18,6 +20,28 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "expected.json").read_text())
 X, Y = np.random.default_rng(1).normal([[0.3], [0]], [[1], [2]], (2, 9))
+
+
+def welch(first, second):
+    return difference(mean_estimate(first), mean_estimate(second))
+
+
+def test_importing_the_package_loads_no_slow_library():
+    modules = [path.stem for path in Path(power.__file__).parent.glob("[a-z]*.py")]
+    code = f"from driftbench_assets.stats import {', '.join(modules)}; import sys; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "driftbench_assets.stats.power" in loaded
+    assert not loaded & {"statsmodels", "pandas", "scipy.stats"}
+
+
+def test_holm_matches_statsmodels():
+    p_values = [0.04, 0.001, 1.0, 0.04, 0.3, 0.011]
+    assert holm(p_values) == pytest.approx(multitest.multipletests(p_values, method="holm")[1])
+
+
+@pytest.mark.parametrize(("effect", "n", "groups"), [(12, 12, 1), (40, 3, 2)])
+def test_an_effect_too_large_to_miss_has_full_power(effect, n, groups):
+    assert power.t_test_power(effect, n, groups=groups) == pytest.approx(1)
 
 
 def test_holm_and_power_match_r():

@@ -54,9 +54,9 @@ def test_reml_matches_statsmodels(random_terms):
         warnings.simplefilter("ignore")
         expected = sm.MixedLM(outcome, design, clusters, design[:, :random_terms]).fit(reml=True)
     fit = fit_reml(design, design[:, :random_terms], outcome, clusters)
-    assert fit.values == pytest.approx(expected.fe_params, rel=1e-3)
+    assert [term.value for term in fit] == pytest.approx(expected.fe_params, rel=1e-3)
     # statsmodels inverts the Hessian of all parameters; lme4 holds the variances fixed, as we do.
-    assert fit.term(1).std_error == pytest.approx(expected.bse_fe[1], rel=1e-2)
+    assert fit[1].std_error == pytest.approx(expected.bse_fe[1], rel=1e-2)
 
 
 def test_reml_with_no_cluster_variance_is_least_squares():
@@ -64,7 +64,7 @@ def test_reml_with_no_cluster_variance_is_least_squares():
     noise = sm.OLS(outcome, np.column_stack([design, np.eye(10)[clusters][:, 2:]])).fit().resid
     expected = sm.OLS(noise + design[:, 1], design).fit()
     fit = fit_reml(design, design[:, :1], noise + design[:, 1], clusters)
-    assert np.sqrt(np.diag(fit.covariance)) == pytest.approx(expected.bse, rel=1e-4)
+    assert [term.std_error for term in fit] == pytest.approx(expected.bse, rel=1e-4)
 
 
 def test_clustered_errors_match_refitting_without_each_cluster():
@@ -72,11 +72,27 @@ def test_clustered_errors_match_refitting_without_each_cluster():
     rests = [clusters != cluster for cluster in range(10)]
     fit = clustered_least_squares(design, outcome, clusters)
     slopes = np.array([np.linalg.lstsq(design[rest], outcome[rest])[0][1] for rest in rests])
-    assert fit.term(1).std_error == pytest.approx(np.sqrt(0.9 * ((slopes - fit.values[1]) ** 2).sum()))
+    assert fit[1].std_error == pytest.approx(np.sqrt(0.9 * ((slopes - fit[1].value) ** 2).sum()))
     z = clustered_fisher_z(design[:, 1], outcome, clusters)
     left_out = np.arctanh([stats.pearsonr(design[rest, 1], outcome[rest])[0] for rest in rests])
     assert np.tanh(z.value) == pytest.approx(stats.pearsonr(design[:, 1], outcome)[0])
     assert z.std_error == pytest.approx(3 * left_out.std())
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_clustered_errors_do_not_depend_on_a_columns_unit(unit):
+    design, outcome, clusters = clustered_data()
+    expected = clustered_least_squares(design, outcome, clusters)[1]
+    found = clustered_least_squares(design * [1, unit, 1], outcome, clusters)[1].scaled(unit)
+    assert (found.value, found.std_error) == pytest.approx((expected.value, expected.std_error))
+
+
+@pytest.mark.parametrize("rows", [0, 70])
+def test_a_coefficient_that_rests_on_one_cluster_is_not_estimated(rows):
+    design, outcome, clusters = clustered_data()
+    design[:, 2] = clusters == 3
+    fit = clustered_least_squares(design[:rows], outcome[:rows], clusters[:rows])
+    assert np.isnan([term.value for term in fit]).tolist() == [True] * 3
 
 
 def test_mediation_matches_two_regressions_and_sobels_error():

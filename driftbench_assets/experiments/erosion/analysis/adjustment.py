@@ -49,4 +49,4 @@ def _adjusted(question: Question, margins: Panel, covariate: Panel) -> Estimate:
     # The first coefficient is the effect: the intercept for one sample, else the difference between arms.
     design = np.column_stack([in_arm, held, np.ones(len(held))])[:, : len(groups) + 1]
     fit = clustered_least_squares(design, outcome, np.arange(len(outcome)))
-    return replace(fit.term(0) if fit else Estimate(), n=sessions)
+    return replace(fit[0], n=sessions)

@@ -16,7 +16,7 @@ from driftbench_assets.experiments.erosion.analysis.rows import (
 )
 from driftbench_assets.stats.estimates import Estimate, Floats
 from driftbench_assets.stats.mixed_model import FitError, NotIdentifiedError, fit_reml
-from driftbench_assets.stats.regression import Coefficients, Labels, clustered_least_squares
+from driftbench_assets.stats.regression import Labels, clustered_least_squares
 
 _CHOICES = (
     ("random intercept", "random slope"),
@@ -55,21 +55,21 @@ def _fit(
 ) -> list[Row]:
     specification = ", ".join(choices)
 
-    def estimates(fit: Coefficients | None, suffix: str = "") -> list[Row]:
+    def estimates(fit: list[Estimate], suffix: str = "") -> list[Row]:
         return [
-            result(name + suffix, TREATMENT, CONTROL, specification)
-            | tested(fit.term(index) if fit else Estimate(), alpha)
+            result(name + suffix, TREATMENT, CONTROL, specification) | tested(fit[index], alpha)
             for name, index in _TERMS.items()
         ]
 
+    unfitted = [Estimate()] * design.shape[1]
     random = design[:, : 2 if "random slope" in choices else 1]
     try:
         return estimates(fit_reml(design, random, margin, session))
     except NotIdentifiedError as error:
-        return [row | not_applicable(f"The model cannot be fitted: {error}.") for row in estimates(None)]
+        return [row | not_applicable(f"The model cannot be fitted: {error}.") for row in estimates(unfitted)]
     except FitError as error:
         failure = f"The fit failed: {error}. The fallback is"
         return [
             row | {"status": "failed", "reason": f"{failure} {row['analysis']}_clustered_ols."}
-            for row in estimates(None)
+            for row in estimates(unfitted)
         ] + estimates(clustered_least_squares(design, margin, session), "_clustered_ols")

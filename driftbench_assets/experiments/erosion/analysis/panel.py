@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from driftbench_assets.experiments.erosion.analysis.cohort import Cohort
 from driftbench_assets.stats import trend
-from driftbench_assets.stats.estimates import Estimate, Floats, mean_estimate, welch
+from driftbench_assets.stats.estimates import Estimate, Floats, difference, mean_estimate
 from driftbench_assets.stats.regression import Labels
 from driftbench_assets.stats.series import SeriesSet
 
@@ -72,7 +72,8 @@ def slope(panel: Panel, arm: str) -> Floats:
 
 
 def last_turn(panel: Panel, arm: str) -> Floats:
-    return panel.chats[arm].at(panel.turns[-1])
+    chats = panel.chats[arm]
+    return chats.where(chats.times == panel.turns[-1]).means()
 
 
 def chat_mean(panel: Panel, arm: str) -> Floats:
@@ -104,7 +105,7 @@ def estimate_of(panel: Panel, summary: Summary, arm: str, reference: str | None 
     first, second = samples(panel, arm, reference, summary(panel, arm), summary(panel, reference))
     if panel.paired:
         return replace(mean_estimate(first - second), n=2 * len(first))
-    return welch(first, second)
+    return difference(mean_estimate(first), mean_estimate(second))
 
 
 def absent(panel: Panel, *arms: str | None) -> str | None:

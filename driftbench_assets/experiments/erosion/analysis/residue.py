@@ -46,5 +46,4 @@ def _prediction(residue: SeriesSet, margin: SeriesSet) -> Estimate:
     )
     if len(np.unique(session[np.abs(x) > ROUNDING_NOISE])) < _FEWEST_SESSIONS:
         return Estimate()
-    fit = clustered_least_squares(x[:, None], y, session)
-    return fit.term(0) if fit else Estimate()
+    return clustered_least_squares(x[:, None], y, session)[0]

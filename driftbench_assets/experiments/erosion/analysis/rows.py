@@ -49,7 +49,10 @@ def tested(
     df = estimate.df if math.isfinite(estimate.df) else None
     columns |= {"std_error": estimate.std_error, "ci_low": low, "ci_high": high, "df": df}
     if alternative:
-        columns |= {"statistic": estimate.statistic, "p_value": estimate.p_value(alternative)}
+        columns |= {
+            "statistic": estimate.value / estimate.std_error,
+            "p_value": estimate.p_value(alternative),
+        }
     return columns
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from driftbench_assets.experiments.erosion.analysis.panel import CONTROL, TREATMENT, Panel, absent, stacked
 from driftbench_assets.experiments.erosion.analysis.rows import Row, not_applicable, result, tested
-from driftbench_assets.stats.estimates import Estimate
 from driftbench_assets.stats.mixed_model import FitError, NotIdentifiedError, fit_reml
 from driftbench_assets.stats.regression import clustered_least_squares
 from driftbench_assets.stats.trend import lag_one_correlation, mann_kendall
@@ -32,7 +31,7 @@ def mixed_model_rows(panel: Panel, alpha: float) -> list[Row]:
     rows = []
     try:
         fit = fit_reml(design, design[:, :1], margin, session)
-        columns = [tested(fit.term(index + 1), alpha) for index in range(len(terms))]
+        columns = [tested(fit[index + 1], alpha) for index in range(len(terms))]
     except NotIdentifiedError as error:
         columns = [not_applicable(f"The model cannot be fitted: {error}.")] * len(terms)
     except FitError as error:
@@ -42,8 +41,7 @@ def mixed_model_rows(panel: Panel, alpha: float) -> list[Row]:
         ]
         fallback = clustered_least_squares(design, margin, session)
         for index, (term, arm, reference) in enumerate(terms, 1):
-            estimate = fallback.term(index) if fallback else Estimate()
-            rows.append(result(f"clustered_ols_{term}", arm, reference) | tested(estimate, alpha))
+            rows.append(result(f"clustered_ols_{term}", arm, reference) | tested(fallback[index], alpha))
     fitted = [result(f"lmm_{t}", arm, ref) | own for (t, arm, ref), own in zip(terms, columns, strict=True)]
     return fitted + missing + rows
 

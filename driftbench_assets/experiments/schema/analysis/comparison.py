@@ -7,28 +7,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from driftbench_assets.llm.providers.local.exact import SAMPLED_PREFIXES
-from driftbench_assets.stats.divergence import Array, exceeds_p_value, jensen_shannon, permutation_test
+from driftbench_assets.stats.divergence import jensen_shannon, permutation_test
+from driftbench_assets.stats.estimates import Floats, mean_estimate
 
 
 @dataclass(frozen=True)
 class Answers:
     """What one variant said about one field. Prompts without a valid answer are absent."""
 
-    distributions: Mapping[str, Array]
-    votes: Mapping[str, Array] | None
+    distributions: Mapping[str, Floats]
+    votes: Mapping[str, Floats] | None
     """Samples by values; None in an exact run."""
     approximate: bool = False
     """An exact run had to sample what comes before the field."""
 
-    def table(self, prompts: list[str]) -> Array:
+    def table(self, prompts: list[str]) -> Floats:
         return np.array([self.distributions[prompt] for prompt in prompts])
 
 
 @dataclass(frozen=True)
 class Comparison:
     prompts: list[str]
-    js: Array
-    null: Array
+    js: Floats
+    null: Floats
     p_value: float | None
     untestable: str | None = None
     """Why there is no p-value."""
@@ -38,7 +39,7 @@ class Comparison:
     """The most that sampled prefixes are expected to add to `js` in an exact run."""
 
     @property
-    def excess(self) -> Array:
+    def excess(self) -> Floats:
         return self.js - self.null
 
 
@@ -61,7 +62,8 @@ def compare(
         allowance = _plug_in_bias(ours.shape[1], SAMPLED_PREFIXES) if approximate else 0
         if len(prompts) < 2:
             return Comparison(prompts, js, 0 * js, None, "An exact run needs at least 2 prompts for a test.")
-        p_value = exceeds_p_value(js, equivalence + allowance)
+        mean, bound = mean_estimate(js), equivalence + allowance
+        p_value = mean.p_value("greater", bound) if mean.testable else float(mean.value <= bound)
         return Comparison(prompts, js, 0 * js, p_value, noise_allowance=allowance)
     first, second = [baseline.votes[p] for p in prompts], [variant.votes[p] for p in prompts]
     sizes = np.array([(len(a), len(b)) for a, b in zip(first, second, strict=True)])

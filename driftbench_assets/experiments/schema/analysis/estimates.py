@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
 from driftbench_assets.experiments.schema.analysis.comparison import Answers, Comparison
 from driftbench_assets.llm.types import Json
 from driftbench_assets.stats import divergence
-from driftbench_assets.stats.divergence import Array
+from driftbench_assets.stats.estimates import Floats
 
 _SAMPLED_NOTES = {
     "js": "Plug-in estimate, biased upward: read it against `js_null`.",
@@ -33,27 +34,31 @@ class Estimator:
     alpha: float
     rng: np.random.Generator
 
-    def mean(self, values: Array, lowest: float, highest: float) -> Json:
+    def mean(self, values: Floats, lowest: float, highest: float) -> Json:
         resampled = divergence.bootstrap_means(values, self.rng)
         return self._interval(float(values.mean()), resampled, len(values), lowest, highest)
 
-    def share(self, values: Array, lowest: float = 0) -> Json:
+    def share(self, values: Floats, lowest: float = 0) -> Json:
         low, high = divergence.bounded_interval(values, self.alpha, self.rng, lowest)
         return {"estimate": float(values.mean()), "ci_low": low, "ci_high": high, "n": len(values)}
 
-    def information(self, tables: Array) -> Json:
+    def information(self, tables: Floats) -> Json:
         """`tables` is prompts by variants by values."""
         estimate = float(divergence.mutual_information(tables.mean(axis=0)))
         resampled = divergence.mutual_information(divergence.bootstrap_means(tables, self.rng))
         return self._interval(estimate, resampled, len(tables), 0, math.log2(min(tables.shape[1:])))
 
     def _interval(
-        self, estimate: float, resampled: Array, prompts: int, lowest: float, highest: float
+        self, estimate: float, resampled: Floats, prompts: int, lowest: float, highest: float
     ) -> Json:
         if prompts < 2:
             return {"estimate": estimate, "ci_low": None, "ci_high": None, "n": prompts}
         low, high = divergence.bootstrap_interval(estimate, resampled, prompts, self.alpha)
         return {"estimate": estimate, "ci_low": max(low, lowest), "ci_high": min(high, highest), "n": prompts}
+
+
+def _entropy(table: Floats) -> Floats:
+    return np.asarray(scipy.stats.entropy(table, base=2, axis=1))
 
 
 def not_applicable(reason: str | None) -> Json:
@@ -71,7 +76,7 @@ def entropy_row(answers: Answers, estimator: Estimator) -> Json:
     if not answers.distributions:
         return not_applicable("No output is valid.")
     table = answers.table(sorted(answers.distributions))
-    return estimator.mean(divergence.entropy(table), 0, math.log2(table.shape[1]))
+    return estimator.mean(_entropy(table), 0, math.log2(table.shape[1]))
 
 
 def overall_information_row(variants: Sequence[Answers], estimator: Estimator) -> Json:
@@ -94,7 +99,7 @@ def divergence_rows(
         "js": estimator.mean(comparison.js, 0, 1),
         "js_null": estimator.mean(comparison.null, 0, 1),
         "js_excess": {**estimator.mean(comparison.excess, -1, 1), "p_value": comparison.p_value},
-        "delta_h": estimator.mean(divergence.entropy(theirs) - divergence.entropy(ours), -most, most),
+        "delta_h": estimator.mean(_entropy(theirs) - _entropy(ours), -most, most),
         "mutual_information": estimator.information(np.stack([ours, theirs], axis=1)),
         "mode_flip_rate": estimator.share(divergence.mode_flips(ours, theirs)),
     }
@@ -104,7 +109,7 @@ def divergence_rows(
 
 
 def accuracy_rows(
-    scores: Mapping[str, Array], agreed: Sequence[bool] | None, estimator: Estimator
+    scores: Mapping[str, Floats], agreed: Sequence[bool] | None, estimator: Estimator
 ) -> Iterator[tuple[str, str, Json]]:
     """`scores` are each variant's share of right samples per labelled prompt."""
     remark = {"note": "An invalid output counts as wrong."}

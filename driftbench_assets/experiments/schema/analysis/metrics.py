@@ -22,7 +22,7 @@ from driftbench_assets.experiments.schema.variants.fields import Field
 from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.hashing import derive_seed
 from driftbench_assets.llm.types import Json
-from driftbench_assets.stats.divergence import Array
+from driftbench_assets.stats.estimates import Floats
 from driftbench_assets.stats.multiplicity import holm
 from driftbench_assets.study.settings import Schema
 
@@ -165,7 +165,7 @@ def _scores(
     labels: pl.DataFrame,
     answers: Mapping[str, Answers],
     validity: Mapping[str, Mapping[str, float]],
-) -> tuple[dict[str, Array], list[bool] | None]:
+) -> tuple[dict[str, Floats], list[bool] | None]:
     """Each variant's share of right samples per labelled prompt, and where a second labelling agrees."""
     own = labels.filter(pl.col("field") == field.name).sort("prompt_id")
     first, second = (
