@@ -225,3 +225,10 @@ def test_notes_count_and_do_not_list(read):
         "Read 1 chat with 3 turns.",
         "Left out, chats that repeat an earlier one exactly: 1,200 ('1', '2', '3', …).",
     ]
+
+
+def test_plan_prints_what_was_read_and_left_out(lab):
+    lab.with_erosion(transcripts=[{"name": "c", "path": str(LOGS / "snapshots.jsonl")}])
+    planned = lab.cli("plan")
+    said = " ".join((planned.out + planned.err).split())
+    assert "Read 1 chat with 5 turns." in said and "a longer record continues: 2" in said
