@@ -12,11 +12,11 @@ from driftbench_assets.experiments.erosion.analysis import multiverse
 from driftbench_assets.stats.mixed_model import FitError, fit_reml
 from tests.erosion.analysis.simulation import World, cohort_of
 
-# Each has 12 sessions of 20 turns in two arms.
+# By what their sessions differ in. Each has 12 sessions of 20 turns in two arms.
 WORLDS = {
-    "Sessions alike": World(rho=0.3),
-    "Sessions differ in level": World(rho=0.3, session_sd=0.01),
-    "In level and slope": World(rho=0.3, session_sd=0.01, slope_sd=0.001),
+    "Nothing but noise": World(rho=0.3),
+    "Level": World(rho=0.3, session_sd=0.01),
+    "Level and slope": World(rho=0.3, session_sd=0.01, slope_sd=0.001),
 }
 REPORTED = [2, 3]  # `arm` and `turn:arm`
 
@@ -57,7 +57,7 @@ def main():
     parser.add_argument("--cohorts", type=int, default=5, help="of each kind")
     cohorts = parser.parse_args().cohorts
     warnings.simplefilter("ignore")
-    print("| Cohorts | Fits | ms a fit: ours, `MixedLM` | Failed: ours, `MixedLM` | Estimate | Error |")
+    print("| Sessions differ in | Fits | ms a fit: ours, theirs | Failed: ours, theirs | Estimate | Error |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, world in WORLDS.items():
         cases = [case for seed in range(cohorts) for case in problems(cohort_of(world, seed))]
