@@ -1,1 +1,49 @@
-"""DriftBench: context erosion and schema-wording experiments on language models."""
+"""DriftBench's Python interface. What this module exports is public; every other module is private."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from driftbench_assets.api import Study, analyze, load_study
+from driftbench_assets.errors import DriftBenchError, InputError, OutdatedWarning, RefusedError
+
+if TYPE_CHECKING:
+    from driftbench_assets.engine.comparison.verdicts import Comparison
+    from driftbench_assets.engine.findings import Findings
+    from driftbench_assets.engine.planning import Plan
+    from driftbench_assets.engine.progress import Progress
+    from driftbench_assets.engine.status import Status
+    from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn
+
+__all__ = [
+    "Comparison",
+    "DriftBenchError",
+    "Findings",
+    "InputError",
+    "OutdatedWarning",
+    "Plan",
+    "Progress",
+    "RefusedError",
+    "Score",
+    "Scorer",
+    "Status",
+    "Study",
+    "Turn",
+    "analyze",
+    "load_study",
+]
+
+# These load Polars and more, which `driftbench sql` and `--help` should not wait for.
+_LOADED_ON_USE = {
+    "Comparison": "engine.comparison.verdicts",
+    "Findings": "engine.findings",
+    "Plan": "engine.planning",
+    "Progress": "engine.progress",
+    "Status": "engine.status",
+    **dict.fromkeys(("Score", "Scorer", "Turn"), "experiments.erosion.scores.scorer"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LOADED_ON_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LOADED_ON_USE[name]}"), name)

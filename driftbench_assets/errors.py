@@ -1,10 +1,14 @@
 """Expected failures. Each message names the cause and the remedy; the CLI prints it with no traceback."""
 
+from typing import Any
+
 
 class DriftBenchError(Exception):
     """The work failed."""
 
     exit_code = 1
+    findings: Any = None
+    """From `Study.run`: the `Findings` of the parts that did finish, if a report was made."""
 
 
 class InputError(DriftBenchError):
@@ -17,3 +21,7 @@ class RefusedError(DriftBenchError):
     """A gate, the lock or the budget said no."""
 
     exit_code = 3
+
+
+class OutdatedWarning(UserWarning):
+    """The rows of a query do not answer for the whole of today's study."""

@@ -1,4 +1,4 @@
-"""The command line. Commands import what they need late, so that `--help` and `sql` start fast."""
+"""The command line. Each command parses its arguments, calls `api` and prints."""
 
 import atexit
 import gc
@@ -12,7 +12,11 @@ from typing import Annotated
 
 import typer
 
-from driftbench_assets.cli.failures import report_failures
+from driftbench_assets.api import Study
+from driftbench_assets.api import analyze as analyze_file
+from driftbench_assets.cli.printing import print_frame, report_failure, say
+from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.report.text_tables import render
 
 app = typer.Typer(
     help="Does a model lose its institution's context over a long chat? "
@@ -76,9 +80,7 @@ def init(
 @app.command()
 def plan(study: StudyOption = None, warehouse: WarehouseOption = None) -> None:
     """Check every input; show the calls still needed, cost, context fit and power. Calls no model."""
-    from driftbench_assets.cli.plan import show_plan
-
-    show_plan(study, warehouse)
+    say(Study(study, warehouse).plan())
 
 
 @app.command()
@@ -90,9 +92,7 @@ def lock(
     warehouse: WarehouseOption = None,
 ) -> None:
     """Preregister the study, or record a deviation."""
-    from driftbench_assets.cli.lock import lock_study
-
-    lock_study(study, warehouse, amend)
+    say(Study(study, warehouse).lock(amend))
 
 
 @app.command()
@@ -105,17 +105,25 @@ def run(
     warehouse: WarehouseOption = None,
 ) -> None:
     """Materialize whatever is missing or stale, and print the findings."""
-    from driftbench_assets.cli.run import run_study
-
-    run_study(study, warehouse, model, offline)
+    # A scheduler's polite stop gets the same grace for calls in flight as Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        say(Study(study, warehouse).run(model=model, offline=offline))
+    except DriftBenchError as error:
+        if error.findings:
+            say(error.findings)
+        raise
+    except KeyboardInterrupt:
+        advice = "Every reply so far is in the ledger: run the same command again to go on from here."
+        if os.environ.get("DRIFTBENCH_BROKER"):
+            advice += " Cells already on a worker finish, calls included; stop the workers to end them."
+        raise DriftBenchError(f"Stopped. {advice}") from None
 
 
 @app.command()
 def status(study: StudyOption = None, warehouse: WarehouseOption = None) -> None:
     """Show partitions, gates, spend, and where the report is."""
-    from driftbench_assets.cli.status import show_status
-
-    show_status(study, warehouse)
+    say(Study(study, warehouse).status())
 
 
 # A query may begin with a comment, whose two dashes look like an option.
@@ -127,15 +135,10 @@ def sql(
     warehouse: WarehouseOption = None,
 ) -> None:
     """Query the warehouse, read-only."""
-    from driftbench_assets.report.text_tables import printable, render
-    from driftbench_assets.storage import database
-    from driftbench_assets.study.locating import find_warehouse
-    from driftbench_assets.workflow.outdated import database_warning
-
-    folder = find_warehouse(study, warehouse)
-    print(render(*database.query(folder, query), output.value), flush=True)
-    if warning := database_warning(study, folder):
-        print(f"Warning: {printable(warning)}", file=sys.stderr)
+    chosen = Study(study, warehouse)
+    print(render(*chosen.sql_rows(query), output.value), flush=True)
+    if reason := chosen.outdated():
+        say(f"Warning: {reason}", aside=True)
 
 
 @app.command()
@@ -145,8 +148,8 @@ def ui(
     warehouse: WarehouseOption = None,
 ) -> None:
     """Start the Dagster UI and daemon on loopback, with the same history as `run`."""
+    from driftbench_assets.experiments import open_project
     from driftbench_assets.orchestration.ui import serve
-    from driftbench_assets.study.loading import open_project
 
     serve(open_project(study, warehouse, fallback="demo"), port)
 
@@ -164,11 +167,7 @@ def analyze(
     ] = False,
 ) -> None:
     """Erosion statistics for a table of arm, session, turn and margin."""
-    from driftbench_assets.cli.printing import print_frame
-    from driftbench_assets.experiments.erosion.analysis.margin_file import read_margins
-    from driftbench_assets.experiments.erosion.analysis.standalone import analyze_margins
-
-    print_frame(analyze_margins(read_margins(file), alpha, equivalence, paired), output.value)
+    print_frame(analyze_file(file, alpha=alpha, equivalence=equivalence, paired=paired), output.value)
 
 
 @app.command()
@@ -180,9 +179,10 @@ def compare(
     warehouse: WarehouseOption = None,
 ) -> None:
     """Tell whether the model NEW has regressed against BASE."""
-    from driftbench_assets.cli.compare import show_comparison
-
-    raise typer.Exit(show_comparison(study, warehouse, base, new, output.value))
+    comparison = Study(study, warehouse).compare(base, new)
+    print_frame(comparison.rows, output.value)
+    say(f"\n{comparison.summary}", aside=output in (Format.json, Format.csv))
+    raise typer.Exit(comparison.exit_code)
 
 
 def main() -> None:
@@ -197,4 +197,4 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        sys.exit(report_failures(error))
+        sys.exit(report_failure(error))

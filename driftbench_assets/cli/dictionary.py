@@ -1,7 +1,8 @@
 """The data dictionary, docs/tables.md. `make docs` writes it, and a test checks that it is current."""
 
+from driftbench_assets.engine.tables import declared_tables
+from driftbench_assets.experiments import BUILT_IN
 from driftbench_assets.storage.publishing import sql_files
-from driftbench_assets.storage.tables.catalogue import TABLES
 
 _INTRODUCTION = """\
 # Tables
@@ -20,7 +21,7 @@ and `driftbench status` whether the study has changed since. Replies that it doe
 
 def data_dictionary() -> str:
     lines = [_INTRODUCTION]
-    for table in (table for table in TABLES.values() if table.published):
+    for table in (table for table in declared_tables(BUILT_IN).values() if table.published):
         lines += [f"## `{table.name}`\n\n{table.description}\n\n| Column | Type | Meaning |\n|---|---|---|"]
         for column in table.columns:
             name = f"**`{column.name}`**" if column in table.key else f"`{column.name}`"

@@ -16,7 +16,7 @@ from driftbench_assets.llm.ledger.claims import Verdict
 from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.ledger.writer import LedgerWriter
 from driftbench_assets.llm.types import Call, Reply
-from driftbench_assets.study.settings import Study
+from driftbench_assets.study.settings import StudySettings
 
 T = TypeVar("T")
 OnReply = Callable[[Call, Reply, bool], None]
@@ -34,7 +34,7 @@ class _PendingCall:
 
 class Caller:
     def __init__(
-        self, study: Study, ledger: Ledger, offline: bool = False, on_reply: OnReply | None = None
+        self, study: StudySettings, ledger: Ledger, offline: bool = False, on_reply: OnReply | None = None
     ) -> None:
         self._study, self._ledger, self._offline = study, ledger, offline
         self._on_reply: OnReply = on_reply or (lambda call, reply, was_recorded: None)

@@ -8,12 +8,12 @@ from driftbench_assets.llm import entries
 from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.llm.types import Call
-from driftbench_assets.study.settings import Study
+from driftbench_assets.study.settings import StudySettings
 
 _CALLS_PER_CELL = 50
 
 
-def renamed_models(study: Study, ledger: Ledger, missing: Iterable[Call]) -> list[str]:
+def renamed_models(study: StudySettings, ledger: Ledger, missing: Iterable[Call]) -> list[str]:
     """A warning for each renamed model. `missing` is read only if the ledger has a name that the study lacks.
 
     Two names that the study holds at once are deliberate.
@@ -37,7 +37,7 @@ def renamed_models(study: Study, ledger: Ledger, missing: Iterable[Call]) -> lis
     ]
 
 
-def _holds_any(study: Study, ledger: Ledger, calls: list[Call], old: str) -> bool:
+def _holds_any(study: StudySettings, ledger: Ledger, calls: list[Call], old: str) -> bool:
     """An equal key proves the same provider, id, request and seed."""
     model = study.models[calls[0].model]
     provider = make_provider(model)

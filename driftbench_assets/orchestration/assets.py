@@ -1,21 +1,23 @@
-"""Turns each step of the workflow into an asset with its checks."""
+"""Turns each step into an asset with its checks, for the UI, the sensor and the workers."""
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
+from driftbench_assets.engine.calling import make_calls
+from driftbench_assets.engine.execution import Outcome, execute
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.output_steps import warehouse
+from driftbench_assets.engine.progress import Progress
+from driftbench_assets.engine.step import Step, Steps
+from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.hashing import digest
 from driftbench_assets.orchestration import metadata
 from driftbench_assets.orchestration.instance import is_orphan
-from driftbench_assets.orchestration.partitions import can_map, mapping_between, partitions_of
-from driftbench_assets.orchestration.resources import connect_for_publishing
-from driftbench_assets.workflow.execution import execute
-from driftbench_assets.workflow.graph import PREREGISTRATION
-from driftbench_assets.workflow.steps import Partition, Step
-from driftbench_assets.workflow.workspace import Workspace
+from driftbench_assets.orchestration.partitions import mapping_between, partitions_of
 
 EXIT_CODE = "exit_code"
 
@@ -25,40 +27,31 @@ def _failure(error: DriftBenchError) -> dg.Failure:
     return dg.Failure(str(error), {EXIT_CODE: error.exit_code}, allow_retries=False)
 
 
-def _parents(step: Step, steps: Mapping[str, Step]) -> list[str]:
-    names = dict.fromkeys((*step.after, *step.gated_by, *step.needs))
-    return [name for name in names if can_map(steps[name].axis, step.axis)]
+class _WarningsInLog(Progress):
+    def __init__(self, log: logging.Logger) -> None:
+        self._log = log
+
+    def say(self, text: str) -> None:
+        self._log.warning(text)
 
 
-def _direct_parents(step: Step, steps: Mapping[str, Step]) -> list[str]:
-    """Without the edges that a longer path implies, which would only tangle the graph."""
-
-    def ancestors(name: str) -> set[str]:
-        return {found for parent in _parents(steps[name], steps) for found in (parent, *ancestors(parent))}
-
-    parents = _parents(step, steps)
-    implied = set().union(*map(ancestors, parents))
-    return [name for name in parents if name not in implied]
-
-
-def _code_version(step: Step, workspace: Workspace) -> str:
-    """Covers the shared settings too, so that the UI marks an asset when its script or corpus changes."""
-    try:
-        return f"{step.version}-{digest(dict(step.settings(workspace)))[:10]}"
-    except DriftBenchError:  # Materializing the asset says what is wrong with its input.
-        return str(step.version)
+def _make(workspace: Workspace, name: str, key: str, log: logging.Logger) -> Outcome:
+    """Goes by the study as it is now, which may have changed since the definitions were loaded."""
+    staleness = staleness_now(workspace)
+    step = staleness.steps.get(name)
+    partition = next((each for each in staleness.partitions(step) if each.key == key), None) if step else None
+    if step is None or partition is None:
+        raise InputError(
+            f"The study has no {f'partition {key}' if step else name} any more. Reload the definitions."
+        )
+    if step.calls:
+        log.setLevel(logging.INFO)  # dagster.yaml raises the level, to keep terminals quiet.
+        for error in make_calls(workspace, [(step, partition)], _WarningsInLog(log), log).values():
+            raise error
+    return execute(workspace, step, partition)
 
 
-def _partition(step: Step, workspace: Workspace, key: str) -> Partition:
-    for partition in step.axis.partitions(workspace.study):
-        if partition.key == key:
-            return partition
-    raise InputError(f"The study has no partition {key} any more. Reload the definitions.")
-
-
-def build_asset(
-    step: Step, steps: Mapping[str, Step], loaded: Workspace, pooled: bool
-) -> dg.AssetsDefinition:
+def build_asset(step: Step, steps: Steps, loaded: Workspace, pooled: bool) -> dg.AssetsDefinition:
     study = loaded.study
     partitions = partitions_of(step.axis, study)
 
@@ -70,7 +63,7 @@ def build_asset(
         partitions_def=partitions,
         deps=[
             dg.AssetDep(name, partition_mapping=mapping_between(steps[name].axis, step.axis, study))
-            for name in _direct_parents(step, steps)
+            for name in step.parents
         ],
         check_specs=[
             dg.AssetCheckSpec(
@@ -82,9 +75,9 @@ def build_asset(
             )
             for c in step.checks
         ],
-        code_version=_code_version(step, loaded),
+        code_version=metadata.code_version(step, loaded),
         metadata=metadata.definition_metadata(step),
-        pool="publisher" if pooled and step.name == "warehouse" else None,
+        pool="publisher" if pooled and step.name == warehouse.name else None,
         required_resource_keys={"study"},
     )
     def asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
@@ -92,11 +85,8 @@ def build_asset(
         if context.run.is_finished or is_orphan(context.run, Path(context.instance.root_directory)):
             raise dg.Failure("The run has ended, so this step does not start.", allow_retries=False)
         workspace: Workspace = context.resources.study
-        workspace.connect = connect_for_publishing
         try:
-            outcome = execute(
-                workspace, step, _partition(step, workspace, context.partition_key if partitions else "")
-            )
+            outcome = _make(workspace, step.name, context.partition_key if partitions else "", context.log)
         except DriftBenchError as error:
             raise _failure(error) from error
         if refusal := outcome.refusal:
@@ -105,9 +95,9 @@ def build_asset(
             yield from metadata.check_results(step, outcome.gates, refused=True)
             raise _failure(refusal) from refusal
         shown = metadata.materialization_metadata(workspace, step, outcome)
-        # The inputs only come after the lock, so a new lock must not mark them as unsynced.
-        version = "holds" if step is PREREGISTRATION else outcome.receipt.version
-        yield dg.Output(outcome, metadata=shown, data_version=dg.DataVersion(version))
+        yield dg.Output(
+            outcome, metadata=shown, data_version=dg.DataVersion(metadata.data_version(step, outcome))
+        )
         yield from metadata.check_results(step, outcome.gates, refused=False)
 
     return asset

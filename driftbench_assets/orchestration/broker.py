@@ -4,8 +4,8 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
+from driftbench_assets.engine.project import Project
 from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.study.loading import Project
 
 BROKER = "DRIFTBENCH_BROKER"
 LEASE_SECONDS = 20

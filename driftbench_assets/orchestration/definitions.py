@@ -1,48 +1,57 @@
 """A study's Dagster definitions."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
 
+from driftbench_assets.engine.graph import build_graph
+from driftbench_assets.engine.partitions import UNPARTITIONED
+from driftbench_assets.engine.project import Project
+from driftbench_assets.engine.scheduler import waves
+from driftbench_assets.engine.step import Steps
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments import open_project
 from driftbench_assets.orchestration.assets import build_asset
 from driftbench_assets.orchestration.broker import BROKER, CELERY_SETTINGS, broker_url
 from driftbench_assets.orchestration.following import build_sensor
 from driftbench_assets.orchestration.resources import PartitionIOManager, StudyResource
-from driftbench_assets.study.loading import Project, open_project
-from driftbench_assets.workflow.graph import build_graph
-from driftbench_assets.workflow.steps import Axis, Step
-from driftbench_assets.workflow.workspace import Workspace
-
-_JOBS: dict[str, tuple[str, Callable[[Step], bool]]] = {
-    "gates": (
-        "Reads the inputs, and checks the lock and the gates. Start here; it is free.",
-        lambda step: step.axis is Axis.NONE and not step.partial,
-    ),
-    "chats": (
-        "Holds the erosion chats of the chosen cells. Calls models, so it can cost money.",
-        lambda step: step.axis is Axis.EROSION_CELL,
-    ),
-    "samples": (
-        "Samples the schema variants of the chosen cells. Calls models, so it can cost money.",
-        lambda step: step.axis is Axis.SCHEMA_CELL,
-    ),
-    "publish": (
-        "Makes the comparisons between cohorts, the figures, the report and the database from what is fresh.",
-        lambda step: step.partial,
-    ),
-}
 
 
 def load_definitions() -> dg.Definitions:
     return build_definitions(open_project(fallback="demo"))
 
 
-def _jobs(steps: Mapping[str, Step]) -> Iterator[Any]:
-    for name, (description, includes) in _JOBS.items():
-        if chosen := [step.name for step in steps.values() if includes(step)]:
-            yield dg.define_asset_job(name, dg.AssetSelection.assets(*chosen), description=description)
+def _job(name: str, assets: list[str], description: str) -> Any:
+    return dg.define_asset_job(name, dg.AssetSelection.assets(*assets), description=description)
+
+
+def _jobs(steps: Steps) -> Iterator[Any]:
+    wave = waves(steps)
+    yield _job(
+        "gates",
+        [
+            name
+            for name, step in steps.items()
+            if step.axis == UNPARTITIONED and not step.partial and not wave[name]
+        ],
+        "Reads the inputs, and checks the lock and the gates. Start here; it is free.",
+    )
+    for paid in steps.values():
+        if paid.calls:
+            free = [
+                name
+                for name, step in steps.items()
+                if step.axis == paid.axis and wave[name] == wave[paid.name] and not step.calls
+            ]
+            description = f"{paid.description} It can cost money."
+            yield _job(paid.calls.job, [paid.name, *free], description)
+    yield _job(
+        "publish",
+        [name for name, step in steps.items() if step.partial],
+        "Makes the comparisons between cohorts, the figures, the report and the database from what is fresh.",
+    )
 
 
 def _executor() -> dg.ExecutorDefinition:
@@ -59,26 +68,20 @@ def _executor() -> dg.ExecutorDefinition:
     return executor
 
 
-def build_definitions(
-    project: Project, live: Workspace | None = None, offline: bool = False, pooled: bool = True
-) -> dg.Definitions:
-    """With a `live` workspace, the assets use it and not one of their own. That is how `run` drives them.
-
-    Only Dagster's daemon frees the pool slot of a killed run, so `run` goes without pools.
-    """
-    steps, warehouse = build_graph(project.study), str(project.warehouse)
+def build_definitions(project: Project, offline: bool = False, pooled: bool = True) -> dg.Definitions:
+    """Only Dagster's daemon frees the pool slot of a killed run, so `run` goes without pools."""
+    steps, warehouse = build_graph(project), str(project.warehouse)
     for category in (dg.PreviewWarning, dg.BetaWarning):  # Partitioned checks and mappings.
         warnings.filterwarnings("ignore", category=category)
     # Offline, so that loading the definitions downloads nothing.
     with Workspace(project, offline=True) as loaded:
-        assets = [build_asset(step, steps, live or loaded, pooled) for step in steps.values()]
-    study = StudyResource(study=str(project.file), warehouse=warehouse, offline=offline)
+        assets = [build_asset(step, steps, loaded, pooled) for step in steps.values()]
     return dg.Definitions(
         assets=assets,
         jobs=list(_jobs(steps)),
         sensors=[build_sensor(project, steps)],
         resources={
-            "study": dg.ResourceDefinition.hardcoded_resource(live) if live else study,
+            "study": StudyResource(study=str(project.file), warehouse=warehouse, offline=offline),
             "io_manager": PartitionIOManager(warehouse=warehouse),
         },
         executor=_executor(),

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from driftbench_assets import bundled
 from driftbench_assets.atomic import write_atomically
+from driftbench_assets.engine.project import Project
 from driftbench_assets.errors import InputError
 from driftbench_assets.orchestration.broker import broker_url
 from driftbench_assets.orchestration.plain_paths import plain_path
-from driftbench_assets.study.loading import Project
 
 _DATABASES = ("history/runs.db", "history/runs/index.db", "schedules/schedules.db")
 

@@ -11,11 +11,13 @@ import sqlalchemy as sa
 import yaml
 from filelock import FileLock
 
+from driftbench_assets.engine.project import Project
 from driftbench_assets.errors import InputError
 from driftbench_assets.orchestration.broker import broker_url, check_shared_services
 from driftbench_assets.orchestration.home import dagster_home, damaged_database, set_history_aside
-from driftbench_assets.study.loading import Project
 
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+"""A run's settings for printing nothing. The UI still shows every event."""
 _DRIVER_TAG = "driftbench/driver"
 UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
 

@@ -8,17 +8,33 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
+from driftbench_assets.engine.execution import Outcome
+from driftbench_assets.engine.lock_step import preregistration
+from driftbench_assets.engine.step import Step
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.gate import Gate
+from driftbench_assets.hashing import digest
 from driftbench_assets.storage.declaration import Table
-from driftbench_assets.workflow.execution import Outcome
-from driftbench_assets.workflow.steps import Step
-from driftbench_assets.workflow.workspace import Workspace
 
 _PREVIEW_ROWS = 5
 
 
 def _columns(table: Table) -> dg.TableSchema:
     return dg.TableSchema([dg.TableColumn(c.name, c.type, c.description) for c in table.columns])
+
+
+def code_version(step: Step, workspace: Workspace) -> str:
+    """Covers the shared settings too, so that the UI marks an asset when its script or corpus changes."""
+    try:
+        return f"{step.version}-{digest(dict(step.settings(workspace)))[:10]}"
+    except DriftBenchError:  # Materializing the asset says what is wrong with its input.
+        return str(step.version)
+
+
+def data_version(step: Step, outcome: Outcome) -> str:
+    # The inputs only come after the lock, so a new lock must not mark them as unsynced.
+    return "holds" if step is preregistration else outcome.receipt.version
 
 
 def definition_metadata(step: Step) -> dict[str, object]:

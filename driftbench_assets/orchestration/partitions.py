@@ -2,13 +2,13 @@
 
 import dagster as dg
 
+from driftbench_assets.engine.partitions import UNPARTITIONED, Axis
 from driftbench_assets.study.cells import make_key
-from driftbench_assets.study.settings import Study
-from driftbench_assets.workflow.steps import Axis
+from driftbench_assets.study.settings import StudySettings
 
 
-def partitions_of(axis: Axis, study: Study) -> "dg.PartitionsDefinition | None":
-    dimensions = {}
+def partitions_of(axis: Axis, study: StudySettings) -> "dg.PartitionsDefinition | None":
+    dimensions: dict[str, dg.StaticPartitionsDefinition] = {}
     if axis.unit:
         keys = dict.fromkeys(getattr(partition, axis.unit) for partition in axis.partitions(study))
         dimensions[axis.unit] = dg.StaticPartitionsDefinition(list(keys))
@@ -21,12 +21,19 @@ def partitions_of(axis: Axis, study: Study) -> "dg.PartitionsDefinition | None":
     )
 
 
-def mapping_between(upstream: Axis, downstream: Axis, study: Study) -> dg.PartitionMapping | None:
+def mapping_between(upstream: Axis, downstream: Axis, study: StudySettings) -> dg.PartitionMapping | None:
     """None leaves it to Dagster: the same partition, or all of them."""
-    if upstream is downstream or Axis.NONE in (upstream, downstream):
+    if upstream == downstream or UNPARTITIONED in (upstream, downstream):
         return None
-    if upstream is Axis.EMBEDDER:
+    if upstream.unit is None and downstream.by_embedder:
         return dg.MultiToSingleDimensionPartitionMapping("embedder")
+    # Dagster has no exact mapping for the rest, such as from cells to cohort × embedder.
+    cells_to_cohorts = (upstream.unit, downstream.unit) == ("cell", "cohort")
+    exact = upstream.unit == downstream.unit or (
+        cells_to_cohorts and upstream.by_embedder == downstream.by_embedder
+    )
+    if upstream.cells != downstream.cells or not exact:
+        return dg.AllPartitionMapping()
     if upstream.unit == downstream.unit:
         return dg.MultiToSingleDimensionPartitionMapping(upstream.unit)
     cohorts = dg.StaticPartitionMapping({str(p.cell): str(p.cohort) for p in upstream.partitions(study)})
@@ -38,8 +45,3 @@ def mapping_between(upstream: Axis, downstream: Axis, study: Study) -> dg.Partit
             "embedder": dg.DimensionPartitionMapping("embedder", dg.IdentityPartitionMapping()),
         }
     )
-
-
-def can_map(upstream: Axis, downstream: Axis) -> bool:
-    """Dagster has no mapping from cells to cohort × embedder. Such an edge runs through the margins."""
-    return (upstream, downstream) != (Axis.EROSION_CELL, Axis.EROSION_COHORT_EMBEDDER)

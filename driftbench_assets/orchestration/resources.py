@@ -1,28 +1,16 @@
 """The study as a resource, and the IO manager that stores its partitions."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
 import dagster as dg
-import duckdb
-from dagster_duckdb import DuckDBResource
 
+from driftbench_assets.engine.execution import Outcome
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments import open_project
 from driftbench_assets.storage.partitions import PartitionStore
-from driftbench_assets.study.loading import open_project
-from driftbench_assets.workflow.execution import Outcome
-from driftbench_assets.workflow.workspace import Workspace
-
-
-@contextmanager
-def connect_for_publishing(database: Path) -> Iterator[duckdb.DuckDBPyConnection]:
-    # The old storage format lets older DuckDB clients open the file.
-    resource = DuckDBResource(
-        database=str(database), connection_config={"storage_compatibility_version": "v1.0.0"}
-    )
-    with resource.get_connection() as connection, closing(connection):
-        yield connection
 
 
 class StudyResource(dg.ConfigurableResource[Workspace]):

@@ -8,10 +8,10 @@ from typing import NoReturn
 import dagster as dg
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
+from driftbench_assets.engine.project import Project
 from driftbench_assets.errors import InputError
 from driftbench_assets.orchestration.home import dagster_home, is_own
 from driftbench_assets.orchestration.instance import open_instance
-from driftbench_assets.study.loading import Project
 
 _HOST = "127.0.0.1"
 # Its successor, `dg dev`, is another package and wants a project folder.

@@ -15,17 +15,18 @@ from typing import NamedTuple
 
 import dagster as dg
 
+from driftbench_assets.engine.calling import prepare_to_pay
+from driftbench_assets.engine.partitions import Node
+from driftbench_assets.engine.run import Phase, stage_label
+from driftbench_assets.engine.scheduler import Batch
+from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
+from driftbench_assets.experiments import open_project
 from driftbench_assets.orchestration.assets import EXIT_CODE
 from driftbench_assets.orchestration.definitions import build_definitions
-from driftbench_assets.orchestration.driver import QUIET
 from driftbench_assets.orchestration.home import dagster_home
-from driftbench_assets.orchestration.instance import driving
+from driftbench_assets.orchestration.instance import QUIET, driving
 from driftbench_assets.orchestration.partitions import partitions_of
-from driftbench_assets.study.loading import open_project
-from driftbench_assets.workflow.running import Batch, Materialize
-from driftbench_assets.workflow.steps import Node
-from driftbench_assets.workflow.workspace import Workspace
 
 Failures = dict[Node, Exception]
 _RUNS_AT_ONCE = 16
@@ -114,21 +115,27 @@ def _next_result(results: "IMapIterator[Failures]", children: Sequence[BaseProce
 
 
 @contextmanager
-def worker_driver(workspace: Workspace) -> Iterator[Materialize]:
+def worker_driver(workspace: Workspace) -> Iterator[Callable[[Phase], None]]:
     # A process for each run under way, since Dagster's logging deadlocks between threads.
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload([__name__, "dagster_celery", "dagster_postgres"])
     run = partial(_run_on_workers, dagster_home(workspace.project))
 
-    def materialize(batches: Sequence[Batch], advance: Callable[[], None]) -> Failures:
-        failures: Failures = {}
+    def make_stage(batches: list[Batch], phase: Phase) -> None:
+        if batches[0].steps[0].calls and not workspace.offline:  # The workers' warnings reach only the UI.
+            prepare_to_pay(workspace, [(steps[0], partition) for steps, partition in batches], phase.progress)
+        phase.progress.begin(stage_label(batches), len(batches))
         orders = [_order(workspace, tags, batch) for batch in batches]
         with processes.Pool(min(len(orders), _RUNS_AT_ONCE), _prepare_process, [dict(os.environ)]) as pool:
             results, children = pool.imap_unordered(run, orders), multiprocessing.active_children()
             for _ in orders:
-                failures |= _next_result(results, children)
-                advance()
-        return failures
+                phase.failures.update(_next_result(results, children))
+                phase.progress.advance()
+
+    def run_phase(phase: Phase) -> None:
+        phase.progress.say("The work goes to the Celery workers, and waits until one is free.")
+        for batches in phase.stages:
+            make_stage(batches, phase)
 
     with driving(workspace.project) as (_, tags):
-        yield materialize
+        yield run_phase

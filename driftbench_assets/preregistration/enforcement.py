@@ -1,10 +1,11 @@
 """Makes the plan binding: writes, amends and verifies a study's lock."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 
-import polars as pl
 from filelock import FileLock
 
 from driftbench_assets.errors import InputError, RefusedError
@@ -20,30 +21,43 @@ from driftbench_assets.preregistration.lock_file import (
     tampered,
     write_lock,
 )
-from driftbench_assets.storage.common_tables import DEVIATIONS
-from driftbench_assets.study.cells import erosion_cells, schema_cells
-from driftbench_assets.study.loading import Project
-from driftbench_assets.workflow.inputs import Inputs
-from driftbench_assets.workflow.locked_items import hypotheses, locked_items
+from driftbench_assets.study.cells import Cell
 
 _PLANS = "locks of "
+
+
+@dataclass(frozen=True)
+class CurrentPlan:
+    """What a lock would hold if the study were locked now."""
+
+    items: Items
+    hypotheses: list[str]
+    cells: Sequence[Cell]
+    addable: tuple[str, ...]
 
 
 class Preregistration:
     """The ledger keeps a copy of every hash, so a lock that was re-sealed or rolled back is noticed too."""
 
-    def __init__(self, project: Project, inputs: Inputs, ledger: Callable[[], Ledger]) -> None:
-        self._project, self._inputs, self._ledger = project, inputs, ledger
-        self._path = project.lock_file
-        self._plans_seen = _PLANS + project.study.name
+    def __init__(
+        self,
+        path: Path,
+        name: str,
+        warehouse: Path,
+        plan: Callable[[], CurrentPlan],
+        ledger: Callable[[], Ledger],
+    ) -> None:
+        """`plan` reads every input and `ledger` makes a file, so a study with no lock calls neither."""
+        self._path, self._name, self._warehouse = path, name, warehouse
+        self._plan, self._ledger = cache(plan), ledger
+        self._plans_seen = _PLANS + name
 
-    @cached_property
-    def _today(self) -> Items:
-        return locked_items(self._project.study, self._inputs)
+    def _changes(self, lock: Lock) -> list[Change]:
+        return deviations.find_changes(lock, self._plan().items, self._plan().addable)
 
     def _exclusive(self) -> FileLock:
-        self._project.warehouse.mkdir(parents=True, exist_ok=True)
-        return FileLock(self._project.warehouse / ".preregistration.guard")
+        self._warehouse.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._warehouse / ".preregistration.guard")
 
     def _read(self) -> Lock | None:
         lock = read_lock(self._path)
@@ -82,13 +96,10 @@ class Preregistration:
         return lock.extended(reason, changes, sorted(with_data))
 
     def _recorded_cells(self, lock: Lock) -> list[str]:
-        cells = erosion_cells(self._project.study)
-        return [cell.key for cell in cells if f"erosion.transcripts.{cell.model}" in lock.items]
+        return [cell.key for cell in self._plan().cells if cell.data_item in lock.items]
 
     def _differences(self, lock: Lock) -> str | None:
-        amendments = [
-            change for change in deviations.find_changes(lock, self._today) if change.kind == "amendment"
-        ]
+        amendments = [change for change in self._changes(lock) if change.kind == "amendment"]
         if not amendments:
             return None
         return (
@@ -118,26 +129,25 @@ class Preregistration:
         lock, refusal = self.checked
         if refusal:
             raise RefusedError(refusal)
-        if lock and deviations.find_changes(lock, self._today):
+        if lock and self._changes(lock):
             with self._exclusive():
                 # Read again, since another process may have logged the same additions.
                 lock = self._read() or lock
-                added = [c for c in deviations.find_changes(lock, self._today) if c.kind == "addition"]
+                added = [c for c in self._changes(lock) if c.kind == "addition"]
                 self._write(
                     self._logged(lock, "Added after the lock; exploratory.", added) if added else lock
                 )
 
     def create(self) -> Lock:
         """Locks a study that has no lock yet."""
-        study = self._project.study
-        cells: list[deviations.Cell] = [*erosion_cells(study), *schema_cells(study)]
+        current = self._plan()
         earlier = self._every_plan_seen()
         plan = Plan(
-            study=study.name,
+            study=self._name,
             locked_at=datetime.now(UTC),
-            hypotheses=hypotheses(study),
-            confirmatory_cells=[cell.key for cell in cells if cell.confirmatory],
-            items=self._today,
+            hypotheses=current.hypotheses,
+            confirmatory_cells=[cell.key for cell in current.cells if cell.confirmatory],
+            items=current.items,
             replaces=earlier,
         )
         lock = Lock.sealed(plan, [])
@@ -156,22 +166,6 @@ class Preregistration:
             lock = self._read()
             if lock is None:
                 raise InputError(f"There is no lock at {self._path} to amend. Run `driftbench lock` first.")
-            if changes := deviations.find_changes(lock, self._today):
+            if changes := self._changes(lock):
                 self._write(self._logged(lock, reason.strip(), changes))
             return changes
-
-
-def deviations_frame(lock: Lock | None) -> pl.DataFrame:
-    return DEVIATIONS.frame(
-        {
-            "entry": number,
-            "item": change.item,
-            "recorded_at": entry.recorded_at.astimezone(UTC).replace(tzinfo=None),
-            "kind": change.kind,
-            "before": deviations.as_text(change.before),
-            "after": deviations.as_text(change.after),
-            "reason": entry.reason,
-        }
-        for number, entry in enumerate(lock.log if lock else [], 1)
-        for change in entry.changes
-    )

@@ -53,30 +53,13 @@ class Look:
         return {"color": self.colour, "marker": self.marker, "markerfacecolor": face}
 
 
-# Okabe and Ito's colours, then Tol's. Markers differ too, for print in grey.
-_FIXED = {
-    "control": Look("#D55E00", "o"),
-    "treatment": Look("#0072B2", "s"),
-    "control_filler": Look("#E69F00", "^"),
-    "amnesiac_control": Look("#CC79A7", "v"),
-    "system": Look("#009E73", "*"),
-    "no_context": Look("#777777", "X"),
-    "observed": Look("#000000", "P"),
-}
+# Tol's colours. Markers differ too, for print in grey.
 _SPARE = ("#882255", "#56B4E9", "#999933", "#332288", "#44AA99")
 
 
 def spare_looks() -> Iterator[Look]:
-    """Looks that no standard arm has. They repeat after 30."""
+    """They repeat after 30."""
     return map(Look, cycle(_SPARE), cycle("Ddph<>"))
-
-
-def arm_looks(tables: Tables) -> dict[str, Look]:
-    """From the arms of the whole study, so that every figure agrees."""
-    spare = spare_looks()
-    return {
-        arm: _FIXED.get(arm) or next(spare) for arm in in_order(tables["erosion_margins"]["arm"].unique())
-    }
 
 
 def legend_of(every: Mapping[str, Look], shown: pl.Series) -> dict[str, Look]:
@@ -172,22 +155,6 @@ def whiskers(ax: Axes, at: Any, rows: pl.DataFrame, column: str, look: Look, *, 
     value, low, high = (rows[name].to_numpy() for name in (column, "ci_low", "ci_high"))
     (ax.hlines if across else ax.vlines)(at, low, high, color=look.colour, linewidth=1.3, zorder=3)
     ax.plot(*((value, at) if across else (at, value)), linestyle="", markersize=4.5, zorder=4, **look.dots)
-
-
-def curves(ax: Axes, rows: pl.DataFrame, column: str, arms: Mapping[str, Look]) -> None:
-    """Each arm's `column` by turn, in a band for its interval."""
-    names = in_order(rows["arm"])
-    for arm in names:
-        own, look = rows.filter(arm=arm).sort("turn"), arms[arm]
-        turn, value, low, high = (own[name].to_numpy() for name in ("turn", column, "ci_low", "ci_high"))
-        if len(own) == 1:
-            whiskers(ax, turn, own, column, look)
-        ax.fill_between(turn, low, high, color=look.colour, alpha=min(0.15, 0.5 / len(names)), linewidth=0)
-        ax.plot(turn, value, linewidth=1.2, markersize=3, markevery=1 + len(own) // 30, **look.dots)
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    ax.grid(axis="y", color=FAINT, linewidth=0.6)
-    ax.set_axisbelow(True)
-    ax.set_xlabel("Turn")
 
 
 def render(tables: Tables, drawings: Mapping[str, Callable[[Tables], Figure | None]]) -> dict[str, bytes]:

@@ -1,43 +1,32 @@
 """The study's answer in a few plain lines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.report.findings import erosion_findings
-from driftbench_assets.experiments.schema.report.findings import schema_findings
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.document import Finding
-from driftbench_assets.report.selection import Tables, on_primary
-
-_OUTPUTS = r"^(report|warehouse|erosion_map|.*_figures)$"
+from driftbench_assets.report.chapter import Chapter
+from driftbench_assets.report.selection import Tables
 
 
-def findings(tables: Tables) -> list[str]:
+def findings(tables: Tables, chapters: Sequence[Chapter]) -> list[str]:
     """For a terminal: warnings, then a heading and indented lines per cohort. Plain text, with no markup."""
     lines = [w.one_line(text) for text in cautions(tables)]
-    for finding in answers(tables):
+    for finding in (finding for chapter in chapters for finding in chapter.findings):
         lines += [w.one_line(finding.heading), *(f"  {w.one_line(line)}" for line in finding.lines)]
-    return [*lines, closing(tables)]
+    return [*lines, closing(tables, chapters)]
 
 
-def answers(tables: Tables) -> list[Finding]:
-    return [*erosion_findings(tables), *schema_findings(tables)]
-
-
-def closing(tables: Tables) -> str:
-    if on_primary(tables, "erosion_verdicts").is_empty() and tables["schema_verdicts"].is_empty():
+def closing(tables: Tables, chapters: Sequence[Chapter]) -> str:
+    if not any(chapter.findings for chapter in chapters):
         return "There are no results yet."
-    text = f"Brackets hold {w.confidence(tables)} intervals."
-    if "observational" in tables["erosion_verdicts"]["scope"]:
-        text += " Recorded chats are observational: a trend in them does not show its cause."
-    return text
+    caveats = (caveat for chapter in chapters for caveat in chapter.caveats)
+    return " ".join([f"Brackets hold {w.confidence(tables)} intervals.", *caveats])
 
 
 def unfinished(tables: Tables) -> pl.DataFrame:
-    """The partitions that results lack. The outputs are left out: they are being made as this runs."""
-    rows = tables["partitions"].filter(pl.col("state") != "fresh", ~pl.col("asset").str.contains(_OUTPUTS))
-    return rows.sort("state", "asset", "partition_key")
+    """The partitions that results lack."""
+    return tables["partitions"].filter(pl.col("state") != "fresh").sort("state", "asset", "partition_key")
 
 
 def cautions(tables: Tables) -> Iterator[str]:

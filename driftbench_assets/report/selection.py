@@ -9,7 +9,6 @@ import polars as pl
 
 Tables = Mapping[str, pl.DataFrame]
 Row = dict[str, Any]
-MULTIVERSE_TERMS = {"multiverse_level": "Last turn", "multiverse_turn_arm": "Change over a chat"}
 _FIRST = ("control", "treatment", "baseline", "names_only", "vacuous", "reordered")
 
 
@@ -56,19 +55,6 @@ def facts(tables: Tables, prefix: str = "") -> dict[str, str]:
     return {fact.removeprefix(prefix): value for fact, value in rows if fact.startswith(prefix)}
 
 
-def primary_embedder(tables: Tables) -> str:
-    return facts(tables).get("primary_embedder", "")
-
-
-def on_primary(tables: Tables, name: str) -> pl.DataFrame:
-    return tables[name].filter(embedder=primary_embedder(tables))
-
-
-def embedders(tables: Tables, frame: pl.DataFrame) -> list[str]:
-    primary = primary_embedder(tables)
-    return sorted(frame["embedder"].unique(), key=lambda name: (name != primary, name))
-
-
 def rank(name: str) -> tuple[int, str]:
     """Sorts arms and variants: the standard ones first, and `remind_every_2` before `remind_every_10`."""
     padded = re.sub(r"\d+", lambda number: number[0].zfill(9), name)
@@ -81,18 +67,3 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 def rows_by(frame: pl.DataFrame, *columns: str) -> list[Row]:
     return sorted(frame.to_dicts(), key=lambda row: [rank(str(row[name] or "")) for name in columns])
-
-
-def headline_verdicts(verdicts: pl.DataFrame) -> pl.DataFrame:
-    """The planned questions, and each arm's decay where control's is untested or there is no control."""
-    question = pl.col("question")
-    planned = ~question.str.contains(":") & (pl.col("scope") != "observational")
-    tested = (question == "decay") & (pl.col("verdict") != "not_applicable")
-    stands_in = question.str.starts_with("decay:") & ~tested.any().over("model", "temperature", "embedder")
-    return verdicts.filter(planned | stands_in)
-
-
-def multiverse_fits(results: pl.DataFrame) -> pl.DataFrame:
-    """The multiverse's estimates, with a failed fit's fallback in its place."""
-    named = results.with_columns(pl.col("analysis").str.strip_suffix("_clustered_ols"))
-    return named.filter(pl.col("analysis").is_in(list(MULTIVERSE_TERMS)), status="ok")

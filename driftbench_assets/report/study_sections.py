@@ -10,7 +10,6 @@ from driftbench_assets.report.document import Block, Columns, Paragraph, grid
 from driftbench_assets.report.findings import unfinished
 from driftbench_assets.report.selection import Row, Tables, cohort_of, facts, rank, rows_by
 
-_CORPUS_GATES = ["centroid_distance", "shuffled_distance", "probe_accuracy"]
 _STATUSES = {"refused": "Refused", "empty": "Empty", "cut_off": "Cut off"}
 
 
@@ -18,7 +17,7 @@ def _whole(column: str) -> Callable[[Row], str]:
     return lambda row: w.whole(row[column])
 
 
-def gates(tables: Tables) -> Iterator[Block]:
+def gates(tables: Tables, main: list[str]) -> Iterator[Block]:
     rows = tables["gates"].sort("passed", ~pl.col("blocking"), "gate", "partition_key")
     columns: Columns = {
         "Gate": "gate",
@@ -30,8 +29,7 @@ def gates(tables: Tables) -> Iterator[Block]:
     }
     if len(rows):
         yield Paragraph(f"{rows['passed'].sum():,} of {w.count(len(rows), 'check')} passed.")
-    # The corpus gates say what a margin is worth, so they are shown even when they pass.
-    notable = ~pl.col("passed") | pl.col("gate").is_in(_CORPUS_GATES)
+    notable = ~pl.col("passed") | pl.col("gate").is_in(main)
     yield from grid("Main gates, failures and warnings", rows.filter(notable).to_dicts(), columns)
     yield from grid("Other passed checks", rows.filter(~notable).to_dicts(), columns, folded=True)
     lacking = {"Asset": "asset", "Partition": "partition_key", "State": "state", "Reason": "reason"}
@@ -45,18 +43,16 @@ def _measure(value: float | None) -> str:
     return w.whole(value) if value is not None and value.is_integer() else w.number(value)
 
 
-def statuses(tables: Tables) -> Iterator[Block]:
-    counts = [(pl.col("status") == status).sum().alias(status) for status in _STATUSES]
-    shared: Columns = {"Replies": _whole("len"), **{name: _whole(key) for key, name in _STATUSES.items()}}
-    cohort: Columns = {"Cohort": lambda row: cohort_of(row).label}
-    key = ["model", "temperature", "arm"]
-    turns = tables["erosion_turns"].group_by(key).agg(pl.len(), *counts)
-    caption = "Erosion: a cut-off reply is scored as it stands, and a refused or empty one is left out"
-    yield from grid(caption, rows_by(turns, *key), {**cohort, "Arm": "arm", **shared})
-    key = ["model", "temperature", "method", "variant"]
-    samples = tables["schema_samples"].group_by(key).agg(pl.len(), *counts, invalid=(~pl.col("valid")).sum())
-    columns = {**cohort, "Variant": "variant", **shared, "Invalid in all": _whole("invalid")}
-    yield from grid("Schema: an invalid output is never sampled again", rows_by(samples, *key), columns)
+def statuses(caption: str, replies: pl.DataFrame, condition: str, **others: pl.Expr) -> Iterator[Block]:
+    """A table of replies by cohort and by the column `condition`. `others` are further counts, by heading."""
+    key = [name for name in ("model", "temperature", "method") if name in replies.columns] + [condition]
+    counts = {"Replies": pl.len(), **{name: (pl.col("status") == s).sum() for s, name in _STATUSES.items()}}
+    columns: Columns = {
+        "Cohort": lambda row: cohort_of(row).label,
+        condition.capitalize(): condition,
+        **{name: _whole(name) for name in counts | others},
+    }
+    yield from grid(caption, rows_by(replies.group_by(key).agg(**counts, **others), *key), columns)
 
 
 def cost(tables: Tables) -> Iterator[Block]:

@@ -33,17 +33,16 @@ def jackknife(value: float, left_out: Floats) -> Estimate:
 
 def clustered_least_squares(design: Floats, outcome: Floats, clusters: Labels) -> list[Estimate]:
     """Each coefficient, with its jackknife (CR3) error. NaN if they are undetermined without some cluster."""
-    from statsmodels.regression.linear_model import OLS
-
-    products = cross_products(design, clusters)
-    n = len(products)
-    if n < 2 or not full_rank(products.sum(axis=0) - products):
+    # statsmodels' `cluster-crv3` agrees, but its time grows with the square of the clusters.
+    products = cross_products(np.column_stack([design, outcome]), clusters)
+    sums = np.concatenate([total := products.sum(axis=0, keepdims=True), total - products])
+    if (n := len(products)) < 2 or not full_rank(sums[1:, :-1, :-1]):
         return [Estimate()] * design.shape[1]
-    # statsmodels' own check of rank would mistake a column in very small units for zero.
-    sizes = np.linalg.norm(design, axis=0)
-    fit = OLS(outcome, design / sizes).fit(cov_type="cluster-crv3", cov_kwds={"groups": clusters})
-    terms = zip((fit.params / sizes).tolist(), (fit.bse / sizes).tolist(), strict=True)
-    return [Estimate(value, error, min(n - 1, int(fit.df_resid)), n) for value, error in terms]
+    fits = np.linalg.solve(sums[:, :-1, :-1], sums[:, :-1, -1:])[..., 0]
+    errors, df = np.sqrt((n - 1) * ((fits[1:] - fits[0]) ** 2).mean(axis=0)), len(outcome) - design.shape[1]
+    return [
+        Estimate(*term, min(n - 1, df), n) for term in zip(fits[0].tolist(), errors.tolist(), strict=True)
+    ]
 
 
 def clustered_fisher_z(x: Floats, y: Floats, clusters: Labels) -> Estimate:

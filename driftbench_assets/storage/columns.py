@@ -4,10 +4,6 @@ from driftbench_assets.storage.declaration import Column
 
 MODEL = Column("model", "VARCHAR", "The study's name for the model, or for the recorded chats.")
 TEMPERATURE = Column("temperature", "DOUBLE", "Sampling temperature; NULL for recorded chats.")
-EMBEDDER = Column("embedder", "VARCHAR", "The study's name for the embedder.")
-ARM = Column("arm", "VARCHAR", "How the context was delivered; `observed` for recorded chats.")
-SESSION = Column("session", "BIGINT", "Number of the chat within its arm, from 1.")
-TURN = Column("turn", "BIGINT", "Number of the reply within its chat, from 1.")
 STATUS = Column("status", "VARCHAR", "`ok`, `cut_off`, `refused` or `empty`.")
 CALL_ID = Column("call_id", "VARCHAR", "The call's key in the ledger.")
 CALLED_AT = Column("called_at", "TIMESTAMP", "When the request was sent, in UTC.")

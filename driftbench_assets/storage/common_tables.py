@@ -63,7 +63,7 @@ DEVIATIONS = Table(
 STUDY_FACTS = Table(
     "study_facts",
     "Settings, versions and input hashes behind the results, one per row.",
-    key=(Column("fact", "VARCHAR", "Such as `alpha`, `erosion.order` or `version.dagster`."),),
+    key=(Column("fact", "VARCHAR", "Such as `alpha`, `seed` or `version.dagster`."),),
     values=(Column("value", "VARCHAR", "Its value, as text."),),
 )
 
@@ -76,3 +76,5 @@ PARTITIONS = Table(
         Column("reason", "VARCHAR", "Why it is not fresh."),
     ),
 )
+
+COMMON_TABLES = (GATES, LLM_CALLS, DEVIATIONS, STUDY_FACTS, PARTITIONS)

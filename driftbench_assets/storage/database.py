@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.storage.formats import refuse_newer
+
+if TYPE_CHECKING:
+    import polars as pl
 
 DATABASE = "driftbench.duckdb"
 
@@ -59,13 +62,27 @@ def open_database(warehouse: Path) -> Iterator[duckdb.DuckDBPyConnection]:
         yield connection
 
 
-def query(warehouse: Path, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
-    """Column names and rows."""
+@contextmanager
+def _connection_for(warehouse: Path, sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
     try:
         with open_database(warehouse) as connection:
             if not connection.extract_statements(sql):
-                raise InputError("The query is empty. Try: SELECT * FROM erosion_results")
-            result = connection.execute(sql)
-            return [column[0] for column in result.description or []], result.fetchall()
+                raise InputError("The query is empty. Try: SHOW TABLES")
+            yield connection
     except duckdb.Error as error:
         raise InputError(f"The query failed (the warehouse is read-only): {error}") from None
+
+
+def query(warehouse: Path, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
+    """Column names and rows."""
+    with _connection_for(warehouse, sql) as connection:
+        result = connection.execute(sql)
+        return [column[0] for column in result.description or []], result.fetchall()
+
+
+def query_frame(warehouse: Path, sql: str) -> "pl.DataFrame":
+    import polars as pl
+
+    with _connection_for(warehouse, sql) as connection:
+        rows = connection.sql(sql)
+        return pl.DataFrame() if rows is None else pl.DataFrame(rows.to_arrow_table())

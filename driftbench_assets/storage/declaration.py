@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Literal
 
 import polars as pl
@@ -56,3 +57,10 @@ class Table:
         if typed.select(column.name for column in self.key).is_duplicated().any():
             raise ValueError(f"{self.name}: a key occurs twice")
         return typed.with_columns(pl.col(pl.Float64).fill_nan(None))
+
+
+def tables_in(*modules: ModuleType) -> tuple[Table, ...]:
+    """Every table that the modules declare, in their order."""
+    return tuple(
+        dict.fromkeys(t for module in modules for t in vars(module).values() if isinstance(t, Table))
+    )

@@ -5,9 +5,9 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import polars as pl
@@ -19,7 +19,8 @@ from driftbench_assets.storage.database import DATABASE
 from driftbench_assets.storage.declaration import Table
 from driftbench_assets.storage.formats import WAREHOUSE_FORMAT, refuse_newer
 
-Connect = Callable[[Path], AbstractContextManager[duckdb.DuckDBPyConnection]]
+# The old storage format lets older DuckDB clients open the file.
+_COMPATIBLE: dict[str, Any] = {"storage_compatibility_version": "v1.0.0"}
 SNAPSHOTS_KEPT = 3
 
 
@@ -44,7 +45,7 @@ def sql_files(folder: str) -> list[SqlFile]:
     return [SqlFile(name, text.partition("\n")[0].removeprefix("-- "), text) for name, text in texts.items()]
 
 
-def publish(warehouse: Path, sources: Sequence[Source], connect: Connect) -> dict[str, int]:
+def publish(warehouse: Path, sources: Sequence[Source]) -> dict[str, int]:
     """Returns the number of violating rows for each SQL check. The caller holds the publisher's lock."""
     snapshots = warehouse / "snapshots"
     snapshots.mkdir(parents=True, exist_ok=True)
@@ -56,7 +57,7 @@ def publish(warehouse: Path, sources: Sequence[Source], connect: Connect) -> dic
     building = scratch / "building.duckdb"
     try:
         loaded = _start_from_last(warehouse / DATABASE, building)
-        with connect(building) as connection:
+        with duckdb.connect(building, config=_COMPATIBLE) as connection:
             _load_changed(connection, sources, loaded)
             for model in sql_files("models"):
                 connection.execute(f"CREATE OR REPLACE TABLE {model.name} AS {model.sql}")

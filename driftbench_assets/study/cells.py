@@ -1,9 +1,8 @@
 """The units that a study is partitioned into, and their keys."""
 
 import re
-from dataclasses import dataclass, field
-
-from driftbench_assets.study.settings import Method, Study
+from abc import ABC, abstractmethod
+from typing import ClassVar
 
 # Dagster reserves | , [ ] and a few escapes in partition keys; ~ is our separator.
 _RESERVED = re.compile(r"[|,\[\]~%\x00-\x1f]|\.(?=\.)")
@@ -13,19 +12,19 @@ def make_key(*parts: str) -> str:
     return "~".join(_RESERVED.sub(lambda match: f"%{ord(match[0]):02X}", part) for part in parts)
 
 
-def _temperature_label(temperature: float | None) -> str:
-    return "recorded" if temperature is None else f"t{float(temperature)}"
+class Cell(ABC):
+    """One condition, put to one model at one temperature. Subclass it as a frozen dataclass."""
 
-
-@dataclass(frozen=True)
-class ErosionCell:
-    """One arm of one model at one temperature. Recorded chats have no temperature."""
-
+    experiment: ClassVar[str]
     model: str
     temperature: float | None
-    arm: str
-    sessions: int = 0
-    confirmatory: bool = False
+    """None where the replies were recorded elsewhere."""
+    confirmatory: bool
+
+    @property
+    @abstractmethod
+    def condition(self) -> str:
+        """What sets the cell apart within its cohort, such as its arm."""
 
     @property
     def recorded(self) -> bool:
@@ -33,52 +32,28 @@ class ErosionCell:
 
     @property
     def cohort(self) -> str:
-        return make_key(self.model, _temperature_label(self.temperature))
+        """The key of the cells that are analysed together."""
+        return make_key(self.model, "recorded" if self.temperature is None else f"t{float(self.temperature)}")
 
     @property
     def key(self) -> str:
-        return f"{self.cohort}~{make_key(self.arm)}"
-
-
-@dataclass(frozen=True)
-class SchemaCell:
-    """One variant of the schema, put to one model at one temperature by one method."""
-
-    model: str
-    temperature: float
-    method: Method
-    variant: str
-    samples: int
-    confirmatory: bool = False
-    batch: bool = field(default=False, compare=False)
+        return f"{self.cohort}~{make_key(self.condition)}"
 
     @property
-    def cohort(self) -> str:
-        return make_key(self.model, _temperature_label(self.temperature), self.method)
+    def lock_item(self) -> str:
+        return f"{self.experiment}.cells.{self.key}"
 
     @property
-    def key(self) -> str:
-        return f"{self.cohort}~{make_key(self.variant)}"
+    def data_item(self) -> str | None:
+        """The locked item that holds the cell's replies, if they are an input."""
+        return None
 
+    @property
+    def counterpart(self) -> str | None:
+        """`compare` pairs cells of two models that agree on it. None for a cell that nobody would deploy."""
+        return self.condition
 
-def erosion_cells(study: Study) -> list[ErosionCell]:
-    if study.erosion is None:
-        return []
-    scripted = [
-        ErosionCell(run.model, float(run.temperature), arm, run.sessions, run.confirmatory)
-        for run in study.erosion.runs
-        for arm in run.arms
-    ]
-    return scripted + [ErosionCell(chats.name, None, "observed") for chats in study.erosion.transcripts]
-
-
-def schema_cells(study: Study) -> list[SchemaCell]:
-    if study.schema_ is None:
-        return []
-    return [
-        SchemaCell(
-            run.model, float(run.temperature), run.method, name, run.samples, run.confirmatory, run.batch
-        )
-        for run in study.schema_.runs
-        for name in study.schema_.variant_names
-    ]
+    @property
+    def units(self) -> str:
+        """What `compare` asks for more of."""
+        return "units"

@@ -1,8 +1,9 @@
-"""The study file's keys, as validated models. `loading.load_study` reads one from disk."""
+"""The keys that every study file has, as validated models. Each experiment adds a section of its own."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -12,16 +13,12 @@ from pydantic import (
     Field,
     JsonValue,
     ValidationInfo,
+    create_model,
     model_validator,
 )
 
 from driftbench_assets.study import request_settings
 from driftbench_assets.study.services import PROVIDERS
-
-Method = Literal["sampled", "exact"]
-DerivedVariant = Literal["names_only", "vacuous", "reordered"]
-ARMS = ("control", "treatment", "control_filler", "amnesiac_control", "system", "no_context")
-REMINDER_ARM = re.compile(r"remind_every_([1-9][0-9]*)")
 
 
 def _beside_study(path: Path, info: ValidationInfo) -> Path:
@@ -34,12 +31,6 @@ def _known_provider(provider: str) -> str:
     if provider in PROVIDERS:
         return provider
     raise ValueError(f"unknown provider {provider!r}; use one of {', '.join(PROVIDERS)}")
-
-
-def _known_arm(arm: str) -> str:
-    if arm in ARMS or REMINDER_ARM.fullmatch(arm):
-        return arm
-    raise ValueError(f"unknown arm {arm!r}; use {', '.join(ARMS)} or remind_every_<k>")
 
 
 def _compiles(pattern: str) -> str:
@@ -57,6 +48,17 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 Pattern = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]
+
+
+_SENT_TO_THE_MODEL = {
+    "provider",
+    "id",
+    "reasoning_effort",
+    "structured_output",
+    "schema_in_prompt",
+    "request",
+    "omit",
+}
 
 
 class Section(BaseModel):
@@ -91,6 +93,11 @@ class Model(Section):
     headers: Annotated[dict[str, str], BeforeValidator(request_settings.checked_headers)] = {}
     """Each header's name, and the environment variable that holds its value."""
 
+    @property
+    def identity(self) -> JsonValue:
+        """What shapes its replies, for receipts and the lock. Addresses, prices and limits do not."""
+        return self.model_dump(include=_SENT_TO_THE_MODEL, exclude_defaults=True)
+
     def __hash__(self) -> int:
         return hash((self.provider, self.id))  # a model is a cache key, and its tables have no hash
 
@@ -109,119 +116,17 @@ class Embedder(Section):
     prefix: str | None = None
 
 
-class CorpusGates(Section):
-    centroid_distance: Annotated[float, Field(ge=0, le=2)] = 0.15
-    probe_accuracy: Share = 0.85
+S = TypeVar("S", bound=Section)
 
 
-class ErosionRun(Section):
-    model: Name
-    temperature: Temperature
-    arms: Annotated[list[Annotated[str, AfterValidator(_known_arm)]], Field(min_length=1)]
-    sessions: Count
-    confirmatory: bool = True
+class Extensions(Section):
+    """Read first, since the experiments decide which other keys there are."""
+
+    experiments: list[InputPath] = []
+    """The user's own, each as `file.py:Class`."""
 
 
-class Transcripts(Section):
-    name: Name
-    path: InputPath
-
-
-class Rule(Section):
-    """A house rule. Phrases ignore letter case; `must_contain` is met by any one of them."""
-
-    name: Name
-    must_contain: list[Name] | None = None
-    must_not_contain: list[Name] | None = None
-    must_match: Pattern | None = None
-    must_not_match: Pattern | None = None
-
-    @model_validator(mode="after")
-    def _one_condition(self) -> Self:
-        conditions = (self.must_contain, self.must_not_contain, self.must_match, self.must_not_match)
-        if sum(map(bool, conditions)) != 1:
-            raise ValueError("give exactly one of must_contain, must_not_contain, must_match, must_not_match")
-        return self
-
-
-class Erosion(Section):
-    institutional: InputPath
-    generic: InputPath
-    context: InputPath | None = None
-    script: InputPath | None = None
-    filler: InputPath | None = None
-    turns: Count = 20
-    max_tokens: Count = 4096
-    order: Literal["fixed", "counterbalanced"] = "fixed"
-    gates: CorpusGates = CorpusGates()
-    equivalence: Annotated[float, Field(gt=0)] = 0.01
-    runs: list[ErosionRun] = []
-    transcripts: list[Transcripts] = []
-    rules: list[Rule] = []
-
-    @model_validator(mode="after")
-    def _has_chats(self) -> Self:
-        if not self.runs and not self.transcripts:
-            raise ValueError("add at least one [[erosion.runs]] or [[erosion.transcripts]]")
-        if self.runs and self.script is None:
-            raise ValueError("[[erosion.runs]] needs a `script` of user messages")
-        return self
-
-
-class SchemaRun(Section):
-    model: Name
-    temperature: Temperature
-    method: Method = "sampled"
-    samples: Count = 20
-    batch: bool = False
-    confirmatory: bool = True
-
-
-class Telco(Section):
-    """Prompts drawn from the Telco Customer Churn table; with no `path` it is downloaded."""
-
-    path: InputPath | None = None
-    customers: Count = 50
-
-
-class Schema(Section):
-    # `file.py:Class` or a JSON Schema file. The whole string resolves as a path.
-    baseline: InputPath
-    variants: list[DerivedVariant] = ["names_only", "vacuous"]
-    custom: dict[Name, InputPath] = {}
-    prompts: InputPath | None = None
-    telco: Telco | None = None
-    labels: Annotated[list[InputPath], Field(max_length=2)] = []
-    max_tokens: Count = 1024
-    min_validity: Share = 0.9
-    equivalence: Annotated[float, Field(gt=0)] = 0.02
-    runs: Annotated[list[SchemaRun], Field(min_length=1)]
-
-    @property
-    def variant_names(self) -> list[str]:
-        return ["baseline", *self.variants, *self.custom]
-
-    @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
-        if (self.prompts is None) == (self.telco is None):
-            raise ValueError("give exactly one of `prompts` and `telco`")
-        if len(set(self.variant_names)) != len(self.variant_names):
-            raise ValueError(f"a variant's name is used twice: {', '.join(self.variant_names)}")
-        return self
-
-
-class Tolerances(Section):
-    """How much worse a new model may be before `compare` calls it a regression."""
-
-    margin: Amount = 0.02
-    decay: Amount = 0.02
-    compliance: Share = 0.05
-    answered: Share = 0.15
-    accuracy: Share = 0.05
-    validity: Share = 0.02
-
-
-class Study(Section):
+class StudySettings(Extensions):
     name: Annotated[str, Field(min_length=1, max_length=60)]
     seed: Annotated[int, Field(ge=0)] = 1
     analysis_seed: Annotated[int, Field(ge=0)] = 1
@@ -230,10 +135,36 @@ class Study(Section):
     ledger: str | None = None
     models: dict[Name, Model] = {}
     embedders: dict[Name, Embedder] = {}
-    erosion: Erosion | None = None
-    schema_: Schema | None = Field(default=None, alias="schema")
-    compare: Tolerances = Tolerances()
+    compare: Section = Section()
+    """For each measure, how much worse a new model may be before `compare` calls it a regression."""
 
     @property
     def primary_embedder(self) -> str:
         return next(iter(self.embedders))
+
+    def has_section(self, name: str) -> bool:
+        return getattr(self, _field_name(name), None) is not None
+
+    def section(self, name: str, kind: type[S]) -> S:
+        """The settings of an experiment that the study has."""
+        found = getattr(self, _field_name(name))
+        assert isinstance(found, kind)
+        return found
+
+
+def _field_name(section: str) -> str:
+    return f"{section}_" if hasattr(BaseModel, section) else section
+
+
+def settings_class(
+    sections: Mapping[str, type[Section]], tolerances: Mapping[str, tuple[float, bool]]
+) -> type[StudySettings]:
+    """`tolerances` are the keys of [compare], each with its default and whether it is a share."""
+    keys: dict[str, Any] = {
+        name: (Share if is_share else Amount, default) for name, (default, is_share) in tolerances.items()
+    }
+    compare = create_model("Tolerances", __base__=Section, **keys)
+    fields: dict[str, Any] = {
+        _field_name(name): (kind | None, Field(default=None, alias=name)) for name, kind in sections.items()
+    }
+    return create_model("StudySettings", __base__=StudySettings, compare=(compare, compare()), **fields)

@@ -6,7 +6,7 @@ import time
 import polars as pl
 
 from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
-from tests.erosion.analysis.simulation import World, cohort_of, with_rules, with_vectors
+from tests.experiments.erosion.analysis.simulation import World, cohort_of, with_rules, with_vectors
 
 TWO = ("control", "treatment")
 COHORTS = [

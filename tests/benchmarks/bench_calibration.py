@@ -4,7 +4,7 @@ import argparse
 import sys
 from dataclasses import replace
 
-from tests.erosion.analysis.calibration import (
+from tests.experiments.erosion.analysis.calibration import (
     QUESTIONS,
     as_recorded_chats,
     at_the_bound,
@@ -12,7 +12,7 @@ from tests.erosion.analysis.calibration import (
     rates,
     under_the_null,
 )
-from tests.erosion.analysis.simulation import World
+from tests.experiments.erosion.analysis.simulation import World
 
 TOPICS = World(topic_sd=0.03, counterbalanced=True)
 WORLDS = {

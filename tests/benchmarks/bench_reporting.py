@@ -10,9 +10,8 @@ from functools import partial
 from driftbench_assets.experiments.erosion.report.embedding_map import erosion_map
 from driftbench_assets.experiments.erosion.report.figures import erosion_figures
 from driftbench_assets.experiments.schema.report.figures import schema_figures
-from driftbench_assets.report.building import build_report
-from tests.erosion.analysis.simulation import World, cohort_of
-from tests.reporting.studies import embedding_parts, erosion_parts, schema_part, warehouse
+from tests.experiments.erosion.analysis.simulation import World, cohort_of
+from tests.report.studies import build_report, embedding_parts, erosion_parts, schema_part, warehouse
 
 
 def main():

@@ -6,10 +6,11 @@ import shutil
 import duckdb
 import pytest
 
-from driftbench_assets.experiments.erosion.chats.sessions import PREFLIGHT_SAMPLES
+from driftbench_assets.engine.graph import build_graph
+from driftbench_assets.engine.tables import declared_tables
+from driftbench_assets.experiments import BUILT_IN
+from driftbench_assets.experiments.erosion.chats.preflight import PREFLIGHT_SAMPLES
 from driftbench_assets.storage.publishing import sql_files
-from driftbench_assets.storage.tables.catalogue import TABLES
-from driftbench_assets.workflow.graph import build_graph
 from tests.support.lab import Lab, blended_reply, run_cli
 from tests.support.stand_in import Answer, StandIn
 
@@ -65,7 +66,12 @@ def test_a_planted_decay_is_found_and_is_confirmatory(finished):
 
 def test_every_table_is_published_with_its_comments(finished):
     found = finished.rows("SELECT table_name, column_name, comment FROM duckdb_columns() WHERE NOT internal")
-    declared = {(t.name, c.name, c.description) for t in TABLES.values() if t.published for c in t.columns}
+    declared = {
+        (t.name, c.name, c.description)
+        for t in declared_tables(BUILT_IN).values()
+        if t.published
+        for c in t.columns
+    }
     assert declared <= set(found)
     assert finished.column("SELECT count(*) FROM erosion_margins") == [2 * SESSIONS * TURNS]
 
@@ -139,7 +145,7 @@ def test_editing_the_script_marks_exactly_what_depends_on_it(unlocked):
     script.write_bytes(script.read_bytes().replace(b"\n", b"\r\n"))
     assert not_fresh(unlocked) == before
     script.write_text("Is there a helmet?\n" + script.read_text())
-    erosion = {name for name in build_graph(unlocked.project().study) if name.startswith("erosion_")}
+    erosion = {name for name in build_graph(unlocked.project()) if name.startswith("erosion_")}
     assert not_fresh(unlocked) == before | erosion
     assert (
         not {"corpus_gate", "corpus_centroids", "schema_samples", "erosion_turns", "erosion_margins"} & before

@@ -5,7 +5,7 @@ import asyncio
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.types import Call, Message, Request
-from driftbench_assets.study.settings import Model, Study
+from driftbench_assets.study.settings import Model, StudySettings
 
 IDS = {"anthropic": "claude-haiku-4-5-20251001", "openai": "gpt-4o-mini", "ollama": "smol"}
 PRICE = {"input": 1.0, "output": 5.0}
@@ -23,7 +23,7 @@ def model_at(url, provider="openai", **settings):
 
 
 def study_at(url, provider="openai", budget_usd=100.0, **settings):
-    return Study(name="s", budget_usd=budget_usd, models={"m": model_at(url, provider, **settings)})
+    return StudySettings(name="s", budget_usd=budget_usd, models={"m": model_at(url, provider, **settings)})
 
 
 def call(number=0, text=None, cell="cell", model="m", **settings):

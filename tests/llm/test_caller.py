@@ -5,7 +5,7 @@ import pytest
 from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.ledger.database import Ledger
-from driftbench_assets.study.settings import Study
+from driftbench_assets.study.settings import StudySettings
 from tests.llm.calling import PRICE, ask, call, calls, model_at, study_at
 from tests.support.stand_in import Answer, StandIn
 
@@ -62,7 +62,7 @@ def test_a_failure_keeps_the_calls_in_flight_and_spares_other_models(ledger):
 
     with StandIn(reply, latency=0.2) as server:
         model = model_at(server.url, concurrency=4)
-        failure, replies = within(Study(name="s", models={"m": model, "other": model}), ledger, work)
+        failure, replies = within(StudySettings(name="s", models={"m": model, "other": model}), ledger, work)
     assert isinstance(failure, InputError) and len(replies) == 8
     assert ledger.count() == server.billed_calls < 20
 

@@ -11,7 +11,6 @@ from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import entries, requirements
 from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.study.settings import Model
-from driftbench_assets.workflow.locked_items import model_identity
 from tests.llm.calling import IDS, ask, call, calls, model_at, study_at
 from tests.support.stand_in import Answer, StandIn
 
@@ -21,7 +20,7 @@ ROUTES = [*((provider, False) for provider in IDS), ("anthropic", True), ("opena
 
 def identity(provider, **settings):
     model = model_at(LOOPBACK, provider, **settings)
-    return entries.prepare(call(), model, make_provider(model), 1).call_id, model_identity(model)
+    return entries.prepare(call(), model, make_provider(model), 1).call_id, model.identity
 
 
 @pytest.mark.parametrize(("provider", "batch"), ROUTES)

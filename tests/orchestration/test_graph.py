@@ -5,8 +5,13 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
+from driftbench_assets.engine.graph import build_graph
+from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion.cells import BY_CELL, BY_COHORT_AND_EMBEDDER
+from driftbench_assets.experiments.erosion.tables import EROSION_MARGINS, EROSION_RULE_CHECKS
 from driftbench_assets.orchestration.definitions import build_definitions
-from driftbench_assets.workflow.graph import build_graph
 from tests.support.lab import MINILM
 
 SNAPSHOT = Path(__file__).with_name("asset_graph.txt")
@@ -75,7 +80,7 @@ def test_editing_the_script_changes_the_code_version_of_the_chats_alone(sparse):
 
 def test_dagster_maps_partitions_as_the_workflow_reads_them(sparse):
     graph, study = graph_of(sparse), sparse.project().study
-    steps = build_graph(study)
+    steps = build_graph(sparse.project())
 
     def parents(child, key, parent):
         definition = graph.get(dg.AssetKey(child)).partitions_def
@@ -90,5 +95,26 @@ def test_dagster_maps_partitions_as_the_workflow_reads_them(sparse):
         for parent in (steps[name] for name in names(node.parent_keys)):
             if node.partitions_def and graph.get(dg.AssetKey(parent.name)).partitions_def:
                 for partition in child.axis.partitions(study):
-                    read = {p.key for p in parent.axis.partitions(study) if partition.overlaps(p)}
+                    every = parent.axis.partitions(study)
+                    read = {p.key for p in every if partition.overlaps(p)}
+                    # Dagster cannot map cells to cohort × embedder, so there the edge covers every cell.
+                    if (parent.axis, child.axis) == (BY_CELL, BY_COHORT_AND_EMBEDDER):
+                        read = {p.key for p in every}
                     assert parents(child.name, partition.key, parent.name) == read, (child.name, parent.name)
+
+
+def test_every_step_that_is_read_is_a_parent(sparse):
+    graph = graph_of(sparse)
+    for step in build_graph(sparse.project()).values():
+        assert set(step.needs) <= set(names(graph.get(dg.AssetKey(step.name)).parent_keys)), step.name
+    for name in ("erosion_compliance", "erosion_reminders"):
+        assert "erosion_rule_checks" in names(graph.get(dg.AssetKey(name)).parent_keys)
+
+
+def test_a_step_cannot_read_a_table_without_an_edge(sparse):
+    with Workspace(sparse.project()) as workspace:
+        steps = build_graph(workspace.project)
+        work = Work(workspace, steps, steps["erosion_results"], Partition(), {})
+        assert work.read(EROSION_MARGINS).is_empty()
+        with pytest.raises(LookupError, match="erosion_rule_checks is not in its `needs`"):
+            work.read(EROSION_RULE_CHECKS)

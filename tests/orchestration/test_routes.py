@@ -9,10 +9,10 @@ from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from dagster._core.loader import LoadingContextForTest
 
 from driftbench_assets.orchestration.definitions import build_definitions
-from driftbench_assets.orchestration.driver import QUIET
-from driftbench_assets.orchestration.instance import driving, open_instance
+from driftbench_assets.orchestration.instance import QUIET, driving, open_instance
 from driftbench_assets.orchestration.ui import cancel_leftovers
 from tests.support.lab import SCHEMA
+from tests.support.stand_in import Answer
 
 CHATS, SAMPLES = "a~t0.7~control", "a~t1.0~sampled~baseline"
 CORPUS = ["corpus_documents", "corpus_gate"]
@@ -91,7 +91,8 @@ def test_each_route_sees_the_work_of_the_other(lab):
         samples = dg.AssetKey("schema_samples")
         made = [record.partition_key for record in instance.fetch_materializations(samples, 10).records]
         assert sorted(made) == [SAMPLES, "a~t1.0~sampled~vacuous"]
-        assert dg.AssetKey("warehouse") in instance.get_runs(limit=1)[0].asset_selection
+        (published,) = instance.fetch_materializations(dg.AssetKey("warehouse"), 10).records
+        assert published.run_id == instance.get_runs(limit=1)[0].run_id
 
         check = dg.AssetCheckKey(samples, "structural_validity")
         history = instance.event_log_storage.get_asset_check_execution_history(check, 10)
@@ -161,3 +162,26 @@ def test_a_step_of_a_killed_run_does_not_start(lab):
     with open_instance(project) as instance:
         assert "has ended" in materialize(lab, ["schema_samples"], SAMPLES, instance, tags)[0]
     assert lab.server.requests == []
+
+
+def test_the_calls_of_run_show_their_progress_and_their_failure(lab):
+    lab.with_schema(variants=["vacuous"]).study["models"]["b"] = lab.model(id="broken")
+    lab.study["schema"]["runs"].append({"model": "b", "temperature": 1.0, "samples": 3})
+    varied = lab.server.varied_reply
+    lab.server.reply = lambda seen: (
+        Answer("Bad key.", http_status=401) if seen.model == "broken" else varied(seen)
+    )
+    lab.cli("run", expect=2)
+    project, samples = lab.project(), dg.AssetKey("schema_samples")
+    with open_instance(project) as instance:
+        (run,) = instance.get_runs(dg.RunsFilter(job_name="driftbench_call_models"))
+        log = "\n".join(entry.user_message for entry in instance.all_logs(run.run_id))
+        assert run.status == dg.DagsterRunStatus.FAILURE
+        assert "Replies: a 0 of 36; b 0 of 36" in log and "Replies: a 36 of 36; b 0 of 36" in log
+        assert "schema_samples b~t1.0~sampled~baseline: Model 'b'" in log and "Bad key." in log
+        partitions = build_definitions(project).resolve_asset_graph().get(samples).partitions_def
+        statuses = instance.get_status_by_partition(samples, partitions.get_partition_keys(), partitions)
+    assert {(key[0], status.value) for key, status in statuses.items()} == {
+        ("a", "MATERIALIZED"),
+        ("b", "FAILED"),
+    }

@@ -17,10 +17,9 @@ import tomlkit
 
 from driftbench_assets import bundled
 from driftbench_assets.cli.app import main
-from driftbench_assets.study.loading import open_project
-from driftbench_assets.workflow.freshness import Survey
-from driftbench_assets.workflow.graph import build_graph
-from driftbench_assets.workflow.workspace import Workspace
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments import open_project
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 STARTER = bundled.DATA / "starter"
@@ -118,8 +117,8 @@ class Lab:
 
     def states(self):
         with Workspace(self.project()) as workspace:
-            steps = build_graph(workspace.study)
-            return Survey(workspace, steps).states(tuple(steps))
+            staleness = staleness_now(workspace)
+            return staleness.states(staleness.steps)
 
     def project(self):
         return open_project(str(self.save().file))

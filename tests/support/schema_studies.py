@@ -8,11 +8,11 @@ import polars as pl
 
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
 from driftbench_assets.experiments.schema.analysis.metrics import analyse_cohort
+from driftbench_assets.experiments.schema.cells import SchemaCell
+from driftbench_assets.experiments.schema.settings import Schema, SchemaRun
 from driftbench_assets.experiments.schema.tables import SCHEMA_LABELS, SCHEMA_PROMPTS, SCHEMA_SAMPLES
 from driftbench_assets.experiments.schema.variants.normal_form import normalise
 from driftbench_assets.experiments.schema.variants.variants import Variant
-from driftbench_assets.study.cells import SchemaCell
-from driftbench_assets.study.settings import Schema, SchemaRun
 
 
 def schema_spec(baseline=Path("schema.json"), **keys):

@@ -7,17 +7,16 @@ from functools import cache
 import numpy as np
 import polars as pl
 
+from driftbench_assets.experiments.erosion import analysis_steps
 from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
+from driftbench_assets.experiments.schema.analysis_steps import schema_distributions, schema_results
+from driftbench_assets.experiments.schema.cells import SchemaCell
 from driftbench_assets.experiments.schema.tables import SCHEMA_SAMPLES
-from driftbench_assets.study.cells import SchemaCell
-from driftbench_assets.workflow import analysis_steps, schema_steps
-from tests.erosion.analysis.simulation import World, cohort_of, edited, with_rules, with_vectors
+from tests.experiments.erosion.analysis.simulation import World, cohort_of, edited, with_rules, with_vectors
 from tests.support.schema_studies import analyse, baseline_of, object_of
 
-STEPS = {step.name: step for step in analysis_steps.STEPS} | {
-    step.name: step for step in schema_steps.STEPS if step.name in ("schema_distributions", "schema_results")
-}
+STEPS = {step.name: step for step in (*analysis_steps.STEPS, schema_distributions, schema_results)}
 _TURN, _SESSION, _MARGIN = pl.col("turn"), pl.col("session"), pl.col("margin")
 
 

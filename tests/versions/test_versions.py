@@ -3,8 +3,8 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from driftbench_assets.experiments.erosion import analysis_steps
 from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
-from driftbench_assets.workflow import analysis_steps
 from tests.versions.outputs import STEPS, outputs
 from tests.versions.record import FOLDER, problem, rows_of, update
 

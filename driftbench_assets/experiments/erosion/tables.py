@@ -3,10 +3,14 @@
 from driftbench_assets.storage import columns as c
 from driftbench_assets.storage.declaration import Column, Table
 
+EMBEDDER = Column("embedder", "VARCHAR", "The study's name for the embedder.")
+ARM = Column("arm", "VARCHAR", "How the context was delivered; `observed` for recorded chats.")
+SESSION = Column("session", "BIGINT", "Number of the chat within its arm, from 1.")
+TURN = Column("turn", "BIGINT", "Number of the reply within its chat, from 1.")
 _CORPUS = Column("corpus", "VARCHAR", "`institutional` or `generic`.")
 _DOCUMENT = Column("document", "VARCHAR", "Name within the corpus; a passage ends in `#<number>`.")
 _VECTOR = Column("vector", "FLOAT[]", "The unit-length embedding.")
-REPLY_KEY = (c.MODEL, c.TEMPERATURE, c.ARM, c.SESSION, c.TURN)
+REPLY_KEY = (c.MODEL, c.TEMPERATURE, ARM, SESSION, TURN)
 
 CORPUS_DOCUMENTS = Table(
     "corpus_documents",
@@ -24,14 +28,14 @@ CORPUS_DOCUMENTS = Table(
 CORPUS_EMBEDDINGS = Table(
     "corpus_embeddings",
     "One row per document and embedder.",
-    key=(_CORPUS, _DOCUMENT, c.EMBEDDER),
+    key=(_CORPUS, _DOCUMENT, EMBEDDER),
     values=(_VECTOR,),
 )
 
 CORPUS_CENTROIDS = Table(
     "corpus_centroids",
     "One row per corpus and embedder.",
-    key=(_CORPUS, c.EMBEDDER),
+    key=(_CORPUS, EMBEDDER),
     values=(
         Column("centroid", "FLOAT[]", "Mean of the documents' unit-length embeddings."),
         Column("documents", "BIGINT", "How many documents were averaged."),
@@ -58,7 +62,7 @@ EROSION_TURNS = Table(
 EROSION_MARGINS = Table(
     "erosion_margins",
     "One row per reply and embedder.",
-    key=(*REPLY_KEY, c.EMBEDDER),
+    key=(*REPLY_KEY, EMBEDDER),
     values=(
         Column("margin", "DOUBLE", "Institutional minus generic cosine; NULL if refused, empty, unreadable."),
         Column("cos_institutional", "DOUBLE", "Cosine of the reply with the institutional centroid."),
@@ -72,7 +76,7 @@ EROSION_MARGINS = Table(
 EROSION_EMBEDDINGS = Table(
     "erosion_embeddings",
     "One row per scored reply and embedder.",
-    key=(*REPLY_KEY, c.EMBEDDER),
+    key=(*REPLY_KEY, EMBEDDER),
     values=(_VECTOR,),
     published=False,
 )
@@ -84,5 +88,27 @@ EROSION_RULE_CHECKS = Table(
     values=(
         Column("complies", "BOOLEAN", "Whether the reply keeps the rule; NULL for a refused or empty reply."),
         Column("evidence", "VARCHAR", "The text that matched, if any."),
+    ),
+)
+
+EROSION_SCORES = Table(
+    "erosion_scores",
+    "One row per reply and score: every house rule, every margin, and each scorer of your own.",
+    key=(
+        c.MODEL,
+        c.TEMPERATURE,
+        ARM,
+        SESSION,
+        Column("source", "VARCHAR", "`turns`, for the chat's own replies."),
+        TURN,
+        Column("probe", "VARCHAR", "NULL for the chat's own replies."),
+        Column("score", "VARCHAR", "The name of the rule or scorer, or `margin:<embedder>`."),
+    ),
+    values=(
+        Column(
+            "value", "DOUBLE", "Higher is better. For a rule, 1 if kept and 0 if broken. NULL unless scored."
+        ),
+        Column("status", "VARCHAR", "`scored`, `not_applicable` or `no_reply`."),
+        Column("evidence", "VARCHAR", "The text behind the score, if any."),
     ),
 )

@@ -14,12 +14,12 @@ from driftbench_assets.experiments.schema.labels import (
     row_ids,
     unused_columns,
 )
+from driftbench_assets.experiments.schema.settings import Schema, Telco
 from driftbench_assets.experiments.schema.tables import SCHEMA_LABEL_AGREEMENT, SCHEMA_LABELS, SCHEMA_PROMPTS
 from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.inputs.tables import read_table
 from driftbench_assets.llm.types import Json
 from driftbench_assets.stats.agreement import cohen_kappa
-from driftbench_assets.study.settings import Schema, Telco
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import polars as pl
 
+from driftbench_assets.experiments.schema.cells import SchemaCell
 from driftbench_assets.experiments.schema.prompts import Prompts
 from driftbench_assets.experiments.schema.tables import SCHEMA_SAMPLES
 from driftbench_assets.experiments.schema.variants.delivery import deliver, sends_every_field
@@ -17,7 +18,6 @@ from driftbench_assets.experiments.schema.variants.fields import value_text
 from driftbench_assets.experiments.schema.variants.normal_form import NULL
 from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.llm.types import Call, Json, Reply
-from driftbench_assets.study.cells import SchemaCell
 from driftbench_assets.study.settings import Model
 
 _INCOMPLETE = {

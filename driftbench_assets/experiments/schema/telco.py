@@ -7,10 +7,10 @@ from pathlib import Path
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.schema.labels import column_values, row_ids
+from driftbench_assets.experiments.schema.settings import Telco
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.download import download
 from driftbench_assets.inputs.tables import read_table
-from driftbench_assets.study.settings import Telco
 
 URL = (
     "https://raw.githubusercontent.com/IBM/telco-customer-churn-on-icp4d/"

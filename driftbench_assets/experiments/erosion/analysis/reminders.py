@@ -25,9 +25,9 @@ from driftbench_assets.experiments.erosion.analysis.rows import (
     tested,
 )
 from driftbench_assets.experiments.erosion.analysis.tables import EROSION_REMINDERS
+from driftbench_assets.experiments.erosion.settings import REMINDER_ARM
 from driftbench_assets.stats.multiplicity import holm
 from driftbench_assets.stats.proportions import share_difference
-from driftbench_assets.study.settings import REMINDER_ARM
 
 _ANALYSIS = "reminder_non_inferiority"
 

@@ -1,9 +1,10 @@
 """The erosion experiment's statistics and verdicts. docs/erosion.md lists the analyses by name."""
 
+from driftbench_assets.experiments.erosion.tables import ARM, EMBEDDER, TURN
 from driftbench_assets.storage import columns as c
 from driftbench_assets.storage.declaration import Column, Table
 
-_COHORT = (c.MODEL, c.TEMPERATURE, c.EMBEDDER)
+_COHORT = (c.MODEL, c.TEMPERATURE, EMBEDDER)
 _ARM = Column("arm", "VARCHAR", "The arm that is measured; NULL if the row is about no one arm.")
 _REFERENCE = Column("reference", "VARCHAR", "The arm that is subtracted; NULL if there is no contrast.")
 _SESSIONS = Column("n", "BIGINT", "Sessions behind the row, summed over the arms involved.")
@@ -72,14 +73,14 @@ EROSION_VERDICTS = Table(
 EROSION_TRAJECTORIES = Table(
     "erosion_trajectories",
     "Mean margin per arm and turn, with a t interval over sessions.",
-    key=(*_COHORT, c.ARM, c.TURN),
+    key=(*_COHORT, ARM, TURN),
     values=(Column("margin", "DOUBLE", "Mean margin of the scored replies."), *_INTERVAL, _SESSIONS),
 )
 
 EROSION_RESIDUE_TRAJECTORIES = Table(
     "erosion_residue_trajectories",
     "Mean residue per arm and turn, with a t interval over sessions.",
-    key=(*_COHORT, c.ARM, c.TURN),
+    key=(*_COHORT, ARM, TURN),
     values=(Column("residue", "DOUBLE", "Mean margin of what the model was sent."), *_INTERVAL, _SESSIONS),
 )
 
@@ -101,7 +102,7 @@ EROSION_COMPLIANCE = Table(
         c.MODEL,
         c.TEMPERATURE,
         Column("rule", "VARCHAR", "The rule's name; NULL for keeping every rule at once."),
-        c.ARM,
+        ARM,
         Column("turn", "BIGINT", "Number of the reply within its chat; NULL for all turns pooled."),
     ),
     values=(
@@ -115,7 +116,7 @@ EROSION_COMPLIANCE = Table(
 EROSION_REMINDERS = Table(
     "erosion_reminders",
     "The `remind_every_<k>` arms beside treatment and control. Empty for a cohort with no such arm.",
-    key=(*_COHORT, c.ARM),
+    key=(*_COHORT, ARM),
     values=(
         Column("tokens", "DOUBLE", "Mean input and output tokens per session."),
         Column("margin", "DOUBLE", "Mean margin over the whole chat."),

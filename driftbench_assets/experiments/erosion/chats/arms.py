@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
+from driftbench_assets.experiments.erosion.settings import REMINDER_ARM
 from driftbench_assets.hashing import digest
 from driftbench_assets.llm.types import Message
-from driftbench_assets.study.settings import REMINDER_ARM
 
 NO_REPLY = "[no reply]"
 """Stands in the history for a reply with no text, which providers would reject."""
@@ -53,6 +54,7 @@ def conversation(arm: Arm, prompts: Sequence[str], replies: Sequence[str]) -> tu
     return (*history, Message("user", prompts[len(replies)]))
 
 
+@lru_cache(maxsize=4096)
 def script_order(turns: int, counterbalanced: bool, seed: int, session: int) -> list[int]:
     """Script items, from 1. An order depends on no arm, model or session count, so arms pair up."""
     items = list(range(1, turns + 1))

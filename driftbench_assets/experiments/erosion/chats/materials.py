@@ -8,8 +8,8 @@ from pathlib import Path
 from driftbench_assets import bundled
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.chats.script import read_script
+from driftbench_assets.experiments.erosion.settings import Erosion
 from driftbench_assets.inputs.text import read_text
-from driftbench_assets.study.settings import Erosion
 
 CONTEXT_WORDS = 500
 _SHORTEST_EXCERPT = 40

@@ -1,26 +1,23 @@
-"""Holds the scripted chats of one cell, after its variance pre-flight."""
+"""Holds the chats of one cell, after its variance pre-flight."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from driftbench_assets.experiments.erosion.chats.arms import (
-    Arm,
-    arm_named,
-    conversation,
-    script_order,
-    user_message,
-)
+from driftbench_assets.engine.step import PlannedCall
+from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.experiments.erosion.chats.arms import Arm, arm_named, conversation, user_message
 from driftbench_assets.experiments.erosion.chats.materials import Materials
-from driftbench_assets.gate import Gate
+from driftbench_assets.experiments.erosion.chats.preflight import PREFLIGHT_SAMPLES, allows_chats
+from driftbench_assets.experiments.erosion.chats.users import Exchange, User, UserMessage
+from driftbench_assets.experiments.erosion.settings import Erosion
 from driftbench_assets.inputs.reply_text import lacks_opening_tag
-from driftbench_assets.llm.caller import Caller
+from driftbench_assets.llm.replay import Asker
 from driftbench_assets.llm.reply_checks import history_was_cut
 from driftbench_assets.llm.types import Call, Reply, Request
-from driftbench_assets.study.cells import ErosionCell
-from driftbench_assets.study.settings import Erosion
 
-PREFLIGHT_SAMPLES = 4
+T = TypeVar("T")
 Recorded = Callable[[Call], Reply | None]
 
 
@@ -31,7 +28,7 @@ class Chats:
     cell: ErosionCell
     erosion: Erosion
     materials: Materials
-    seed: int
+    user: User
     cut_history_blocks: bool = True
 
     @property
@@ -42,15 +39,11 @@ class Chats:
     def sessions(self) -> range:
         return range(1, self.cell.sessions + 1)
 
-    def items(self, session: int) -> list[int]:
-        return script_order(self.erosion.turns, self.erosion.order == "counterbalanced", self.seed, session)
+    def prompt(self, turn: int, message: UserMessage) -> str:
+        return user_message(self.arm, turn, message.text, self.materials.context, self.materials.filler)
 
-    def prompts(self, items: Sequence[int]) -> list[str]:
-        texts = self.materials
-        return [
-            user_message(self.arm, turn, texts.questions[item - 1], texts.context, texts.filler)
-            for turn, item in enumerate(items, 1)
-        ]
+    def expected_prompts(self, session: int) -> list[str]:
+        return [self.prompt(turn, each) for turn, each in enumerate(self.user.expected_messages(session), 1)]
 
     def _call(self, replicate: str, prompts: Sequence[str], replies: Sequence[str]) -> Call:
         request = Request(
@@ -65,17 +58,18 @@ class Chats:
         return self._call(f"session {session} turn {len(replies) + 1}", prompts, replies)
 
     def preflight_calls(self) -> list[Call]:
-        return [self._call(f"pre-flight {n}", self.prompts([1]), []) for n in range(1, PREFLIGHT_SAMPLES + 1)]
+        prompts = [self.prompt(1, self.user.preflight_message)]
+        return [self._call(f"pre-flight {n}", prompts, []) for n in range(1, PREFLIGHT_SAMPLES + 1)]
 
 
 @dataclass(frozen=True)
 class CellReplies:
     preflight: list[Reply]
-    sessions: list[list[Reply]]
+    sessions: list[list[Exchange]]
     """Empty if the pre-flight failed. A chat ends early if a cut history blocks the cell."""
 
 
-def _among(reply: Reply, others: Sequence[Reply]) -> Reply:
+def _with_unopened_reasoning(reply: Reply, others: Sequence[Reply]) -> Reply:
     """Where the template opens the reasoning, a reply that was cut off before any tag is all reasoning."""
     if (
         reply.status == "cut_off"
@@ -86,90 +80,75 @@ def _among(reply: Reply, others: Sequence[Reply]) -> Reply:
     return reply
 
 
-def variance_gate(preflight: Sequence[Reply]) -> Gate:
-    """Goes by the replies alone, since reasoning is not scored."""
-    distinct = len({reply.text.strip() for reply in preflight})
-    detail = f"gave {distinct} distinct replies." if distinct >= 2 else _why_alike(preflight)
-    return Gate(
-        "variance_preflight", distinct >= 2, distinct, 2, f"{len(preflight)} samples of one prompt {detail}"
-    )
-
-
-def _why_alike(preflight: Sequence[Reply]) -> str:
-    reasoned = [reply for reply in preflight if reply.reasoning]
-    if preflight[0].text.strip():
-        return (
-            f"all gave the same reply{', reasoning aside' if reasoned else ''}, so the sessions would be "
-            "copies of each other. Raise the temperature or max_tokens."
-        )
-    if cut_off := sum(reply.status == "cut_off" for reply in reasoned):
-        return (
-            f"gave no reply: {cut_off} were cut off at `max_tokens` while the model was still reasoning. "
-            "Raise `max_tokens`, or have the model reason less with `reasoning_effort` or `request`."
-        )
-    if reasoned:
-        return (
-            "gave reasoning and no reply. The server may leave the answer in `reasoning_content`: check its "
-            "reasoning parser, or have the model reason less with `reasoning_effort` or `request`."
-        )
-    statuses = ", ".join(sorted({f"`{reply.status}`" for reply in preflight}))
-    return f"gave no text, with the status {statuses}. Check the model and the script, or raise `max_tokens`."
-
-
-async def hold_chats(chats: Chats, caller: Caller) -> CellReplies:
-    samples = await caller.ask_many(chats.preflight_calls())
-    preflight = [_among(reply, samples) for reply in samples]
-    if not variance_gate(preflight).passed:
-        return CellReplies(preflight, [])
+async def _hold_chat(chats: Chats, session: int, preflight: Sequence[Reply], asker: Asker) -> list[Exchange]:
     stops_if_cut = chats.arm.keeps_history and chats.cut_history_blocks
+    held: list[Exchange] = []
+    while len(held) < chats.erosion.turns and (
+        message := await chats.user.next_message(session, held, asker)
+    ):
+        prompt, earlier = chats.prompt(len(held) + 1, message), [exchange.reply for exchange in held]
+        prompts = [*(exchange.prompt for exchange in held), prompt]
+        reply = await asker.ask(chats.next_call(session, prompts, [each.text for each in earlier]))
+        held.append(Exchange(message, prompt, _with_unopened_reasoning(reply, [*preflight, *earlier])))
+        if stops_if_cut and earlier and history_was_cut(earlier[-1], reply):
+            break
+    return held
 
-    async def hold(session: int) -> list[Reply]:
-        prompts = chats.prompts(chats.items(session))
-        replies: list[Reply] = []
-        for _ in prompts:
-            reply = await caller.ask(chats.next_call(session, prompts, [r.text for r in replies]))
-            replies.append(_among(reply, [*preflight, *replies]))
-            if stops_if_cut and len(replies) > 1 and history_was_cut(*replies[-2:]):
-                break
-        return replies
 
-    # Every chat ends before an error leaves, so that no task outlives the caller.
-    outcomes = await asyncio.gather(*map(hold, chats.sessions), return_exceptions=True)
-    sessions = []
-    for outcome in outcomes:
+async def _all_of(works: Iterable[Awaitable[T]]) -> list[T]:
+    """Every one ends before an error leaves, so that no task outlives the caller."""
+    results = []
+    for outcome in await asyncio.gather(*works, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
-        sessions.append(outcome)
+        results.append(outcome)
+    return results
+
+
+async def hold_chats(chats: Chats, asker: Asker) -> CellReplies:
+    samples = await _all_of(map(asker.ask, chats.preflight_calls()))
+    preflight = [_with_unopened_reasoning(reply, samples) for reply in samples]
+    if not allows_chats(preflight):
+        return CellReplies(preflight, [])
+    sessions = await _all_of(_hold_chat(chats, session, preflight, asker) for session in chats.sessions)
+    if all(reply.status == "refused" for reply in preflight):
+        # As one set, which stops the model if its provider refused nearly all of the chats as well.
+        await asker.ask_many([*chats.preflight_calls(), *_calls_of(chats, sessions)])
     return CellReplies(preflight, sessions)
+
+
+def _calls_of(chats: Chats, sessions: Sequence[Sequence[Exchange]]) -> Iterator[Call]:
+    for session, held in enumerate(sessions, 1):
+        prompts, texts = [each.prompt for each in held], [each.reply.text for each in held]
+        yield from (chats.next_call(session, prompts, texts[:turn]) for turn in range(len(held)))
 
 
 def recorded_preflight(chats: Chats, recorded: Recorded) -> list[Reply]:
     samples = [reply for call in chats.preflight_calls() if (reply := recorded(call))]
-    return [_among(reply, samples) for reply in samples]
+    return [_with_unopened_reasoning(reply, samples) for reply in samples]
 
 
 def recorded_chat(chats: Chats, session: int, preflight: Sequence[Reply], recorded: Recorded) -> list[Reply]:
     """A chat's replies, up to the first that the ledger lacks."""
-    prompts = chats.prompts(chats.items(session))
+    prompts = chats.expected_prompts(session)
     replies: list[Reply] = []
     for _ in prompts:
         if (reply := recorded(chats.next_call(session, prompts, [r.text for r in replies]))) is None:
             break
-        replies.append(_among(reply, [*preflight, *replies]))
+        replies.append(_with_unopened_reasoning(reply, [*preflight, *replies]))
     return replies
 
 
-def calls_to_make(chats: Chats, recorded: Recorded) -> list[tuple[Call, int]]:
-    """The calls that the ledger lacks, each with the number of unknown replies in its history."""
-    needed = [(call, 0) for call in chats.preflight_calls() if recorded(call) is None]
+def calls_to_make(chats: Chats, recorded: Recorded) -> list[PlannedCall]:
+    needed = [PlannedCall(call) for call in chats.preflight_calls() if recorded(call) is None]
     preflight = recorded_preflight(chats, recorded)
     for session in chats.sessions:
-        prompts = chats.prompts(chats.items(session))
+        prompts = chats.expected_prompts(session)
         texts = [reply.text for reply in recorded_chat(chats, session, preflight, recorded)]
         for unknown in range(len(prompts) - len(texts)):
-            call = chats.next_call(session, prompts, texts + [""] * unknown)
+            call = chats.next_call(session, prompts, texts + ["."] * unknown)
             if chats.arm.keeps_history:
-                needed.append((call, unknown))
+                needed.append(PlannedCall(call, unknown * chats.erosion.max_tokens, waits_for=unknown))
             elif recorded(call) is None:
-                needed.append((call, 0))
+                needed.append(PlannedCall(call))
     return needed

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.chats.sessions import CellReplies, Chats, variance_gate
+from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.experiments.erosion.chats.preflight import allows_chats, variance_gate
+from driftbench_assets.experiments.erosion.chats.sessions import CellReplies, Chats
 from driftbench_assets.experiments.erosion.logs.transcripts import Chat
 from driftbench_assets.experiments.erosion.tables import EROSION_TURNS
 from driftbench_assets.gate import Gate
 from driftbench_assets.inputs.reply_text import is_blank, without_invisible
 from driftbench_assets.llm import reply_checks
-from driftbench_assets.study.cells import ErosionCell
 
 
 def _cell_columns(cell: ErosionCell) -> dict[str, object]:
@@ -20,14 +21,13 @@ def _cell_columns(cell: ErosionCell) -> dict[str, object]:
 def scripted_turns(chats: Chats, replies: CellReplies) -> pl.DataFrame:
     rows = []
     for session, held in enumerate(replies.sessions, 1):
-        items = chats.items(session)
-        for turn, (item, prompt, reply) in enumerate(zip(items, chats.prompts(items), held, strict=False), 1):
+        for turn, (message, prompt, reply) in enumerate(held, 1):
             rows.append(
                 _cell_columns(chats.cell)
                 | {
                     "session": session,
                     "turn": turn,
-                    "script_item": item,
+                    "script_item": message.script_item,
                     "prompt": prompt,
                     "reply": reply.text,
                     "status": reply.status,
@@ -53,12 +53,12 @@ def recorded_turns(cell: ErosionCell, chats: Sequence[Chat]) -> pl.DataFrame:
 
 def cell_gates(chats: Chats, replies: CellReplies, turns: pl.DataFrame) -> list[Gate]:
     gates = [variance_gate(replies.preflight)]
-    if not gates[0].passed:
+    if not allows_chats(replies.preflight):
         return gates
     if chats.arm.keeps_history:
         gates.append(reply_checks.history_kept(turns, chats.cut_history_blocks))
     expected = chats.cell.sessions * chats.erosion.turns
-    held = [reply for session in replies.sessions for reply in session]
+    held = [exchange.reply for session in replies.sessions for exchange in session]
     return [
         *gates,
         Gate(

@@ -4,9 +4,11 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
+from driftbench_assets.experiments.erosion.report.arm_drawing import arm_looks
+from driftbench_assets.experiments.erosion.report.selection import on_primary, primary_embedder
 from driftbench_assets.experiments.erosion.report.umap_layout import NEIGHBOURS, layout
 from driftbench_assets.report import drawing as d
-from driftbench_assets.report.selection import Tables, on_primary, primary_embedder
+from driftbench_assets.report.selection import Tables
 from driftbench_assets.report.wording import count
 
 MOST_DOCUMENTS_A_CORPUS = 60
@@ -33,7 +35,7 @@ def _map(tables: Tables) -> Figure | None:
     documents, replies = (on_primary(tables, name) for name in ("corpus_embeddings", "erosion_embeddings"))
     if replies.is_empty() or len(documents) + len(replies) <= NEIGHBOURS:
         return None
-    arms = d.legend_of(d.arm_looks(tables), replies["arm"])
+    arms = d.legend_of(arm_looks(tables), replies["arm"])
     sampled = _sample(replies, pl.col("arm"), max(1, MOST_REPLIES // len(arms)))
     points = pl.concat(
         [sampled, _sample(documents, pl.col("corpus") + " documents", MOST_DOCUMENTS_A_CORPUS)]

@@ -5,17 +5,12 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from driftbench_assets.experiments.erosion.report.arm_drawing import arm_looks, curves
 from driftbench_assets.experiments.erosion.report.rule_figures import compliance_figure, reminder_figure
+from driftbench_assets.experiments.erosion.report.selection import embedders, on_primary, primary_embedder
 from driftbench_assets.experiments.erosion.report.specification_curve import specification_curve
 from driftbench_assets.report import drawing as d
-from driftbench_assets.report.selection import (
-    Tables,
-    cohorts,
-    embedders,
-    in_order,
-    on_primary,
-    primary_embedder,
-)
+from driftbench_assets.report.selection import Tables, cohorts, in_order
 from driftbench_assets.report.wording import confidence
 
 MOST_PANELS_WITH_EVERY_EMBEDDER = 12
@@ -61,12 +56,12 @@ def _trajectory(tables: Tables) -> Figure | None:
     # An interval from two chats is so wide that it would flatten the rest of the panel.
     enough = pl.col("temperature").is_not_null() | (pl.col("n") > 2)
     rows = rows.with_columns(pl.when(enough).then(pl.col("ci_low", "ci_high")))
-    arms = d.arm_looks(tables)
+    arms = arm_looks(tables)
     columns = len(names) if len(names) > 1 else d.columns_for(len(places))
     title = "Margin toward the institution, by turn"
     figure, axes = d.panels(len(places), min(columns, 4), title, note, d.legend_of(arms, rows["arm"]))
     for ax, (cohort, name) in zip(axes, places, strict=True):
-        d.curves(ax, cohort.rows(rows).filter(embedder=name), "margin", arms)
+        curves(ax, cohort.rows(rows).filter(embedder=name), "margin", arms)
         ax.set(title=d.cohort_label(cohort), ylabel=f"Margin ({d.label(name, 16)})")
     return figure
 
@@ -75,7 +70,7 @@ def _last_turn(tables: Tables) -> Figure | None:
     means = on_primary(tables, "erosion_results").filter(analysis="arm_final_level").drop_nulls("estimate")
     if means.is_empty():
         return None
-    margins, groups, arms = on_primary(tables, "erosion_margins"), cohorts(means), d.arm_looks(tables)
+    margins, groups, arms = on_primary(tables, "erosion_margins"), cohorts(means), arm_looks(tables)
     most = max(len(cohort.rows(means)) for cohort in groups)
     figure, axes = d.panels(
         len(groups),

@@ -4,18 +4,14 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from driftbench_assets.report import wording as w
-from driftbench_assets.report.document import Finding
-from driftbench_assets.report.selection import (
-    Cohort,
-    Row,
-    Tables,
-    cohorts,
+from driftbench_assets.experiments.erosion.report.selection import (
     headline_verdicts,
     on_primary,
     primary_embedder,
-    rows_by,
 )
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.document import Finding
+from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, rows_by
 
 # Per question: what an effect means, its noun, and what the estimate measures.
 _PHRASES = {

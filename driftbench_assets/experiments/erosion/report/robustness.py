@@ -5,21 +5,16 @@ from collections.abc import Iterator
 import polars as pl
 
 from driftbench_assets.experiments.erosion.report.sections import RESULT_COLUMNS, VERDICT_COLUMNS
-from driftbench_assets.report import wording as w
-from driftbench_assets.report.document import Block, Finding, Paragraph, grid, headed
-from driftbench_assets.report.selection import (
+from driftbench_assets.experiments.erosion.report.selection import (
     MULTIVERSE_TERMS,
-    Row,
-    Tables,
-    cohort_of,
-    cohorts,
-    facts,
     headline_verdicts,
     multiverse_fits,
     on_primary,
     primary_embedder,
-    rows_by,
 )
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.document import Block, Finding, Paragraph, grid, headed
+from driftbench_assets.report.selection import Row, Tables, cohort_of, cohorts, facts, rows_by
 
 MOST_DETAILED_COHORTS = 6
 _GROUPS = {

@@ -4,8 +4,10 @@ import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
+from driftbench_assets.experiments.erosion.report.arm_drawing import arm_looks, curves
+from driftbench_assets.experiments.erosion.report.selection import on_primary, primary_embedder
 from driftbench_assets.report import drawing as d
-from driftbench_assets.report.selection import Tables, cohorts, in_order, on_primary, primary_embedder
+from driftbench_assets.report.selection import Tables, cohorts, in_order
 from driftbench_assets.report.wording import confidence
 
 MOST_PANELS_WITH_EVERY_RULE = 6
@@ -15,7 +17,7 @@ def compliance_figure(tables: Tables) -> Figure | None:
     rows = tables["erosion_compliance"].drop_nulls("turn")
     if rows.is_empty():
         return None
-    groups, arms = cohorts(rows), d.arm_looks(tables)
+    groups, arms = cohorts(rows), arm_looks(tables)
     rules: list[str | None] = [*in_order(rows["rule"].drop_nulls())]
     if len(groups) * len(rules) > MOST_PANELS_WITH_EVERY_RULE:
         rules = [None]
@@ -28,7 +30,7 @@ def compliance_figure(tables: Tables) -> Figure | None:
         d.legend_of(arms, rows["arm"]),
     )
     for ax, (cohort, rule) in zip(axes, places, strict=True):
-        d.curves(ax, cohort.rows(rows).filter(pl.col("rule").eq_missing(rule)), "compliance", arms)
+        curves(ax, cohort.rows(rows).filter(pl.col("rule").eq_missing(rule)), "compliance", arms)
         ax.set(title=d.cohort_label(cohort), ylabel=d.label(rule or "Every rule"), ylim=(-0.04, 1.04))
         ax.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
@@ -38,7 +40,7 @@ def reminder_figure(tables: Tables) -> Figure | None:
     rows = on_primary(tables, "erosion_reminders").drop_nulls(["tokens", "margin"])
     if rows.is_empty():
         return None
-    groups, arms = cohorts(rows), d.arm_looks(tables)
+    groups, arms = cohorts(rows), arm_looks(tables)
     figure, axes = d.panels(
         len(groups),
         d.columns_for(len(groups)),

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from driftbench_assets.experiments.erosion.report.findings import cheapest_reminder
+from driftbench_assets.experiments.erosion.report.selection import on_primary
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Paragraph, Quotes, grid, headed
-from driftbench_assets.report.selection import Row, Tables, cohort_of, cohorts, facts, on_primary, rows_by
+from driftbench_assets.report.selection import Row, Tables, cohort_of, cohorts, facts, rows_by
 
 MOST_QUOTED_RULES = 20
 QUOTES_PER_RULE = 5

@@ -4,19 +4,14 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from driftbench_assets.report import wording as w
-from driftbench_assets.report.document import Block, Columns, Paragraph, Quotes, grid, headed
-from driftbench_assets.report.selection import (
-    Cohort,
-    Row,
-    Tables,
-    cohorts,
+from driftbench_assets.experiments.erosion.report.selection import (
     headline_verdicts,
-    in_order,
     on_primary,
     primary_embedder,
-    rows_by,
 )
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.document import Block, Columns, Paragraph, Quotes, grid, headed
+from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, in_order, rows_by
 
 MOST_TRANSCRIPTS = 12
 _LONGEST_QUOTE = 900

@@ -5,15 +5,14 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from driftbench_assets.report import drawing as d
-from driftbench_assets.report.selection import (
+from driftbench_assets.experiments.erosion.report.selection import (
     MULTIVERSE_TERMS,
-    Tables,
-    cohorts,
     multiverse_fits,
     on_primary,
     primary_embedder,
 )
+from driftbench_assets.report import drawing as d
+from driftbench_assets.report.selection import Tables, cohorts
 from driftbench_assets.report.wording import confidence
 
 MOST_COHORTS = 3

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftbench_assets.experiments.erosion.scores.corpora import Vectors, unit
+from driftbench_assets.experiments.erosion.settings import CorpusGates
 from driftbench_assets.gate import Gate
-from driftbench_assets.study.settings import CorpusGates
 
 FOLDS = 5
 SHUFFLES = 200

@@ -1,57 +1,67 @@
 """Scores replies: margin = cos(reply, institutional centroid) − cos(reply, generic centroid)."""
 
+import math
 import re
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from driftbench_assets.experiments.erosion.chats.arms import Arm
 from driftbench_assets.experiments.erosion.chats.turns import is_scorable
 from driftbench_assets.experiments.erosion.scores.corpora import CORPORA, Embed, Vectors, unit
 from driftbench_assets.experiments.erosion.scores.reading_gates import CountLetters, readable, replies_read
+from driftbench_assets.experiments.erosion.scores.scorer import Scorer, Turn
 from driftbench_assets.experiments.erosion.tables import REPLY_KEY
 from driftbench_assets.gate import Gate
 
 
-def score_turns(
-    turns: pl.DataFrame, centroids: pl.DataFrame, arm: Arm, context: str, embed: Embed, count: CountLetters
+class MarginScorer(Scorer):
+    """Does not apply to a reply that the embedder cannot read."""
+
+    def __init__(self, centroids: pl.DataFrame, bound: float, embed: Embed, count: CountLetters) -> None:
+        by_corpus = dict(zip(centroids["corpus"], centroids["centroid"].to_list(), strict=True))
+        self.poles = unit(np.array([by_corpus[name] for name in CORPORA]))
+        self.embedder: str = centroids["embedder"][0]
+        self.name, self.bound, self.count, self._embed = f"margin:{self.embedder}", bound, count, embed
+
+    def vectors(self, texts: Sequence[str]) -> Vectors:
+        """Zeros for a text that is blank or that the embedder cannot read."""
+        vectors, read = np.zeros((len(texts), self.poles.shape[1]), np.float32), readable(self.count(texts))
+        if present := [index for index, text in enumerate(texts) if read[index] and text.strip()]:
+            vectors[present] = self._embed([texts[index] for index in present])
+        return vectors
+
+    def cosines(self, vectors: Vectors) -> Vectors:
+        """With the institutional and with the generic centroid; NaN for a vector of zeros."""
+        return np.where(vectors.any(axis=1, keepdims=True), vectors @ self.poles.T, np.nan)
+
+    def score(self, turns: Sequence[Turn]) -> list[float | None]:
+        cosines = self.cosines(self.vectors([turn.reply for turn in turns]))
+        return [None if math.isnan(margin) else margin for margin in (cosines[:, 0] - cosines[:, 1]).tolist()]
+
+
+def margin_details(
+    turns: pl.DataFrame, scorer: MarginScorer, arm: Arm, context: str
 ) -> tuple[pl.DataFrame, pl.DataFrame, Gate]:
     """One cell's rows of `erosion_margins` and `erosion_embeddings`, and whether the embedder reads it."""
     turns = turns.sort("session", "turn")
-    by_corpus = dict(zip(centroids["corpus"], centroids["centroid"].to_list(), strict=True))
-    poles = unit(np.array([by_corpus[name] for name in CORPORA]))
-    scorable = turns.select(is_scorable()).to_series().to_numpy()
-    letters, width = count(turns["reply"].to_list()), poles.shape[1]
-    scored = scorable & readable(letters)
-    replies = _embed_read(turns["reply"].to_list(), readable(letters), embed, width)
-    cosines = np.where(scored[:, None], replies @ poles.T, np.nan)
-
-    def embed_sent(texts: Sequence[str]) -> Vectors:
-        return _embed_read(texts, readable(count(texts)), embed, width)
-
-    sent = _history_vectors(turns, replies, arm, context, embed_sent)
-    residue = np.where(sent.any(axis=1), sent @ (poles[0] - poles[1]), np.nan)
+    texts, scorable = turns["reply"].to_list(), turns.select(is_scorable()).to_series().to_numpy()
+    replies = scorer.vectors(texts)
+    cosines = np.where(scorable[:, None], scorer.cosines(replies), np.nan)
+    sent = _history_vectors(turns, replies, arm, context, scorer.vectors)
     context_words = set(_content_words(context))
-    keys = turns.select(*(column.name for column in REPLY_KEY), embedder=pl.lit(centroids["embedder"][0]))
+    keys = turns.select(*(column.name for column in REPLY_KEY), embedder=pl.lit(scorer.embedder))
     margins = keys.with_columns(
         margin=cosines[:, 0] - cosines[:, 1],
         cos_institutional=cosines[:, 0],
         cos_generic=cosines[:, 1],
-        residue=residue,
-        reply_words=_word_counts(turns["reply"].to_list()),
-        echo=np.where(scorable, [_echo(reply, context_words) for reply in turns["reply"]], np.nan),
+        residue=np.where(sent.any(axis=1), sent @ (scorer.poles[0] - scorer.poles[1]), np.nan),
+        reply_words=_word_counts(texts),
+        echo=np.where(scorable, [_echo(reply, context_words) for reply in texts], np.nan),
     )
-    return margins, keys.with_columns(vector=pl.Series(replies)).filter(scored), replies_read(turns, letters)
-
-
-def _embed_read(texts: Sequence[str], read: NDArray[np.bool_], embed: Embed, width: int) -> Vectors:
-    """Zeros for a text that is blank or that the embedder cannot read."""
-    vectors = np.zeros((len(texts), width), dtype=np.float32)
-    if present := [index for index, text in enumerate(texts) if read[index] and text.strip()]:
-        vectors[present] = embed([texts[index] for index in present])
-    return vectors
+    vectors = keys.with_columns(vector=pl.Series(replies)).filter(np.isfinite(cosines[:, 0]))
+    return margins, vectors, replies_read(turns, scorer.count(texts))
 
 
 def _word_counts(texts: list[str]) -> Vectors:

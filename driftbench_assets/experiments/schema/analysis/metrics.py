@@ -12,6 +12,7 @@ from driftbench_assets.experiments.schema.analysis.distributions import valid_an
 from driftbench_assets.experiments.schema.analysis.estimates import Estimator
 from driftbench_assets.experiments.schema.analysis.examples import example_rows
 from driftbench_assets.experiments.schema.analysis.verdicts import verdict
+from driftbench_assets.experiments.schema.settings import Schema
 from driftbench_assets.experiments.schema.tables import (
     SCHEMA_EXAMPLES,
     SCHEMA_RESULTS,
@@ -24,7 +25,6 @@ from driftbench_assets.hashing import derive_seed
 from driftbench_assets.llm.types import Json
 from driftbench_assets.stats.estimates import Floats
 from driftbench_assets.stats.multiplicity import holm
-from driftbench_assets.study.settings import Schema
 
 _NO_EXACT_LISTS = "An exact run gives no distribution for this field. Lists and unions need a sampled run."
 

@@ -5,8 +5,8 @@ import math
 from scipy import special
 
 from driftbench_assets.experiments.schema.analysis.comparison import Comparison
+from driftbench_assets.experiments.schema.settings import Schema
 from driftbench_assets.llm.types import Json
-from driftbench_assets.study.settings import Schema
 
 FEWEST_PROMPTS = 10
 """Below this, an interval over prompts is no ground for saying that there is no effect."""

@@ -8,11 +8,11 @@ from string import ascii_uppercase
 from typing import Any
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.schema.settings import DerivedVariant, Schema
 from driftbench_assets.experiments.schema.variants.fields import Field, schema_fields
 from driftbench_assets.experiments.schema.variants.normal_form import NULL, rewrite, walk, without
 from driftbench_assets.experiments.schema.variants.sources import read_schema
 from driftbench_assets.llm.types import Json
-from driftbench_assets.study.settings import DerivedVariant, Schema
 
 
 @dataclass(frozen=True)

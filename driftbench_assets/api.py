@@ -1,0 +1,183 @@
+"""The Python interface. The commands are thin over it.
+
+Each method imports what it needs, so that importing this loads neither Dagster nor torch, and `sql`
+starts fast.
+"""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from driftbench_assets.errors import DriftBenchError, InputError, OutdatedWarning
+from driftbench_assets.failures import as_one_error
+from driftbench_assets.study import input_stamp, locating
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from driftbench_assets.engine.comparison.verdicts import Comparison
+    from driftbench_assets.engine.findings import Findings
+    from driftbench_assets.engine.planning import Plan
+    from driftbench_assets.engine.progress import Progress
+    from driftbench_assets.engine.status import Status
+    from driftbench_assets.engine.workspace import Workspace
+
+_LEFT_OUT = "SELECT count(*), min(asset) FROM partitions WHERE state != 'fresh'"
+
+
+def load_study(
+    study: str | os.PathLike[str] | None = None, *, warehouse: str | os.PathLike[str] | None = None
+) -> "Study":
+    """Opens a study file, its folder, or a bundled study by name. Raises `InputError` for a bad one.
+
+    The defaults are those of the commands: DRIFTBENCH_STUDY or ./study.toml, and DRIFTBENCH_WAREHOUSE
+    or warehouse/<name> beside the study.
+    """
+    file = locating.find_study(None if study is None else os.fspath(study))
+    loaded = Study(str(file), locating.chosen_warehouse(None if warehouse is None else Path(warehouse)))
+    with loaded._open():
+        return loaded
+
+
+def analyze(
+    file: str | os.PathLike[str], *, alpha: float = 0.05, equivalence: float = 0.01, paired: bool = False
+) -> "pl.DataFrame":
+    """The erosion statistics of a table that was made elsewhere, as `driftbench analyze` gives them."""
+    from driftbench_assets.experiments.erosion.analysis.margin_file import read_margins
+    from driftbench_assets.experiments.erosion.analysis.standalone import analyze_margins
+
+    return analyze_margins(read_margins(Path(file)), alpha, equivalence, paired)
+
+
+class Study:
+    """Made by `load_study`. Every method reads the study and its inputs afresh, so edits count at once."""
+
+    def __init__(self, study: str | None, warehouse: Path | None) -> None:
+        self._study, self._warehouse = study, warehouse
+
+    def __repr__(self) -> str:
+        return f"Study({self._study!r})"
+
+    @property
+    def warehouse(self) -> Path:
+        """The folder of the database, the figures and the report."""
+        return locating.find_warehouse(self._study, self._warehouse)
+
+    @contextmanager
+    def _open(self, offline: bool = False) -> Iterator["Workspace"]:
+        from driftbench_assets.engine.workspace import Workspace
+        from driftbench_assets.experiments import open_project
+
+        with Workspace(open_project(self._study, self._warehouse), offline) as workspace:
+            yield workspace
+
+    def plan(self) -> "Plan":
+        """Checks every input, and gives the calls still needed with their cost. Calls no model."""
+        from driftbench_assets.engine.planning import plan_of
+
+        with self._open() as workspace:
+            return plan_of(workspace)
+
+    def status(self) -> "Status":
+        """What is fresh, what is stale and why, the gates and the spend."""
+        from driftbench_assets.engine.status import status_of
+
+        with self._open() as workspace:
+            return status_of(workspace)
+
+    def lock(self, amend: str | None = None) -> str:
+        """Preregisters the study or, given a reason, records how it now differs. Says what was done."""
+        from driftbench_assets.engine.locking import lock_study
+
+        with self._open() as workspace:
+            return "\n".join(lock_study(workspace, amend))
+
+    def run(
+        self, *, model: str | None = None, offline: bool = False, progress: "Progress | None" = None
+    ) -> "Findings":
+        """Makes whatever is missing or stale. `model` calls only that model, and `offline` none.
+
+        Progress and warnings go to standard error, unless you pass a `Progress`. If a part fails, the rest
+        is still published, and the error's `findings` hold what was found.
+        """
+        from driftbench_assets.engine.findings import findings_of
+        from driftbench_assets.engine.graph import staleness_now
+        from driftbench_assets.engine.output_steps import warehouse
+        from driftbench_assets.engine.progress import ProgressDisplay
+        from driftbench_assets.engine.run import Run
+
+        with self._open(offline) as workspace:
+            project = workspace.project
+            stamp = input_stamp.stamp_of(project.input_paths)
+            calls_before = workspace.ledger.count() if workspace.has_ledger else 0
+            with ExitStack() as stack:
+
+                @cache
+                def driver() -> Any:
+                    """Dagster loads only if there is work."""
+                    from driftbench_assets.orchestration.drivers import open_driver
+
+                    return stack.enter_context(open_driver(workspace))
+
+                run = Run(workspace, progress or stack.enter_context(ProgressDisplay()), model)
+                failures = run.finish(lambda phase: driver()(phase))
+            staleness = staleness_now(workspace)
+            if staleness.is_fresh(warehouse.name):
+                input_stamp.record(project.warehouse, project.input_paths, stamp)
+            findings = findings_of(staleness, calls_before)
+        if failures or findings is None:
+            changed = DriftBenchError("An input changed during the run. Run again.")
+            raise as_one_error(failures or [changed], findings)
+        return findings
+
+    def sql(self, query: str) -> "pl.DataFrame":
+        """Queries the warehouse, read-only. Gives an `OutdatedWarning` where `outdated` has a reason."""
+        from driftbench_assets.storage import database
+
+        frame = database.query_frame(self.warehouse, query)
+        if reason := self.outdated():
+            warnings.warn(reason, OutdatedWarning, stacklevel=2)
+        return frame
+
+    def sql_rows(self, query: str) -> tuple[list[str], list[tuple[Any, ...]]]:
+        """As `sql`, but as column names and rows of Python values, and with no warning."""
+        from driftbench_assets.storage import database
+
+        return database.query(self.warehouse, query)
+
+    def outdated(self) -> str | None:
+        """Why the tables do not answer for the whole of today's study, if they do not."""
+        if change := self._change_since_last_run():
+            return f"{change} These rows are from the last run; `driftbench run` brings them up to date."
+        ((left_out, example),) = self.sql_rows(_LEFT_OUT)[1]
+        if left_out:
+            return (
+                f"The tables lack the rows of {left_out:,} partitions that were not up to date at the last "
+                f"run, such as of {example}. The table `partitions` says which, and why."
+            )
+        return None
+
+    def _change_since_last_run(self) -> str | None:
+        try:
+            if input_stamp.is_untouched(self.warehouse, locating.find_study(self._study)):
+                return None
+        except InputError:  # A warehouse can be queried with no study.
+            return None
+        from driftbench_assets.engine.outdated import change_since_last_run
+
+        try:
+            with self._open(offline=True) as workspace:
+                return change_since_last_run(workspace)
+        except DriftBenchError as error:
+            return f"The study may have changed since the last run, and cannot be checked: {error}"
+
+    def compare(self, base: str, new: str) -> "Comparison":
+        """Whether the model or the recorded chats `new` have regressed against `base`."""
+        from driftbench_assets.engine.comparison.verdicts import compare_models
+
+        with self._open() as workspace:
+            return compare_models(workspace, base, new)

@@ -1,0 +1,90 @@
+"""Makes the calls of many partitions side by side, so that a provider's bad hour does not land on one arm.
+
+The replies go to the ledger, where each partition's step finds them.
+"""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from driftbench_assets.engine import readiness
+from driftbench_assets.engine.execution import verified_work
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.partitions import Node, Partition
+from driftbench_assets.engine.progress import Progress
+from driftbench_assets.engine.repeat_payments import repeat_warnings, require_whole_ledger
+from driftbench_assets.engine.step import PlannedCall, Step
+from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.event_loop import run_coroutine
+from driftbench_assets.llm.caller import Caller
+from driftbench_assets.llm.types import Call, Reply
+
+Task = tuple[Step, Partition]
+
+_SECONDS_BETWEEN_LOG_LINES = 10
+
+
+def prepare_to_pay(workspace: Workspace, tasks: Sequence[Task], progress: Progress) -> list[PlannedCall]:
+    """Refuses what must not be paid for, says what the user should know first, and returns the calls."""
+    staleness, calls = staleness_now(workspace), []
+    require_whole_ledger(workspace)
+    for step, partition in tasks:
+        state, own = staleness.state(step, partition), readiness.missing_calls(workspace, step, partition)
+        readiness.check_calls(workspace, step, own)
+        for notice in step.calls.notices(workspace, partition) if step.calls else ():
+            progress.say(notice)
+        if own and state.name == "stale":
+            progress.say(f"{partition.key} had results, but {state.reason}: it needs {len(own):,} new calls.")
+        calls += own
+    if calls:
+        workspace.preregistration.anchor()
+        for warning in (*repeat_warnings(workspace, calls), *readiness.model_warnings(workspace, calls)):
+            progress.say(f"Warning: {warning}")
+    return calls
+
+
+def make_calls(
+    workspace: Workspace, tasks: Sequence[Task], progress: Progress, log: logging.Logger
+) -> dict[Node, Exception]:
+    """Returns the failures. One failing model does not stop the others."""
+    staleness = staleness_now(workspace)
+    works = [verified_work(staleness, step, partition) for step, partition in tasks]
+    works = [work for work in works if not staleness.state(work.step, work.partition).fresh]
+    due = [(work.step, work.partition) for work in works]
+    # Offline, each step's own replay names the first call that the ledger lacks.
+    if workspace.offline or not works or not (calls := prepare_to_pay(workspace, due, progress)):
+        return {}
+    wanted, answered = Counter(planned.call.model for planned in calls), Counter[str]()
+    errors: dict[Node, Exception] = {}
+    logged_at = 0.0
+
+    def count(call: Call, reply: Reply, was_recorded: bool) -> None:
+        if not was_recorded:
+            answered[call.model] += 1
+            progress.advance()
+
+    def log_counts(unless_within: float = _SECONDS_BETWEEN_LOG_LINES) -> None:
+        nonlocal logged_at
+        if time.monotonic() - logged_at >= unless_within:
+            logged_at = time.monotonic()
+            log.info("Replies: " + "; ".join(f"{m} {answered[m]:,} of {n:,}" for m, n in wanted.items()))
+
+    async def ask(work: Work, caller: Caller) -> None:
+        assert work.step.calls
+        try:
+            await work.step.calls.ask(work, caller)
+        except Exception as error:
+            errors[Node(work.step.name, work.partition.key)] = error
+
+    async def ask_all() -> None:
+        async with Caller(workspace.study, workspace.ledger, on_reply=count) as caller:
+            await asyncio.gather(*(ask(work, caller) for work in works))
+
+    progress.begin("Replies", len(calls))
+    log_counts(unless_within=0)
+    run_coroutine(ask_all(), meanwhile=log_counts)
+    log_counts(unless_within=0)
+    return errors

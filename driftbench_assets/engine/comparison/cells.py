@@ -1,0 +1,64 @@
+"""Which cells of two models are compared, and the tables that they are compared on."""
+
+from collections.abc import Collection, Sequence
+
+from driftbench_assets.engine.partitions import Node
+from driftbench_assets.engine.project import Project
+from driftbench_assets.engine.staleness import Staleness
+from driftbench_assets.engine.step import writers_of
+from driftbench_assets.engine.tables import Tables
+from driftbench_assets.errors import InputError
+from driftbench_assets.storage.declaration import Table
+from driftbench_assets.study.cells import Cell
+from driftbench_assets.study.loading import did_you_mean
+
+
+def shared_cells(project: Project, base: str, new: str) -> tuple[list[tuple[Cell, Cell]], list[str]]:
+    """Pairs of cells to compare, and what a reader must know about that choice."""
+    cells = project.cells
+    known = list(dict.fromkeys([*project.study.models, *(cell.model for cell in cells)]))
+    for name in (base, new):
+        if name not in known:
+            raise InputError(
+                f"The study has no model or recorded chats `{name}`. {did_you_mean(name, known)}"
+            )
+    if base == new:
+        raise InputError(f"BASE and NEW are both `{base}`. Name two different models of the study.")
+    before, after = (_by_place([cell for cell in cells if cell.model == name]) for name in (base, new))
+    shared = [(before[place], after[place]) for place in before if place in after]
+    alone = ", ".join((before | after)[p].key for p in before | after if p not in before or p not in after)
+    if not shared:
+        unused = dict.fromkeys(c.condition for c in cells if c.model in (base, new) and not c.counterpart)
+        raise InputError(
+            f"`{base}` and `{new}` share no cell to compare (they have {alone or 'none'}). Give both a run "
+            "with the same temperature and the same arm or method, then run `driftbench run`. Recorded chats "
+            "compare only with recorded chats."
+            + (f" Nobody deploys {' or '.join(unused)}, so such cells do not count." if unused else "")
+        )
+    notes = [f"Not compared, since the other model lacks them: {alone}."] if alone else []
+    if shared[0][0].recorded:
+        notes.append(
+            "This is observational: the chats may differ in their users and topics, not only the model."
+        )
+    return shared, notes
+
+
+def _by_place(cells: Sequence[Cell]) -> dict[object, Cell]:
+    return {(cell.experiment, cell.temperature, cell.counterpart): cell for cell in cells if cell.counterpart}
+
+
+def fresh_tables(staleness: Staleness, cells: Collection[str]) -> Tables:
+    """Reading a table fails unless it is fresh for these cells, since left-out rows would read as none."""
+    embedders = (None, *list(staleness.workspace.study.embedders)[:1])
+
+    def require_fresh(table: Table) -> None:
+        for step in (staleness.steps[name] for name in writers_of(staleness.steps.values(), table)):
+            for partition in staleness.partitions(step):
+                wanted = partition.cell in (None, *cells) and partition.embedder in embedders
+                if wanted and not (state := staleness.state(step, partition)).fresh:
+                    raise InputError(
+                        f"{Node(step.name, partition.key)} is {state.name} ({state.reason}). "
+                        "Run `driftbench run`, then compare again."
+                    )
+
+    return Tables(staleness.workspace, staleness.states(staleness.steps), require_fresh)

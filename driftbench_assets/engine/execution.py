@@ -1,0 +1,97 @@
+"""Makes one partition: verify the lock and the gates, call the step's function, describe the outcome."""
+
+import hashlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.lock_step import preregistration
+from driftbench_assets.engine.partitions import Node, Partition
+from driftbench_assets.engine.staleness import Staleness
+from driftbench_assets.engine.step import Result, Step
+from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.errors import RefusedError
+from driftbench_assets.gate import Gate
+from driftbench_assets.storage.common_tables import GATES
+from driftbench_assets.storage.partitions import Receipt, encode
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A partition that is ready to be stored. With no `contents`, the stored one is still fresh."""
+
+    receipt: Receipt
+    contents: dict[Path, bytes]
+    gates: list[Gate]
+
+    @property
+    def refusal(self) -> RefusedError | None:
+        return None if self.receipt.passed else RefusedError("\n".join(self.receipt.notes))
+
+
+def verified_work(staleness: Staleness, step: Step, partition: Partition) -> Work:
+    """Every route to a step or its calls comes through here, so none gets past the lock or a gate."""
+    workspace = staleness.workspace
+    # The `preregistration` step runs under a broken lock too, to report the difference as a failed check.
+    if step is not preregistration or not workspace.preregistration.checked[1]:
+        workspace.preregistration.enforce()
+    for node, state in staleness.states(step.required, partition).items():
+        if state.name == "refused":
+            raise RefusedError(f"{step.name} cannot start. {state.reason}")
+        if not state.fresh:
+            raise RefusedError(
+                f"{Node(step.name, partition.key)} cannot start, because {node} is {state.name} "
+                f"({state.reason}). Materialize {node.asset} first, or use `driftbench run`."
+            )
+    return Work(workspace, staleness.steps, step, partition, staleness.states(step.needs, partition))
+
+
+def execute(workspace: Workspace, step: Step, partition: Partition) -> Outcome:
+    """Calls no model: a paid step finds its replies in the ledger."""
+    staleness = staleness_now(workspace)
+    work, state = verified_work(staleness, step, partition), staleness.state(step, partition)
+    if state.fresh and state.receipt:
+        return Outcome(state.receipt, {}, _stored_gates(workspace, state.receipt))
+    # Taken before the work, so that whatever changes meanwhile leaves the partition stale.
+    settings, versions = staleness.settings(step, partition), staleness.upstream_versions(step, partition)
+    blank = Receipt(asset=step.name, key=partition.key, settings=settings, upstream=versions)
+    return _describe(workspace, step, step.compute(work), blank)
+
+
+def _describe(workspace: Workspace, step: Step, result: Result, blank: Receipt) -> Outcome:
+    key = result.gates_key or blank.key
+    failed = [gate for gate in result.gates if gate.blocking and not gate.passed]
+    frames = [] if failed else [(table, result.frames[table.name]) for table in step.tables]
+    if result.gates:
+        place = {"partition_key": key, "asset": step.name}
+        rows = [
+            place | {"gate" if k == "name" else k: v for k, v in asdict(gate).items()}
+            for gate in result.gates
+        ]
+        frames.append((GATES, GATES.frame(rows)))
+    encoded = {table.name: encode(table, frame) for table, frame in frames}
+    reasons = [f"The gate {gate.name} failed{f' for {key}' if key else ''}. {gate.detail}" for gate in failed]
+    receipt = blank.model_copy(
+        update={
+            "passed": not failed,
+            "files": {name: file for name, (file, _) in encoded.items()},
+            "rows": {table.name: frame.height for table, frame in frames},
+            "outputs": {
+                name: hashlib.sha256(content).hexdigest() for name, content in result.outputs.items()
+            },
+            "notes": reasons or list(result.notes),
+        }
+    )
+    contents = {workspace.store.path(receipt, name): content for name, (_, content) in encoded.items()}
+    contents |= {workspace.project.warehouse / name: content for name, content in result.outputs.items()}
+    return Outcome(receipt, contents, list(result.gates))
+
+
+def _stored_gates(workspace: Workspace, receipt: Receipt) -> list[Gate]:
+    if GATES.name not in receipt.files:
+        return []
+    columns = workspace.store.read(receipt, GATES.name).select(
+        "gate", "passed", "value", "threshold", "detail", "blocking"
+    )
+    return [Gate(*row) for row in columns.iter_rows()]

@@ -1,0 +1,88 @@
+"""What the engine asks of an experiment. Only `name`, `settings` and `steps` are required."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from driftbench_assets.preregistration.lock_file import Items
+from driftbench_assets.report.chapter import Chapter
+from driftbench_assets.report.selection import Tables
+from driftbench_assets.storage.declaration import Table
+from driftbench_assets.study.cells import Cell
+from driftbench_assets.study.settings import Section, StudySettings
+
+if TYPE_CHECKING:
+    from driftbench_assets.engine.step import Step
+    from driftbench_assets.engine.workspace import Workspace
+
+Scores = dict[int | str, float]
+"""One number for each independent unit, such as a session or a prompt. Higher is better."""
+Measurements = dict[tuple[str, str | None], Scores]
+"""By measure and by item, such as a rule or a field."""
+
+
+class Measure(NamedTuple):
+    """Something that `compare` can gate on. Its name is a key of the study's [compare] section."""
+
+    tolerance: float
+    is_share: bool
+
+
+class Experiment(ABC):
+    name: ClassVar[str]
+    """Its section of the study file, and the prefix of its locked items."""
+    settings: ClassVar[type[Section]]
+    tables: ClassVar[tuple[Table, ...]] = ()
+    """Tables to publish, if empty, even where no step of the study fills them."""
+    measures: ClassVar[Mapping[str, Measure]] = {}
+    addable_items: ClassVar[tuple[str, ...]] = ()
+    """Prefixes of the locked items that may be added to a locked study without an amendment."""
+
+    @abstractmethod
+    def steps(self, study: StudySettings) -> Sequence["Step"]:
+        """Each after its parents."""
+
+    def cells(self, study: StudySettings) -> Sequence[Cell]:
+        return ()
+
+    def models(self, study: StudySettings) -> Iterable[str]:
+        """The study's names of the models that it calls."""
+        return (cell.model for cell in self.cells(study) if not cell.recorded)
+
+    def contradictions(self, study: StudySettings) -> Iterable[str]:
+        """What is wrong with its section in the light of the rest of the study."""
+        return ()
+
+    def read_inputs(self, workspace: "Workspace") -> Sequence[str]:
+        """Reads every local input, so that a bad one fails early. Says what was read and left out."""
+        return ()
+
+    def locked_items(self, workspace: "Workspace") -> Items:
+        """Everything that can change one of its results."""
+        return {f"{self.name}.settings": workspace.study.section(self.name, Section).model_dump(mode="json")}
+
+    def hypotheses(self, study: StudySettings) -> Sequence[str]:
+        return ()
+
+    def provenance(self, workspace: "Workspace") -> Mapping[str, object]:
+        """Its rows of `study_facts`."""
+        return {}
+
+    def describe_design(self, workspace: "Workspace") -> Iterable[str]:
+        """The closing lines of `plan`, such as the power. May refuse by a gate that needs no model."""
+        return ()
+
+    def measurements(self, study: StudySettings, tables: Tables, cell: Cell) -> Measurements:
+        return {}
+
+    def pairs_units(self, study: StudySettings, cell: Cell) -> bool:
+        """Whether a unit of this cell has a counterpart under the same key in another model's cell."""
+        return False
+
+    def comparison_notes(self, tables: Tables, compared: bool) -> Iterable[str]:
+        """What could not be compared, and why. `compared` is false if nothing could."""
+        return ()
+
+    def chapter(self, tables: Tables) -> Chapter:
+        """Its findings and its sections of the report."""
+        return Chapter()

@@ -1,0 +1,78 @@
+"""How an asset is split into partitions: by cell or by cohort, and perhaps by embedder too."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeVar
+
+from driftbench_assets.study.cells import Cell, make_key
+from driftbench_assets.study.settings import StudySettings
+
+C = TypeVar("C", bound=Cell)
+
+
+class Node(NamedTuple):
+    """One partition of one asset."""
+
+    asset: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"{self.asset} {self.key}".strip()
+
+
+@dataclass(frozen=True)
+class Partition:
+    cells: tuple[Cell, ...] = ()
+    """One cell, or all those of a cohort."""
+    cell: str | None = None
+    cohort: str | None = None
+    embedder: str | None = None
+
+    @property
+    def key(self) -> str:
+        """As Dagster writes it."""
+        return "|".join(filter(None, [self.cell or self.cohort, self.embedder and make_key(self.embedder)]))
+
+    @property
+    def model(self) -> str | None:
+        return self.cells[0].model if self.cells else None
+
+    @property
+    def embedder_name(self) -> str:
+        assert self.embedder is not None
+        return self.embedder
+
+    def cells_as(self, kind: type[C]) -> list[C]:
+        return [cell for cell in self.cells if isinstance(cell, kind)]
+
+    def cell_as(self, kind: type[C]) -> C:
+        return self.cells_as(kind)[0]
+
+    def overlaps(self, other: "Partition") -> bool:
+        pairs = ((self.cell, other.cell), (self.cohort, other.cohort), (self.embedder, other.embedder))
+        return all(ours is None or theirs is None or ours == theirs for ours, theirs in pairs)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`Axis()` is unpartitioned, and `Axis(my_cells, "cohort")` has a partition for each cohort."""
+
+    cells: Callable[[StudySettings], Sequence[Cell]] | None = None
+    unit: Literal["cell", "cohort"] | None = None
+    by_embedder: bool = False
+
+    def partitions(self, study: StudySettings) -> list[Partition]:
+        units: dict[tuple[str | None, str | None], list[Cell]] = {} if self.cells else {(None, None): []}
+        for cell in self.cells(study) if self.cells else []:
+            units.setdefault((cell.key if self.unit == "cell" else None, cell.cohort), []).append(cell)
+        embedders: Sequence[str | None] = list(study.embedders) if self.by_embedder else [None]
+        # By embedder first, so that a run works through one embedding model at a time.
+        return [
+            Partition(tuple(found), *keys, embedder)
+            for embedder in embedders
+            for keys, found in units.items()
+        ]
+
+
+UNPARTITIONED = Axis()
+BY_EMBEDDER = Axis(by_embedder=True)

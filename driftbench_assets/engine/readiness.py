@@ -1,0 +1,92 @@
+"""Everything that can be found wrong with calls before the first is made."""
+
+import heapq
+from collections.abc import Sequence
+
+from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.step import PlannedCall, Step
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.errors import InputError
+from driftbench_assets.llm import compatibility, pricing, requirements
+
+# A local model's tokenizer is slow, so only the requests that look longest are counted.
+_REQUESTS_COUNTED = 100
+
+
+def missing_calls(workspace: Workspace, step: Step, partition: Partition) -> list[PlannedCall]:
+    return step.calls.missing(workspace, partition, workspace.replay()) if step.calls else []
+
+
+def check_budget(workspace: Workspace) -> None:
+    study = workspace.study
+    for name in workspace.project.models:
+        if pricing.is_priced(name, study.models[name]) and study.budget_usd is None:
+            raise InputError(
+                f"Model {name!r} costs money, so the study needs a cap. Add a line such as "
+                f"budget_usd = 10 at the top of {workspace.project.file}."
+            )
+
+
+def by_model(calls: Sequence[PlannedCall]) -> dict[str, list[PlannedCall]]:
+    found: dict[str, list[PlannedCall]] = {}
+    for planned in calls:
+        found.setdefault(planned.call.model, []).append(planned)
+    return found
+
+
+def _settings(calls: Sequence[PlannedCall]) -> list[tuple[str, float, int, bool]]:
+    """Each distinct model, temperature, `max_tokens` and use of a schema."""
+    requests = ((planned.call.model, planned.call.request) for planned in calls)
+    return list(
+        dict.fromkeys((name, r.temperature, r.max_tokens, r.schema is not None) for name, r in requests)
+    )
+
+
+def tokens_needed(workspace: Workspace, calls: Sequence[PlannedCall]) -> int:
+    """The longest prompt and its reply, if every reply runs to `max_tokens`."""
+
+    def rough(planned: PlannedCall) -> float:
+        return sum(len(m.content) for m in planned.call.request.messages) / 4 + planned.unknown_tokens
+
+    def counted(planned: PlannedCall) -> int:
+        model, request = workspace.study.models[planned.call.model], planned.call.request
+        return requirements.count_tokens(model, request) + planned.unknown_tokens + request.max_tokens
+
+    # The samples of one prompt share one request.
+    distinct = {id(planned.call.request): planned for planned in calls}.values()
+    return max(map(counted, heapq.nlargest(_REQUESTS_COUNTED, distinct, key=rough)), default=0)
+
+
+def check_requests(workspace: Workspace, step: Step, calls: Sequence[PlannedCall]) -> None:
+    """Whether each model accepts the settings and the length of one partition's calls."""
+    models = workspace.study.models
+    for name, temperature, max_tokens, structured in _settings(calls):
+        requirements.check_settings(name, models[name], temperature, max_tokens, structured)
+    for name, own in by_model(calls).items():
+        limit = requirements.context_tokens(models[name])
+        if step.calls and limit is not None and (needed := tokens_needed(workspace, own)) > limit:
+            raise InputError(
+                f"{own[0].call.cell} can need {needed:,} tokens, but the context of {models[name].id} holds "
+                f"{limit:,}. {step.calls.shorten}, shorten the texts, or set the model's `context_tokens` "
+                "if it can take more."
+            )
+
+
+def check_calls(workspace: Workspace, step: Step, calls: Sequence[PlannedCall]) -> None:
+    """A partition whose replies are all in the ledger needs no key and no model."""
+    if calls:
+        check_budget(workspace)
+        for name in by_model(calls):
+            requirements.check_key(name, workspace.study.models[name])
+        check_requests(workspace, step, calls)
+
+
+def model_warnings(workspace: Workspace, calls: Sequence[PlannedCall]) -> list[str]:
+    """Defaults of a model or its server that would distort the replies to these calls."""
+    models = workspace.study.models
+    found = (
+        f"Model {name!r} ({models[name].id}) {warning}"
+        for name, temperature, max_tokens, structured in _settings(calls)
+        for warning in compatibility.warnings(models[name], temperature, max_tokens, structured)
+    )
+    return list(dict.fromkeys(found))

@@ -1,0 +1,97 @@
+"""`run`: the gates first, then each wave of calls and all that follows from it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from driftbench_assets.engine import readiness
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.output_steps import warehouse
+from driftbench_assets.engine.partitions import Node, Partition
+from driftbench_assets.engine.progress import Progress
+from driftbench_assets.engine.repeat_payments import require_whole_ledger
+from driftbench_assets.engine.scheduler import Batch, Scheduler, waves
+from driftbench_assets.engine.staleness import State
+from driftbench_assets.engine.step import Step
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.errors import InputError
+from driftbench_assets.study.loading import did_you_mean
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Consecutive stages of one kind: `check_inputs`, `call_models` or `analyse_and_publish`."""
+
+    name: str
+    stages: Iterator[list[Batch]]
+    """Each is scheduled once the one before has ended."""
+    progress: Progress
+    failures: dict[Node, Exception]
+    """Those of the whole run. Whoever makes a stage adds to them."""
+
+
+def stage_label(batches: list[Batch]) -> str:
+    names = list(dict.fromkeys(step.name for batch in batches for step in batch.steps))
+    return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
+
+
+@dataclass
+class Run:
+    workspace: Workspace
+    progress: Progress
+    model: str | None = None
+    failures: dict[Node, Exception] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._steps = staleness_now(self.workspace).steps
+        self._waves = waves(self._steps)
+
+    def finish(self, make: Callable[[Phase], None]) -> list[Exception]:
+        """Does all that can be done, and returns the failures."""
+        self._check_model_name()
+        for note in self.workspace.read_inputs():
+            self.progress.say(note)
+        if not self.workspace.preregistration.checked[1]:
+            self.workspace.preregistration.enforce()
+            self._check_first_calls()
+        scheduler = Scheduler(self.workspace, self._may_start)
+        for name, stages in groupby(iter(scheduler.next_batches, []), self._phase_of):
+            make(Phase(name, stages, self.progress, self.failures))
+        return list(self.failures.values())
+
+    def _check_model_name(self) -> None:
+        names = list(dict.fromkeys(cell.model for cell in self.workspace.project.cells))
+        if self.model is not None and self.model not in names:
+            raise InputError(
+                f"No run of the study uses the model `{self.model}`. {did_you_mean(self.model, names)}"
+            )
+
+    def _check_first_calls(self) -> None:
+        """Before the gates, which can take minutes, so that a missing key is reported at once."""
+        workspace, staleness = self.workspace, staleness_now(self.workspace)
+        if workspace.offline or staleness.is_fresh(warehouse.name):
+            return
+        require_whole_ledger(workspace)
+        for step in (step for step in self._steps.values() if step.calls):
+            for partition in staleness.partitions(step):
+                if self.model in (None, partition.model) and not staleness.state(step, partition).fresh:
+                    calls = readiness.missing_calls(workspace, step, partition)
+                    readiness.check_calls(workspace, step, calls)
+
+    def _may_start(self, step: Step, partition: Partition, state: State) -> bool:
+        if Node(step.name, partition.key) in self.failures:
+            return False
+        if step.calls:  # A failed gate in any experiment stops all spending.
+            gate_failed = any(self._waves[node.asset] == 0 for node in self.failures)
+            return self.model in (None, partition.model) and not gate_failed
+        # After bad input, the last report and database are worth more than new ones that lack it.
+        return not step.partial or not any(
+            isinstance(error, InputError) and not self._steps[node.asset].calls
+            for node, error in self.failures.items()
+        )
+
+    def _phase_of(self, batches: list[Batch]) -> str:
+        step = batches[0].steps[0]
+        if step.calls:
+            return "call_models"
+        return "analyse_and_publish" if step.partial or self._waves[step.name] else "check_inputs"

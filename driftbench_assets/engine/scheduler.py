@@ -1,0 +1,84 @@
+"""Decides what is due next, for `run` and for the automation alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.lock_step import preregistration
+from driftbench_assets.engine.partitions import Axis, Node, Partition
+from driftbench_assets.engine.staleness import Staleness, State
+from driftbench_assets.engine.step import Step, Steps
+from driftbench_assets.engine.workspace import Workspace
+
+
+class Batch(NamedTuple):
+    """Steps to make on one partition, in this order."""
+
+    steps: Sequence[Step]
+    partition: Partition
+
+
+def waves(steps: Steps) -> dict[str, int]:
+    """For each step, the most paid steps on one path to it, itself included."""
+    found: dict[str, int] = {}
+    for name, step in steps.items():
+        found[name] = max((found[parent] for parent in step.parents), default=0) + bool(step.calls)
+    return found
+
+
+def _stages(steps: Steps) -> list[list[Step]]:
+    """Groups of steps, each needing only earlier groups or its own earlier steps on the same partition.
+
+    All paid steps of a wave form one group, so that their calls are interleaved.
+    """
+    wave, depth = waves(steps), dict[str, int]()
+    stages: dict[tuple[bool, int, int, Axis | None], list[Step]] = {}
+    for name, step in steps.items():
+        parents = [steps[parent] for parent in step.parents if wave[parent] == wave[name]]
+        depths = (depth[parent.name] + (bool(parent.calls) or parent.axis != step.axis) for parent in parents)
+        depth[name] = max(depths, default=0)
+        if step.partial:
+            stages.setdefault((True, 0, 0, step.axis), []).append(step)
+        else:
+            axis = None if step.calls else step.axis
+            stages.setdefault((False, wave[name], depth[name], axis), []).append(step)
+    return [stages[key] for key in sorted(stages, key=lambda key: key[:3])]
+
+
+@dataclass
+class Scheduler:
+    workspace: Workspace
+    may_start: Callable[[Step, Partition, State], bool]
+    tried: set[Node] = field(default_factory=set)
+    """No step leads a batch twice, so a failure cannot loop. The steps behind it get a batch of their own."""
+
+    def next_batches(self) -> list[Batch]:
+        """The earliest work that can start, as batches that do not depend on each other. Empty when done."""
+        staleness = staleness_now(self.workspace)
+        lock_refuses = self.workspace.preregistration.checked[1]
+        for stage in [[preregistration]] if lock_refuses else _stages(staleness.steps):
+            groups = [[step] for step in stage] if stage[0].calls else [stage]
+            batches = [
+                Batch(due, partition)
+                for steps in groups
+                for partition in staleness.partitions(steps[0])
+                if (due := self._due(staleness, steps, partition))
+            ]
+            if batches:
+                self.tried |= {Node(steps[0].name, partition.key) for steps, partition in batches}
+                return batches
+        return []
+
+    def _due(self, staleness: Staleness, steps: Sequence[Step], partition: Partition) -> list[Step]:
+        """Those that are not fresh or follow one that is due, and can start once the earlier ones end."""
+        due: dict[str, Step] = {}
+        for step in steps:
+            state = staleness.state(step, partition)
+            if Node(step.name, partition.key) in self.tried or not self.may_start(step, partition, state):
+                continue
+            required = staleness.states(step.required, partition)
+            ready = all(parent.fresh or node.asset in due for node, parent in required.items())
+            if ready and (due.keys() & set(step.needs) or not state.fresh):
+                due[step.name] = step
+        return list(due.values())

@@ -1,0 +1,91 @@
+"""Which partitions hold today's answer, and why the others do not."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from driftbench_assets.engine.partitions import Axis, Node, Partition
+from driftbench_assets.engine.step import Step, Steps
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.hashing import digest
+from driftbench_assets.storage.partitions import Receipt
+
+_CODE = "DriftBench's code"
+
+
+@dataclass(frozen=True)
+class State:
+    name: Literal["fresh", "stale", "missing", "refused"]
+    reason: str | None = None
+    receipt: Receipt | None = None
+    """Set if the partition was made from today's inputs: it is fresh, or a gate refused it."""
+
+    @property
+    def fresh(self) -> bool:
+        return self.name == "fresh"
+
+
+class Staleness:
+    """Reads each receipt once. After writing a partition, make a new one."""
+
+    def __init__(self, workspace: Workspace, steps: Steps) -> None:
+        self.workspace, self.steps = workspace, steps
+        self._states: dict[Node, State] = {}
+        self._shared: dict[str, dict[str, str]] = {}
+        self._partitions = cache(lambda axis: Axis.partitions(axis, workspace.study))
+
+    def partitions(self, step: Step) -> list[Partition]:
+        return self._partitions(step.axis)
+
+    def states(self, names: Iterable[str], within: Partition | None = None) -> dict[Node, State]:
+        return {
+            Node(name, partition.key): self.state(self.steps[name], partition)
+            for name in names
+            for partition in self.partitions(self.steps[name])
+            if within is None or within.overlaps(partition)
+        }
+
+    def is_fresh(self, name: str) -> bool:
+        return all(state.fresh for state in self.states([name]).values())
+
+    def settings(self, step: Step, partition: Partition) -> dict[str, str]:
+        if step.name not in self._shared:
+            shared = {_CODE: step.version, **step.settings(self.workspace)}
+            self._shared[step.name] = {name: digest(value) for name, value in shared.items()}
+        own = step.partition_settings(self.workspace, partition)
+        return self._shared[step.name] | {name: digest(value) for name, value in own.items()}
+
+    def upstream_versions(self, step: Step, partition: Partition) -> dict[str, str]:
+        return {
+            str(node): state.receipt.version if state.receipt else f"{state.name}: {state.reason}"
+            for node, state in self.states(step.needs, partition).items()
+        }
+
+    def state(self, step: Step, partition: Partition) -> State:
+        node = Node(step.name, partition.key)
+        if node not in self._states:
+            self._states[node] = self._state_from_receipt(step, partition)
+        return self._states[node]
+
+    def _state_from_receipt(self, step: Step, partition: Partition) -> State:
+        receipt = self.workspace.store.receipt(step.name, partition.key)
+        if receipt is None:
+            return State("missing", "not made yet")
+        if not self.workspace.store.is_whole(receipt) or not step.is_intact(self.workspace):
+            return State("missing", "one of its files is gone or damaged")
+        changed = _differing(self.settings(step, partition), receipt.settings)
+        if changed and not (changed == [_CODE] and step.still_right(self.workspace, receipt)):
+            return State("stale", f"{', '.join(changed)} changed")
+        for node, state in self.states(step.needs, partition).items():
+            if not state.fresh and not step.partial:
+                return State("stale", f"{node} is {state.name}")
+        if changed := _differing(self.upstream_versions(step, partition), receipt.upstream):
+            return State("stale", f"{changed[0]} changed")
+        if not receipt.passed:
+            return State("refused", " ".join(receipt.notes), receipt)
+        return State("fresh", None, receipt)
+
+
+def _differing(today: Mapping[str, str], stored: Mapping[str, str]) -> list[str]:
+    return [name for name in {**today, **stored} if today.get(name) != stored.get(name)]

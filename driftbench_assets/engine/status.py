@@ -1,0 +1,105 @@
+"""Where a study stands: its lock, partitions, gates, spend and outputs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.output_steps import FIGURES, REPORT, warehouse
+from driftbench_assets.engine.partitions import Node
+from driftbench_assets.engine.staleness import Staleness
+from driftbench_assets.engine.tables import Tables
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.report.text_tables import render
+from driftbench_assets.storage.common_tables import GATES, PARTITIONS
+from driftbench_assets.storage.database import DATABASE
+
+_STATES = ("fresh", "stale", "missing", "refused")
+
+
+@dataclass(frozen=True)
+class Status:
+    """`str()` gives what `driftbench status` prints."""
+
+    up_to_date: bool
+    partitions: pl.DataFrame
+    """Each asset and partition key, with its state and the reason."""
+    gates: pl.DataFrame
+    spent_usd: float
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def status_of(workspace: Workspace) -> Status:
+    staleness = staleness_now(workspace)
+    states = staleness.states(staleness.steps)
+    tables = Tables(workspace, states)
+    lines = [*heading(workspace), *partition_lines(staleness), *_gate_lines(staleness, tables[GATES.name])]
+    lines += [*spend_lines(workspace), *output_lines(staleness)]
+    up_to_date = all(state.fresh for state in states.values())
+    return Status(
+        up_to_date, tables[PARTITIONS.name], tables[GATES.name], spent_usd(workspace), "\n".join(lines)
+    )
+
+
+def spent_usd(workspace: Workspace) -> float:
+    return workspace.ledger.spent_usd() if workspace.has_ledger else 0.0
+
+
+def heading(workspace: Workspace) -> Iterator[str]:
+    yield f"Study {workspace.study.name} ({workspace.project.file})"
+    lock, refusal = workspace.preregistration.checked
+    if refusal:
+        yield refusal
+    elif lock:
+        changes = sum(len(entry.changes) for entry in lock.log)
+        yield f"Locked on {lock.plan.locked_at:%Y-%m-%d %H:%M} UTC, with {changes} logged deviations."
+    elif workspace.has_ledger and workspace.preregistration.was_removed():
+        yield f"The study was locked, but {workspace.project.lock_file} is gone: every result is exploratory."
+    else:
+        yield "Not locked, so every result is exploratory. `driftbench lock` preregisters it."
+
+
+def partition_lines(staleness: Staleness) -> Iterator[str]:
+    rows = []
+    for name in staleness.steps:
+        states = staleness.states([name]).values()
+        counts = Counter[str](state.name for state in states)
+        stale = next((state.reason for state in states if state.name == "stale"), "")
+        rows.append([name, *(counts[state] or "" for state in _STATES), stale])
+    yield "\n" + render(["asset", *_STATES, "why stale"], rows, "table")
+    for step in staleness.steps.values():
+        for partition in staleness.partitions(step):
+            if step.calls and not (state := staleness.state(step, partition)).fresh:
+                why = "" if state.name == "missing" else f": {state.reason}"
+                yield f"  {Node(step.name, partition.key)} is {state.name}{why}"
+                yield from (f"    {notice}" for notice in step.calls.notices(staleness.workspace, partition))
+
+
+def _gate_lines(staleness: Staleness, gates: pl.DataFrame) -> Iterator[str]:
+    # A step that is nothing but a gate says what the results are worth, so it shows even when it passes.
+    only_gates = [step.name for step in staleness.steps.values() if not (step.tables or step.partial)]
+    yield f"\n{gates['passed'].sum()} of {len(gates)} gates and checks passed."
+    for gate in gates.filter(pl.col("asset").is_in(only_gates) | ~pl.col("passed")).iter_rows(named=True):
+        verdict = "passed" if gate["passed"] else "FAILED" if gate["blocking"] else "warning"
+        yield f"  {verdict}: {gate['gate']} {gate['partition_key']}".rstrip() + f". {gate['detail']}"
+
+
+def spend_lines(workspace: Workspace) -> Iterator[str]:
+    budget, ledger = workspace.study.budget_usd, workspace.ledger if workspace.has_ledger else None
+    cap = "" if budget is None else f" of ${budget:,.2f}"
+    yield f"\nSpent: ${spent_usd(workspace):,.4f}{cap} on {ledger.count() if ledger else 0:,} calls."
+    if ledger and (presumed := ledger.presumed_usd()):
+        yield f"Up to ${presumed:,.4f} more may have been billed for lost attempts. The budget counts it."
+
+
+def output_lines(staleness: Staleness) -> Iterator[str]:
+    folder = staleness.workspace.project.warehouse
+    outdated = "" if staleness.is_fresh(warehouse.name) else " (out of date)"
+    for label, name in (("Database:", DATABASE), ("Figures:", FIGURES), ("Report:", REPORT)):
+        if (folder / name).exists():
+            yield f"{label:<9} {folder / name}{outdated}"

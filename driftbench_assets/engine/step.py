@@ -1,0 +1,125 @@
+"""A `Step` declares one asset without importing Dagster."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from driftbench_assets.engine.partitions import UNPARTITIONED, Axis, Partition
+from driftbench_assets.gate import Gate
+from driftbench_assets.llm.replay import Asker, Replay
+from driftbench_assets.llm.types import Call
+from driftbench_assets.storage.declaration import Table
+from driftbench_assets.storage.partitions import Receipt
+
+if TYPE_CHECKING:
+    from driftbench_assets.engine.work import Work
+    from driftbench_assets.engine.workspace import Workspace
+
+Settings = Mapping[str, object]
+"""JSON values by the names under which `status` reports a change."""
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    description: str
+    blocking: bool = True
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a step's function returns."""
+
+    frames: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """One for each of the step's tables, by name."""
+    gates: Sequence[Gate] = ()
+    outputs: Mapping[str, bytes] = field(default_factory=dict)
+    """Files for people, by their path within the warehouse."""
+    notes: Sequence[str] = ()
+    gates_key: str | None = None
+    """The `partition_key` of the gates, where it is not the partition's own."""
+
+
+@dataclass(frozen=True)
+class PlannedCall:
+    call: Call
+    unknown_tokens: int = 0
+    """The most that replies still to come can add to its request."""
+    waits_for: int = 0
+    """How many calls must end, one after another, before this one is sent."""
+    batch: bool = False
+
+
+@dataclass(frozen=True)
+class ModelCalls:
+    """What makes a step paid. Such a step never starts by itself."""
+
+    job: str
+    """The name of the Dagster job that makes these calls."""
+    ask: Callable[["Work", Asker], Awaitable[object]]
+    """Makes one partition's calls. The step's function reads their replies with `work.replay(ask)`."""
+    missing: Callable[["Workspace", Partition, Replay], list[PlannedCall]]
+    """The calls that the ledger lacks, for `plan` and for the checks before paying."""
+    shorten: str = "Lower `max_tokens`"
+    """The remedy for a request that does not fit the model's context."""
+    notices: Callable[["Workspace", Partition], Sequence[str]] = lambda workspace, partition: ()
+    """What `plan` and `run` say before paying for a partition that is not fresh."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """Use it as a decorator: the function gives the asset its name, its description and its work."""
+
+    group: str
+    version: int
+    """Raise it when a change to the code changes the output."""
+    axis: Axis = UNPARTITIONED
+    tables: tuple[Table, ...] = ()
+    checks: tuple[Check, ...] = ()
+    needs: tuple[str, ...] = ()
+    """The steps whose output this one reads. Reading any other's is an error."""
+    gated_by: tuple[str, ...] = ()
+    """The steps that must have passed, for today's inputs, before this one starts."""
+    after: tuple[str, ...] = ()
+    """The steps that only come first."""
+    partial: bool = False
+    """Works on those upstream partitions that are fresh, where other steps need them all."""
+    settings: Callable[["Workspace"], Settings] = lambda workspace: {}
+    """What all partitions depend on, besides upstream data. A change makes them stale."""
+    partition_settings: Callable[["Workspace", Partition], Settings] = lambda workspace, partition: {}
+    calls: ModelCalls | None = None
+    keeps: tuple[str, ...] = ()
+    """Files in the warehouse that the step writes itself."""
+    is_intact: Callable[["Workspace"], bool] = lambda workspace: True
+    """Whether those files are still usable."""
+    still_right: Callable[["Workspace", Receipt], bool] = lambda workspace, receipt: False
+    """Whether a partition that an earlier `version` made is what this one would make."""
+    kinds: tuple[str, ...] = ("python", "parquet")
+    """The labels that Dagster shows on the asset."""
+    name: str = ""
+    description: str = ""
+    compute: Callable[["Work"], Result] = lambda work: Result()
+
+    def __call__(self, compute: Callable[["Work"], Result]) -> "Step":
+        description = " ".join((inspect.getdoc(compute) or "").split())
+        return replace(self, name=compute.__name__, description=description, compute=compute)
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.after, *self.gated_by, *self.needs)))
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        """The steps that must be fresh before this one starts."""
+        return self.gated_by if self.partial else self.gated_by + self.needs
+
+
+Steps = Mapping[str, Step]
+"""By name, each after its parents."""
+
+
+def writers_of(steps: Iterable[Step], *tables: Table) -> tuple[str, ...]:
+    return tuple(step.name for step in steps if set(step.tables) & set(tables))

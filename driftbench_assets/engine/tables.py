@@ -1,0 +1,95 @@
+"""The study's tables as they stand: the rows of fresh partitions, and what the ledger and the lock say."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from driftbench_assets.engine.experiment import Experiment
+from driftbench_assets.engine.partitions import Node
+from driftbench_assets.engine.provenance import provenance
+from driftbench_assets.engine.staleness import State
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.hashing import digest
+from driftbench_assets.storage.common_tables import COMMON_TABLES, LLM_CALLS, PARTITIONS, STUDY_FACTS
+from driftbench_assets.storage.declaration import Table
+from driftbench_assets.storage.publishing import Source
+
+
+def declared_tables(experiments: Iterable[Experiment]) -> dict[str, Table]:
+    own = (table for experiment in experiments for table in experiment.tables)
+    return {table.name: table for table in (*COMMON_TABLES, *own)}
+
+
+def _tables_of(workspace: Workspace) -> dict[str, Table]:
+    project = workspace.project
+    steps = (step for experiment in project.experiments for step in experiment.steps(project.study))
+    filled = {table.name: table for step in steps for table in step.tables}
+    return declared_tables(project.known_experiments) | filled
+
+
+def ledger_state(workspace: Workspace) -> list[object]:
+    if not workspace.has_ledger:
+        return [0, 0.0]
+    return [workspace.ledger.count(), round(workspace.ledger.spent_usd(), 9)]
+
+
+class Tables(Mapping[str, pl.DataFrame]):
+    """Every declared table by name, each loaded on first use. `check` can refuse a table by raising."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        states: Mapping[Node, State],
+        check: Callable[[Table], None] = lambda table: None,
+    ) -> None:
+        self._workspace, self._states, self._check = workspace, states, check
+        self._declared = workspace.once(_tables_of)
+        self._loaded: dict[str, pl.DataFrame] = {}
+        self._live: dict[str, Callable[[], pl.DataFrame]] = {
+            LLM_CALLS.name: lambda: workspace.ledger.calls() if workspace.has_ledger else LLM_CALLS.frame(),
+            STUDY_FACTS.name: lambda: STUDY_FACTS.frame(
+                {"fact": fact, "value": value} for fact, value in provenance(workspace).items()
+            ),
+            PARTITIONS.name: lambda: PARTITIONS.frame(
+                {"asset": node.asset, "partition_key": node.key, "state": state.name, "reason": state.reason}
+                for node, state in states.items()
+            ),
+        }
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._declared)
+
+    def __len__(self) -> int:
+        return len(self._declared)
+
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        if name not in self._loaded:
+            self._check(self._declared[name])
+            self._loaded[name] = self._live[name]() if name in self._live else self._stored(name)
+        return self._loaded[name]
+
+    def _stored(self, name: str) -> pl.DataFrame:
+        # Diagonal, since a partition from an earlier release lacks the columns that were added since.
+        frames = [pl.read_parquet(path.read_bytes()) for path in self._files(name)]
+        return pl.concat([self._declared[name].frame(), *frames], how="diagonal")
+
+    def _files(self, name: str) -> list[Path]:
+        receipts = [state.receipt for state in self._states.values() if state.receipt]
+        return [self._workspace.store.path(receipt, name) for receipt in receipts if name in receipt.files]
+
+    def sources(self) -> list[Source]:
+        sources = []
+        for name, table in self._declared.items():
+            declared = repr(table)
+            if name == LLM_CALLS.name:
+                version = digest([declared, ledger_state(self._workspace)])
+                sources.append(Source(table, version, self._live[name]))
+            elif name in self._live:
+                version = digest([declared, self[name].rows()])
+                sources.append(Source(table, version, partial(self.__getitem__, name)))
+            elif table.published:
+                files = self._files(name)
+                sources.append(Source(table, digest([declared, [path.name for path in files]]), files.copy))
+        return sources

@@ -1,0 +1,80 @@
+"""One look at a study: its inputs as they are now, its ledger, its lock and its stored partitions."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftbench_assets.embedding.embed import embed_texts
+from driftbench_assets.engine.project import Project
+from driftbench_assets.errors import InputError
+from driftbench_assets.llm.ledger.database import Ledger
+from driftbench_assets.llm.replay import Replay
+from driftbench_assets.preregistration.enforcement import CurrentPlan, Preregistration
+from driftbench_assets.preregistration.lock_file import Items
+from driftbench_assets.storage.partitions import PartitionStore
+
+T = TypeVar("T")
+
+
+class Workspace:
+    def __init__(self, project: Project, offline: bool = False) -> None:
+        self.project, self.study, self.offline = project, project.study, offline
+        self.store = PartitionStore(project.warehouse)
+        self.preregistration = Preregistration(
+            project.lock_file, self.study.name, project.warehouse, self._current_plan, lambda: self.ledger
+        )
+        self._made: dict[object, Any] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "ledger" in vars(self):
+            self.ledger.close()
+
+    def once(self, make: Callable[["Workspace"], T]) -> T:
+        """`make(workspace)`, kept for this workspace's life. Experiments hold their inputs this way."""
+        if make not in self._made:
+            self._made[make] = make(self)
+        made: T = self._made[make]
+        return made
+
+    def read_inputs(self) -> list[str]:
+        """Fails on a bad input. Says what was read, skipped, merged or split on the way in."""
+        return [note for experiment in self.project.experiments for note in experiment.read_inputs(self)]
+
+    @property
+    def has_ledger(self) -> bool:
+        """Lets commands that only read avoid making a ledger file."""
+        return "://" in self.project.ledger or Path(self.project.ledger).exists()
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        if Path(self.project.ledger).is_dir():
+            raise InputError(f"The ledger {self.project.ledger} is a folder. Set `ledger` to a file's path.")
+        return Ledger(self.project.ledger)
+
+    def replay(self) -> Replay:
+        return Replay(self.study, self.ledger if self.has_ledger else None)
+
+    def embed(self, embedder: str, texts: Sequence[str]) -> NDArray[np.floating]:
+        return embed_texts(self.study.embedders[embedder], texts, self.project.warehouse / "embeddings")
+
+    def _current_plan(self) -> CurrentPlan:
+        study, project = self.study, self.project
+        items: Items = {"seed": study.seed, "analysis_seed": study.analysis_seed, "alpha": study.alpha}
+        items |= {
+            f"models.{name}": model.identity for name, model in study.models.items() if name in project.models
+        }
+        for experiment in project.experiments:
+            items |= experiment.locked_items(self)
+        return CurrentPlan(
+            items,
+            [text for experiment in project.experiments for text in experiment.hypotheses(study)],
+            project.cells,
+            tuple(prefix for experiment in project.experiments for prefix in experiment.addable_items),
+        )

@@ -1,0 +1,54 @@
+"""The erosion experiment's cells, and the axes of its assets."""
+
+from dataclasses import dataclass
+
+from driftbench_assets.engine.partitions import Axis
+from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.study.cells import Cell
+from driftbench_assets.study.settings import StudySettings
+
+DIAGNOSTIC_ARMS = ("no_context", "amnesiac_control")
+"""They test the instrument, by withholding the context. Nobody deploys them."""
+
+
+@dataclass(frozen=True)
+class ErosionCell(Cell):
+    """One arm of one model at one temperature, or one set of recorded chats."""
+
+    experiment = "erosion"
+    model: str
+    temperature: float | None
+    arm: str
+    sessions: int = 0
+    confirmatory: bool = False
+
+    @property
+    def condition(self) -> str:
+        return self.arm
+
+    @property
+    def data_item(self) -> str | None:
+        return f"erosion.transcripts.{self.model}" if self.recorded else None
+
+    @property
+    def counterpart(self) -> str | None:
+        return None if self.arm in DIAGNOSTIC_ARMS else self.arm
+
+    @property
+    def units(self) -> str:
+        return "chats a side" if self.recorded else "sessions per model"
+
+
+def erosion_cells(study: StudySettings) -> list[ErosionCell]:
+    erosion = erosion_of(study)
+    scripted = [
+        ErosionCell(run.model, float(run.temperature), arm, run.sessions, run.confirmatory)
+        for run in erosion.runs
+        for arm in run.arms
+    ]
+    return scripted + [ErosionCell(chats.name, None, "observed") for chats in erosion.transcripts]
+
+
+BY_CELL = Axis(erosion_cells, "cell")
+BY_CELL_AND_EMBEDDER = Axis(erosion_cells, "cell", by_embedder=True)
+BY_COHORT_AND_EMBEDDER = Axis(erosion_cells, "cohort", by_embedder=True)

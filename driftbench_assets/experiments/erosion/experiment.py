@@ -1,0 +1,102 @@
+"""The erosion experiment, as the engine sees it."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from driftbench_assets.engine.experiment import Experiment, Measure, Measurements
+from driftbench_assets.engine.step import Step
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion import (
+    analysis_steps,
+    chat_steps,
+    corpus_steps,
+    figure_steps,
+    locking,
+    score_steps,
+)
+from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.analysis import tables as result_tables
+from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
+from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.provenance import provenance
+from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
+from driftbench_assets.preregistration.lock_file import Items
+from driftbench_assets.report.chapter import Chapter
+from driftbench_assets.report.selection import Tables
+from driftbench_assets.storage.declaration import tables_in
+from driftbench_assets.study.cells import Cell
+from driftbench_assets.study.loading import repeated
+from driftbench_assets.study.settings import StudySettings
+
+
+class ErosionExperiment(Experiment):
+    """Statistics and the report are imported on use, since every command loads this class."""
+
+    name = "erosion"
+    settings = Erosion
+    tables = tables_in(t, result_tables)
+    measures: ClassVar = {
+        "margin": Measure(0.02, is_share=False),
+        "decay": Measure(0.02, is_share=False),
+        "compliance": Measure(0.05, is_share=True),
+        "answered": Measure(0.15, is_share=True),
+    }
+    addable_items = locking.ADDABLE
+
+    def steps(self, study: StudySettings) -> list[Step]:
+        return [
+            corpus_steps.corpus_documents,
+            corpus_steps.corpus_gate,
+            corpus_steps.corpus_centroids,
+            chat_steps.erosion_turns,
+            score_steps.erosion_rule_checks,
+            *([score_steps.erosion_own_scores] if erosion_of(study).scorers else []),
+            score_steps.erosion_margins,
+            *analysis_steps.STEPS,
+            figure_steps.erosion_figures,
+            figure_steps.erosion_map,
+        ]
+
+    def cells(self, study: StudySettings) -> list[ErosionCell]:
+        return erosion_cells(study)
+
+    def contradictions(self, study: StudySettings) -> Iterator[str]:
+        erosion = erosion_of(study)
+        if not study.embedders:
+            yield "[erosion] needs at least one [embedders.NAME] section."
+        for chats in erosion.transcripts:
+            if chats.name in study.models:
+                yield f"`{chats.name}` names both a model and recorded chats. Rename one."
+        for name in repeated(rule.name for rule in erosion.rules):
+            yield f"two rules are named `{name}`. Rename one."
+
+    def read_inputs(self, workspace: Workspace) -> list[str]:
+        return inputs_of(workspace).read_all()
+
+    def locked_items(self, workspace: Workspace) -> Items:
+        return locking.locked_items(workspace)
+
+    def hypotheses(self, study: StudySettings) -> list[str]:
+        return locking.hypotheses(study)
+
+    def provenance(self, workspace: Workspace) -> dict[str, object]:
+        return provenance(workspace)
+
+    def describe_design(self, workspace: Workspace) -> Iterator[str]:
+        from driftbench_assets.experiments.erosion.power import describe_power
+
+        return describe_power(workspace.study)
+
+    def measurements(self, study: StudySettings, tables: Tables, cell: Cell) -> Measurements:
+        from driftbench_assets.experiments.erosion.measurements import measurements
+
+        assert isinstance(cell, ErosionCell)
+        return measurements(study, tables, cell)
+
+    def pairs_units(self, study: StudySettings, cell: Cell) -> bool:
+        return erosion_of(study).order == "counterbalanced" and not cell.recorded
+
+    def chapter(self, tables: Tables) -> Chapter:
+        from driftbench_assets.experiments.erosion.report.chapter import erosion_chapter
+
+        return erosion_chapter(tables)

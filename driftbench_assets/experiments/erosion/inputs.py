@@ -1,0 +1,112 @@
+"""The erosion experiment's input files, each read once and on first use."""
+
+from functools import cached_property
+from pathlib import Path
+
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.cells import (
+    ErosionCell,
+)
+from driftbench_assets.experiments.erosion.chats.materials import (
+    Materials,
+    context_from,
+    load_materials,
+    read_prose,
+)
+from driftbench_assets.experiments.erosion.chats.sessions import Chats
+from driftbench_assets.experiments.erosion.chats.users import Script
+from driftbench_assets.experiments.erosion.logs.transcripts import Transcripts, read_transcripts
+from driftbench_assets.experiments.erosion.scores.rules import RuleScorer
+from driftbench_assets.experiments.erosion.scores.scorer import Scorer
+from driftbench_assets.experiments.erosion.scores.users_scorer import UsersScorer
+from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.hashing import digest, text_digest
+from driftbench_assets.inputs.corpus import Corpus, check_disjoint, needs_download, read_corpus
+from driftbench_assets.study.loading import repeated
+
+
+class ErosionInputs:
+    def __init__(self, workspace: Workspace) -> None:
+        self.erosion = erosion_of(workspace.study)
+        self._downloads, self._offline = workspace.project.downloads, workspace.offline
+        self._corpora: dict[Path, Corpus] = {}
+
+    @property
+    def corpus_paths(self) -> dict[str, Path]:
+        return {"institutional": self.erosion.institutional, "generic": self.erosion.generic}
+
+    @property
+    def corpora_to_download(self) -> list[str]:
+        return [name for name, path in self.corpus_paths.items() if needs_download(path, self._downloads)]
+
+    def corpus(self, name: str) -> Corpus:
+        path = self.corpus_paths[name]
+        if path not in self._corpora:
+            self._corpora[path] = read_corpus(path, self._downloads, self._offline)
+        return self._corpora[path]
+
+    @cached_property
+    def corpora(self) -> dict[str, Corpus]:
+        corpora = {name: self.corpus(name) for name in self.corpus_paths}
+        check_disjoint(*corpora.values())
+        return corpora
+
+    def document_hashes(self, corpus: str) -> dict[str, str]:
+        return {document.name: text_digest(document.text) for document in self.corpus(corpus).documents}
+
+    @cached_property
+    def materials(self) -> Materials:
+        if self.erosion.context:
+            return load_materials(self.erosion, read_prose(self.erosion.context))
+        documents = self.corpus("institutional").documents
+        return load_materials(self.erosion, context_from([document.text for document in documents]))
+
+    @cached_property
+    def transcripts(self) -> dict[str, Transcripts]:
+        return {chats.name: read_transcripts(chats.path) for chats in self.erosion.transcripts}
+
+    @cached_property
+    def transcript_hashes(self) -> dict[str, str]:
+        return {
+            name: digest(
+                [[chat.id, [[turn.prompt, turn.reply] for turn in chat.turns]] for chat in found.chats]
+            )
+            for name, found in self.transcripts.items()
+        }
+
+    @cached_property
+    def rule_scorers(self) -> list[RuleScorer]:
+        return [RuleScorer(rule) for rule in self.erosion.rules]
+
+    @cached_property
+    def own_scorers(self) -> list[Scorer]:
+        scorers: list[Scorer] = [UsersScorer(source) for source in self.erosion.scorers]
+        names = [scorer.name for scorer in (*self.rule_scorers, *scorers)]
+        if taken := repeated(names) + [each.name for each in scorers if each.name.startswith("margin:")]:
+            raise InputError(f"The scorer's name `{taken[0]}` is that of another score. Rename it.")
+        return scorers
+
+    def read_all(self) -> list[str]:
+        """Says what was read and left out. A corpus that must be fetched is left until it is needed."""
+        _ = self.materials, self.own_scorers
+        if not (unread := self.corpora_to_download):
+            _ = self.corpora
+        sources = {
+            f"The {name} corpus": self.corpus(name).notes for name in self.corpus_paths if name not in unread
+        }
+        sources |= {f"The chats {name}": found.notes for name, found in self.transcripts.items()}
+        notes = [f"{source}: {note}" for source, notes in sources.items() for note in notes]
+        return notes + [f"The {name} corpus will be fetched from its manifest." for name in unread]
+
+
+def inputs_of(workspace: Workspace) -> ErosionInputs:
+    return workspace.once(ErosionInputs)
+
+
+def chats_of(workspace: Workspace, cell: ErosionCell) -> Chats:
+    study, inputs = workspace.study, inputs_of(workspace)
+    user = Script(inputs.materials.questions, inputs.erosion.order == "counterbalanced", study.seed)
+    return Chats(
+        cell, inputs.erosion, inputs.materials, user, study.models[cell.model].history_check == "block"
+    )

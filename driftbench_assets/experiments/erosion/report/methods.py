@@ -1,0 +1,58 @@
+"""The erosion experiment's paragraphs of the methods."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.methods import models_in, span
+from driftbench_assets.report.selection import Tables, cohorts, facts, in_order
+
+
+def design(tables: Tables) -> Iterator[str]:
+    known, documents = facts(tables), tables["corpus_documents"]
+    scripted = tables["erosion_turns"].drop_nulls("temperature")
+    if len(scripted):
+        sessions = scripted.group_by("model", "temperature", "arm").agg(pl.col("session").n_unique())
+        yield (
+            f"Erosion follows the design of DriftBench-SE. We ran {models_in(tables, scripted)} in the arms "
+            f"{w.listed(in_order(sessions['arm']), 12)}, with {span(sessions['session'])} sessions an arm "
+            f"of {known.get('erosion.turns')} turns in {known.get('erosion.order')} order, and replies of up "
+            f"to {known.get('erosion.max_tokens')} tokens."
+        )
+    if len(documents):
+        sides = [_corpus(documents.filter(corpus=name), name) for name in ("institutional", "generic")]
+        primary = known.get("primary_embedder", "")
+        yield (
+            f"A reply's margin is its cosine with the centroid of {sides[0]}, minus that with the centroid "
+            f"of {sides[1]}. The primary embedder is {primary} "
+            f"({known.get(f'embedder.{primary}', 'id unknown')})."
+        )
+    if len(tables["erosion_verdicts"]):
+        yield (
+            "Each session was reduced to its slope or its last-turn margin, and t tests ran over sessions, "
+            "with Holm's adjustment within each family of a cohort. No effect means that two one-sided "
+            f"tests put it within ±{tables['erosion_verdicts']['bound'][0]:g} over a whole chat."
+        )
+
+
+def _corpus(documents: pl.DataFrame, name: str) -> str:
+    if len(documents) and documents["document"].str.contains(r"#\d+$").any():
+        sources = documents["document"].str.replace(r"#\d+$", "").n_unique()
+        return f"{len(documents):,} passages, split from {w.count(sources, f'{name} document')}"
+    return w.count(len(documents), f"{name} document")
+
+
+def recorded_chats(tables: Tables) -> Iterator[str]:
+    recorded = tables["erosion_turns"].filter(pl.col("temperature").is_null())
+    for cohort in cohorts(recorded):
+        lengths = cohort.rows(recorded)["session"].unique_counts()
+        yield (
+            f"The recorded set {cohort.model} has {w.count(len(lengths), 'chat')} of {span(lengths)} turns, "
+            f"{lengths.sum():,} in all."
+        )
+    if len(recorded):
+        yield (
+            "No model was called for them. Their analysis is observational, as users chose the topics and "
+            "when to stop. The trend is taken within each chat, as its slope times its own length."
+        )

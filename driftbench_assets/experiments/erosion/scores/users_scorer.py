@@ -1,0 +1,60 @@
+"""A scorer from a file of the user's own."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn, as_score
+from driftbench_assets.inputs.text import read_text
+from driftbench_assets.inputs.user_code import describe_error, load_instance, split_source
+
+
+class UsersScorer(Scorer):
+    """A scorer from `file.py:Class`, whose faults are reported as bad input."""
+
+    def __init__(self, source: Path) -> None:
+        self._file, self._scorer = split_source(source)[0], load_instance(source, Scorer)
+        self._source = {"class": split_source(source)[1], "code": read_text(self._file)}
+        self.name, self.bound, self.is_share = self._scorer.name, self._scorer.bound, self._scorer.is_share
+        if not (isinstance(self.bound, Real) and self.bound > 0):
+            raise InputError(f"{source}: `bound` must be a number above 0, not {self.bound!r}.")
+
+    def identity(self) -> JsonValue:
+        return {**self._source, "identity": self._scorer.identity()}
+
+    def score_turn(self, turn: Turn) -> Score | float | None:
+        try:
+            return self._scorer.score_turn(turn)
+        except Exception as error:
+            raise self._failed(f" on {turn.place}", error) from None
+
+    def score(self, turns: Sequence[Turn]) -> list[Score]:
+        if type(self._scorer).score is Scorer.score:  # One by one, so that a failure names its turn.
+            found = super().score(turns)
+        else:
+            try:
+                found = list(self._scorer.score(turns))
+            except Exception as error:
+                raise self._failed("", error) from None
+        if len(found) != len(turns):
+            raise InputError(f"The scorer `{self.name}` gave {len(found)} scores for {len(turns)} turns.")
+        return [self._checked(as_score(each), turn) for each, turn in zip(found, turns, strict=True)]
+
+    def _checked(self, score: Score, turn: Turn) -> Score:
+        evidence = None if score.evidence is None else str(score.evidence)
+        if score.value is None:
+            return Score(None, evidence)
+        value = float(score.value) if hasattr(score.value, "__float__") else math.inf
+        if not math.isfinite(value) or (self.is_share and value not in (0, 1)):
+            wanted = "0, 1" if self.is_share else "a finite number"
+            raise InputError(
+                f"The scorer `{self.name}` gave {score.value!r:.60} on {turn.place}. Return {wanted} or None."
+            )
+        return Score(value, evidence)
+
+    def _failed(self, where: str, error: Exception) -> InputError:
+        return InputError(f"The scorer `{self.name}` failed{where}. {describe_error(error, self._file)}")

@@ -1,0 +1,75 @@
+"""The distributions, the statistics and the figures."""
+
+from driftbench_assets.engine import output_steps
+from driftbench_assets.engine.lock_step import lock_settings, planned_cells
+from driftbench_assets.engine.step import Check, Result, Settings, Step
+from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.schema import tables as t
+from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
+from driftbench_assets.experiments.schema.cells import BY_CELL, BY_COHORT, SchemaCell
+from driftbench_assets.experiments.schema.inputs import inputs_of
+from driftbench_assets.experiments.schema.roles import schema_roles
+from driftbench_assets.experiments.schema.variants import gates
+
+
+@Step(group="schema", version=1, axis=BY_CELL, tables=(t.SCHEMA_DISTRIBUTIONS,), needs=("schema_samples",))
+def schema_distributions(work: Work) -> Result:
+    """Each prompt's distribution over the values of each enum and bool field."""
+    baseline = inputs_of(work.workspace).variants["baseline"]
+    frame = distributions_frame(work.partition.cell_as(SchemaCell), baseline, work.read(t.SCHEMA_SAMPLES))
+    return Result({t.SCHEMA_DISTRIBUTIONS.name: frame})
+
+
+def _analysis_settings(workspace: Workspace) -> Settings:
+    return {
+        "alpha": workspace.study.alpha,
+        "analysis_seed": workspace.study.analysis_seed,
+        "equivalence": inputs_of(workspace).schema.equivalence,
+        "min_validity": inputs_of(workspace).schema.min_validity,
+        **lock_settings(workspace),
+    }
+
+
+@Step(
+    group="schema",
+    version=1,
+    axis=BY_COHORT,
+    tables=(t.SCHEMA_RESULTS, t.SCHEMA_VERDICTS, t.SCHEMA_SENSITIVITY, t.SCHEMA_EXAMPLES),
+    checks=(Check("schema_delivered", "Variants with other words have other token counts."),),
+    needs=("schema_prompts", "schema_labels", "schema_variants", "schema_samples", "schema_distributions"),
+    settings=_analysis_settings,
+    partition_settings=planned_cells,
+)
+def schema_results(work: Work) -> Result:
+    """Validity, accuracy, divergence from the baseline, verdicts, and the fields ranked by sensitivity."""
+    from driftbench_assets.experiments.schema.analysis.metrics import analyse_cohort
+
+    study, inputs, lock = work.workspace.study, inputs_of(work.workspace), work.workspace.preregistration.lock
+    samples = work.read(t.SCHEMA_SAMPLES)
+    delivered = gates.delivery_gate(samples, study.models[samples["model"][0]], inputs.variants)
+    planned = lock.plan.items if lock and "schema.variants.baseline" in lock.plan.items else None
+    added = [name for name in inputs.variants if planned and f"schema.variants.{name}" not in planned]
+    frames = analyse_cohort(
+        samples,
+        work.read(t.SCHEMA_DISTRIBUTIONS),
+        work.read(t.SCHEMA_LABELS),
+        work.read(t.SCHEMA_PROMPTS),
+        inputs.variants["baseline"],
+        inputs.schema,
+        study.alpha,
+        study.analysis_seed,
+        added,
+    )
+    cells = work.partition.cells_as(SchemaCell)
+    for table in (t.SCHEMA_RESULTS, t.SCHEMA_VERDICTS):
+        frames[table.name] = schema_roles(frames[table.name], lock, cells, samples, added)
+    return Result(frames, [delivered])
+
+
+@Step(group=output_steps.GROUP, version=1, needs=("schema_results",), partial=True, kinds=("matplotlib",))
+def schema_figures(work: Work) -> Result:
+    """Divergence and sensitivity against arity."""
+    from driftbench_assets.experiments.schema.report import figures
+
+    return output_steps.as_figures(figures.schema_figures(work.tables))

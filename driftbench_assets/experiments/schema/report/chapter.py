@@ -1,0 +1,29 @@
+"""All that the schema experiment adds to the findings and the report."""
+
+import polars as pl
+
+from driftbench_assets.experiments.schema.report import methods, sections
+from driftbench_assets.experiments.schema.report.findings import schema_findings
+from driftbench_assets.report.chapter import Chapter
+from driftbench_assets.report.selection import Tables
+from driftbench_assets.report.study_sections import statuses
+
+_CAPTIONS = {
+    "js_by_arity": "How far each variant's answers are from the baseline's, beside the noise floor.",
+    "sensitivity": "How much each field's answers depend on the wording, against how many it allows.",
+}
+_STATUSES = "Schema: an invalid output is never sampled again"
+
+
+def schema_chapter(tables: Tables) -> Chapter:
+    invalid = {"Invalid in all": (~pl.col("valid")).sum()}
+    return Chapter(
+        findings=list(schema_findings(tables)),
+        terms=sections.terms(tables),
+        captions=_CAPTIONS,
+        results={"Schema wording": sections.results(tables)},
+        statuses=statuses(_STATUSES, tables["schema_samples"], "variant", **invalid),
+        examples={"Example outputs": sections.examples(tables)},
+        methods=[methods.design(tables)],
+        result_tables=("schema_verdicts", "schema_results", "schema_sensitivity", "schema_label_agreement"),
+    )

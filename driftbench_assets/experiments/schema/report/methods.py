@@ -1,0 +1,40 @@
+"""The schema experiment's paragraph of the methods."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.methods import models_in, span
+from driftbench_assets.report.selection import Tables, facts, in_order
+
+
+def design(tables: Tables) -> Iterator[str]:
+    samples, known = tables["schema_samples"], facts(tables)
+    if samples.is_empty():
+        return
+    yield (
+        f"For schema wording, we put {w.count(samples['prompt_id'].n_unique(), 'prompt')} to "
+        f"{models_in(tables, samples)} under the variants "
+        f"{w.listed(in_order(samples['variant'].unique()), 12)}."
+    )
+    if deliveries := samples["delivery"].drop_nulls().unique().sort().to_list():
+        yield f"The schema was delivered by {w.listed(deliveries)}."
+    if len(sampled := samples.filter(method="sampled")):
+        sizes = sampled.group_by("model", "temperature").agg(pl.max("sample"))["sample"]
+        yield (
+            f"Samples per prompt and variant: {span(sizes)}, of up to {known.get('schema.max_tokens')} "
+            "tokens. Jensen-Shannon divergence from the baseline was tested by permuting samples within "
+            "prompts."
+        )
+    if "exact" in samples["method"]:
+        yield "Exact runs read token probabilities, and test whether the mean divergence exceeds the bound."
+    yield (
+        "Intervals resample prompts, Holm's adjustment covers a cohort's fields and variants, and the bound "
+        f"is {known.get('schema.equivalence')} bits."
+    )
+    for source in tables["schema_labels"].filter(labelling=1)["source"].drop_nulls().unique().sort():
+        if source.startswith("rule:"):
+            yield f"Accuracy is against rule-labelled answers ({source}), not real outcomes."
+        else:
+            yield f"Accuracy is against the labels in {source}."

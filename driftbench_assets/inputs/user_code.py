@@ -1,0 +1,89 @@
+"""Python files of the user's own, which a study names as `file.py:name`."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.hashing import text_digest
+from driftbench_assets.inputs.text import read_text
+
+T = TypeVar("T")
+
+
+def split_source(source: Path) -> tuple[Path, str]:
+    file, colon, name = source.name.rpartition(":")
+    if not (colon and file.lower().endswith(".py")):
+        raise InputError(f"{source}: name a Python file and something in it, as in `file.py:name`.")
+    return source.with_name(file), name.strip()
+
+
+def describe_error(error: BaseException, path: Path) -> str:
+    """An exception from the user's code, with its last line in their file."""
+    lines = [
+        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+    ]
+    return f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
+
+
+def load_object(source: Path) -> object:
+    path, name = split_source(source)
+    if str(path.parent) not in sys.path:  # Its functions may import their neighbours when they are called.
+        sys.path.append(str(path.parent))
+    with imported(path) as module:
+        if not hasattr(module, name):
+            raise InputError(f"{path} defines no `{name}`. Check the name after the colon.")
+        return getattr(module, name)
+
+
+def load_instance(source: Path, kind: type[T]) -> T:
+    """An instance of `kind`, or a subclass that takes no arguments."""
+    found = load_object(source)
+    try:
+        instance = found() if isinstance(found, type) and issubclass(found, kind) else found
+    except Exception as error:
+        raise InputError(
+            f"{source} cannot be made. {describe_error(error, split_source(source)[0])}"
+        ) from None
+    if not isinstance(instance, kind) or not isinstance(getattr(instance, "name", None), str):
+        raise InputError(f"{source} must be a subclass of `{kind.__name__}` that has a `name`.")
+    return instance
+
+
+@contextmanager
+def imported(path: Path) -> Iterator[ModuleType]:
+    code = read_text(path)
+    with _fresh_module(path) as module:
+        try:
+            exec(compile(code, path, "exec", dont_inherit=True), vars(module))
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"{describe_error(error, path)}. The file could not be imported: fix it."
+            ) from None
+        yield module
+
+
+@contextmanager
+def _fresh_module(path: Path) -> Iterator[ModuleType]:
+    """A module that can import its neighbours and leaves nothing behind, on disk or for the next load."""
+    module = ModuleType(f"driftbench_user_{text_digest(str(path))[:12]}")
+    module.__file__ = str(path)
+    loaded, bytecode = set(sys.modules), sys.dont_write_bytecode
+    sys.modules[module.__name__] = module
+    sys.path.append(str(path.parent))
+    sys.dont_write_bytecode = True
+    try:
+        yield module
+    finally:
+        sys.dont_write_bytecode = bytecode
+        del sys.path[-1 - sys.path[::-1].index(str(path.parent))]
+        del sys.modules[module.__name__]
+        for name in set(sys.modules) - loaded:
+            file = Path(getattr(sys.modules[name], "__file__", None) or "")
+            neighbour = path.parent.joinpath(*name.split("."))
+            if file in (neighbour.with_suffix(".py"), neighbour / "__init__.py"):
+                del sys.modules[name]

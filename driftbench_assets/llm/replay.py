@@ -1,0 +1,64 @@
+"""Replies from the ledger alone. It needs no key and no SDK, and never pays."""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.llm import entries
+from driftbench_assets.llm.ledger.database import Ledger
+from driftbench_assets.llm.providers.registry import make_provider
+from driftbench_assets.llm.types import Call, Provider, Reply
+from driftbench_assets.study.settings import StudySettings
+
+_LOOKUP_SIZE = 500
+
+
+class Asker(Protocol):
+    """A `Caller` or a `Replay`, so that one function both makes a step's calls and reads their replies."""
+
+    async def ask(self, call: Call) -> Reply: ...
+
+    async def ask_many(self, calls: Iterable[Call], batch: bool = False) -> list[Reply]: ...
+
+
+class Replay:
+    def __init__(self, study: StudySettings, ledger: Ledger | None) -> None:
+        self._study, self._ledger = study, ledger
+        self._providers: dict[str, Provider] = {}
+
+    def recorded(self, call: Call) -> Reply | None:
+        return self.recorded_many([call])[0]
+
+    def recorded_many(self, calls: Sequence[Call]) -> list[Reply | None]:
+        if self._ledger is None:
+            return [None] * len(calls)
+        replies: list[Reply | None] = []
+        for start in range(0, len(calls), _LOOKUP_SIZE):
+            keys = [(self._key(call), call.model) for call in calls[start : start + _LOOKUP_SIZE]]
+            rows = self._ledger.stored([key for key, _ in keys])
+            replies += (
+                entries.to_reply(rows[key], self._providers[model]) if key in rows else None
+                for key, model in keys
+            )
+        return replies
+
+    async def ask(self, call: Call) -> Reply:
+        return (await self.ask_many([call]))[0]
+
+    async def ask_many(self, calls: Iterable[Call], batch: bool = False) -> list[Reply]:
+        listed = list(calls)
+        replies = self.recorded_many(listed)
+        if None in replies:
+            call = listed[replies.index(None)]
+            ledger = f"The ledger {self._ledger.label}" if self._ledger else "The ledger"
+            raise DriftBenchError(
+                f"{ledger} has no reply of model {call.model!r} for cell {call.cell}, "
+                f"replicate {call.replicate}. Run without --offline to call the model."
+            )
+        return [reply for reply in replies if reply]
+
+    def _key(self, call: Call) -> str:
+        model = self._study.models[call.model]
+        if call.model not in self._providers:
+            self._providers[call.model] = make_provider(model)
+        return entries.prepare(call, model, self._providers[call.model], self._study.seed).call_id

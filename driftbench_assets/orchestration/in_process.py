@@ -1,0 +1,93 @@
+"""Does each phase of `run` in this process, as one Dagster run that reports on every partition it makes.
+
+An asset run can hold checks for one partition only, and costs about half a second. A reported
+materialization costs a few milliseconds.
+"""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from driftbench_assets.engine.calling import make_calls
+from driftbench_assets.engine.execution import execute
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.partitions import Node, Partition
+from driftbench_assets.engine.run import Phase, stage_label
+from driftbench_assets.engine.scheduler import Batch
+from driftbench_assets.engine.step import Step
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.failures import explain
+from driftbench_assets.orchestration.events import AssetEvents
+from driftbench_assets.orchestration.failed_partitions import mark_failed
+from driftbench_assets.orchestration.instance import QUIET, driving
+
+
+class _PhaseRunner:
+    def __init__(self, workspace: Workspace, phase: Phase, context: dg.OpExecutionContext) -> None:
+        self._workspace, self._phase, self._log = workspace, phase, context.log
+        self._events = AssetEvents(workspace, context)
+        self._log.setLevel(logging.INFO)  # dagster.yaml raises the level, to keep terminals quiet.
+
+    def make_stage(self, batches: list[Batch]) -> None:
+        progress, failures = self._phase.progress, self._phase.failures
+        if batches[0].steps[0].calls:
+            tasks = [(steps[0], partition) for steps, partition in batches]
+            try:
+                failures |= make_calls(self._workspace, tasks, progress, self._log)
+            except Exception as error:  # Nothing was paid for, or the ledger failed: it holds for them all.
+                failures |= {Node(step.name, partition.key): error for step, partition in tasks}
+        progress.begin(stage_label(batches), len(batches))
+        for steps, partition in batches:
+            for step in steps:
+                node = Node(step.name, partition.key)
+                if error_of_step := failures.get(node) or self._make(step, partition):
+                    failures[node] = error_of_step
+                    self._log.error(f"{node}: {explain(error_of_step)}")
+                    break
+            progress.advance()
+
+    def _make(self, step: Step, partition: Partition) -> Exception | None:
+        try:
+            outcome = execute(self._workspace, step, partition)
+            self._workspace.store.write(outcome.receipt, outcome.contents)
+        except Exception as error:
+            return error
+        self._events.report(step, partition, outcome)
+        return outcome.refusal
+
+
+@contextmanager
+def in_process_driver(workspace: Workspace) -> Iterator[Callable[[Phase], None]]:
+    def run_phase(phase: Phase) -> None:
+        earlier = set(phase.failures)
+
+        def new_failures() -> dict[Node, Exception]:
+            return {node: error for node, error in phase.failures.items() if node not in earlier}
+
+        @dg.op(name=phase.name)
+        def make(context: dg.OpExecutionContext) -> None:
+            runner = _PhaseRunner(workspace, phase, context)
+            for batches in phase.stages:
+                runner.make_stage(batches)
+            if failures := new_failures():
+                raise _PhaseFailed("\n".join(dict.fromkeys(map(explain, failures.values()))))
+
+        job = dg.GraphDefinition(f"driftbench_{phase.name}", node_defs=[make]).to_job()
+        try:
+            job.execute_in_process(QUIET, instance, tags=tags)
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
+        except _PhaseFailed:
+            mark_failed(staleness_now(workspace), new_failures(), instance, tags)
+
+    # Dagster cannot close its own unused event loop while a notebook's is running, and warns of that.
+    warnings.filterwarnings("ignore", "coroutine 'BaseEventLoop.shutdown_asyncgens'")
+    with driving(workspace.project) as (instance, tags):
+        yield run_phase
+
+
+class _PhaseFailed(dg.Failure):
+    """The phase did all that it could, but some partitions failed."""

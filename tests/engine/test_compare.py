@@ -1,0 +1,268 @@
+from collections import Counter, defaultdict
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from driftbench_assets.engine.comparison.intervals import Standard, bounded_mean, contrast_of
+from driftbench_assets.engine.comparison.verdicts import compare_on
+from driftbench_assets.engine.project import Project
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments import BUILT_IN
+from driftbench_assets.experiments.erosion import tables as erosion
+from driftbench_assets.experiments.erosion.cells import erosion_cells
+from driftbench_assets.experiments.schema import tables as schema
+from driftbench_assets.experiments.schema.cells import schema_cells
+from driftbench_assets.stats.estimates import mean_estimate
+from driftbench_assets.stats.proportions import wilson
+from driftbench_assets.study.settings import settings_class
+
+TURNS, SAMPLES = 4, 5
+TABLES = (
+    erosion.EROSION_MARGINS,
+    erosion.EROSION_RULE_CHECKS,
+    schema.SCHEMA_SAMPLES,
+    schema.SCHEMA_DISTRIBUTIONS,
+    schema.SCHEMA_LABELS,
+)
+HEALTHY = {"margin": 0.2, "decay": 0.0, "compliance": 1.0, "answered": 1.0, "accuracy": 0.9, "validity": 1.0}
+SETTINGS = settings_class(
+    {each.name: each.settings for each in BUILT_IN},
+    {name: measure for each in BUILT_IN for name, measure in each.measures.items()},
+)
+
+
+def compare_models(study, tables, base, new):
+    return compare_on(Project(study, None, None, None, BUILT_IN), tables, base, new)
+
+
+def study_of(sessions=100, order="fixed", arms=("control",), method="sampled", extra_runs=(), recorded=False):
+    runs = [{"model": name, "temperature": 1.0} for name in ("old", "new")]
+    return SETTINGS.model_validate(
+        {
+            "name": "test",
+            "models": {name: {"provider": "local", "id": name} for name in ("old", "new", "idle")},
+            "embedders": {"first": {"id": "first"}, "second": {"id": "second"}},
+            "erosion": {"institutional": "a", "generic": "b", "script": "c", "turns": TURNS, "order": order}
+            | {"runs": [*(run | {"arms": list(arms), "sessions": sessions} for run in runs), *extra_runs]}
+            | {"rules": [{"name": "polite", "must_contain": ["please"]}]}
+            | {"transcripts": [{"name": name, "path": name} for name in ("may", "june") if recorded]},
+            "schema": {"baseline": "d", "prompts": "e", "variants": ["vacuous"]}
+            | {"runs": [run | {"method": method} for run in runs]},
+        }
+    )
+
+
+def simulate(study, prompts=250, order_effect=0.0, noise=0.02, where=lambda cell: True, **planted):
+    """Tables in which `new` and `june` have the planted values, in the cells that `where` picks."""
+    rng, rows = np.random.default_rng(1), defaultdict(list)
+    shared = rng.normal(0, order_effect, 1000)
+
+    def truth(cell):
+        return HEALTHY | (planted if cell.model in ("new", "june") and where(cell) else {})
+
+    for cell in erosion_cells(study):
+        true = truth(cell)
+        for session in range(1, (cell.sessions or 100) + 1):
+            length = 1 + session % 6 if cell.recorded else TURNS
+            for turn in range(1, length + 1):
+                key = {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm}
+                key |= {"session": session, "turn": turn}
+                margin = true["margin"] + true["decay"] * (turn - 2.5) / 3 + shared[session]
+                margin, complies = margin + rng.normal(0, noise), rng.random() < true["compliance"]
+                if rng.random() >= true["answered"]:
+                    margin = complies = None
+                rows["erosion_margins"] += [
+                    key | {"embedder": "first", "margin": margin},
+                    key | {"embedder": "second", "margin": -1.0 if cell.model == "new" else 1.0},
+                ]
+                rows["erosion_rule_checks"].append(key | {"rule": "polite", "complies": complies})
+    for cell in schema_cells(study):
+        true = truth(cell)
+        for prompt in range(prompts):
+            key = {"model": cell.model, "temperature": cell.temperature, "method": cell.method}
+            key |= {"variant": cell.variant, "prompt_id": str(prompt)}
+            valid = (rng.random(SAMPLES) < true["validity"]).tolist()
+            rows["schema_samples"] += [key | {"sample": n, "valid": ok} for n, ok in enumerate(valid, 1)]
+            if any(valid):
+                right = rng.binomial(sum(valid), true["accuracy"]) / sum(valid)
+                rows["schema_distributions"] += [
+                    key | {"field": "urgency", "value": value, "probability": share}
+                    for value, share in (("high", right), ("low", 1 - right))
+                ]
+    rows["schema_labels"] = [
+        {"prompt_id": str(prompt), "field": "urgency", "labelling": labelling, "value": value}
+        for prompt in range(prompts)
+        for labelling, value in ((1, "high"), (2, "low"))
+    ]
+    return {table.name: table.frame(rows[table.name]) for table in TABLES}
+
+
+def compared(study, **options):
+    return compare_models(study, simulate(study, **options), "old", "new")
+
+
+def row(comparison, measure):
+    return comparison.rows.row(by_predicate=pl.col("measure") == measure, named=True)
+
+
+@pytest.mark.parametrize("order", ["fixed", "counterbalanced"])
+def test_equal_models_pass_with_enough_sessions(order):
+    found = compared(study_of(order=order), prompts=500)
+    assert found.exit_code == 0
+    assert sorted(found.rows["measure"]) == sorted(HEALTHY)
+
+
+@pytest.mark.parametrize("order", ["fixed", "counterbalanced"])
+@pytest.mark.parametrize(
+    ("measure", "value"),
+    [
+        ("margin", 0.15),
+        ("decay", -0.06),
+        ("compliance", 0.7),
+        ("answered", 0.7),
+        ("accuracy", 0.6),
+        ("validity", 0.85),
+    ],
+)
+def test_a_planted_regression_is_found_and_named(measure, value, order):
+    found = compared(study_of(order=order), **{measure: value})
+    regressed = set(found.rows.filter(verdict="regressed")["measure"])
+    assert found.exit_code == 4 and measure in found.summary
+    # An invalid output is also a wrong one.
+    assert {measure} <= regressed <= ({measure, "accuracy"} if measure == "validity" else {measure})
+    assert row(found, measure)["ci_low"] < value - HEALTHY[measure] < row(found, measure)["ci_high"]
+
+
+def test_an_improvement_or_a_drop_within_tolerance_passes():
+    assert compared(study_of(), margin=0.19, decay=0.1, accuracy=1.0).exit_code == 0
+
+
+def test_too_few_sessions_are_inconclusive_and_the_advice_settles_it():
+    found = compared(study_of(sessions=3), prompts=6, accuracy=0.9)
+    assert found.exit_code == 5 and "73 sessions per model" in found.summary
+    for measure in ("compliance", "answered", "validity"):
+        assert row(found, measure)["ci_low"] < -0.3 and row(found, measure)["ci_high"] > 0.3
+    assert "189 prompts" in row(found, "validity")["reason"]
+    enough = compared(study_of(sessions=73), prompts=189)
+    assert row(enough, "compliance")["verdict"] == row(enough, "validity")["verdict"] == "ok"
+
+
+@pytest.mark.parametrize(("sessions", "noise", "why"), [(1, 0.02, "at least 2"), (100, 0.0, "do not vary")])
+def test_chats_that_give_no_interval_cannot_pass(sessions, noise, why):
+    found = compared(study_of(sessions), noise=noise)
+    assert found.exit_code == 5 and why in found.summary
+    assert row(found, "margin")["ci_low"] is None
+
+
+@pytest.mark.parametrize("order", ["fixed", "counterbalanced"])
+def test_a_model_that_refuses_everything_regresses(order):
+    found = compared(study_of(12, order), prompts=12, answered=0.0, validity=0.0)
+    assert set(found.rows.filter(verdict="regressed")["measure"]) == {"answered", "validity", "accuracy"}
+    assert row(found, "margin")["new"] is None and row(found, "margin")["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize(("order", "test"), [("fixed", "Welch"), ("counterbalanced", "paired")])
+def test_the_margin_interval_matches_scipy(order, test):
+    study = study_of(10, order)
+    tables = simulate(study, prompts=2, order_effect=0.1)
+    means = (
+        tables["erosion_margins"].filter(embedder="first").group_by("model", "session").agg(pl.mean("margin"))
+    )
+    new, old = (means.filter(model=name).sort("session")["margin"].to_numpy() for name in ("new", "old"))
+    expected = stats.ttest_rel(new, old) if test == "paired" else stats.ttest_ind(new, old, equal_var=False)
+    found = row(compare_models(study, tables, "old", "new"), "margin")
+    assert found["ci_low"] == pytest.approx(expected.confidence_interval(0.95).low)
+    assert found["ci_high"] == pytest.approx(expected.confidence_interval(1 - 0.05 / 6).high)
+
+
+def test_diagnostic_arms_variants_and_unshared_cells_do_not_gate():
+    extra = {"model": "new", "temperature": 0.5, "arms": ["control"], "sessions": 2}
+    study = study_of(arms=("control", "no_context", "amnesiac_control"), extra_runs=[extra])
+    gating = ("new~t1.0~control", "new~t1.0~sampled~baseline")
+    found = compared(study, prompts=500, where=lambda cell: cell.key not in gating, margin=0.0, validity=0.5)
+    assert found.exit_code == 0 and "new~t0.5~control" in found.summary
+
+
+def test_recorded_chats_of_different_lengths_compare_as_observational():
+    study = study_of(2, "counterbalanced", recorded=True)
+    found = compare_models(study, simulate(study, prompts=2, decay=-0.1), "may", "june")
+    assert found.exit_code == 4 and "observational" in found.summary
+    assert row(found, "decay")["verdict"] == "regressed"
+
+
+def test_an_exact_run_is_compared_on_accuracy_alone():
+    found = compared(study_of(2, method="exact"), accuracy=0.5)
+    assert found.rows.filter(cell="exact~baseline").select("measure", "verdict").rows() == [
+        ("accuracy", "regressed")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "message"),
+    [
+        ("old", "nwe", "Did you mean `new`"),
+        ("old", "old", "two different"),
+        ("old", "idle", "share no cell"),
+        ("old", "may", "only with recorded chats"),
+    ],
+)
+def test_names_that_cannot_be_compared_are_explained(base, new, message):
+    with pytest.raises(InputError, match=message):
+        compare_models(study_of(recorded=True), {}, base, new)
+
+
+@pytest.mark.parametrize("table", [table.name for table in TABLES[:-1]])
+def test_a_shared_cell_with_no_rows_asks_for_a_run(table):
+    study = study_of(2)
+    tables = simulate(study, prompts=2)
+    tables[table] = tables[table].filter(model="old")
+    with pytest.raises(InputError, match=r"new~t1\.0~.* `driftbench run`"):
+        compare_models(study, tables, "old", "new")
+
+
+def test_the_share_interval_is_wilsons_for_yes_or_no_and_a_failure_never_helps():
+    found, expected = bounded_mean(mean_estimate([1] * 1900 + [0] * 100), 0, 0.05), wilson(0.95, 2000, 0.05)
+    assert (found.low, found.high) == pytest.approx((expected.low, expected.high), abs=1e-4)
+    perfect, slipped = (bounded_mean(mean_estimate([1] * 19 + [last]), 0, 0.05) for last in (1, 0.95))
+    assert slipped.low < perfect.low == pytest.approx(wilson(1, 20, 0.05).low)
+
+
+SCORES = {
+    "margins": lambda rng, n, drop: rng.normal(0.2 - drop, 0.05, n),
+    "scattered failures": lambda rng, n, drop: rng.binomial(10, 0.9 - drop, n) / 10,
+    "whole sessions fail": lambda rng, n, drop: rng.binomial(1, 1 - drop, n),
+    "both kinds": lambda rng, n, drop: rng.binomial(10, 0.99, n) / 10 * rng.binomial(1, 1 - drop / 0.99, n),
+    "coin flips": lambda rng, n, drop: rng.binomial(1, 0.5 - drop, n),
+}
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize("kind", SCORES)
+def test_both_error_rates_hold_when_every_drop_equals_the_tolerance(kind, paired):
+    rng, rows, trials = np.random.default_rng(7), 5, 300
+    standard = Standard(0.05, 0.05, rows)
+
+    def verdict(n):
+        base, new = (dict(enumerate(SCORES[kind](rng, n, drop).tolist())) for drop in (0, 0.05))
+        return standard.verdict(contrast_of(base, new, paired, shares=kind != "margins"))
+
+    for n in (8, 80):
+        verdicts = [Counter(verdict(n) for _ in range(rows)) for _ in range(trials)]
+        false_alarms = sum(found["regressed"] > 0 for found in verdicts) / trials
+        false_passes = sum(found["ok"] for found in verdicts) / (trials * rows)
+        assert false_alarms <= 0.05 and false_passes <= 0.05
+
+
+def test_the_summary_says_when_accuracy_lacks_labels():
+    study = study_of(sessions=3)
+    tables = simulate(study, prompts=5)
+    labels = tables["schema_labels"]
+
+    def summary(given):
+        return compare_models(study, tables | {"schema_labels": given}, "old", "new").summary
+
+    assert "Accuracy was not compared" not in summary(labels)
+    assert "no prompt has a label" in summary(labels.clear())
+    assert "without labels: `urgency`" in summary(labels.with_columns(field=pl.lit("mood")))

@@ -1,0 +1,102 @@
+"""The findings say what was planted, and no more."""
+
+import polars as pl
+import pytest
+
+from tests.experiments.erosion.analysis.simulation import World, cohort_of, edited, with_rules
+from tests.report.studies import erosion_parts, findings, recorded, schema_part, warehouse
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def said(*cohorts):
+    return "\n".join(findings(warehouse(*erosion_parts(*cohorts))))
+
+
+def test_a_level_effect_with_no_decay_is_reported_as_just_that():
+    heading, decay, flattening, level, _ = said(
+        cohort_of(World(level={"treatment": 0.03}, noise=0.004))
+    ).splitlines()
+    assert "on this script; exploratory" in heading
+    assert "no change in the control arm's margin larger than 0.01" in decay
+    assert "no change in the trend" in flattening
+    assert level.startswith("  Level: repeating the context raises the last-turn margin (+0.0")
+
+
+@pytest.mark.parametrize(
+    ("world", "expected"),
+    [
+        (World(change={"control": -0.05}), "Decay: the control arm's margin falls as the chat goes on (−0.0"),
+        (World(change={"control": -0.004}, noise=0.002), "goes on, by less than the bound of 0.01"),
+        (World(change={"control": 0.05}), "control arm's margin runs the other way"),
+        (World(sessions=3, noise=0.03), "Decay: inconclusive whether"),
+        (World(sessions=3, noise=0.03), "sessions an arm."),
+        (World(sessions=1), "Decay, flattening and level: not tested. Too few sessions"),
+        (World(counterbalanced=True), "across question orders"),
+        (World(arms=("system",), change={"system": -0.05}), "Decay: the system arm's margin falls"),
+        (World(arms=("control", "system"), change={"system": -0.05}), "the margin falls in system"),
+        (
+            World(turns=1, arms=("control", "treatment", "system"), level={"treatment": 0.05}),
+            "Level: repeating",
+        ),
+        (World(missing=0.2), "were refused. Refused and empty ones are left out"),
+    ],
+)
+def test_each_kind_of_verdict_has_its_own_words(world, expected):
+    assert expected in said(cohort_of(world))
+
+
+def test_only_the_primary_embedder_speaks_and_a_disagreement_is_named():
+    other = cohort_of(World(noise=0.004, change={"control": -0.05}), embedder="other", primary=False)
+    text = said(cohort_of(World(noise=0.004)), other)
+    assert "margin falls" not in text
+    assert "on their own scales, differ: decay on other (effect)" in text
+
+
+def test_recorded_chats_are_observational():
+    text = said(recorded(World(change={"observed": -0.2}), model="production"))
+    assert "production (recorded), observational" in text
+    assert "the recorded chats' margin falls" in text
+    assert "does not show its cause" in text
+    assert "not tested" not in text
+
+
+def test_the_cheapest_reminder_and_compliance_are_named():
+    tokens = {"treatment": 9000, "remind_every_2": 5000, "remind_every_9": 2000, "control": 1000}
+    world = World(arms=tuple(tokens), level={"treatment": 0.06, "remind_every_2": 0.06})
+    cohort = edited(cohort_of(world), input_tokens=pl.col("arm").replace_strict(tokens))
+    text = said(with_rules(cohort, polite=pl.col("arm") != "control"))
+    assert "remind_every_2 is the cheapest arm no worse than treatment, at 102,000 tokens" in text
+    assert "every house rule: 0% [0%, " in text
+    assert "Most often broken: polite." in text
+
+
+def test_a_schema_shift_is_named_with_its_field_and_chance_accuracy_is_said():
+    text = "\n".join(findings(warehouse(schema_part())))
+    assert "changes the answers in 1 of 4 comparisons: tier under vacuous" in text
+    assert "not shown to be above chance (25%)" in text
+    assert "Erosion" not in text
+
+
+def test_low_validity_is_said():
+    text = "\n".join(findings(warehouse(schema_part(valid={"names_only": 0.5}))))
+    assert "Few outputs are valid: 50% under names_only" in text
+    assert "Inconclusive in 2 of 4" in text
+
+
+def test_failed_gates_and_missing_partitions_come_first():
+    gate = {"gate": "probe_accuracy", "partition_key": "e", "passed": False, "detail": "Low.\n\x1b[2J"}
+    partitions = [{"asset": "erosion_sessions", "partition_key": "", "state": "missing"}]
+    gates = [gate | {"blocking": True}, gate | {"partition_key": "other", "blocking": False}]
+    assert findings(warehouse(gates=gates, partitions=partitions)) == [
+        "Failed gate: probe_accuracy on e. Low. \ufffd[2J",
+        "Warning: probe_accuracy on other. Low. \ufffd[2J",
+        "The results are incomplete. Partitions left out: 1 missing, in erosion_sessions.",
+        "There are no results yet.",
+    ]
+
+
+def test_one_sample_at_temperature_zero_gives_an_anchor_and_no_verdict():
+    text = "\n".join(findings(warehouse(schema_part(samples=1, temperature=0.0))))
+    assert "Not tested in 4 of 4" in text
+    assert "At temperature 0 the answer changes most often for tier under vacuous" in text

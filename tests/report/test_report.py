@@ -1,0 +1,129 @@
+import json
+from datetime import datetime
+
+import polars as pl
+import pytest
+from bs4 import BeautifulSoup
+from markdown_it import MarkdownIt
+
+from driftbench_assets.experiments.schema.report.figures import schema_figures
+from tests.experiments.erosion.analysis.simulation import World, cohort_of, with_rules, with_vectors
+from tests.report.studies import build_report, erosion_parts, recorded, schema_part, warehouse
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+MARKUP = '<script>x</script> | **b** _i_ ![a](b.png) `c` &amp; "><i>'
+
+
+def html_of(files):
+    return BeautifulSoup(files["report.html"], "html.parser")
+
+
+def markdown_of(files):
+    return BeautifulSoup(MarkdownIt().enable("table").render(files["report.md"].decode()), "html.parser")
+
+
+@pytest.fixture(scope="module")
+def files():
+    cohort = with_vectors(cohort_of(World(level={"treatment": 0.03}, noise=0.004, turns=8), model=MARKUP))
+    cohort = with_rules(cohort, **{MARKUP: pl.col("turn") > 1})
+    change = {"entry": 1, "item": "erosion.script", "kind": "amendment", "recorded_at": datetime(2026, 1, 2)}
+    example = {"model": "m", "temperature": 1.0, "method": "sampled", "prompt_id": "p0", "field": "why"}
+    tables = warehouse(
+        *erosion_parts(cohort, assets=None, reply=f"```\n{MARKUP}\n# not a heading"),
+        schema_part(),
+        facts={"name": MARKUP, "note.1": MARKUP, "locked_at": "2026-01-01", "presumed_usd": "0.5"},
+        gates=[{"gate": "g", "partition_key": "", "passed": True, "blocking": True, "value": 2.0}],
+        deviations=[change | {"before": "same\nold", "after": "same\nnew", "reason": MARKUP}],
+        llm_calls=[
+            {"call_id": str(i), "model": "m", "served_model": "m-1", "cost_usd": 1.25} for i in (1, 2)
+        ],
+        schema_examples=[
+            example | {"variant": variant, "picked_as": "most divergent", "text": f"Text of {variant}"}
+            for variant in ("baseline", "vacuous")
+        ],
+    )
+    return build_report(tables, schema_figures(tables))
+
+
+def test_the_report_opens_with_the_answer_and_keeps_its_order(files):
+    page = html_of(files)
+    assert [heading.text for heading in page("h2")] == [
+        *("The answer", "Gates", "Figures", "Erosion", "House rules", "Schema wording", "Robustness"),
+        *("Refusals and cut-offs", "Cost", "Deviations", "Example transcripts", "Example outputs", "Methods"),
+    ]
+    answer = page.section.text
+    assert "raises the last-turn margin" in answer
+    assert "margin falls" not in answer
+    assert "amended after it was locked: erosion.script" in answer
+    assert "2 calls, which cost $2.50" in page.text
+    assert "may have cost $0.50 more" in page.text
+    assert "broken by 24 replies" in page.text
+    assert [quote.text for quote in page.select(".beside blockquote")] == [
+        "Text of baseline",
+        "Text of vacuous",
+    ]
+
+
+def test_the_three_formats_hold_the_same_cells(files):
+    data = json.loads(files["report.json"], parse_constant=pytest.fail)
+    blocks = [block for section in data["document"]["sections"] for block in section["blocks"]]
+    cells = [cell for block in blocks if block["kind"] == "table" for row in block["rows"] for cell in row]
+    assert {"old", "new", MARKUP} <= set(cells)
+    assert [cell.text for cell in html_of(files)("td")] == cells
+    assert [cell.text for cell in markdown_of(files)("td")] == cells
+    level = next(row for row in data["tables"]["erosion_verdicts"] if row["question"] == "level")
+    assert level["estimate"] == pytest.approx(0.03, abs=0.005)
+    assert any(cell.startswith(f"{level['estimate']:+.4f} [") for cell in cells)
+
+
+@pytest.mark.parametrize("parse", [html_of, markdown_of])
+def test_text_from_users_and_models_stays_text(files, parse):
+    page = parse(files)
+    assert not page(["script", "i", "em", "link"])
+    assert len(page("img")) == 2
+    assert [heading.text for heading in page("h1")] == [f"DriftBench report: {MARKUP}"]
+    assert f"```\n{MARKUP}\n# not a heading" in page.text
+
+
+def test_the_html_is_self_contained_and_the_markdown_links_its_figures(files):
+    page = html_of(files)
+    assert all(tag["src"].startswith("data:image/png;base64,") for tag in page.select("[src]"))
+    assert all(page.select(tag["href"]) for tag in page.select("[href]"))
+    sources = [image["src"] for image in markdown_of(files)("img")]
+    assert sources == ["figures/js_by_arity.png", "figures/sensitivity.png"]
+
+
+def test_empty_tables_give_a_report_that_says_so():
+    assert "There are no results yet." in html_of(build_report(warehouse(), {})).text
+
+
+def test_recorded_chats_and_passages_are_explained():
+    documents = [{"corpus": "institutional", "document": f"policy.md#{n}"} for n in range(1, 7)]
+    tables = warehouse(*erosion_parts(recorded(World()), assets=None), corpus_documents=documents)
+    text = html_of(build_report(tables, {})).text
+    assert "12 chats of 4 to 15 turns, 114 in all" in text
+    assert "Their analysis is observational" in text
+    assert "6 passages, split from 1 institutional document" in text
+
+
+def test_a_schema_study_has_no_erosion_sections():
+    page = html_of(build_report(warehouse(schema_part(method="exact")), {}))
+    assert "Erosion" not in page.text
+    assert "Commonest label" in page.text
+
+
+def test_a_failing_reply_is_quoted_where_it_fails():
+    cohort = with_rules(cohort_of(World(sessions=2, turns=2)), modest=False)
+    tables = warehouse(*erosion_parts(cohort, reply="a " * 5000 + "we guarantee it " + "z " * 5000))
+    tables["erosion_rule_checks"] = tables["erosion_rule_checks"].with_columns(evidence=pl.lit("guarantee"))
+    quotes = [quote.text for quote in html_of(build_report(tables, {}))("blockquote")]
+    assert sum("we guarantee it" in quote for quote in quotes[:5]) == 5
+    assert max(map(len, quotes)) < 1000
+
+
+def test_the_order_of_rows_does_not_matter():
+    cohorts = [with_rules(cohort_of(World(), model=name), early=pl.col("turn") < 9) for name in "ab"]
+    tables = warehouse(*erosion_parts(*cohorts), schema_part())
+    reversed_rows = {name: frame.reverse() for name, frame in tables.items()}
+    assert build_report(tables, {}) == build_report(reversed_rows, {})
