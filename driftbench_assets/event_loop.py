@@ -12,7 +12,7 @@ _TICK_SECONDS = 0.2
 
 
 def run_coroutine(work: Awaitable[T], meanwhile: Callable[[], None] = lambda: None) -> T:
-    """In a thread of its own, so that Ctrl-C cancels it in good order instead of striking inside it.
+    """In a thread of its own, so that Ctrl-C cancels it at an `await` instead of raising at any line.
 
     This thread calls `meanwhile` a few times a second.
     """

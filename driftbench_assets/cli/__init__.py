@@ -1,1 +1,4 @@
-"""The `driftbench` commands. They parse arguments and print; the logic lies below."""
+"""The `driftbench` commands. They parse arguments, call `api` and print.
+
+Whatever a Python caller would need too belongs in `api` or a lower package.
+"""

@@ -105,7 +105,7 @@ def run(
     warehouse: WarehouseOption = None,
 ) -> None:
     """Materialize whatever is missing or stale, and print the findings."""
-    # A scheduler's polite stop gets the same grace for calls in flight as Ctrl-C.
+    # SIGTERM gives the calls in flight the same time to finish as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         say(Study(study, warehouse).run(model=model, offline=offline))
@@ -189,7 +189,7 @@ def main() -> None:
     # The libraries make millions of lasting objects. Sweeping them costs seconds: as they load, and at exit.
     gc.set_threshold(100_000, 20, 20)
     atexit.register(gc.freeze)
-    # Started in a script's background, we would inherit an ignored Ctrl-C, and could not be stopped politely.
+    # Started in a script's background, the process inherits an ignored SIGINT, and could only be killed.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Replies can be in any script, whatever the locale.

@@ -158,7 +158,7 @@ def whiskers(ax: Axes, at: Any, rows: pl.DataFrame, column: str, look: Look, *, 
 
 
 def render(tables: Tables, drawings: Mapping[str, Callable[[Tables], Figure | None]]) -> dict[str, bytes]:
-    """Each drawing that has data, as PNG and PDF. The user's matplotlibrc has no say."""
+    """Each drawing that has data, as PNG and PDF. The user's matplotlibrc is ignored."""
     files = {}
     with style.context(["default", _STYLE]):
         for name, draw in drawings.items():

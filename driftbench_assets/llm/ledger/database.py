@@ -1,4 +1,4 @@
-"""The ledger: every reply ever paid for, in SQLite or Postgres."""
+"""The ledger: the database of recorded replies, in SQLite or Postgres."""
 
 import json
 import os

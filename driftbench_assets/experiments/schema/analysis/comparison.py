@@ -57,7 +57,7 @@ def compare(
     ours, theirs = baseline.table(prompts), variant.table(prompts)
     js = jensen_shannon(ours, theirs)
     if baseline.votes is None or variant.votes is None:
-        # With no noise, any change of words changes something. What counts is whether it matters.
+        # Exact distributions differ after any change of words, so the test is against the bound.
         approximate = baseline.approximate or variant.approximate
         allowance = _plug_in_bias(ours.shape[1], SAMPLED_PREFIXES) if approximate else 0
         if len(prompts) < 2:

@@ -1,4 +1,4 @@
-"""The checks that make a difference between variants a difference of wording, and of nothing else."""
+"""Checks that the variants differ from the baseline in wording only."""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""What is left of a schema without its words: the thing that all variants must share."""
+"""A schema's structure without its words, which all variants must share."""
 
 import re
 from collections.abc import Iterator

@@ -128,7 +128,7 @@ class Walk:
         return replace(branch, tokens=self._constraint.with_forced(branch.tokens))
 
     def _within_limit(self, branches: list[Branch]) -> list[Branch]:
-        """A sample that reaches `max_tokens` is cut off and gives no answer; so it is with a branch."""
+        """A sample that reaches `max_tokens` is cut off and gives no answer, and a branch likewise."""
         limit = self._settings.max_tokens
         if sum(branch.weight for branch in branches if len(branch.tokens) >= limit) > PRUNED_MASS:
             self.enumerated = False
