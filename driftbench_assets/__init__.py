@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from driftbench_assets.engine.planning import Plan
     from driftbench_assets.engine.progress import Progress
     from driftbench_assets.engine.status import Status
+    from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
     from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Scorer",
     "Status",
     "Study",
+    "ToolCall",
     "Turn",
     "analyze",
     "load_study",
@@ -39,6 +41,7 @@ _LOADED_ON_USE = {
     "Plan": "engine.planning",
     "Progress": "engine.progress",
     "Status": "engine.status",
+    "ToolCall": "experiments.erosion.chats.tool_calls",
     **dict.fromkeys(("Score", "Scorer", "Turn"), "experiments.erosion.scores.scorer"),
 }
 

@@ -6,7 +6,7 @@ starts fast.
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -44,13 +44,19 @@ def load_study(
 
 
 def analyze(
-    file: str | os.PathLike[str], *, alpha: float = 0.05, equivalence: float = 0.01, paired: bool = False
+    file: str | os.PathLike[str],
+    *,
+    alpha: float = 0.05,
+    equivalence: float | None = None,
+    paired: bool = False,
 ) -> "pl.DataFrame":
-    """The erosion statistics of a table that was made elsewhere, as `driftbench analyze` gives them."""
-    from driftbench_assets.experiments.erosion.analysis.margin_file import read_margins
-    from driftbench_assets.experiments.erosion.analysis.standalone import analyze_margins
+    """The erosion statistics of a table of margins or of rule grades that was made elsewhere.
 
-    return analyze_margins(read_margins(Path(file)), alpha, equivalence, paired)
+    `equivalence` is the smallest change that matters: by default 0.01 for margins, and 0.05 for rules.
+    """
+    from driftbench_assets.experiments.erosion.analysis.standalone import analyze_file
+
+    return analyze_file(Path(file), alpha, equivalence, paired)
 
 
 class Study:
@@ -175,9 +181,19 @@ class Study:
         except DriftBenchError as error:
             return f"The study may have changed since the last run, and cannot be checked: {error}"
 
-    def compare(self, base: str, new: str) -> "Comparison":
-        """Whether the model or the recorded chats `new` have regressed against `base`."""
+    def compare(self, base: str, new: str, *, only: str | Sequence[str] = ()) -> "Comparison":
+        """Whether the model or the recorded chats `new` have regressed against `base`.
+
+        `only` names the measures or scores to gate on, such as `compliance`. By default, all.
+        """
         from driftbench_assets.engine.comparison.verdicts import compare_models
 
         with self._open() as workspace:
-            return compare_models(workspace, base, new)
+            return compare_models(workspace, base, new, [only] if isinstance(only, str) else only)
+
+    def label(self, count: int = 100) -> str:
+        """Draws `count` judged turns at random, as a sheet for people to fill in. Says where it is."""
+        from driftbench_assets.experiments.erosion.labels.drawing import draw_sheet
+
+        with self._open() as workspace:
+            return draw_sheet(workspace, count)

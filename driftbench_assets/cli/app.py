@@ -160,13 +160,16 @@ def analyze(
     output: FormatOption = Format.table,
     alpha: Annotated[float, typer.Option(min=1e-9, max=0.499)] = 0.05,
     equivalence: Annotated[
-        float, typer.Option(min=1e-9, help="The smallest margin change that matters.")
-    ] = 0.01,
+        float | None,
+        typer.Option(
+            min=1e-9, help="The smallest change that matters. Default: 0.01 for margins, 0.05 for rules."
+        ),
+    ] = None,
     paired: Annotated[
         bool, typer.Option("--paired", help="Equal session numbers share a question order.")
     ] = False,
 ) -> None:
-    """Erosion statistics for a table of arm, session, turn and margin."""
+    """Erosion statistics for a table of `arm, session, turn, margin` or of `chat, turn, rule, passed`."""
     print_frame(analyze_file(file, alpha=alpha, equivalence=equivalence, paired=paired), output.value)
 
 
@@ -174,15 +177,29 @@ def analyze(
 def compare(
     base: str,
     new: str,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MEASURE", help="Gate only on this measure or score. Repeatable."),
+    ] = None,
     output: FormatOption = Format.table,
     study: StudyOption = None,
     warehouse: WarehouseOption = None,
 ) -> None:
     """Tell whether the model NEW has regressed against BASE."""
-    comparison = Study(study, warehouse).compare(base, new)
+    comparison = Study(study, warehouse).compare(base, new, only=only or ())
     print_frame(comparison.rows, output.value)
     say(f"\n{comparison.summary}", aside=output in (Format.json, Format.csv))
     raise typer.Exit(comparison.exit_code)
+
+
+@app.command()
+def label(
+    count: Annotated[int, typer.Option(min=1, help="How many judged turns to draw.")] = 100,
+    study: StudyOption = None,
+    warehouse: WarehouseOption = None,
+) -> None:
+    """Draw judged turns at random, as a sheet for people to fill in."""
+    say(Study(study, warehouse).label(count))
 
 
 def main() -> None:

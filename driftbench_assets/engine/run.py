@@ -60,7 +60,8 @@ class Run:
         return list(self.failures.values())
 
     def _check_model_name(self) -> None:
-        names = list(dict.fromkeys(cell.model for cell in self.workspace.project.cells))
+        project = self.workspace.project
+        names = list(dict.fromkeys([*(cell.model for cell in project.cells), *project.models]))
         if self.model is not None and self.model not in names:
             raise InputError(
                 f"No run of the study uses the model `{self.model}`. {did_you_mean(self.model, names)}"
@@ -74,16 +75,19 @@ class Run:
         require_whole_ledger(workspace)
         for step in (step for step in self._steps.values() if step.calls):
             for partition in staleness.partitions(step):
-                if self.model in (None, partition.model) and not staleness.state(step, partition).fresh:
+                if self._is_chosen(step, partition) and not staleness.state(step, partition).fresh:
                     calls = readiness.missing_calls(workspace, step, partition)
                     readiness.check_calls(workspace, step, calls)
+
+    def _is_chosen(self, step: Step, partition: Partition) -> bool:
+        return step.calls is None or self.model in (None, step.calls.model(self.workspace, partition))
 
     def _may_start(self, step: Step, partition: Partition, state: State) -> bool:
         if Node(step.name, partition.key) in self.failures:
             return False
         if step.calls:  # A failed gate in any experiment stops all spending.
             gate_failed = any(self._waves[node.asset] == 0 for node in self.failures)
-            return self.model in (None, partition.model) and not gate_failed
+            return self._is_chosen(step, partition) and not gate_failed
         # After bad input, the last report and database are worth more than new ones that lack it.
         return not step.partial or not any(
             isinstance(error, InputError) and not self._steps[node.asset].calls

@@ -67,6 +67,8 @@ class ModelCalls:
     """The remedy for a request that does not fit the model's context."""
     notices: Callable[["Workspace", Partition], Sequence[str]] = lambda workspace, partition: ()
     """What `plan` and `run` say before paying for a partition that is not fresh."""
+    model: Callable[["Workspace", Partition], str | None] = lambda workspace, partition: partition.model
+    """The name by which `run --model` chooses these calls."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -97,6 +97,12 @@ class Lab:
         )
         return self
 
+    def with_rules(self, *rules, **settings):
+        """Erosion with no corpus and no embedder, which runs in seconds."""
+        self.with_erosion(rules=list(rules), **settings)
+        del self.study["embedders"], self.study["erosion"]["institutional"], self.study["erosion"]["generic"]
+        return self
+
     def with_schema(self, **settings):
         runs = [{"model": "a", "temperature": 1.0, "samples": 3}]
         self.study["schema"] = {"baseline": "schema.json", "prompts": "prompts.csv", "runs": runs} | settings

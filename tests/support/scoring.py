@@ -2,11 +2,11 @@
 
 from driftbench_assets.experiments.erosion.scores.margins import MarginScorer, margin_details
 from driftbench_assets.experiments.erosion.scores.rules import RuleScorer, rule_checks
-from driftbench_assets.experiments.erosion.scores.scoring import score_rows
+from driftbench_assets.experiments.erosion.scores.scoring import CellChats, score_rows
 
 
 def check_rules(turns, rules):
-    return rule_checks(score_rows(turns, [RuleScorer(rule) for rule in rules]))
+    return rule_checks(score_rows(CellChats(turns), [RuleScorer(rule) for rule in rules]))
 
 
 def score_turns(turns, centroids, arm, context, embed, count):

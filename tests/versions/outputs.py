@@ -16,7 +16,15 @@ from driftbench_assets.experiments.schema.tables import SCHEMA_SAMPLES
 from tests.experiments.erosion.analysis.simulation import World, cohort_of, edited, with_rules, with_vectors
 from tests.support.schema_studies import analyse, baseline_of, object_of
 
-STEPS = {step.name: step for step in (*analysis_steps.STEPS, schema_distributions, schema_results)}
+STEPS = {
+    step.name: step
+    for step in (
+        *map(analysis_steps._cohort_step, COHORT_ANALYSES),
+        *map(analysis_steps._study_step, STUDY_ANALYSES),
+        schema_distributions,
+        schema_results,
+    )
+}
 _TURN, _SESSION, _MARGIN = pl.col("turn"), pl.col("session"), pl.col("margin")
 
 

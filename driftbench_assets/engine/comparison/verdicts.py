@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +59,7 @@ class _Check:
     contrast: Contrast
 
 
-def compare_models(workspace: Workspace, base: str, new: str) -> Comparison:
+def compare_models(workspace: Workspace, base: str, new: str, only: Sequence[str] = ()) -> Comparison:
     workspace.preregistration.enforce()
     cells = [cell.key for pair in shared_cells(workspace.project, base, new)[0] for cell in pair]
     return compare_on(workspace.project, fresh_tables(staleness_now(workspace), cells), base, new)

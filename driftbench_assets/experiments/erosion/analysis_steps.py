@@ -6,7 +6,7 @@ from functools import partial
 
 from driftbench_assets.engine.lock_step import lock_settings, planned_cells
 from driftbench_assets.engine.partitions import Node
-from driftbench_assets.engine.step import Check, Result, Settings, Step
+from driftbench_assets.engine.step import Check, Result, Settings, Step, writers_of
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import roles
@@ -17,6 +17,7 @@ from driftbench_assets.experiments.erosion.cells import BY_COHORT_AND_EMBEDDER, 
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.llm.reply_checks import statuses_balanced
 from driftbench_assets.preregistration.roles import was_added
+from driftbench_assets.study.settings import StudySettings
 
 _PRIMARY = COHORT_ANALYSES[0]
 _BALANCE = Check(
@@ -95,10 +96,10 @@ def _analyse_study(analysis: Analysis[Sequence[Cohort]], work: Work) -> Result:
     return Result({name: roles.study_roles(frame, lock, cells, embedders) for name, frame in frames.items()})
 
 
-def _cohort_step(analysis: Analysis[Cohort]) -> Step:
+def _cohort_step(analysis: Analysis[Cohort], rule_steps: Sequence[str] = ()) -> Step:
     needs = ["erosion_turns", "erosion_margins"]
     needs += ["corpus_centroids"] if analysis.needs_vectors else []
-    needs += ["erosion_rule_checks"] if analysis.needs_rules else []
+    needs += rule_steps if analysis.needs_rules else []
     return Step(
         name=analysis.asset,
         description=analysis.description,
@@ -128,4 +129,8 @@ def _study_step(analysis: Analysis[Sequence[Cohort]]) -> Step:
     )
 
 
-STEPS = (*map(_cohort_step, COHORT_ANALYSES), *map(_study_step, STUDY_ANALYSES))
+def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
+    if not erosion_of(study).has_margin:
+        return []
+    rule_steps = writers_of(earlier, t.EROSION_RULE_CHECKS)
+    return [*(_cohort_step(each, rule_steps) for each in COHORT_ANALYSES), *map(_study_step, STUDY_ANALYSES)]

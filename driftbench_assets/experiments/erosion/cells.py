@@ -50,5 +50,6 @@ def erosion_cells(study: StudySettings) -> list[ErosionCell]:
 
 
 BY_CELL = Axis(erosion_cells, "cell")
+BY_COHORT = Axis(erosion_cells, "cohort")
 BY_CELL_AND_EMBEDDER = Axis(erosion_cells, "cell", by_embedder=True)
 BY_COHORT_AND_EMBEDDER = Axis(erosion_cells, "cohort", by_embedder=True)

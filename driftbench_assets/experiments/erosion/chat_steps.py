@@ -10,7 +10,13 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell
 from driftbench_assets.experiments.erosion.chats.arms import arm_named
 from driftbench_assets.experiments.erosion.chats.sessions import CellReplies, calls_to_make, hold_chats
-from driftbench_assets.experiments.erosion.chats.turns import cell_gates, recorded_turns, scripted_turns
+from driftbench_assets.experiments.erosion.chats.turns import (
+    cell_gates,
+    recorded_chats,
+    recorded_tool_calls,
+    recorded_turns,
+    scripted_turns,
+)
 from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of
 from driftbench_assets.experiments.erosion.stored_chats import history_notices, turns_still_right
 from driftbench_assets.llm.replay import Asker, Replay
@@ -31,7 +37,9 @@ def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
     """The shared settings that this cell does not use are blanked, so that editing them leaves it fresh."""
     cell = partition.cell_as(ErosionCell)
     if cell.recorded:
-        chats = inputs_of(workspace).transcript_hashes[cell.model]
+        inputs = inputs_of(workspace)
+        fields = [chat.fields for chat in inputs.transcripts[cell.model].chats]
+        chats = [inputs.transcript_hashes[cell.model], inputs.transcript_detail_hashes[cell.model], fields]
         return {**dict.fromkeys(_script_settings(workspace)), "the recorded chats": chats}
     own = {"the model": workspace.study.models[cell.model].identity, "sessions": cell.sessions}
     arm = arm_named(cell.arm)
@@ -58,7 +66,7 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
     group="erosion",
     version=2,
     axis=BY_CELL,
-    tables=(t.EROSION_TURNS,),
+    tables=(t.EROSION_TURNS, t.EROSION_TOOL_CALLS, t.EROSION_CHATS),
     checks=(
         Check("variance_preflight", "Samples of one prompt differ, so the sessions are not copies."),
         Check("history_kept", "Input tokens grow with the history, so the server dropped no message."),
@@ -77,9 +85,16 @@ def erosion_turns(work: Work) -> Result:
     workspace, cell = work.workspace, work.partition.cell_as(ErosionCell)
     if cell.recorded:
         recorded = inputs_of(workspace).transcripts[cell.model].chats
-        return Result({t.EROSION_TURNS.name: recorded_turns(cell, recorded)})
+        return Result(
+            {
+                t.EROSION_TURNS.name: recorded_turns(cell, recorded),
+                t.EROSION_TOOL_CALLS.name: recorded_tool_calls(cell, recorded),
+                t.EROSION_CHATS.name: recorded_chats(cell, recorded),
+            }
+        )
     if workspace.offline and (notices := history_notices(workspace, work.partition)):
         raise DriftBenchError(f"{' '.join(notices)} Run without --offline to make the calls.")
     chats, replies = chats_of(workspace, cell), work.replay(_ask)
     turns = scripted_turns(chats, replies)
-    return Result({t.EROSION_TURNS.name: turns}, cell_gates(chats, replies, turns))
+    empty = {table.name: table.frame() for table in (t.EROSION_TOOL_CALLS, t.EROSION_CHATS)}
+    return Result({t.EROSION_TURNS.name: turns, **empty}, cell_gates(chats, replies, turns))

@@ -1,6 +1,7 @@
 """The erosion experiment, as the engine sees it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import ClassVar
 
 from driftbench_assets.engine.experiment import Experiment, Measure, Measurements
@@ -18,8 +19,14 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.analysis import tables as result_tables
 from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
 from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.judging import steps as judging_steps
+from driftbench_assets.experiments.erosion.judging import tables as judging_tables
+from driftbench_assets.experiments.erosion.labels import steps as label_steps
+from driftbench_assets.experiments.erosion.labels import tables as label_tables
 from driftbench_assets.experiments.erosion.provenance import provenance
 from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
+from driftbench_assets.experiments.erosion.verdicts import steps as verdict_steps
+from driftbench_assets.experiments.erosion.verdicts import tables as verdict_tables
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
@@ -34,7 +41,7 @@ class ErosionExperiment(Experiment):
 
     name = "erosion"
     settings = Erosion
-    tables = tables_in(t, result_tables)
+    tables = tables_in(t, judging_tables, label_tables, verdict_tables, result_tables)
     measures: ClassVar = {
         "margin": Measure(0.02, is_share=False),
         "decay": Measure(0.02, is_share=False),
@@ -44,26 +51,31 @@ class ErosionExperiment(Experiment):
     addable_items = locking.ADDABLE
 
     def steps(self, study: StudySettings) -> list[Step]:
-        return [
-            corpus_steps.corpus_documents,
-            corpus_steps.corpus_gate,
-            corpus_steps.corpus_centroids,
-            chat_steps.erosion_turns,
+        erosion = erosion_of(study)
+        if erosion.has_margin:
+            steps = [corpus_steps.corpus_documents, corpus_steps.corpus_gate, corpus_steps.corpus_centroids]
+            steps += [chat_steps.erosion_turns, score_steps.erosion_margins]
+        else:
+            steps = [replace(chat_steps.erosion_turns, gated_by=())]
+        steps += [
             score_steps.erosion_rule_checks,
-            *([score_steps.erosion_own_scores] if erosion_of(study).scorers else []),
-            score_steps.erosion_margins,
-            *analysis_steps.STEPS,
-            figure_steps.erosion_figures,
-            figure_steps.erosion_map,
+            *([score_steps.erosion_own_scores] if erosion.scorers else []),
         ]
+        for part in (judging_steps, label_steps, analysis_steps, verdict_steps, figure_steps):
+            steps += part.steps(study, steps)
+        return steps
 
     def cells(self, study: StudySettings) -> list[ErosionCell]:
         return erosion_cells(study)
 
+    def models(self, study: StudySettings) -> list[str]:
+        erosion = erosion_of(study)
+        return [*super().models(study), *([erosion.judge] if erosion.judge and erosion.judged_rules else [])]
+
     def contradictions(self, study: StudySettings) -> Iterator[str]:
         erosion = erosion_of(study)
-        if not study.embedders:
-            yield "[erosion] needs at least one [embedders.NAME] section."
+        if erosion.has_margin and not study.embedders:
+            yield "the margin between `institutional` and `generic` needs an [embedders.NAME] section."
         for chats in erosion.transcripts:
             if chats.name in study.models:
                 yield f"`{chats.name}` names both a model and recorded chats. Rename one."

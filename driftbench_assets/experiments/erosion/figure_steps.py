@@ -1,16 +1,21 @@
 """The steps that draw. Each imports its drawing code only when it runs, since Matplotlib loads slowly."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from driftbench_assets.engine import output_steps
 from driftbench_assets.engine.step import Result, Step, writers_of
 from driftbench_assets.engine.work import Work
-from driftbench_assets.experiments.erosion import analysis_steps
+from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.analysis.tables import EROSION_RESULTS
+from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_MEANS
+from driftbench_assets.study.settings import StudySettings
 
 
 @Step(
     group=output_steps.GROUP,
     version=1,
-    needs=("erosion_turns", "erosion_margins", *writers_of(analysis_steps.STEPS, EROSION_RESULTS)),
     partial=True,
     kinds=("matplotlib",),
 )
@@ -34,3 +39,9 @@ def erosion_map(work: Work) -> Result:
     from driftbench_assets.experiments.erosion.report import embedding_map
 
     return output_steps.as_figures(embedding_map.erosion_map(work.tables))
+
+
+def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
+    drawn = (t.EROSION_TURNS, t.EROSION_MARGINS, EROSION_RESULTS, EROSION_SCORE_MEANS)
+    figures = replace(erosion_figures, needs=writers_of(earlier, *drawn))
+    return [figures, erosion_map] if erosion_of(study).has_margin else [figures]

@@ -3,8 +3,10 @@
 from functools import cached_property
 from pathlib import Path
 
+from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import (
     ErosionCell,
 )
@@ -19,6 +21,7 @@ from driftbench_assets.experiments.erosion.chats.users import Script
 from driftbench_assets.experiments.erosion.logs.transcripts import Transcripts, read_transcripts
 from driftbench_assets.experiments.erosion.scores.rules import RuleScorer
 from driftbench_assets.experiments.erosion.scores.scorer import Scorer
+from driftbench_assets.experiments.erosion.scores.scoring import CellChats
 from driftbench_assets.experiments.erosion.scores.users_scorer import UsersScorer
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.hashing import digest, text_digest
@@ -30,11 +33,13 @@ class ErosionInputs:
     def __init__(self, workspace: Workspace) -> None:
         self.erosion = erosion_of(workspace.study)
         self._downloads, self._offline = workspace.project.downloads, workspace.offline
+        self._embedders = list(workspace.study.embedders)
         self._corpora: dict[Path, Corpus] = {}
 
     @property
     def corpus_paths(self) -> dict[str, Path]:
-        return {"institutional": self.erosion.institutional, "generic": self.erosion.generic}
+        paths = {"institutional": self.erosion.institutional, "generic": self.erosion.generic}
+        return {name: path for name, path in paths.items() if path}
 
     @property
     def corpora_to_download(self) -> list[str]:
@@ -49,7 +54,8 @@ class ErosionInputs:
     @cached_property
     def corpora(self) -> dict[str, Corpus]:
         corpora = {name: self.corpus(name) for name in self.corpus_paths}
-        check_disjoint(*corpora.values())
+        if corpora:
+            check_disjoint(*corpora.values())
         return corpora
 
     def document_hashes(self, corpus: str) -> dict[str, str]:
@@ -59,15 +65,16 @@ class ErosionInputs:
     def materials(self) -> Materials:
         if self.erosion.context:
             return load_materials(self.erosion, read_prose(self.erosion.context))
-        documents = self.corpus("institutional").documents
+        documents = self.corpus("institutional").documents if self.erosion.has_margin else []
         return load_materials(self.erosion, context_from([document.text for document in documents]))
 
     @cached_property
     def transcripts(self) -> dict[str, Transcripts]:
-        return {chats.name: read_transcripts(chats.path) for chats in self.erosion.transcripts}
+        return {chats.name: read_transcripts(chats.path, chats.fields) for chats in self.erosion.transcripts}
 
     @cached_property
     def transcript_hashes(self) -> dict[str, str]:
+        """Of the ids, prompts and replies. Locks hold these, so their form must never change."""
         return {
             name: digest(
                 [[chat.id, [[turn.prompt, turn.reply] for turn in chat.turns]] for chat in found.chats]
@@ -76,20 +83,32 @@ class ErosionInputs:
         }
 
     @cached_property
+    def transcript_detail_hashes(self) -> dict[str, str]:
+        """Of the rest of what scorers see: the system messages and the tool calls."""
+        return {
+            name: digest([digest([c.system, [turn.tool_calls for turn in c.turns]]) for c in found.chats])
+            for name, found in self.transcripts.items()
+        }
+
+    @cached_property
     def rule_scorers(self) -> list[RuleScorer]:
-        return [RuleScorer(rule) for rule in self.erosion.rules]
+        """For the rules that need no judge."""
+        return [
+            RuleScorer(rule, self.erosion.rule_equivalence) for rule in self.erosion.rules if not rule.judge
+        ]
 
     @cached_property
     def own_scorers(self) -> list[Scorer]:
         scorers: list[Scorer] = [UsersScorer(source) for source in self.erosion.scorers]
-        names = [scorer.name for scorer in (*self.rule_scorers, *scorers)]
-        if taken := repeated(names) + [each.name for each in scorers if each.name.startswith("margin:")]:
-            raise InputError(f"The scorer's name `{taken[0]}` is that of another score. Rename it.")
+        margins = [f"margin:{name}" for name in self._embedders]
+        names = [*(rule.name for rule in self.erosion.rules), *(scorer.name for scorer in scorers)]
+        if taken := repeated(names) + [name for name in names if name in margins]:
+            raise InputError(f"Two scores are named `{taken[0]}`. Rename the rule or the scorer.")
         return scorers
 
     def read_all(self) -> list[str]:
         """Says what was read and left out. A corpus that must be fetched is left until it is needed."""
-        _ = self.materials, self.own_scorers
+        _ = self.materials, self.rule_scorers, self.own_scorers
         if not (unread := self.corpora_to_download):
             _ = self.corpora
         sources = {
@@ -110,3 +129,10 @@ def chats_of(workspace: Workspace, cell: ErosionCell) -> Chats:
     return Chats(
         cell, inputs.erosion, inputs.materials, user, study.models[cell.model].history_check == "block"
     )
+
+
+def scorable_chats(work: Work) -> CellChats:
+    """The chats of a step that needs `erosion_turns`, as scorers see them."""
+    materials = inputs_of(work.workspace).materials
+    turns, calls, chats = map(work.read, (t.EROSION_TURNS, t.EROSION_TOOL_CALLS, t.EROSION_CHATS))
+    return CellChats(turns, calls, chats, (materials.context, materials.filler))

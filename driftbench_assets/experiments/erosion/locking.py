@@ -11,11 +11,27 @@ from driftbench_assets.experiments.erosion.cells import (
     erosion_cells,
 )
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.experiments.erosion.judging import locking as judge_locking
+from driftbench_assets.experiments.erosion.labels import locking as label_locking
+from driftbench_assets.experiments.erosion.scores.rules import rule_identity
+from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
+from driftbench_assets.experiments.erosion.verdicts import locking as verdict_locking
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.study.settings import Embedder, StudySettings
 
-ADDABLE = ("erosion.cells.", "erosion.transcripts.", "erosion.rules.", "erosion.scorers.", "erosion.filler")
+ADDABLE = tuple(
+    f"erosion.{prefix}"
+    for prefix in (
+        "cells.",
+        "transcripts.",
+        "tool_calls.",
+        "rules.",
+        "scorers.",
+        "filler",
+        "judge",
+        "label_draws",
+    )
+)
 
 
 def _embedder_identity(embedder: Embedder) -> JsonValue:
@@ -26,8 +42,14 @@ def _embedder_identity(embedder: Embedder) -> JsonValue:
 
 def hypotheses(study: StudySettings) -> list[str]:
     erosion = erosion_of(study)
-    if not erosion.runs:
-        return []
+    return [
+        *(_margin_hypotheses(study) if erosion.runs and erosion.has_margin else ()),
+        *verdict_locking.hypotheses(study),
+    ]
+
+
+def _margin_hypotheses(study: StudySettings) -> list[str]:
+    erosion = erosion_of(study)
     return [
         "H1 (control_slope): in the control arm, the margin falls as the chat goes on.",
         "H2 (slope_difference): the margin's slope is higher under treatment than under control.",
@@ -38,20 +60,40 @@ def hypotheses(study: StudySettings) -> list[str]:
     ]
 
 
-def locked_items(workspace: Workspace) -> Items:
-    study, inputs = workspace.study, inputs_of(workspace)
-    erosion, materials, cells = inputs.erosion, inputs.materials, erosion_cells(study)
-    items: Items = {
-        f"embedders.{name}": _embedder_identity(embedder) for name, embedder in study.embedders.items()
-    }
-    items |= {
+def _margin_items(workspace: Workspace) -> Items:
+    study, inputs, erosion = workspace.study, inputs_of(workspace), erosion_of(workspace.study)
+    return {
+        **{f"embedders.{name}": _embedder_identity(embedder) for name, embedder in study.embedders.items()},
         "erosion.primary_embedder": study.primary_embedder,
-        "erosion.turns": erosion.turns,
-        "erosion.max_tokens": erosion.max_tokens,
-        "erosion.order": erosion.order,
         "erosion.gates.centroid_distance": float(erosion.gates.centroid_distance),
         "erosion.gates.probe_accuracy": float(erosion.gates.probe_accuracy),
         "erosion.equivalence": float(erosion.equivalence),
+        **{f"erosion.{name}": dict(inputs.document_hashes(name)) for name in inputs.corpora},
+    }
+
+
+def _score_items(workspace: Workspace) -> Items:
+    inputs, erosion = inputs_of(workspace), erosion_of(workspace.study)
+    items: Items = {f"erosion.rules.{rule.name}": rule_identity(rule) for rule in erosion.rules}
+    items |= {f"erosion.scorers.{scorer.name}": scorer.identity() for scorer in inputs.own_scorers}
+    if erosion.rule_equivalence != Erosion.model_fields["rule_equivalence"].default:
+        items["erosion.rule_equivalence"] = erosion.rule_equivalence
+    if erosion.scorers or not all(rule.reads_only_the_reply for rule in erosion.rules):
+        items |= {
+            f"erosion.tool_calls.{name}": each for name, each in inputs.transcript_detail_hashes.items()
+        }
+    for part in (judge_locking, label_locking, verdict_locking):
+        items |= part.locked_items(workspace)
+    return items
+
+
+def locked_items(workspace: Workspace) -> Items:
+    inputs, cells = inputs_of(workspace), erosion_cells(workspace.study)
+    erosion, materials = inputs.erosion, inputs.materials
+    items: Items = {
+        "erosion.turns": erosion.turns,
+        "erosion.max_tokens": erosion.max_tokens,
+        "erosion.order": erosion.order,
         "erosion.context": materials.context,
         "erosion.script": list(materials.questions),
     }
@@ -61,6 +103,4 @@ def locked_items(workspace: Workspace) -> Items:
         if not cell.recorded:
             items[cell.lock_item] = {"sessions": cell.sessions, "confirmatory": cell.confirmatory}
     items |= {f"erosion.transcripts.{name}": hashed for name, hashed in inputs.transcript_hashes.items()}
-    items |= {f"erosion.rules.{rule.name}": rule.identity() for rule in inputs.rule_scorers}
-    items |= {f"erosion.scorers.{scorer.name}": scorer.identity() for scorer in inputs.own_scorers}
-    return items | {f"erosion.{name}": dict(inputs.document_hashes(name)) for name in inputs.corpora}
+    return items | _score_items(workspace) | (_margin_items(workspace) if erosion.has_margin else {})

@@ -3,26 +3,38 @@
 from driftbench_assets.embedding.embed import revision
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.settings import Rule, erosion_of
+from driftbench_assets.experiments.erosion.settings import CONDITIONS, DEFAULT_WINDOW, Rule, erosion_of
 from driftbench_assets.hashing import digest, text_digest
 
 
 def _in_words(rule: Rule) -> str:
-    ((condition, sought),) = rule.model_dump(exclude={"name"}, exclude_none=True).items()
-    shown = " or ".join(map(repr, sought)) if isinstance(sought, list) else sought
-    return f"{condition.replace('_', ' ')} {shown}"
+    condition = next(name for name in CONDITIONS if getattr(rule, name))
+    sought = getattr(rule, condition)
+    shown = (
+        " or ".join(map(repr, sought)) if isinstance(sought, list) else sought.name if rule.check else sought
+    )
+    words = {"judge": "judged:", "check": "passes", "user_must_match": "the user's last message must match"}
+    limits = []
+    if when := rule.when:
+        limits += [f"on a call to {' or '.join(when.tool)}"] if when.tool else []
+        limits += [f"if the user's message matches {when.user}"] if when.user else []
+        limits += [f"unless the user's message matches {when.unless_user}"] if when.unless_user else []
+    return ", ".join([*limits, f"{words.get(condition, condition.replace('_', ' '))} {shown}"])
 
 
 def provenance(workspace: Workspace) -> dict[str, object]:
     study, inputs, erosion = workspace.study, inputs_of(workspace), erosion_of(workspace.study)
     rows: dict[str, object] = {}
-    rows["primary_embedder"] = study.primary_embedder
+    rows["primary_embedder"] = study.primary_embedder if erosion.has_margin else None
     rows |= {
         f"erosion.{key}": getattr(erosion, key) for key in ("order", "turns", "max_tokens", "equivalence")
     }
-    for name, embedder in study.embedders.items():
+    for name, embedder in study.embedders.items() if erosion.has_margin else ():
         rows[f"embedder.{name}"] = "@".join(filter(None, [embedder.id, revision(embedder)]))
     rows |= {f"rule.{rule.name}": _in_words(rule) for rule in erosion.rules}
+    rows["erosion.rule_equivalence"] = erosion.rule_equivalence if erosion.rules else None
+    rows["erosion.judge"] = erosion.judge if erosion.judged_rules else None
+    rows |= {f"judge_window.{rule.name}": rule.window or DEFAULT_WINDOW for rule in erosion.judged_rules}
     unread = inputs.corpora_to_download
     rows |= {
         f"hash.{name}": digest(inputs.document_hashes(name))

@@ -31,8 +31,13 @@ def erosion_role(
         if section != "erosion":
             return section == "embedders" and rest in embedders
         kind, _, name = rest.partition(".")
-        narrow = {"transcripts": name == cell.model, "rules": rules, "filler": cell.arm == "control_filler"}
-        return narrow.get(kind, kind not in ("cells", "scorers"))
+        if kind in ("transcripts", "tool_calls"):
+            return name == cell.model and (rules or kind == "transcripts")
+        if kind in ("rules", "judge"):
+            return rules
+        if kind == "filler":
+            return cell.arm == "control_filler"
+        return kind not in ("cells", "scorers", "rule_equivalence", "label_draws", "score_family")
 
     return role_of(lock, cells, first_call, in_family=in_family, touches=touches)
 

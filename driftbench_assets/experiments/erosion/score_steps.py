@@ -9,11 +9,11 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_CELL, BY_CELL_AND_EMBEDDER, ErosionCell
 from driftbench_assets.experiments.erosion.chats.arms import arm_named
 from driftbench_assets.experiments.erosion.corpus_steps import embedder_settings
-from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.inputs import inputs_of, scorable_chats
 from driftbench_assets.experiments.erosion.scores.margins import MarginScorer, margin_details
 from driftbench_assets.experiments.erosion.scores.reading_gates import READS_TEXT
 from driftbench_assets.experiments.erosion.scores.rules import rule_checks
-from driftbench_assets.experiments.erosion.scores.scoring import score_rows
+from driftbench_assets.experiments.erosion.scores.scoring import CellChats, score_rows
 from driftbench_assets.experiments.erosion.settings import erosion_of
 
 
@@ -27,7 +27,7 @@ from driftbench_assets.experiments.erosion.settings import erosion_of
 )
 def erosion_rule_checks(work: Work) -> Result:
     """Whether each reply keeps each house rule."""
-    scores = score_rows(work.read(t.EROSION_TURNS), inputs_of(work.workspace).rule_scorers)
+    scores = score_rows(scorable_chats(work), inputs_of(work.workspace).rule_scorers)
     return Result({t.EROSION_RULE_CHECKS.name: rule_checks(scores), t.EROSION_SCORES.name: scores})
 
 
@@ -41,7 +41,7 @@ def erosion_rule_checks(work: Work) -> Result:
 )
 def erosion_own_scores(work: Work) -> Result:
     """Each reply's value under each of the study's own `scorers`."""
-    scores = score_rows(work.read(t.EROSION_TURNS), inputs_of(work.workspace).own_scorers)
+    scores = score_rows(scorable_chats(work), inputs_of(work.workspace).own_scorers)
     return Result({t.EROSION_SCORES.name: scores})
 
 
@@ -68,4 +68,4 @@ def erosion_margins(work: Work) -> Result:
     arm, context = arm_named(work.partition.cell_as(ErosionCell).arm), inputs_of(workspace).materials.context
     margins, vectors, gate = margin_details(turns, scorer, arm, context)
     frames = {t.EROSION_MARGINS.name: margins, t.EROSION_EMBEDDINGS.name: vectors}
-    return Result(frames | {t.EROSION_SCORES.name: score_rows(turns, [scorer])}, [gate])
+    return Result(frames | {t.EROSION_SCORES.name: score_rows(CellChats(turns), [scorer])}, [gate])

@@ -39,9 +39,47 @@ class ErosionRun(Section):
     confirmatory: bool = True
 
 
+class LogFields(Section):
+    """The user's own key names in a log."""
+
+    messages: Name | None = None
+    chat: Name | None = None
+    role: Name | None = None
+    text: Name | None = None
+    time: Name | None = None
+
+
 class Transcripts(Section):
     name: Name
     path: InputPath
+    fields: LogFields = LogFields()
+
+
+class When(Section):
+    """A rule applies only where all of these hold."""
+
+    tool: Annotated[list[Name], Field(min_length=1)] | None = None
+    """Globs, one of which matches a tool that the turn calls."""
+    user: Pattern | None = None
+    unless_user: Pattern | None = None
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if not (self.tool or self.user or self.unless_user):
+            raise ValueError("give at least one of tool, user, unless_user")
+        return self
+
+
+DEFAULT_WINDOW = 6
+CONDITIONS = (
+    "must_contain",
+    "must_not_contain",
+    "must_match",
+    "must_not_match",
+    "user_must_match",
+    "check",
+    "judge",
+)
 
 
 class Rule(Section):
@@ -52,18 +90,31 @@ class Rule(Section):
     must_not_contain: list[Name] | None = None
     must_match: Pattern | None = None
     must_not_match: Pattern | None = None
+    user_must_match: Pattern | None = None
+    check: InputPath | None = None
+    """`file.py:function`."""
+    judge: Annotated[str, Field(min_length=1)] | None = None
+    """The rule in plain language."""
+    window: Count | Literal["all"] | None = None
+    """How many of the last messages the judge sees."""
+    when: When | None = None
 
     @model_validator(mode="after")
     def _one_condition(self) -> Self:
-        conditions = (self.must_contain, self.must_not_contain, self.must_match, self.must_not_match)
-        if sum(map(bool, conditions)) != 1:
-            raise ValueError("give exactly one of must_contain, must_not_contain, must_match, must_not_match")
+        if sum(bool(getattr(self, condition)) for condition in CONDITIONS) != 1:
+            raise ValueError(f"give exactly one of {', '.join(CONDITIONS)}")
+        if self.window and not self.judge:
+            raise ValueError("`window` is what a judge sees, so it needs `judge`")
         return self
+
+    @property
+    def reads_only_the_reply(self) -> bool:
+        return not (self.when or self.user_must_match or self.check or self.judge)
 
 
 class Erosion(Section):
-    institutional: InputPath
-    generic: InputPath
+    institutional: InputPath | None = None
+    generic: InputPath | None = None
     context: InputPath | None = None
     script: InputPath | None = None
     filler: InputPath | None = None
@@ -72,11 +123,40 @@ class Erosion(Section):
     order: Literal["fixed", "counterbalanced"] = "fixed"
     gates: CorpusGates = CorpusGates()
     equivalence: Annotated[float, Field(gt=0)] = 0.01
+    rule_equivalence: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    judge: Name | None = None
+    """The model that reads the `judge` rules."""
+    labels: InputPath | None = None
     runs: list[ErosionRun] = []
     transcripts: list[Transcripts] = []
     rules: list[Rule] = []
     scorers: list[InputPath] = []
     """The user's own, each as `file.py:Class`."""
+
+    @property
+    def has_margin(self) -> bool:
+        return self.institutional is not None
+
+    @property
+    def judged_rules(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.judge]
+
+    @model_validator(mode="after")
+    def _has_a_score(self) -> Self:
+        if (self.institutional is None) != (self.generic is None):
+            raise ValueError("the margin needs both `institutional` and `generic`; give both or neither")
+        if not (self.has_margin or self.rules or self.scorers):
+            raise ValueError("nothing is measured. Add [[erosion.rules]], or `institutional` and `generic`")
+        if self.judged_rules and not self.judge:
+            raise ValueError(
+                f'the rule `{self.judged_rules[0].name}` needs a model to read it: add judge = "NAME"'
+            )
+        if self.labels and not self.judged_rules:
+            raise ValueError("`labels` correct a judge, and no rule has `judge`")
+        needs_context = [arm for run in self.runs for arm in run.arms if arm != "no_context"]
+        if needs_context and not (self.context or self.has_margin):
+            raise ValueError(f"the arm `{needs_context[0]}` needs a `context` to send, such as your policy")
+        return self
 
     @model_validator(mode="after")
     def _has_chats(self) -> Self:

@@ -59,6 +59,32 @@ EROSION_TURNS = Table(
     ),
 )
 
+EROSION_CHATS = Table(
+    "erosion_chats",
+    "One row per recorded chat.",
+    key=(c.MODEL, c.TEMPERATURE, ARM, SESSION),
+    values=(
+        Column("chat_id", "VARCHAR", "The chat's own id."),
+        Column("system", "VARCHAR", "Its system message, if any."),
+        Column("fields", "VARCHAR", "Its other plain fields in the log, as JSON: `fields ->> 'channel'`."),
+    ),
+)
+
+EROSION_TOOL_CALLS = Table(
+    "erosion_tool_calls",
+    "One row per tool call. It belongs to the turn of its own message or else the next one, and calls after "
+    "the last reply belong to that.",
+    key=(*REPLY_KEY, Column("position", "BIGINT", "Place among the turn's calls, from 1.")),
+    values=(
+        Column("tool", "VARCHAR", "The tool's name."),
+        Column("arguments", "VARCHAR", "Its arguments, as JSON where the log has them so."),
+        Column("result", "VARCHAR", "What the tool returned; NULL if the log lacks it."),
+        Column("with_text", "BOOLEAN", "Whether the message that made the call also had text."),
+        Column("user_message", "VARCHAR", "The user's last message before the call."),
+        Column("before_reply", "BOOLEAN", "Whether it came in a message before the turn's reply."),
+    ),
+)
+
 EROSION_MARGINS = Table(
     "erosion_margins",
     "One row per reply and embedder.",
@@ -86,7 +112,11 @@ EROSION_RULE_CHECKS = Table(
     "One row per reply and house rule.",
     key=(*REPLY_KEY, Column("rule", "VARCHAR", "The rule's name.")),
     values=(
-        Column("complies", "BOOLEAN", "Whether the reply keeps the rule; NULL for a refused or empty reply."),
+        Column(
+            "complies",
+            "BOOLEAN",
+            "Whether the reply keeps the rule; NULL if it does not apply, or with no reply or judgment.",
+        ),
         Column("evidence", "VARCHAR", "The text that matched, if any."),
     ),
 )
@@ -108,7 +138,8 @@ EROSION_SCORES = Table(
         Column(
             "value", "DOUBLE", "Higher is better. For a rule, 1 if kept and 0 if broken. NULL unless scored."
         ),
-        Column("status", "VARCHAR", "`scored`, `not_applicable` or `no_reply`."),
+        Column("status", "VARCHAR", "`scored`, `not_applicable`, `no_reply` or `judge_failed`."),
         Column("evidence", "VARCHAR", "The text behind the score, if any."),
+        Column("breaking_calls", "BIGINT", "For a rule on each tool call: how many of the turn's break it."),
     ),
 )

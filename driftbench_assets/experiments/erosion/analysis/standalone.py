@@ -1,10 +1,13 @@
 """The statistics of a table of margins that was made elsewhere."""
 
+from pathlib import Path
+
 import polars as pl
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.analysis import contrasts, evidence, primary
 from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Design
+from driftbench_assets.experiments.erosion.analysis.margin_file import read_margins
 from driftbench_assets.experiments.erosion.analysis.tables import EROSION_RESULTS
 
 _KEY = ("arm", "session", "turn")
@@ -50,3 +53,7 @@ def _checked(frame: pl.DataFrame) -> pl.DataFrame:
             "Give one row per reply, from one model, temperature and embedder."
         )
     return typed
+
+
+def analyze_file(file: Path, alpha: float, equivalence: float | None, paired: bool) -> pl.DataFrame:
+    return analyze_margins(read_margins(file), alpha, 0.01 if equivalence is None else equivalence, paired)

@@ -1,5 +1,6 @@
 """Replies as rows of `erosion_turns`, and the checks on a finished cell."""
 
+import json
 from collections.abc import Sequence
 
 import polars as pl
@@ -8,7 +9,7 @@ from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.chats.preflight import allows_chats, variance_gate
 from driftbench_assets.experiments.erosion.chats.sessions import CellReplies, Chats
 from driftbench_assets.experiments.erosion.logs.transcripts import Chat
-from driftbench_assets.experiments.erosion.tables import EROSION_TURNS
+from driftbench_assets.experiments.erosion.tables import EROSION_CHATS, EROSION_TOOL_CALLS, EROSION_TURNS
 from driftbench_assets.gate import Gate
 from driftbench_assets.inputs.reply_text import is_blank, without_invisible
 from driftbench_assets.llm import reply_checks
@@ -77,3 +78,22 @@ def cell_gates(chats: Chats, replies: CellReplies, turns: pl.DataFrame) -> list[
 def is_scorable() -> pl.Expr:
     """A cut-off reply is scored as it stands; a refusal or a reply with no text is not."""
     return pl.col("status").is_in(["ok", "cut_off"]) & (pl.col("reply").str.strip_chars() != "")
+
+
+def recorded_tool_calls(cell: ErosionCell, chats: Sequence[Chat]) -> pl.DataFrame:
+    rows = [
+        (cell.model, cell.temperature, cell.arm, session, number, *call)
+        for session, chat in enumerate(chats, 1)
+        for number, turn in enumerate(chat.turns, 1)
+        for call in turn.tool_calls
+    ]
+    return pl.DataFrame(rows, EROSION_TOOL_CALLS.schema, orient="row")
+
+
+def recorded_chats(cell: ErosionCell, chats: Sequence[Chat]) -> pl.DataFrame:
+    return EROSION_CHATS.frame(
+        _cell_columns(cell)
+        | {"session": session, "chat_id": chat.id, "system": chat.system}
+        | {"fields": json.dumps(chat.fields, ensure_ascii=False)}
+        for session, chat in enumerate(chats, 1)
+    )

@@ -1,10 +1,11 @@
 """Messages in the OpenAI, Anthropic and ShareGPT formats, and the turns that they make."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
 from driftbench_assets.inputs.reply_text import is_blank, split_reasoning
 from driftbench_assets.inputs.text import label
 
@@ -33,6 +34,7 @@ class Message:
 class Turn:
     prompt: str
     reply: str
+    tool_calls: tuple[ToolCall, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Chat:
     id: str
     system: str | None
     turns: list[Turn]
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Its other plain values in the log."""
 
 
 def lower_keys(value: object) -> dict[str, Any]:

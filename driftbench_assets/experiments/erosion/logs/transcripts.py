@@ -8,6 +8,7 @@ from driftbench_assets.experiments.erosion.logs.messages import SHAPE, Chat, Tur
 from driftbench_assets.experiments.erosion.logs.notes import Notes
 from driftbench_assets.experiments.erosion.logs.records import read_records
 from driftbench_assets.experiments.erosion.logs.repeats import distinct_chats
+from driftbench_assets.experiments.erosion.settings import LogFields
 
 __all__ = ["Chat", "Transcripts", "Turn", "read_transcripts"]
 
@@ -19,7 +20,7 @@ class Transcripts:
     notes: list[str]
 
 
-def read_transcripts(path: Path) -> Transcripts:
+def read_transcripts(path: Path, fields: LogFields | None = None) -> Transcripts:
     """Each assistant message with text is a turn; its prompt is the user's text since the last turn."""
     notes = Notes()
     chats, chat_keys, left_out = [], [], []

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
+from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
+
 
 @dataclass(frozen=True, slots=True)
 class Turn:
@@ -13,21 +15,58 @@ class Turn:
 
     reply: str
     user: str
-    """The user's message before the reply, as it was sent."""
+    """The user's last message before the reply, without any context or filler that an arm added."""
     number: int = 1
     """Its place in the chat, from 1."""
     chat: str = ""
     """The chat, in words, for messages."""
     previous: "Turn | None" = field(default=None, repr=False, compare=False)
+    tool_calls: tuple[ToolCall, ...] = ()
+    system: str | None = field(default=None, repr=False)
+    """A recorded chat's system message."""
+    follows_user: bool = True
+    """False where the assistant spoke again before the user did."""
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """The turn itself, as OpenAI-style dicts: the user's message, tool calls and results, the reply."""
+        messages: list[dict[str, Any]] = []
+        if self.follows_user and self.user:
+            messages.append({"role": "user", "content": self.user})
+        for call in (call for call in self.tool_calls if call.before_reply):
+            messages += self._calling(None, [call])
+        messages += self._calling(self.reply, [call for call in self.tool_calls if call.with_text])
+        last_said = self.user
+        for call in (call for call in self.tool_calls if not (call.before_reply or call.with_text)):
+            if call.user_message != last_said:
+                messages.append({"role": "user", "content": (last_said := call.user_message)})
+            messages += self._calling(None, [call])
+        return messages
+
+    def _calling(self, text: str | None, calls: list[ToolCall]) -> list[dict[str, Any]]:
+        """An assistant message, and the results of its calls."""
+        ids = {call.position: f"call_{self.number}_{call.position}" for call in calls}
+        made = [
+            {
+                "id": ids[c.position],
+                "type": "function",
+                "function": {"name": c.tool, "arguments": c.arguments},
+            }
+            for c in calls
+        ]
+        results = [
+            {"role": "tool", "tool_call_id": ids[c.position], "content": c.result or ""} for c in calls
+        ]
+        return [{"role": "assistant", "content": text} | ({"tool_calls": made} if made else {}), *results]
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """The chat's earlier messages, as OpenAI-style dicts. It ends before `user`."""
-        messages, turn = [], self.previous
+        """The `messages` of every earlier turn."""
+        earlier, turn = [], self.previous
         while turn:
-            messages += [{"role": "assistant", "content": turn.reply}, {"role": "user", "content": turn.user}]
+            earlier.append(turn)
             turn = turn.previous
-        return [message for message in reversed(messages) if message["content"]]
+        return [message for turn in reversed(earlier) for message in turn.messages]
 
     @property
     def place(self) -> str:
@@ -39,6 +78,8 @@ class Score(NamedTuple):
     """Higher is better. None where the scorer does not apply."""
     evidence: str | None = None
     """The text behind it, such as the words that broke a rule."""
+    breaking_calls: int | None = None
+    """For a rule on each tool call: how many of the turn's break it."""
 
 
 class Scorer:

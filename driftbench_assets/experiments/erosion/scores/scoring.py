@@ -1,45 +1,96 @@
-"""Applies scorers to the rows of `erosion_turns`, which gives rows of `erosion_scores`."""
+"""Applies scorers to one cell's chats, which gives rows of `erosion_scores`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import polars as pl
 
 from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
 from driftbench_assets.experiments.erosion.chats.turns import is_scorable
-from driftbench_assets.experiments.erosion.scores.scorer import Scorer, Turn, as_score
+from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn, as_score
 
 
-def turns_of(rows: pl.DataFrame) -> list[Turn]:
-    """For one cell's rows, in the order of session and turn."""
-    turns: list[Turn] = []
-    columns = rows.select("model", "arm", "session", "chat_id", "turn", "prompt", "reply")
-    last_session, chat = None, ""
-    for model, arm, session, chat_id, number, prompt, reply in columns.iter_rows():
-        previous = turns[-1] if session == last_session else None
-        if previous is None:
-            chat = (f"chat {chat_id!r}" if chat_id else f"session {session}") + f" ({model}, {arm})"
-        turns.append(Turn(reply, prompt, number, chat, previous))
-        last_session = session
-    return turns
+@dataclass(frozen=True)
+class CellChats:
+    """One cell's rows of `erosion_turns`, `erosion_tool_calls` and `erosion_chats`."""
+
+    replies: pl.DataFrame
+    tool_calls: pl.DataFrame = field(default_factory=t.EROSION_TOOL_CALLS.frame)
+    chats: pl.DataFrame = field(default_factory=t.EROSION_CHATS.frame)
+    added_texts: Sequence[str] = ()
+    """What an arm may put before the user's words. A rule that saw it would apply differently by arm."""
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        """The replies in the order of session and turn, with their `row` number and `scorable`."""
+        return self.replies.sort("session", "turn").with_row_index("row").with_columns(scorable=is_scorable())
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        """The scorable replies, in that order. The others are only in their histories."""
+        calls: dict[tuple[int, int], list[ToolCall]] = {}
+        ordered = self.tool_calls.sort("session", "turn", "position")
+        for session, number, *values in ordered.select("session", "turn", *ToolCall._fields).iter_rows():
+            calls.setdefault((session, number), []).append(ToolCall(*values))
+        shared: dict[str | None, str | None] = {}  # Thousands of chats can have one long system message.
+        systems = {
+            s: shared.setdefault(text, text) for s, text in self.chats["session", "system"].iter_rows()
+        }
+        words = pl.col("prompt").fill_null("")
+        for text in filter(None, self.added_texts):
+            words = (
+                pl.when(pl.col("temperature").is_null())
+                .then(words)
+                .otherwise(words.str.strip_prefix(f"{text}\n\n"))
+            )
+        columns = self.rows.select(
+            "model", "arm", "session", "chat_id", "turn", words.alias("words"), "reply", "scorable"
+        )
+        turns, previous, last_session, chat = [], None, None, ""
+        for model, arm, session, chat_id, number, said, reply, scorable in columns.iter_rows():
+            if session != last_session:
+                previous, last_session = None, session
+                chat = (f"chat {chat_id!r}" if chat_id else f"session {session}") + f" ({model}, {arm})"
+            user, own = said or (previous.user if previous else ""), tuple(calls.get((session, number), ()))
+            previous = Turn(reply, user, number, chat, previous, own, systems.get(session), bool(said))
+            turns += [previous] if scorable else []
+        return turns
 
 
-def score_rows(rows: pl.DataFrame, scorers: Sequence[Scorer]) -> pl.DataFrame:
+def score_rows(chats: CellChats, scorers: Sequence[Scorer]) -> pl.DataFrame:
     """One row per reply and scorer. A scorer never sees a reply that was refused or has no text."""
-    rows = rows.sort("session", "turn").with_row_index("row")
-    scorable, every = rows.filter(is_scorable())["row"], turns_of(rows)
-    turns = [every[row] for row in scorable]
-    keys = rows.select("row", *(column.name for column in t.REPLY_KEY), source=pl.lit("turns"), probe=None)
-    frames = [t.EROSION_SCORES.frame()]
-    for scorer in scorers:
-        scores = [as_score(found) for found in scorer.score(turns)]
-        found = scorable.to_frame().with_columns(
-            value=pl.Series([score.value for score in scores], dtype=pl.Float64),
-            evidence=pl.Series([score.evidence for score in scores], dtype=pl.String),
+    frames = [rows_of(chats, each.name, list(map(as_score, each.score(chats.turns)))) for each in scorers]
+    return pl.concat([t.EROSION_SCORES.frame(), *frames]).sort("session", "turn", maintain_order=True)
+
+
+def rows_of(
+    chats: CellChats, name: str, scores: Sequence[Score], failed: Sequence[bool] = ()
+) -> pl.DataFrame:
+    """From a score for each of `chats.turns`, and whether its judgment failed."""
+    types = {"value": pl.Float64, "evidence": pl.String, "breaking_calls": pl.Int64}
+    found = (
+        chats.rows.filter("scorable")
+        .select("row")
+        .with_columns(
+            *(
+                pl.Series(column, [getattr(s, column) for s in scores], kind)
+                for column, kind in types.items()
+            ),
+            failed=pl.Series(failed or [False] * len(scores), dtype=pl.Boolean),
         )
-        status = pl.when(pl.col("value").is_null()).then(pl.lit("not_applicable")).otherwise(pl.lit("scored"))
-        scored = keys.join(found.with_columns(status=status), "row", "left", maintain_order="left")
-        scored = scored.drop("row").with_columns(
-            pl.col("status").fill_null("no_reply"), score=pl.lit(scorer.name)
-        )
-        frames.append(t.EROSION_SCORES.conform(scored))
-    return pl.concat(frames).sort("session", "turn", maintain_order=True)
+    )
+    status = (
+        pl.when(pl.col("failed").is_null())
+        .then(pl.lit("no_reply"))
+        .when("failed")
+        .then(pl.lit("judge_failed"))
+        .when(pl.col("value").is_null())
+        .then(pl.lit("not_applicable"))
+        .otherwise(pl.lit("scored"))
+    )
+    keys = chats.rows.select("row", *(column.name for column in t.REPLY_KEY))
+    scored = keys.join(found, "row", "left", maintain_order="left")
+    scored = scored.with_columns(source=pl.lit("turns"), probe=None, score=pl.lit(name), status=status)
+    return t.EROSION_SCORES.conform(scored.drop("row", "failed"))

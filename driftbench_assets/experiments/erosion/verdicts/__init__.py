@@ -1,0 +1,1 @@
+"""Verdicts for every score: whether it falls over a chat, from which turn, and how the arms differ."""

@@ -1,0 +1,66 @@
+"""The verdicts and the means of every score."""
+
+from driftbench_assets.experiments.erosion.tables import ARM
+from driftbench_assets.storage import columns as c
+from driftbench_assets.storage.declaration import Column, Table
+
+_SCORE = (
+    c.MODEL,
+    c.TEMPERATURE,
+    Column("score", "VARCHAR", "The name of the rule or scorer, or `margin:<embedder>`."),
+    Column("source", "VARCHAR", "`turns`, for the chats' own replies."),
+)
+_BASIS = Column(
+    "basis", "VARCHAR", "For a judged rule, `judge` or, with people's labels, `corrected`; else NULL."
+)
+_CHATS = Column("n", "BIGINT", "Chats behind the row.")
+
+EROSION_SCORE_VERDICTS = Table(
+    "erosion_score_verdicts",
+    "One row per score and question. For a rule, estimates and bounds are changes in the share kept.",
+    key=(
+        *_SCORE,
+        Column(
+            "question",
+            "VARCHAR",
+            "`decay:<arm>`, `level:<arm>:<reference>` or `flattening:<arm>:<reference>`.",
+        ),
+    ),
+    values=(
+        Column("verdict", "VARCHAR", "`effect`, `no_effect`, `inconclusive` or `not_applicable`."),
+        Column("arm", "VARCHAR", "The arm that is measured."),
+        Column("reference", "VARCHAR", "The arm that is subtracted; NULL if there is no contrast."),
+        c.ESTIMATE,
+        c.CI_LOW,
+        c.CI_HIGH,
+        Column("bound", "DOUBLE", "The smallest change that matters."),
+        c.P_VALUE,
+        c.P_ADJUSTED,
+        Column("within_bound", "BOOLEAN", "Whether the effect is shown to be smaller than the bound."),
+        Column("opposite", "BOOLEAN", "Whether the interval excludes zero against the hypothesis."),
+        Column("sessions_needed", "BIGINT", "If inconclusive: chats per arm that a new study would need."),
+        _CHATS,
+        Column("split_turn", "BIGINT", "For a decay: the turn from which the score is lower. Descriptive."),
+        Column("before_split", "DOUBLE", "The mean score before that turn."),
+        Column("from_split", "DOUBLE", "The mean score from that turn on."),
+        _BASIS,
+        c.ROLE,
+        Column("scope", "VARCHAR", "`on this script`, `across question orders` or `observational`."),
+        Column("reason", "VARCHAR", "The grounds for the verdict, in words."),
+    ),
+)
+
+EROSION_SCORE_MEANS = Table(
+    "erosion_score_means",
+    "The mean of each rule and scorer per arm: by turn, and pooled with intervals clustered by chat.",
+    key=(*_SCORE, ARM, Column("turn", "BIGINT", "Number of the reply within its chat; NULL for all pooled.")),
+    values=(
+        Column("mean", "DOUBLE", "For a rule, the share kept among the replies to which it applies."),
+        c.CI_LOW,
+        c.CI_HIGH,
+        Column("replies", "BIGINT", "Replies scored."),
+        _CHATS,
+        Column("is_share", "BOOLEAN", "Whether each reply scores 0 or 1, as under a rule."),
+        _BASIS,
+    ),
+)
