@@ -75,10 +75,12 @@ class Study:
 
     @contextmanager
     def _open(self, offline: bool = False) -> Iterator["Workspace"]:
+        from driftbench_assets.engine.project import environment_of
         from driftbench_assets.engine.workspace import Workspace
         from driftbench_assets.experiments import open_project
 
-        with Workspace(open_project(self._study, self._warehouse), offline) as workspace:
+        file = locating.find_study(self._study)
+        with environment_of(file), Workspace(open_project(str(file), self._warehouse), offline) as workspace:
             yield workspace
 
     def plan(self) -> "Plan":

@@ -32,7 +32,10 @@ def run_coroutine(work: Awaitable[T], meanwhile: Callable[[], None] = lambda: No
             while wait([running], _TICK_SECONDS).not_done:
                 meanwhile()
         except BaseException:
-            with suppress(RuntimeError):  # It has just ended, and its loop is closed.
-                loop.call_soon_threadsafe(task.cancel)
+            while not running.done():  # A second Ctrl-C cancels again, but the thread still gets to clean up.
+                with suppress(RuntimeError):  # It has just ended, and its loop is closed.
+                    loop.call_soon_threadsafe(task.cancel)
+                with suppress(BaseException):
+                    wait([running])
             raise
         return running.result()

@@ -1,6 +1,8 @@
 """The Python interface, as a notebook and a test suite use it."""
 
 import asyncio
+import os
+import signal
 import subprocess
 import sys
 
@@ -69,3 +71,12 @@ def test_expected_failures_raise_exported_exceptions(two_models):
     two_models.save()
     with pytest.raises(RefusedError, match="differs from its lock"):
         study.run()
+
+
+def test_a_study_leaves_the_process_as_it_found_it(two_models):
+    (two_models.folder / ".env").write_text("OWN_KEY=first-key")
+    two_models.study["models"]["a"]["api_key_env"] = "OWN_KEY"
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    load_study(two_models.save().file).run(model="a")
+    assert two_models.server.requests[0].headers["authorization"] == "Bearer first-key"
+    assert "OWN_KEY" not in os.environ and signal.getsignal(signal.SIGTERM) == on_terminate

@@ -8,6 +8,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from driftbench_assets.engine import readiness
 from driftbench_assets.engine.execution import verified_work
@@ -70,7 +71,8 @@ def make_calls(
         nonlocal logged_at
         if time.monotonic() - logged_at >= unless_within:
             logged_at = time.monotonic()
-            log.info("Replies: " + "; ".join(f"{m} {answered[m]:,} of {n:,}" for m, n in wanted.items()))
+            with suppress(Exception):  # A log that cannot be written must not cancel calls in flight.
+                log.info("Replies: " + "; ".join(f"{m} {answered[m]:,} of {n:,}" for m, n in wanted.items()))
 
     async def ask(work: Work, caller: Caller) -> None:
         assert work.step.calls

@@ -1,6 +1,8 @@
 """A study file, read, with its experiments and the places where it keeps things."""
 
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,10 +71,26 @@ def _paths_in(value: object) -> Iterator[Path]:
             yield from _paths_in(item)
 
 
-def read_project(file: Path, warehouse: Path | None, built_in: Sequence[Experiment]) -> Project:
-    home = locating.home_folder(file)
-    for folder in (home, Path.cwd()):
+@contextmanager
+def environment_of(file: Path) -> Iterator[None]:
+    """With the variables of the study's `.env`, for this long only, so that no key reaches another study."""
+    before = set(os.environ)
+    _load_env(file)
+    added = set(os.environ) - before
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def _load_env(file: Path) -> None:
+    for folder in (locating.home_folder(file), Path.cwd()):
         load_dotenv(folder / ".env", encoding="utf-8-sig")
+
+
+def read_project(file: Path, warehouse: Path | None, built_in: Sequence[Experiment]) -> Project:
+    _load_env(file)
     content = locating.read_study_file(file)
     own = validate(Extensions, {"experiments": content.get("experiments", [])}, file).experiments
     known = (*built_in, *(load_instance(source, Experiment) for source in own))  # type: ignore[type-abstract]
@@ -82,7 +100,7 @@ def read_project(file: Path, warehouse: Path | None, built_in: Sequence[Experime
     measures = {name: measure for each in known for name, measure in each.measures.items()}
     study = validate(settings_class(sections, measures), content, file)
     output = locating.chosen_warehouse(warehouse) or locating.default_warehouse(file, study.name)
-    project = Project(study, file, home, output, known)
+    project = Project(study, file, locating.home_folder(file), output, known)
     refuse(file, list(_contradictions(project)))
     if "://" not in project.ledger and Path(project.ledger).resolve().is_relative_to(output):
         raise InputError(

@@ -46,7 +46,7 @@ class Work:
         return run_coroutine(ask(self, self.workspace.replay()))
 
     def _require_edge(self, table: Table) -> None:
-        """Otherwise the table would read as empty, and the graph would lack an edge."""
-        writers = writers_of(self.steps.values(), table)
-        if writers and not set(writers) & set(self.step.needs):
-            raise LookupError(f"{self.step.name} reads {table.name}, but {writers[0]} is not in its `needs`.")
+        """Otherwise the table would lack rows, and the graph would lack an edge."""
+        for writer in writers_of(self.steps.values(), table):
+            if writer not in self.step.needs:
+                raise LookupError(f"{self.step.name} reads {table.name}, but {writer} is not in its `needs`.")

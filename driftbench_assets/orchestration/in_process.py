@@ -5,6 +5,7 @@ materialization costs a few milliseconds.
 """
 
 import logging
+import signal
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -76,12 +77,16 @@ def in_process_driver(workspace: Workspace) -> Iterator[Callable[[Phase], None]]
                 raise _PhaseFailed("\n".join(dict.fromkeys(map(explain, failures.values()))))
 
         job = dg.GraphDefinition(f"driftbench_{phase.name}", node_defs=[make]).to_job()
+        on_terminate = signal.getsignal(signal.SIGTERM)
         try:
             job.execute_in_process(QUIET, instance, tags=tags)
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except _PhaseFailed:
             mark_failed(staleness_now(workspace), new_failures(), instance, tags)
+        finally:
+            if signal.getsignal(signal.SIGTERM) != on_terminate:  # Dagster leaves Ctrl-C's handler there.
+                signal.signal(signal.SIGTERM, on_terminate)
 
     # Dagster cannot close its own unused event loop while a notebook's is running, and warns of that.
     warnings.filterwarnings("ignore", "coroutine 'BaseEventLoop.shutdown_asyncgens'")

@@ -123,7 +123,12 @@ def worker_driver(workspace: Workspace) -> Iterator[Callable[[Phase], None]]:
 
     def make_stage(batches: list[Batch], phase: Phase) -> None:
         if batches[0].steps[0].calls and not workspace.offline:  # The workers' warnings reach only the UI.
-            prepare_to_pay(workspace, [(steps[0], partition) for steps, partition in batches], phase.progress)
+            tasks = [(steps[0], partition) for steps, partition in batches]
+            try:
+                prepare_to_pay(workspace, tasks, phase.progress)
+            except DriftBenchError as error:
+                phase.failures.update({Node(step.name, partition.key): error for step, partition in tasks})
+                return
         phase.progress.begin(stage_label(batches), len(batches))
         orders = [_order(workspace, tags, batch) for batch in batches]
         with processes.Pool(min(len(orders), _RUNS_AT_ONCE), _prepare_process, [dict(os.environ)]) as pool:
