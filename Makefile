@@ -4,7 +4,7 @@ BIN := .venv/bin
 EXTRAS ?= dev
 INSTALLED := .venv/installed-$(EXTRAS)
 
-.PHONY: install demo ui test lint lockfile docs
+.PHONY: install demo ui test test-fast lint lockfile docs
 
 install: $(INSTALLED)
 
@@ -22,6 +22,9 @@ ui: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-fast: install
+	$(BIN)/pytest --quiet -m fast
 
 # mypy reads the scale-out code too, and so needs its packages.
 lint:

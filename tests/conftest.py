@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 
@@ -11,6 +12,21 @@ for name in [name for name in os.environ if name.startswith(_OUTSIDE_SETTINGS)]:
     del os.environ[name]
 # Two test workers share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+# These start servers or processes, load a model, or simulate many studies.
+_SLOW_FIXTURES = {"lab", "server", "finished"}
+_SLOW_FILES = re.compile(
+    r"tests/(cli|embedding|extending|llm/local|orchestration|stored)/"
+    r"|test_(long_chat|verdicts|degenerate|figures|unknown_tokens|processes|ollama_live|budget|ledger|faults)\.py"
+    r"|calibrat"
+)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not (_SLOW_FIXTURES & set(item.fixturenames) or _SLOW_FILES.search(item.nodeid)):
+            item.add_marker(pytest.mark.fast)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -31,3 +47,14 @@ def server():
 @pytest.fixture
 def lab(tmp_path, server):
     return Lab(tmp_path / "study", server)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save

@@ -1,9 +1,11 @@
 import re
+import sys
 
 import pytest
 
 from driftbench_assets import bundled
 from driftbench_assets.cli.dictionary import data_dictionary
+from driftbench_assets.experiments import BUILT_IN
 from driftbench_assets.study import settings
 
 DOCS = bundled.ROOT / "docs"
@@ -15,10 +17,12 @@ def test_the_data_dictionary_is_current():
 
 def test_every_study_key_is_documented():
     words = set(re.findall(r"\w+", (DOCS / "study-file.md").read_text()))
-    sections = settings.Section.__subclasses__()
-    assert {
-        field.alias or name for section in sections for name, field in section.model_fields.items()
-    } <= words
+    modules = (settings, *(sys.modules[experiment.settings.__module__] for experiment in BUILT_IN))
+    classes = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
+    sections = [each for each in classes if issubclass(each, settings.Section)]
+    keys = {field.alias or name for section in sections for name, field in section.model_fields.items()}
+    measures = {name for experiment in BUILT_IN for name in experiment.measures}
+    assert "rule_equivalence" in keys and (keys | measures) - words == set()
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,14 @@ import numpy as np
 from driftbench_assets.embedding import cache, files
 from driftbench_assets.errors import InputError
 from driftbench_assets.hashing import digest, text_digest
-from driftbench_assets.study import settings
+from driftbench_assets.study.settings import Embedder
 
 TEXTS_PER_SHARD = 512
 # Raise this when chunking, pooling or a default prefix changes, so that old vectors are not reused.
 ENCODING_VERSION = 1
 
 
-def embed_texts(embedder: settings.Embedder, texts: Sequence[str], cache_dir: Path) -> np.ndarray:
+def embed_texts(embedder: Embedder, texts: Sequence[str], cache_dir: Path) -> np.ndarray:
     """One float32 unit row per text. With no texts the shape is (0, 0)."""
     if len(texts) == 0:
         return np.empty((0, 0), np.float32)
@@ -37,20 +37,20 @@ def embed_texts(embedder: settings.Embedder, texts: Sequence[str], cache_dir: Pa
     return np.stack([vectors[key] for key in keys])
 
 
-def _download(embedder: settings.Embedder) -> None:
+def _download(embedder: Embedder) -> None:
     from driftbench_assets.embedding import encoding
 
     encoding.load(embedder.id)
 
 
-def weights_version(embedder: settings.Embedder) -> str | None:
+def weights_version(embedder: Embedder) -> str | None:
     """Changes when the model does. Downloads it first, if it is not on this machine."""
     if files.version(embedder.id) is None:
         _download(embedder)
     return files.version(embedder.id)
 
 
-def file_hashes(embedder: settings.Embedder) -> dict[str, str]:
+def file_hashes(embedder: Embedder) -> dict[str, str]:
     """Downloads the model first, if it is not on this machine."""
     if not files.file_hashes(embedder.id):
         _download(embedder)
@@ -62,6 +62,6 @@ def file_hashes(embedder: settings.Embedder) -> dict[str, str]:
     )
 
 
-def revision(embedder: settings.Embedder) -> str | None:
+def revision(embedder: Embedder) -> str | None:
     """The downloaded model's commit hash. None for a folder, or before the download."""
     return files.commit(embedder.id)

@@ -14,7 +14,7 @@ from sentence_transformers import SentenceTransformer
 
 from driftbench_assets.embedding import chunking, files
 from driftbench_assets.errors import InputError
-from driftbench_assets.study import settings
+from driftbench_assets.study.settings import Embedder
 
 # Families that were trained with a prefix but do not declare it. Each is the one for symmetric tasks.
 FAMILY_PREFIXES = (
@@ -39,7 +39,7 @@ def load(model_id: str) -> SentenceTransformer:
         return _loaded[model_id][1]
 
 
-def encode(embedder: settings.Embedder, texts: list[str]) -> np.ndarray:
+def encode(embedder: Embedder, texts: list[str]) -> np.ndarray:
     model = load(embedder.id)
     prefix = default_prefix(embedder.id, model) if embedder.prefix is None else embedder.prefix
     limit = model.max_seq_length or MAX_CHUNK_TOKENS

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from driftbench_assets.embedding import files
 from driftbench_assets.embedding.embed import weights_version
-from driftbench_assets.study import settings
+from driftbench_assets.study.settings import Embedder
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Letters:
         return float(self.unknown[chosen].sum() / max(self.total[chosen].sum(), 1))
 
 
-def unknown_letters(embedder: settings.Embedder, texts: Sequence[str]) -> Letters:
+def unknown_letters(embedder: Embedder, texts: Sequence[str]) -> Letters:
     """Emoji and other symbols count only in a text that has no letters."""
     from tokenizers import Tokenizer
 
@@ -52,7 +52,7 @@ def _count(tokenizer: Any, unknown_id: int | None, text: str) -> tuple[int, int]
     return len("".join(unknown.split())), len("".join(text.split()))
 
 
-def _tokenizer_json(embedder: settings.Embedder) -> str:
+def _tokenizer_json(embedder: Embedder) -> str:
     weights_version(embedder)  # Downloads the model, if it is not on this machine.
     if path := files.tokenizer_file(embedder.id):
         return path.read_text(encoding="utf-8")

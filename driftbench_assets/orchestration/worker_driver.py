@@ -138,7 +138,7 @@ def worker_driver(workspace: Workspace) -> Iterator[Callable[[Phase], None]]:
                 phase.progress.advance()
 
     def run_phase(phase: Phase) -> None:
-        phase.progress.say("The work goes to the Celery workers, and waits until one is free.")
+        phase.progress.say(f"{phase.name} goes to the Celery workers, and waits until one is free.")
         for batches in phase.stages:
             make_stage(batches, phase)
 

@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM
 from driftbench_assets.llm.providers.local import checkpoint
 from driftbench_assets.llm.providers.local.provider import LocalProvider
 from driftbench_assets.llm.types import Message, Request
-from driftbench_assets.study import settings
+from driftbench_assets.study.settings import Model
 
 DATA = Path(__file__).parents[2] / "data" / "erosion"
 CHAT_TARGET = 4
@@ -134,7 +134,7 @@ async def main():
     parser.add_argument("--samples", type=int, default=200)
     parser.add_argument("--only", choices=["chats", "exact"])
     options = parser.parse_args()
-    provider = LocalProvider(settings.Model(provider="local", id=options.model))
+    provider = LocalProvider(Model(provider="local", id=options.model))
     await ask(provider, Request((Message("user", "Load."),), 0, 4, schema={"type": "boolean"}))
     benches = {"chats": bench_chats, "exact": bench_exact}
     met = [await bench(provider, options) for name, bench in benches.items() if options.only in (None, name)]

@@ -8,17 +8,6 @@ from driftbench_assets.inputs import download
 
 
 @pytest.fixture
-def save(tmp_path):
-    def save(name, content):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
-@pytest.fixture
 def site(monkeypatch):
     """A loopback server. `answer(path)` gives (status, headers, body); pauses are recorded, not taken."""
     site = SimpleNamespace(requests=[], pauses=[], answer=None)

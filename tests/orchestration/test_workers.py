@@ -35,7 +35,7 @@ def services():
 def priced(lab):
     lab.with_schema(variants=["vacuous"])
     lab.study["models"]["a"] |= {"usd_per_mtok": {"input": 1.0, "output": 5.0}, "concurrency": 2}
-    lab.study["budget_usd"] = 0.1
+    lab.study["budget_usd"] = 1.0  # Near the cap, calls to a server that may overrun go one at a time.
     return lab
 
 

@@ -124,5 +124,5 @@ def test_printable_keeps_newlines_and_scripts():
 
 
 def test_importing_it_loads_no_frame_library():
-    code = "import sys, driftbench_assets.cli.formats; sys.exit(bool({'polars', 'numpy'} & set(sys.modules)))"
+    code = "import sys, driftbench_assets.cli.app; sys.exit(bool({'polars', 'numpy'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

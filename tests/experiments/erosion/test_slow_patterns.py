@@ -18,12 +18,14 @@ TURNS = turns_of(
 )
 
 
-@pytest.mark.parametrize(("chat_id", "place"), [(None, "session 2, turn 3"), ("c7", "chat 'c7', turn 3")])
+@pytest.mark.parametrize(("chat_id", "place"), [(None, "session 2"), ("c7", "chat 'c7'")])
 def test_a_pattern_that_stalls_is_stopped_and_named_in_any_thread(chat_id, place, monkeypatch):
     turns = TURNS.with_columns(chat_id=pl.lit(chat_id, pl.String))
     with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setattr(pattern_search, "SECONDS_PER_TEXT", 0.5)
-        with pytest.raises(InputError, match=f"rule `sign-off` took more .* {place} .* repeat inside"):
+        with pytest.raises(
+            InputError, match=f"rule `sign-off` took more .* {place} .*turn 3.* repeat inside"
+        ):
             pool.submit(check_rules, turns, [SIGN_OFF]).result()
     mended = Rule(name="sign-off", must_match=r"[\w\s]+Ride easy")
     assert check_rules(turns, [mended])["complies"].to_list() == [None, True, False]

@@ -121,7 +121,7 @@ def test_bad_json_schemas(tmp_path, schema, message):
 @pytest.mark.parametrize(
     ("code", "source", "message"),
     [
-        ("import no_such_module", "m.py:A", "line 2 could not be imported: ModuleNotFoundError"),
+        ("import no_such_module", "m.py:A", "line 2: ModuleNotFoundError.* could not be imported"),
         ("class A(:", "m.py:A", "SyntaxError"),
         ("raise SystemExit(1)", "m.py:A", "could not be imported"),
         ("class B(BaseModel):\n a: bool", "m.py:A", "no class 'A'. Its models: B"),

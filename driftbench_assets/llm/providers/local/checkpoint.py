@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm.types import Json
-from driftbench_assets.study import settings
+from driftbench_assets.study.settings import Model
 
 CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length")
 NO_LIMIT = 10**9  # Tokenizers with no limit declare 1e30.
@@ -73,7 +73,7 @@ def load(model_id: str) -> Checkpoint:
         return _load(model_id)
 
 
-def context_tokens(model: settings.Model) -> int:
+def context_tokens(model: Model) -> int:
     """The model's own limit, or the study's if that is lower."""
     limits = [limit for limit in (load(model.id).context_tokens, model.context_tokens) if limit]
     if not limits:

@@ -6,11 +6,11 @@ from concurrent.futures import Future
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm.providers.local import checkpoint, worker
 from driftbench_assets.llm.types import Completion, Json, Request
-from driftbench_assets.study import settings
+from driftbench_assets.study.settings import Model
 
 
 class LocalProvider:
-    def __init__(self, model: settings.Model) -> None:
+    def __init__(self, model: Model) -> None:
         self._model = model
         self._unanswered: set[Future[Json]] = set()
 

@@ -14,7 +14,7 @@ from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm.providers.local import checkpoint
 from driftbench_assets.llm.providers.local.steps import AbandonedError, Answer, Steps, Tokens
 from driftbench_assets.llm.types import Json
-from driftbench_assets.study import settings
+from driftbench_assets.study.settings import Model
 
 if TYPE_CHECKING:
     from driftbench_assets.llm.providers.local.engine import Engine
@@ -32,7 +32,7 @@ _processor = threading.Lock()  # Each model would use every core, so they take t
 
 @dataclass(eq=False)
 class Job:
-    model: settings.Model
+    model: Model
     body: Json
     reply: Future[Json] = field(default_factory=Future)
     prompt: Tokens = ()
@@ -46,7 +46,7 @@ class Job:
             self.reply.set_exception(error)
 
 
-def submit(model: settings.Model, body: Json) -> Future[Json]:
+def submit(model: Model, body: Json) -> Future[Json]:
     """Cancelling the future abandons the request."""
     job = Job(model, body)
     _workers.setdefault(model.id, Worker(model.id)).add(job)
