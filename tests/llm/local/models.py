@@ -5,6 +5,7 @@ import asyncio
 from driftbench_assets.llm.providers.local import checkpoint
 from driftbench_assets.llm.providers.local.provider import LocalProvider
 from driftbench_assets.llm.types import Message, Request
+from driftbench_assets.study.settings import Model
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY = {
@@ -33,7 +34,7 @@ def save_tiny(folder, architecture="llama", **settings):
 
 
 def provider(model_id=SMOL, **settings):
-    return LocalProvider(settings.Model(provider="local", id=model_id, **settings))
+    return LocalProvider(Model(provider="local", id=model_id, **settings))
 
 
 def question(text, temperature=0.0, max_tokens=8, **options):
