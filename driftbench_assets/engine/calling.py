@@ -5,10 +5,11 @@ The replies go to the ledger, where each partition's step finds them.
 
 import asyncio
 import logging
+import sys
 import time
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from driftbench_assets.engine import readiness
 from driftbench_assets.engine.execution import verified_work
@@ -47,10 +48,28 @@ def prepare_to_pay(workspace: Workspace, tasks: Sequence[Task], progress: Progre
     return calls
 
 
+@contextmanager
+def _frequent_thread_switches() -> Iterator[None]:
+    """The calls' thread needs the interpreter many times a call, and by default waits 5 ms each time."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(0.0002)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
+
+
 def make_calls(
-    workspace: Workspace, tasks: Sequence[Task], progress: Progress, log: logging.Logger
+    workspace: Workspace,
+    tasks: Sequence[Task],
+    progress: Progress,
+    log: logging.Logger,
+    warm_up: bool = False,
 ) -> dict[Node, Exception]:
-    """Returns the failures. One failing model does not stop the others."""
+    """Returns the failures. One failing model does not stop the others.
+
+    `warm_up` is for a process that will make the later steps too.
+    """
     staleness = staleness_now(workspace)
     works = [verified_work(staleness, step, partition) for step, partition in tasks]
     works = [work for work in works if not staleness.state(work.step, work.partition).fresh]
@@ -74,6 +93,15 @@ def make_calls(
             with suppress(Exception):  # A log that cannot be written must not cancel calls in flight.
                 log.info("Replies: " + "; ".join(f"{m} {answered[m]:,} of {n:,}" for m, n in wanted.items()))
 
+    warm_ups = deque(step.warm_up for step in staleness.steps.values() if warm_up and step.warm_up)
+
+    def meanwhile() -> None:
+        log_counts()
+        # Not before every model has answered, since two threads that import at once can deadlock.
+        while warm_ups and answered.keys() >= wanted.keys() and answered.total() < len(calls):
+            with suppress(Exception), _frequent_thread_switches():  # The step itself reports what is wrong.
+                warm_ups.popleft()()
+
     async def ask(work: Work, caller: Caller) -> None:
         assert work.step.calls
         try:
@@ -87,6 +115,6 @@ def make_calls(
 
     progress.begin("Replies", len(calls))
     log_counts(unless_within=0)
-    run_coroutine(ask_all(), meanwhile=log_counts)
+    run_coroutine(ask_all(), meanwhile)
     log_counts(unless_within=0)
     return errors

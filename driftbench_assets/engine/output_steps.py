@@ -7,7 +7,7 @@ from filelock import FileLock
 from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.provenance import provenance
 from driftbench_assets.engine.staleness import Staleness
-from driftbench_assets.engine.step import Check, Result, Settings, Step
+from driftbench_assets.engine.step import Check, Result, Settings, Step, importing
 from driftbench_assets.engine.tables import Tables, ledger_state
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
@@ -28,7 +28,14 @@ def _report_settings(workspace: Workspace, partition: Partition) -> Settings:
     return {"the study": provenance(workspace), "the ledger": ledger_state(workspace)}
 
 
-@Step(group=GROUP, version=2, partial=True, partition_settings=_report_settings, kinds=("python", "html"))
+@Step(
+    group=GROUP,
+    version=2,
+    partial=True,
+    partition_settings=_report_settings,
+    warm_up=importing("driftbench_assets.report.building"),
+    kinds=("python", "html"),
+)
 def report(work: Work) -> Result:
     """The answer in plain words and everything behind it, as HTML, Markdown and JSON."""
     from driftbench_assets.report.building import build_report
@@ -52,6 +59,7 @@ def _database_settings(workspace: Workspace, partition: Partition) -> Settings:
     checks=tuple(Check(query.name, query.description, blocking=False) for query in sql_files("checks")),
     partial=True,
     partition_settings=_database_settings,
+    warm_up=importing("pyarrow.dataset", "pandas"),  # DuckDB loads both to read a frame.
     keeps=(database.DATABASE,),
     is_intact=lambda workspace: database.is_intact(workspace.project.warehouse),
     kinds=("duckdb", "sql"),

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -99,6 +100,8 @@ class Step:
     """Whether those files are still usable."""
     still_right: Callable[["Workspace", Receipt], bool] = lambda workspace, receipt: False
     """Whether a partition that an earlier `version` made is what this one would make."""
+    warm_up: Callable[[], object] | None = None
+    """Slow start-up that changes no result, such as imports. `run` does it while it waits for calls."""
     kinds: tuple[str, ...] = ("python", "parquet")
     """The labels that Dagster shows on the asset."""
     name: str = ""
@@ -125,3 +128,8 @@ Steps = Mapping[str, Step]
 
 def writers_of(steps: Iterable[Step], *tables: Table) -> tuple[str, ...]:
     return tuple(step.name for step in steps if set(step.tables) & set(tables))
+
+
+def importing(*modules: str) -> Callable[[], object]:
+    """A `warm_up` for a step that imports these modules when it runs."""
+    return lambda: [import_module(module) for module in modules]

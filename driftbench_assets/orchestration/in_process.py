@@ -37,7 +37,7 @@ class _PhaseRunner:
         if batches[0].steps[0].calls:
             tasks = [(steps[0], partition) for steps, partition in batches]
             try:
-                failures |= make_calls(self._workspace, tasks, progress, self._log)
+                failures |= make_calls(self._workspace, tasks, progress, self._log, warm_up=True)
             except Exception as error:  # Nothing was paid for, or the ledger failed: it holds for them all.
                 failures |= {Node(step.name, partition.key): error for step, partition in tasks}
         progress.begin(stage_label(batches), len(batches))

@@ -6,7 +6,7 @@ from functools import partial
 
 from driftbench_assets.engine.lock_step import lock_settings, planned_cells
 from driftbench_assets.engine.partitions import Node
-from driftbench_assets.engine.step import Check, Result, Settings, Step, writers_of
+from driftbench_assets.engine.step import Check, Result, Settings, Step, importing, writers_of
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import roles
@@ -112,6 +112,7 @@ def _cohort_step(analysis: Analysis[Cohort], rule_steps: Sequence[str] = ()) -> 
         needs=tuple(needs),
         settings=_settings,
         partition_settings=planned_cells,
+        warm_up=importing(f"{__package__}.analysis.{analysis.module}", "statsmodels.stats.power"),
     )
 
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from driftbench_assets.engine import output_steps
-from driftbench_assets.engine.step import Result, Step, writers_of
+from driftbench_assets.engine.step import Result, Step, importing, writers_of
 from driftbench_assets.engine.work import Work
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.analysis.tables import EROSION_RESULTS
+from driftbench_assets.experiments.erosion.report import umap_layout
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_MEANS
 from driftbench_assets.study.settings import StudySettings
@@ -17,6 +18,7 @@ from driftbench_assets.study.settings import StudySettings
     group=output_steps.GROUP,
     version=1,
     partial=True,
+    warm_up=importing(f"{__package__}.report.figures", f"{__package__}.report.chapter"),
     kinds=("matplotlib",),
 )
 def erosion_figures(work: Work) -> Result:
@@ -31,6 +33,7 @@ def erosion_figures(work: Work) -> Result:
     version=1,
     needs=("erosion_turns", "corpus_centroids", "erosion_margins"),
     partial=True,
+    warm_up=umap_layout.start_early,
     settings=lambda workspace: {"the primary embedder": workspace.study.primary_embedder},
     kinds=("matplotlib",),
 )

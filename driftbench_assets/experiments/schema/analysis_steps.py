@@ -2,7 +2,7 @@
 
 from driftbench_assets.engine import output_steps
 from driftbench_assets.engine.lock_step import lock_settings, planned_cells
-from driftbench_assets.engine.step import Check, Result, Settings, Step
+from driftbench_assets.engine.step import Check, Result, Settings, Step, importing
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.schema import tables as t
@@ -67,7 +67,14 @@ def schema_results(work: Work) -> Result:
     return Result(frames, [delivered])
 
 
-@Step(group=output_steps.GROUP, version=1, needs=("schema_results",), partial=True, kinds=("matplotlib",))
+@Step(
+    group=output_steps.GROUP,
+    version=1,
+    needs=("schema_results",),
+    partial=True,
+    warm_up=importing(f"{__package__}.report.figures"),
+    kinds=("matplotlib",),
+)
 def schema_figures(work: Work) -> Result:
     """Divergence and sensitivity against arity."""
     from driftbench_assets.experiments.schema.report import figures

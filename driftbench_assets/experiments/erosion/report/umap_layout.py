@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 from importlib import import_module
+from subprocess import PIPE
 from typing import Any
 
 import numpy as np
@@ -18,18 +19,35 @@ NEIGHBOURS = 10
 EPOCHS = 100
 
 
+_waiting: list[subprocess.Popen[bytes]] = []
+
+
+def _start() -> subprocess.Popen[bytes]:
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "OMP_NUM_THREADS": "1"}
+    # A session of its own, so that Ctrl-C passes it by. It ends when its standard input does.
+    return subprocess.Popen(
+        [sys.executable, "-P", __file__],
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=PIPE,
+        env=environment,
+        start_new_session=True,
+    )
+
+
+def start_early() -> None:
+    """The child's imports take longer than its work."""
+    if not _waiting:
+        _waiting.append(_start())
+
+
 def layout(vectors: NDArray[np.floating]) -> NDArray[np.floating]:
     """Two coordinates for each unit vector. There must be more of them than `NEIGHBOURS`."""
-    child = subprocess.run(
-        [sys.executable, "-P", __file__],
-        input=_packed(vectors),
-        capture_output=True,
-        env=os.environ | {"NUMBA_DISABLE_JIT": "1", "OMP_NUM_THREADS": "1"},
-        check=False,
-    )
+    with _waiting.pop() if _waiting else _start() as child:
+        places, errors = child.communicate(_packed(vectors))
     if child.returncode:
-        raise RuntimeError(f"UMAP failed:\n{child.stderr.decode(errors='replace')[-2000:]}")
-    return np.asarray(np.load(io.BytesIO(child.stdout)))
+        raise RuntimeError(f"UMAP failed:\n{errors.decode(errors='replace')[-2000:]}")
+    return np.asarray(np.load(io.BytesIO(places)))
 
 
 def _packed(array: NDArray[np.floating]) -> bytes:
@@ -38,8 +56,7 @@ def _packed(array: NDArray[np.floating]) -> bytes:
     return buffer.getvalue()
 
 
-def _fit(vectors: NDArray[np.floating]) -> NDArray[np.floating]:
-    umap: Any = import_module("umap")  # it claims to be typed, and is not
+def _fit(umap: Any, vectors: NDArray[np.floating]) -> NDArray[np.floating]:
 
     distances = np.clip(1 - vectors @ vectors.T, 0, None)
     np.fill_diagonal(distances, 0)
@@ -60,4 +77,6 @@ def _fit(vectors: NDArray[np.floating]) -> NDArray[np.floating]:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(_packed(_fit(np.load(io.BytesIO(sys.stdin.buffer.read())))))
+    library = import_module("umap")  # It claims to be typed, and is not.
+    if given := sys.stdin.buffer.read():
+        sys.stdout.buffer.write(_packed(_fit(library, np.load(io.BytesIO(given)))))
