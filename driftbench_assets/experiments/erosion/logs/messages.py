@@ -1,17 +1,21 @@
 """Messages in the OpenAI, Anthropic and ShareGPT formats, and the turns that they make."""
 
+import sys
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
+from driftbench_assets.experiments.erosion.logs import tools
 from driftbench_assets.inputs.reply_text import is_blank, split_reasoning
 from driftbench_assets.inputs.text import label
 
 SPEAKER_KEYS = ("role", "from", "sender")
 CONTENT_KEYS = ("content", "value", "text", "refusal", "tool_calls", "function_call", "audio")
 SHAPE = 'A chat looks like {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", ...}]}.'
+UNCHECKED_CALLS = "WARNING, tool calls that no rule checks, since their chat has no reply with text"
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -28,9 +32,11 @@ class Message:
     role: str
     text: str
     fields: dict[str, Any]
+    calls: tuple[tools.Call, ...] = ()
+    results: tuple[tools.Result, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Turn:
     prompt: str
     reply: str
@@ -62,11 +68,17 @@ def read_message(value: object, where: str) -> Message:
     if role is None:
         raise InputError(f"{where}: unknown role {str(speaker)[:40]!r}. Use system, user, assistant or tool.")
     if role == "tool":
-        return Message(role, "", fields)
+        content = next((fields[key] for key in ("content", "value", "text") if key in fields), None)
+        if label(str(speaker)) in ("function_call", "tool_call"):
+            return Message(role, "", fields, tools.calls_of(fields) or tuple(tools.read_calls(content)))
+        result = tools.Result(fields.get("tool_call_id"), fields.get("name"), tools.result_text(content))
+        return Message(role, "", fields, (), tools.results_of(fields) or (result,))
     if not fields.keys() & CONTENT_KEYS and fields.keys() - {*SPEAKER_KEYS, "name", "id"}:
         raise InputError(f'{where}: no "content" among the keys {", ".join(fields)}. {SHAPE}')
     texts = (visible_text(fields.get(key), where) for key in ("content", "value", "text", "refusal"))
-    return Message(role, next(filter(None, texts), ""), fields)
+    return Message(
+        role, next(filter(None, texts), ""), fields, tools.calls_of(fields), tools.results_of(fields)
+    )
 
 
 def visible_text(content: object, where: str) -> str:
@@ -86,28 +98,52 @@ def visible_text(content: object, where: str) -> str:
     raise InputError(f'{where}: a content block has no text. Write it as {{"type": "text", "text": "..."}}.')
 
 
-def to_chat(name: str, messages: list[Message]) -> tuple[Chat, Counter[str]]:
+def to_chat(name: str, messages: list[Message], fields: dict[str, Any]) -> tuple[Chat, Counter[str]]:
     """The chat, and how many messages it leaves out for each cause."""
     instructions: list[str] = []
     prompts: list[str] = []
-    turns: list[Turn] = []
+    replies: list[tuple[int, str, str]] = []
+    made: list[tools.MadeCall] = []
+    waiting: list[tools.MadeCall] = []
+    user_message = ""
     left_out: Counter[str] = Counter()
-    for message in messages:
-        if message.role == "system" and not turns:
+    for index, message in enumerate(messages):
+        is_reply = False
+        if message.role == "system" and not replies:
             instructions.append(message.text)
         elif message.role == "system":
             left_out["Left out, system messages after the first turn"] += 1
         elif message.role == "user" and message.text:
-            prompts.append(message.text)
-        elif not message.text:
-            left_out["Left out, tool calls, tool results and other messages without text"] += 1
-        else:
+            prompts.append(user_message := message.text)
+        elif message.text:
             reasoning, reply = split_reasoning(message.text)
-            if is_blank(reply):
+            if is_reply := not is_blank(reply):
+                left_out["Replies read without their inline reasoning"] += bool(reasoning)
+                replies.append((index, "\n\n".join(prompts), reply))
+                prompts = []
+            else:
                 left_out["Left out, replies that are blank or hold only reasoning"] += 1
-                continue
-            left_out["Replies read without their inline reasoning"] += bool(reasoning)
-            turns.append(Turn("\n\n".join(prompts), reply))
-            prompts = []
+        elif not (message.calls or message.results):
+            left_out["Left out, messages with neither text nor a tool call"] += 1
+        for call in message.calls:
+            made.append(tools.MadeCall(call, index, is_reply, user_message))
+            waiting.append(made[-1])
+            left_out["Tool calls without a name, which no rule on a tool's name sees"] += not call.tool
+        for result in message.results:
+            left_out["Left out, tool results that answer no call"] += not tools.answer(waiting, result)
     left_out["Left out, user messages after the last reply"] = len(prompts)
-    return Chat(name, "\n\n".join(dict.fromkeys(filter(None, instructions))) or None, turns), +left_out
+    left_out[UNCHECKED_CALLS] = 0 if replies else len(made)
+    system = "\n\n".join(dict.fromkeys(filter(None, instructions)))
+    # Thousands of chats may have one long system text, which is then held once.
+    return Chat(name, sys.intern(system) or None, _turns(replies, made), fields), +left_out
+
+
+def _turns(replies: list[tuple[int, str, str]], made: list[tools.MadeCall]) -> list[Turn]:
+    """A call belongs to the turn of its own message or else the next one, and failing that to the last."""
+    places = [index for index, _, _ in replies]
+    calls: list[list[ToolCall]] = [[] for _ in replies]
+    for one in made if replies else ():
+        turn = min(bisect_left(places, one.message), len(places) - 1)
+        details = (one.result, one.with_text, one.user_message, one.message < places[turn])
+        calls[turn].append(ToolCall(len(calls[turn]) + 1, one.call.tool, one.call.arguments, *details))
+    return [Turn(prompt, reply, tuple(own)) for (_, prompt, reply), own in zip(replies, calls, strict=True)]

@@ -18,7 +18,7 @@ class Notes:
 
     def lines(self) -> list[str]:
         lines = []
-        for cause, chats in self._chats.items():
+        for cause, chats in sorted(self._chats.items(), key=lambda item: not item[0].startswith("WARNING")):
             shown = [repr(chat[:60]) for chat in chats[:_EXAMPLES]] + ["…"] * (len(chats) > _EXAMPLES)
             lines.append(f"{cause}: {self._counts[cause]:,} ({', '.join(shown)}).")
         return lines

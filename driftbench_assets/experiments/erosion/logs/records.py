@@ -9,6 +9,7 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.logs.flat import group_rows
 from driftbench_assets.experiments.erosion.logs.keys import chat_names, with_nested
 from driftbench_assets.experiments.erosion.logs.messages import (
+    CONTENT_KEYS,
     SHAPE,
     SPEAKER_KEYS,
     Message,
@@ -18,6 +19,7 @@ from driftbench_assets.experiments.erosion.logs.messages import (
 )
 from driftbench_assets.experiments.erosion.logs.notes import Notes
 from driftbench_assets.experiments.erosion.logs.order import ordered_list, ordered_rows
+from driftbench_assets.experiments.erosion.logs.plain import plain_values, shared_values
 from driftbench_assets.inputs.text import object_lines, parse_json_values, read_text, unfenced
 
 _MESSAGE_LISTS = ("messages", "conversations", "conversation", "chat_messages")
@@ -30,6 +32,7 @@ class Record:
     # The value of a key such as `conversation_id`. A plain `id` may name a request rather than a chat.
     chat_key: str | None
     messages: list[Message]
+    fields: dict[str, Any]
 
 
 def read_records(path: Path, notes: Notes) -> Iterator[Record]:
@@ -80,7 +83,12 @@ def _chat_records(values: list[tuple[int, Any]], path: Path, notes: Notes) -> It
         system = Message("system", visible_text(fields.get("system"), where), {})
         messages = [read_message(item, f"{where}, message {index}") for index, item in enumerate(items, 1)]
         chat_key = next(filter(None, chat_names(with_nested(fields)).values()), None)
-        yield Record(name, chat_key, [system, *ordered_list(messages, name, notes)])
+        yield Record(
+            name,
+            chat_key,
+            [system, *ordered_list(messages, name, notes)],
+            plain_values(value, ("system", *_MESSAGE_LISTS)),
+        )
 
 
 def _flat_records(values: list[tuple[int, Any]], path: Path, notes: Notes) -> Iterator[Record]:
@@ -88,4 +96,9 @@ def _flat_records(values: list[tuple[int, Any]], path: Path, notes: Notes) -> It
     rows = [replace(message, fields=with_nested(message.fields)) for message in messages]
     for number, (key, chat) in enumerate(group_rows(rows, path, notes), 1):
         name = key.strip() if key else f"chat-{number}"
-        yield Record(name, key or None, ordered_rows(chat, name, bool(key), f"{path}, chat {name!r}", notes))
+        yield Record(
+            name,
+            key or None,
+            ordered_rows(chat, name, bool(key), f"{path}, chat {name!r}", notes),
+            shared_values([row.fields for row in chat], (*SPEAKER_KEYS, *CONTENT_KEYS)),
+        )

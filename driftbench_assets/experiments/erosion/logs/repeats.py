@@ -1,29 +1,53 @@
 """Copies of a chat, which the statistics would take for independent chats."""
 
 from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from driftbench_assets.experiments.erosion.logs.messages import Chat, Turn
 from driftbench_assets.experiments.erosion.logs.notes import Notes
 
+Path = list[int]
+
+
+class _Openings:
+    """Numbers the first step of a chat, its first two, and so on. Equal openings get one number."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[int, Hashable], int] = {}
+
+    def path(self, steps: Iterable[Hashable]) -> Path:
+        path = [0]
+        for step in steps:
+            path.append(self._numbers.setdefault((path[-1], step), len(self._numbers) + 1))
+        return path
+
 
 def distinct_chats(chats: list[Chat], chat_keys: list[str | None], notes: Notes) -> dict[int, Chat]:
     """The chats that are neither snapshots nor duplicates, by position, each with an id of its own."""
-    paths = _paths(chats)
-    snapshots = _snapshots(chats, chat_keys, paths)
+    openings = _Openings()
+    texts = [openings.path((turn.prompt, turn.reply) for turn in chat.turns) for chat in chats]
+    events = [openings.path(_events(chat.turns)) for chat in chats]
+    chats = list(chats)
+    _complete_endings(chats, chat_keys, texts, events)
+    snapshots = _snapshots(chats, chat_keys, events, events)
+    # Some applications send no earlier tool calls with a request, so only its snapshot has a turn's calls.
+    partial = _snapshots(chats, chat_keys, texts, events) | _under_one_key(chat_keys, texts)
+    _restore_calls(chats, chat_keys, texts, partial - snapshots)
+    snapshots |= partial
     kept: dict[int, Chat] = {}
     seen, kept_contents, ids, kept_names = set(), set(), set(), set()
     uses: Counter[str] = Counter()
     for index, chat in enumerate(chats):
-        content, chat_id = (chat.system, paths[index][-1]), chat.id
+        content, chat_id = (chat.system, events[index][-1]), chat.id
         keep = index not in snapshots and content not in kept_contents
         # A snapshot takes a number too, as in `a (2)`, since ids are hashed in locks.
-        if keep or content not in seen:
+        if keep or (chat.system, texts[index][-1]) not in seen:
             while chat_id in ids:
                 uses[chat.id] += 1
                 chat_id = f"{chat.id} ({uses[chat.id] + 1})"
             ids.add(chat_id)
-        seen.add(content)
+        seen.add((chat.system, texts[index][-1]))
         if keep:
             if chat.id in kept_names:
                 notes.add("Different chats with one id, told apart by a number", chat_id)
@@ -37,33 +61,75 @@ def distinct_chats(chats: list[Chat], chat_keys: list[str | None], notes: Notes)
     return kept
 
 
-def _paths(chats: list[Chat]) -> list[list[int]]:
-    """For each chat, a number for its first turn, its first two, and so on. Equal openings get one number."""
-    numbers: dict[tuple[int, Turn], int] = {}
-    paths = []
-    for chat in chats:
-        path = [0]
-        for turn in chat.turns:
-            path.append(numbers.setdefault((path[-1], turn), len(numbers) + 1))
-        paths.append(path)
-    return paths
+def _events(turns: list[Turn]) -> Iterator[Hashable]:
+    """What happened, in order, so that an earlier state of a chat gives the first few of its events."""
+    for turn in turns:
+        own = [(call.tool, call.arguments) for call in turn.tool_calls if call.with_text]
+        reply = (turn.prompt, turn.reply, *own)
+        said = False
+        for call in turn.tool_calls:
+            if not (call.before_reply or said):
+                said = True
+                yield reply
+            if not call.with_text:
+                yield (None, call.tool, call.arguments)
+            if call.result is not None:
+                yield call.result
+        if not said:
+            yield reply
 
 
-def _snapshots(chats: list[Chat], chat_keys: list[str | None], paths: list[list[int]]) -> set[int]:
+def _complete_endings(
+    chats: list[Chat], keys: list[str | None], texts: list[Path], events: list[Path]
+) -> None:
+    """A record that another continues with nothing but calls and results takes those, and keeps its id."""
+    fullest: dict[Hashable, int] = {}
+    for index in sorted(range(len(chats)), key=lambda index: len(events[index])):
+        same = (keys[index], chats[index].system, texts[index][-1])
+        after_reply = 2 * sum(not call.before_reply for call in chats[index].turns[-1].tool_calls)
+        fullest |= {(same, end): index for end in events[index][-after_reply - 1 :]}
+    for index, chat in enumerate(chats):
+        other = fullest[(keys[index], chat.system, texts[index][-1]), events[index][-1]]
+        if events[other] != events[index]:
+            chats[index], events[index] = replace(chat, turns=chats[other].turns), events[other]
+
+
+def _snapshots(chats: list[Chat], keys: list[str | None], short: list[Path], long: list[Path]) -> set[int]:
     """The chats that a longer one continues, unless their chat keys say that they are different chats."""
-    ends = {path[-1] for path in paths}
+    ends = {path[-1] for path in short}
     continued = [
         (end, chat.system, key)
-        for chat, key, path in zip(chats, chat_keys, paths, strict=True)
-        for end in ends.intersection(path[:-1])
+        for chat, key, own, path in zip(chats, keys, short, long, strict=True)
+        for end in ends.intersection(path[:-1]) - {own[-1]}
     ]
     by_system = {(end, system) for end, system, _ in continued}
-    # Under one key the system text may differ, as it does when it holds the time of the request.
     by_key = {(end, key) for end, _, key in continued}
     without_key = {(end, system) for end, system, key in continued if key is None}
     return {
         index
-        for index, (chat, key, path) in enumerate(zip(chats, chat_keys, paths, strict=True))
+        for index, (chat, key, path) in enumerate(zip(chats, keys, short, strict=True))
         if (path[-1], chat.system) in (without_key if key else by_system)
+        # Under one key the system text may differ, as it does when it holds the time of the request.
         or (key and (path[-1], key) in by_key)
     }
+
+
+def _under_one_key(keys: list[str | None], texts: list[Path]) -> set[int]:
+    """The chats whose text a longer one with the same chat key continues."""
+    continued = {(key, end) for key, path in zip(keys, texts, strict=True) if key for end in path[:-1]}
+    return {index for index, key in enumerate(keys) if (key, texts[index][-1]) in continued}
+
+
+def _restore_calls(chats: list[Chat], keys: list[str | None], texts: list[Path], snapshots: set[int]) -> None:
+    """Give a turn without calls those that it has in one of these snapshots."""
+    known = {
+        (keys[index] or chats[index].system, end): turn
+        for index in sorted(snapshots)
+        for end, turn in zip(texts[index][1:], chats[index].turns, strict=True)
+        if turn.tool_calls
+    }
+    for index, chat in enumerate(chats if known else ()):
+        owner = keys[index] or chat.system
+        pairs = zip(texts[index][1:], chat.turns, strict=True)
+        turns = [turn if turn.tool_calls else known.get((owner, end), turn) for end, turn in pairs]
+        chats[index] = replace(chat, turns=turns)

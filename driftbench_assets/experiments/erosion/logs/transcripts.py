@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.logs.messages import SHAPE, Chat, Turn, to_chat
+from driftbench_assets.experiments.erosion.logs.messages import SHAPE, UNCHECKED_CALLS, Chat, Turn, to_chat
 from driftbench_assets.experiments.erosion.logs.notes import Notes
 from driftbench_assets.experiments.erosion.logs.records import read_records
 from driftbench_assets.experiments.erosion.logs.repeats import distinct_chats
@@ -25,13 +25,15 @@ def read_transcripts(path: Path, fields: LogFields | None = None) -> Transcripts
     notes = Notes()
     chats, chat_keys, left_out = [], [], []
     for record in read_records(path, notes):
-        chat, causes = to_chat(record.name, record.messages)
+        chat, causes = to_chat(record.name, record.messages, record.fields)
         if chat.turns:
             chats.append(chat)
             chat_keys.append(record.chat_key)
             left_out.append(causes)
         else:
             notes.add("Left out, chats in which the assistant says nothing", chat.id)
+            if causes[UNCHECKED_CALLS]:
+                notes.add(UNCHECKED_CALLS, chat.id, causes[UNCHECKED_CALLS])
     if not chats:
         raise InputError(f"{path} has no chat in which the assistant says anything. {SHAPE}")
     kept = distinct_chats(chats, chat_keys, notes)

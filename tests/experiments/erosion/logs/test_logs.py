@@ -1,4 +1,3 @@
-import json
 import random
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
@@ -8,7 +7,7 @@ import pytest
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.logs.transcripts import read_transcripts
 
-LOGS = Path(__file__).parent / "logs"
+LOGS = Path(__file__).parent / "cases"
 START = datetime(2026, 1, 31, 23, 59, 58, tzinfo=UTC)
 SAILING = [("When do we sail?", "At nine."), ("And back?", "At five.")]
 THREE = [("q0", "a0"), ("q1", "a1"), ("q2", "a2")]
@@ -29,11 +28,6 @@ def rows(exchanges=THREE, **fields):
 
 def at(index):
     return START + timedelta(seconds=index)
-
-
-@pytest.fixture
-def read(save):
-    return lambda values: read_transcripts(save("log.jsonl", "\n".join(map(json.dumps, values))))
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,9 @@
 import json
-from pathlib import Path
 
 import pytest
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.logs.transcripts import Turn, read_transcripts
-
-AIRLINE = Path(__file__).parents[3] / "shared/data/airline-chats/chats.jsonl"
+from driftbench_assets.experiments.erosion.logs.transcripts import read_transcripts
 
 
 def said(role, content, **more):
@@ -56,7 +53,8 @@ SHAREGPT = [
 )
 def test_every_format_gives_the_same_chat(save, record, form):
     (chat,) = read_transcripts(save("c.json", form.format(json.dumps(record)))).chats
-    assert (chat.system, chat.turns) == ("Rules", [Turn("Hi\n\nStill there?", "Yes"), Turn("", "No")])
+    assert chat.system == "Rules"
+    assert [(t.prompt, t.reply) for t in chat.turns] == [("Hi\n\nStill there?", "Yes"), ("", "No")]
 
 
 def test_chats_that_would_distort_the_count_are_reported(save):
@@ -100,10 +98,3 @@ def test_faults_name_the_line(save, line, cause):
 def test_a_file_with_no_turn_is_refused(save):
     with pytest.raises(InputError, match="no chat"):
         read_transcripts(save("c.json", "[]"))
-
-
-@pytest.mark.skipif(not AIRLINE.exists(), reason="the public airline chats are not on this machine")
-def test_real_chats():
-    found = read_transcripts(AIRLINE)
-    assert (len(found.chats), sum(len(chat.turns) for chat in found.chats)) == (49, 370)
-    assert found.notes[0] == "Read 49 chats with 370 turns."

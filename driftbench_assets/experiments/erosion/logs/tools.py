@@ -1,0 +1,101 @@
+"""Tool calls and their results, as the OpenAI, Anthropic and ShareGPT formats write them."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Call(NamedTuple):
+    id: object
+    tool: str
+    arguments: str
+
+
+class Result(NamedTuple):
+    id: object
+    tool: object
+    text: str
+
+
+@dataclass(slots=True)
+class MadeCall:
+    """A call in its place in a chat. Its result arrives later."""
+
+    call: Call
+    message: int
+    with_text: bool
+    user_message: str
+    result: str | None = None
+
+
+def as_text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def parsed(value: object) -> Any:
+    """The object or list that a string holds as JSON. Any other value is unchanged."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value, strict=False)
+    return value
+
+
+def read_calls(value: object) -> list[Call]:
+    """One call or a list of them, each with its name and arguments at the top or under `function`."""
+    value = parsed(value)
+    if isinstance(value, list):
+        return [call for item in value for call in read_calls(item)]
+    if not isinstance(value, dict):
+        return [Call(None, "", as_text(value))] if value else []
+    inner = next((value[key] for key in ("function", "custom") if isinstance(value.get(key), dict)), value)
+    name = inner.get("name") or inner.get("function") or inner.get("tool") or inner.get("tool_name")
+    arguments = next((inner[k] for k in ("arguments", "input", "args", "parameters") if k in inner), None)
+    return [Call(value.get("id"), as_text(name), as_text(arguments))] if value else []
+
+
+def calls_of(fields: dict[str, Any]) -> tuple[Call, ...]:
+    listed = fields.get("tool_calls") or fields.get("function_call")
+    calls = read_calls(listed) if listed else []
+    # A message may give each call twice, in its list and as a block.
+    return tuple(calls or read_calls(_blocks(fields, "tool_use")))
+
+
+def results_of(fields: dict[str, Any]) -> tuple[Result, ...]:
+    blocks = _blocks(fields, "tool_result")
+    return tuple(Result(b.get("tool_use_id"), b.get("name"), result_text(b.get("content"))) for b in blocks)
+
+
+def _blocks(fields: dict[str, Any], ending: str) -> list[dict[str, Any]]:
+    """By the ending of their type, which takes in `server_tool_use` and `mcp_tool_result`."""
+    content = fields.get("content")
+    if not isinstance(content, list):
+        return []
+    return [block for block in content if isinstance(block, dict) and str(block.get("type")).endswith(ending)]
+
+
+def result_text(content: object) -> str:
+    if isinstance(content, list) and content and all(map(_is_text_block, content)):
+        return "\n\n".join(block["text"] for block in content)
+    return as_text(content)
+
+
+def _is_text_block(block: object) -> bool:
+    return isinstance(block, dict) and "type" in block and isinstance(block.get("text"), str)
+
+
+def answer(waiting: list[MadeCall], result: Result) -> bool:
+    """Give the result to its call, found by id, else by name, else by order. False if it has none."""
+    found = [made for made in waiting if result.id is not None and made.call.id == result.id]
+    if not found:
+        possible = [made for made in waiting if result.id is None or made.call.id is None]
+        found = [made for made in possible if made.call.tool == result.tool] or possible
+    if not found:
+        return False
+    # An earlier message's call may never have been answered, and some logs use an id again.
+    made = max(found, key=lambda made: made.message)
+    made.result = result.text
+    waiting[:] = [other for other in waiting if other is not made]
+    return True

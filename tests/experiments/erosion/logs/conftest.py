@@ -1,0 +1,17 @@
+import json
+
+import pytest
+
+from driftbench_assets.experiments.erosion.logs.transcripts import read_transcripts
+from driftbench_assets.experiments.erosion.settings import LogFields
+from tests.inputs.conftest import save
+
+__all__ = ["save"]
+
+
+@pytest.fixture
+def read(save):
+    def read(values, **fields):
+        return read_transcripts(save("log.jsonl", "\n".join(map(json.dumps, values))), LogFields(**fields))
+
+    return read
