@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from driftbench_assets.preregistration.lock_file import Items
@@ -12,6 +13,7 @@ from driftbench_assets.study.cells import Cell
 from driftbench_assets.study.settings import Section, StudySettings
 
 if TYPE_CHECKING:
+    from driftbench_assets.engine.project import Project
     from driftbench_assets.engine.step import Step
     from driftbench_assets.engine.workspace import Workspace
 
@@ -55,6 +57,10 @@ class Experiment(ABC):
 
     def read_inputs(self, workspace: "Workspace") -> Sequence[str]:
         """Reads every local input, so that a bad one fails early. Says what was read and left out."""
+        return ()
+
+    def unnamed_inputs(self, project: "Project") -> Iterable[Path]:
+        """The files that it reads besides those that its settings name."""
         return ()
 
     def locked_items(self, workspace: "Workspace") -> Items:

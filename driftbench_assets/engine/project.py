@@ -56,8 +56,9 @@ class Project:
 
     @property
     def input_paths(self) -> list[Path]:
-        """The study file first, then the lock and every file or folder that the study names."""
-        return [self.file, self.lock_file, *_paths_in(self.study.model_dump())]
+        """The study file first, then the lock and every file or folder that the study reads."""
+        unnamed = (path for each in self.experiments for path in each.unnamed_inputs(self))
+        return [self.file, self.lock_file, *_paths_in(self.study.model_dump()), *unnamed]
 
     def _beside(self, suffix: str) -> Path:
         return self.home / f"{locating.file_stem(self.study.name)}.{suffix}"
