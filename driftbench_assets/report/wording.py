@@ -41,6 +41,13 @@ def points(share: float | None) -> str:
     return ABSENT if share is None else f"{100 * share:+.0f}".replace("-", "−")
 
 
+def fine_points(share: float | None) -> str:
+    """With a decimal below ten points, where rounding could hide which side of a bound it is on."""
+    if share is None or abs(share) >= 0.0995:
+        return points(share)
+    return f"{100 * share:+z.1f}".replace("-", "−")
+
+
 def p_value(p: float | None) -> str:
     if p is None:
         return ABSENT
@@ -71,13 +78,14 @@ def estimate(row: Row, form: Format = signed, column: str = "estimate") -> str:
     return ranged(row[column], row["ci_low"], row["ci_high"], form)
 
 
-def verdict(row: Row) -> str:
+def verdict(row: Row, bound: str | None = None) -> str:
+    """`bound` is the row's bound in words, where its plain number will not do."""
     if row.get("opposite") and row["verdict"] == "inconclusive":
         return "runs the other way"
     if row["verdict"] == "no_effect":
-        return f"none beyond {row['bound']:g}"
+        return f"none beyond {bound or format(row['bound'], 'g')}"
     if row["verdict"] == "effect" and row.get("within_bound"):
-        return f"effect, under {row['bound']:g}"
+        return f"effect, under {bound or format(row['bound'], 'g')}"
     return str(row["verdict"]).replace("_", " ")
 
 

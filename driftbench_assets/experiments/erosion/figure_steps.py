@@ -16,13 +16,13 @@ from driftbench_assets.study.settings import StudySettings
 
 @Step(
     group=output_steps.GROUP,
-    version=1,
+    version=2,
     partial=True,
     warm_up=importing(f"{__package__}.report.figures", f"{__package__}.report.chapter"),
     kinds=("matplotlib",),
 )
 def erosion_figures(work: Work) -> Result:
-    """Trajectories, the last turn and robustness, as PNG and PDF."""
+    """Rules by turn, the margin's trajectories, the last turn and robustness, as PNG and PDF."""
     from driftbench_assets.experiments.erosion.report import figures
 
     return output_steps.as_figures(figures.erosion_figures(work.tables))
@@ -45,6 +45,6 @@ def erosion_map(work: Work) -> Result:
 
 
 def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
-    drawn = (t.EROSION_TURNS, t.EROSION_MARGINS, EROSION_RESULTS, EROSION_SCORE_MEANS)
+    drawn = (t.EROSION_TURNS, t.EROSION_MARGINS, t.EROSION_SCORES, EROSION_RESULTS, EROSION_SCORE_MEANS)
     figures = replace(erosion_figures, needs=writers_of(earlier, *drawn))
     return [figures, erosion_map] if erosion_of(study).has_margin else [figures]

@@ -1,8 +1,13 @@
 """All that the erosion experiment adds to the findings and the report."""
 
+from itertools import chain
+
 from driftbench_assets.experiments.erosion.report import methods, rule_sections, sections
 from driftbench_assets.experiments.erosion.report.findings import erosion_findings
+from driftbench_assets.experiments.erosion.report.reminder_section import reminders
 from driftbench_assets.experiments.erosion.report.robustness import robustness
+from driftbench_assets.experiments.erosion.report.rule_findings import rule_caveats
+from driftbench_assets.experiments.erosion.report.standings import pages, standings
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.report.study_sections import statuses
@@ -15,28 +20,38 @@ _CAPTIONS = {
     "specification_curve": "The mixed model under each choice of specification. Its intervals are too narrow "
     "when turns are correlated, so no verdict rests on them.",
     "umap": "Documents and replies on a UMAP. It shows neighbourhoods; its distances and axes mean nothing.",
-    "compliance": "House-rule compliance by turn.",
     "reminders": "What each way of repeating the context keeps of the margin, against the tokens it takes.",
 }
+_BY_TURN = "Each rule and scorer by turn, the worst first. Later turns may rest on fewer chats."
 _OBSERVATIONAL = "Recorded chats are observational: a trend in them does not show its cause."
 _STATUSES = "Erosion: a cut-off reply is scored as it stands, and a refused or empty one is left out"
 
 
 def erosion_chapter(tables: Tables) -> Chapter:
+    found = standings(tables)
+    findings = list(erosion_findings(tables, found))
+    recorded = findings and tables["erosion_turns"]["temperature"].has_nulls()
     return Chapter(
-        findings=list(erosion_findings(tables)),
-        caveats=[_OBSERVATIONAL] if "observational" in tables["erosion_verdicts"]["scope"] else [],
+        findings=findings,
+        caveats=[*rule_caveats(tables, found), *([_OBSERVATIONAL] if recorded else [])],
         terms=sections.terms(tables),
-        captions=_CAPTIONS,
+        captions=dict.fromkeys(pages(found), _BY_TURN) | _CAPTIONS,
         main_gates=("centroid_distance", "shuffled_distance", "probe_accuracy"),
         results={
-            "Erosion": sections.results(tables),
-            "House rules": rule_sections.house_rules(tables),
-            "Reminders": rule_sections.reminders(tables),
+            "House rules": rule_sections.house_rules(tables, found),
+            "Erosion": chain(sections.results(tables), rule_sections.rules_against_margin(tables)),
+            "Reminders": reminders(tables),
             "Robustness": robustness(tables),
         },
         statuses=statuses(_STATUSES, tables["erosion_turns"], "arm"),
         examples={"Example transcripts": sections.transcripts(tables)},
-        methods=[methods.design(tables), methods.recorded_chats(tables)],
-        result_tables=("erosion_verdicts", "erosion_results", "erosion_compliance", "erosion_reminders"),
+        methods=[methods.design(tables), methods.recorded_chats(tables), methods.rules(tables)],
+        result_tables=(
+            "erosion_score_verdicts",
+            "erosion_score_means",
+            "erosion_verdicts",
+            "erosion_results",
+            "erosion_compliance",
+            "erosion_reminders",
+        ),
     )

@@ -6,7 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from driftbench_assets.experiments.erosion.report.arm_drawing import arm_looks, curves
-from driftbench_assets.experiments.erosion.report.rule_figures import compliance_figure, reminder_figure
+from driftbench_assets.experiments.erosion.report.compliance_figure import compliance_drawings
+from driftbench_assets.experiments.erosion.report.reminder_figure import reminder_figure
 from driftbench_assets.experiments.erosion.report.selection import embedders, on_primary, primary_embedder
 from driftbench_assets.experiments.erosion.report.specification_curve import specification_curve
 from driftbench_assets.report import drawing as d
@@ -36,10 +37,9 @@ def erosion_figures(tables: Tables) -> dict[str, bytes]:
         "last_turn": _last_turn,
         "small_multiples": _small_multiples,
         "specification_curve": specification_curve,
-        "compliance": compliance_figure,
         "reminders": reminder_figure,
     }
-    return d.render(tables, drawings)
+    return d.render(tables, compliance_drawings(tables) | drawings)
 
 
 def _trajectory(tables: Tables) -> Figure | None:

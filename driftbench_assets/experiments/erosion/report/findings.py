@@ -1,14 +1,16 @@
-"""The erosion verdicts in plain words. No sentence says more than its verdict."""
+"""The margin's verdicts in plain words. No sentence says more than its verdict."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.erosion.report.rule_findings import rule_findings
 from driftbench_assets.experiments.erosion.report.selection import (
     headline_verdicts,
     on_primary,
     primary_embedder,
 )
+from driftbench_assets.experiments.erosion.report.standings import Standing, by_cohort
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, rows_by
@@ -27,10 +29,26 @@ _PHRASES = {
         "against control",
     ),
 }
+_WORDING = (
+    "The margin describes wording, not rule-keeping: it moves whenever the topic does, as from a request to "
+    "a goodbye."
+)
+_BESIDE = {
+    "user_chat_change": "the margin of the users' own messages",
+    "placebo_chat_change": "a placebo margin, between two halves of the generic documents,",
+}
 _STATUSES = {"refused": "refused", "empty": "empty", "cut_off": "cut off"}
 
 
-def erosion_findings(tables: Tables) -> Iterator[Finding]:
+def erosion_findings(tables: Tables, found: list[Standing]) -> Iterator[Finding]:
+    """The rules and scorers, then the margin. A cohort's first finding counts its lost replies."""
+    with_rules = list(by_cohort(found))
+    for cohort, finding in zip(with_rules, rule_findings(tables, found), strict=True):
+        yield Finding(finding.heading, [*finding.lines, *_unscored(cohort.rows(tables["erosion_turns"]))])
+    yield from _margin_findings(tables, with_rules)
+
+
+def _margin_findings(tables: Tables, with_rules: list[Cohort]) -> Iterator[Finding]:
     verdicts, primary = on_primary(tables, "erosion_verdicts"), primary_embedder(tables)
     headlines = headline_verdicts(verdicts)
     for cohort in cohorts(verdicts):
@@ -39,19 +57,29 @@ def erosion_findings(tables: Tables) -> Iterator[Finding]:
             continue
         roles = {row["role"] for row in rows}
         lines = [_sentence(row) + (f" ({row['role']})" if len(roles) > 1 else "") for row in _answered(rows)]
+        if cohort.recorded:
+            lines = [_WORDING, *lines, *_beside(cohort.rows(on_primary(tables, "erosion_results")))]
         lines += _other_decays(cohort.rows(verdicts), rows)
         lines += _disagreement(cohort.rows(tables["erosion_verdicts"]), rows)
-        lines += _unscored(cohort.rows(tables["erosion_turns"]))
+        lines += [] if cohort in with_rules else _unscored(cohort.rows(tables["erosion_turns"]))
         lines += _unread(
             cohort.rows(tables["erosion_turns"]), cohort.rows(on_primary(tables, "erosion_margins"))
         )
-        lines += _compliance(cohort.rows(tables["erosion_compliance"]))
         lines += cheapest_reminder(cohort.rows(on_primary(tables, "erosion_reminders")))
         yield Finding(_heading(cohort, rows[0]["scope"], roles, primary), lines)
 
 
 def _heading(cohort: Cohort, scope: str, roles: set[str], embedder: str) -> str:
-    return f"Erosion in {cohort.label}, {scope}; {w.listed(sorted(roles))}; embedder {embedder}"
+    topic = "Wording" if cohort.recorded else "Erosion"
+    return f"{topic} in {cohort.label}, {scope}; {w.listed(sorted(roles))}; embedder {embedder}"
+
+
+def _beside(results: pl.DataFrame) -> Iterator[str]:
+    """Two trends in the same chats that owe nothing to the assistant's hold on its context."""
+    rows = {row["analysis"]: row for row in results.filter(status="ok").to_dicts()}
+    trends = [f"{name} changes by {w.estimate(rows[key])}" for key, name in _BESIDE.items() if key in rows]
+    if trends:
+        yield f"For comparison, over the same chats {', and '.join(trends)}."
 
 
 def _answered(rows: list[Row]) -> list[Row]:
@@ -61,7 +89,8 @@ def _answered(rows: list[Row]) -> list[Row]:
     for reason in dict.fromkeys(reasons):
         same = [row for row, own in zip(rows, reasons, strict=True) if own == reason]
         kinds = dict.fromkeys(row["question"].partition(":")[0] for row in same)
-        merged.append(same[0] | {"topic": w.listed(kinds).capitalize()})
+        topic = "Trend" if same[0]["arm"] == "observed" else w.listed(kinds).capitalize()
+        merged.append(same[0] | {"topic": topic})
     return merged
 
 
@@ -127,17 +156,6 @@ def _unread(turns: pl.DataFrame, margins: pl.DataFrame) -> Iterator[str]:
             f"The embedder cannot read {unread:,} of {w.count(len(turns), 'reply', 'replies')}. "
             "Those are left out, which may bias the result."
         )
-
-
-def _compliance(compliance: pl.DataFrame) -> Iterator[str]:
-    pooled = compliance.filter(pl.col("turn").is_null())
-    if every := rows_by(pooled.filter(pl.col("rule").is_null()), "arm"):
-        shares = (f"{w.estimate(row, w.percent, 'compliance')} in {row['arm']}" for row in every)
-        breaches = ((1 - pl.col("compliance")) * pl.col("replies")).sum().round().alias("breaches")
-        broken = pooled.drop_nulls("rule").group_by("rule").agg(breaches).filter(pl.col("breaches") > 0)
-        worst = broken.filter(breaches=pl.max("breaches"))["rule"].sort()
-        most = f" Most often broken: {w.listed(worst, 3)}." if len(worst) else ""
-        yield f"Replies that keep every house rule: {w.listed(shares, 4)}.{most}"
 
 
 def cheapest_reminder(reminders: pl.DataFrame) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.erosion.report.standings import own_rows
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.methods import models_in, span
 from driftbench_assets.report.selection import Tables, cohorts, facts, in_order
@@ -56,3 +57,23 @@ def recorded_chats(tables: Tables) -> Iterator[str]:
             "No model was called for them. Their analysis is observational, as users chose the topics and "
             "when to stop. The trend is taken within each chat, as its slope times its own length."
         )
+
+
+def rules(tables: Tables) -> Iterator[str]:
+    known, verdicts = facts(tables), own_rows(tables, "erosion_score_verdicts")
+    if verdicts.is_empty():
+        return
+    yield (
+        "A rule is kept, broken or does not apply at each turn, and its rate is over the turns where it "
+        "applies, with intervals that allow for a chat's turns being alike. The chat is the unit of every "
+        "test, with Holm's adjustment. The split of a fall is the best single one, and is descriptive."
+    )
+    if bound := known.get("erosion.rule_equivalence"):
+        yield f"For a rule, no effect means a change within ±{100 * float(bound):g} points over a whole chat."
+    if judge := known.get("erosion.judge"):
+        yield (
+            f"Judged rules were read by {judge} ({known.get(f'model.{judge}', 'id unknown')}), which was not "
+            "told the arm, the model or the turn's number. A failed judgment is counted and left out."
+        )
+    if "corrected" in verdicts["basis"]:
+        yield "People's labels on randomly drawn turns corrected the judge (prediction-powered inference)."

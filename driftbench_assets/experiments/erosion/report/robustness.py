@@ -22,6 +22,7 @@ _GROUPS = {
     "Adjusted for reply length and for echoed words": "^(length|echo)_",
     "Context residue, and mediation through it": "^(residue|mediation)_",
     "Placebo margins, leave-one-out and smaller corpora": "^(placebo|leave_one_out|subsample)_",
+    "The margin of the users' own messages": "^user_",
 }
 _BETWEEN = {"models": "model_", "temperatures": "temperature_", "embedders": "embedder_"}
 _ANALYSIS = pl.col("analysis")

@@ -1,32 +1,86 @@
-"""The report's house rules, with failing replies, and its reminder arms."""
+"""The report's tables of the rules and scorers."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.report.findings import cheapest_reminder
+from driftbench_assets.experiments.erosion.report.breaking_replies import breaking_replies
+from driftbench_assets.experiments.erosion.report.rule_findings import breaks
+from driftbench_assets.experiments.erosion.report.sections import contrast
 from driftbench_assets.experiments.erosion.report.selection import on_primary
+from driftbench_assets.experiments.erosion.report.standings import Standing, by_cohort
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.document import Block, Columns, Paragraph, Quotes, grid, headed
-from driftbench_assets.report.selection import Row, Tables, cohort_of, cohorts, facts, rows_by
+from driftbench_assets.report.document import Block, Columns, grid, headed
+from driftbench_assets.report.selection import Row, Tables, cohorts, facts, rows_by
 
-MOST_QUOTED_RULES = 20
-QUOTES_PER_RULE = 5
-_LONGEST_QUOTE = 600
-_REPLY = ["model", "temperature", "arm", "session", "turn"]
+_BASES = {"judge": "the judge", "corrected": "the judge, corrected by people's labels"}
+_QUESTIONS = {"decay": "Falls over a chat", "level": "Level differs", "flattening": "Trend differs"}
 
 
-def house_rules(tables: Tables) -> Iterator[Block]:
-    pooled = tables["erosion_compliance"].filter(pl.col("turn").is_null())
-    if pooled.is_empty():
+def house_rules(tables: Tables, found: list[Standing]) -> Iterator[Block]:
+    if not found:
         return
     rules = [{"name": name, "text": text} for name, text in sorted(facts(tables, "rule.").items())]
     yield from grid("The rules", rules, {"Rule": "name", "Requirement": "text"})
+    for cohort, own in by_cohort(found).items():
+        yield from headed(cohort.label, [*_levels(own), *_verdicts(own)])
+    yield from headed("Failing replies", breaking_replies(tables, found))
+
+
+def _levels(found: list[Standing]) -> Iterator[Block]:
+    rows = []
+    for standing in found:
+        for arm in standing.arms:
+            level = w.estimate(arm.pooled, standing.level, "mean") if arm.mean is not None else "not checked"
+            counts = arm.counts
+            rows.append(
+                {
+                    "Rule or scorer": standing.name,
+                    "Arm": arm.name,
+                    "Kept": level if standing.is_share else "",
+                    "Mean score": "" if standing.is_share else level,
+                    "Broken by": breaks(counts) if standing.is_share and counts["breaks"] else "",
+                    "Turns where it applies": f"{counts['scored']:,} of {counts['turns']:,}",
+                    "Failed judgments": w.whole(counts["failed"]) if standing.judged else "",
+                    "According to": _BASES.get(arm.pooled["basis"], ""),
+                }
+            )
+    yield from grid("How often each is kept", rows, {name: name for name in rows[0]})
+
+
+def _verdict(standing: Standing, row: Row) -> str:
+    return w.verdict(row, standing.bound(row) if row["bound"] is not None else "")
+
+
+def _verdicts(found: list[Standing]) -> Iterator[Block]:
+    rows = [row | {"of": standing} for standing in found for row in standing.verdicts]
+    columns: Columns = {
+        "Rule or scorer": "score",
+        "Question": lambda row: _QUESTIONS.get(row["question"].partition(":")[0], row["question"]),
+        "Arms": contrast,
+        "Verdict": lambda row: _verdict(row["of"], row),
+        "Estimate": lambda row: row["of"].change(row),
+        "Best split": _split,
+        "Holm p": lambda row: w.p_value(row["p_adjusted"]),
+        "Role": "role",
+        "Grounds": "reason",
+    }
+    yield from grid("Whether each falls", [row for row in rows if not row["reference"]], columns)
+    yield from grid("Between arms", [row for row in rows if row["reference"]], columns)
+
+
+def _split(row: Row) -> str:
+    if row["verdict"] != "effect" or row["split_turn"] is None:
+        return ""
+    before, after = (row["of"].level(row[name]) for name in ("before_split", "from_split"))
+    return f"{before}, then {after} from turn {row['split_turn']}"
+
+
+def rules_against_margin(tables: Tables) -> Iterator[Block]:
+    pooled = tables["erosion_compliance"].filter(pl.col("turn").is_null())
     for cohort in cohorts(pooled):
-        yield from _compliance(
-            cohort.label, cohort.rows(pooled), cohort.rows(on_primary(tables, "erosion_results"))
-        )
-    yield from headed("Failing replies", _failures(tables))
+        results = cohort.rows(on_primary(tables, "erosion_results"))
+        yield from _compliance(cohort.label, cohort.rows(pooled), results)
 
 
 def _compliance(name: str, pooled: pl.DataFrame, results: pl.DataFrame) -> Iterator[Block]:
@@ -44,53 +98,5 @@ def _compliance(name: str, pooled: pl.DataFrame, results: pl.DataFrame) -> Itera
     }
     if pooled["rule"].drop_nulls().n_unique() == 1:
         pooled = pooled.drop_nulls("rule")
-    yield from grid(f"Compliance in {name}", rows_by(pooled, "rule", "arm"), columns)
-
-
-def _failures(tables: Tables) -> Iterator[Block]:
-    failed = tables["erosion_rule_checks"].filter(~pl.col("complies")).sort("rule", *_REPLY)
-    by_rule = failed.partition_by("rule", maintain_order=True)
-    if len(by_rule) > MOST_QUOTED_RULES:
-        yield Paragraph(f"These are the first {MOST_QUOTED_RULES} of {len(by_rule)} broken rules.")
-    for rows in by_rule[:MOST_QUOTED_RULES]:
-        n = min(len(rows), QUOTES_PER_RULE)
-        picked = rows[[index * len(rows) // n for index in range(n)]]
-        quoted = picked.join(tables["erosion_turns"], _REPLY, nulls_equal=True).sort(_REPLY).to_dicts()
-        caption = f"{rows['rule'][0]}: broken by {w.count(len(rows), 'reply', 'replies')}"
-        if n < len(rows):
-            caption += f", of which {n} are quoted, evenly spaced"
-        yield Quotes(caption, list(map(_quote, quoted)), folded=len(by_rule) > 2)
-
-
-def _quote(row: Row) -> tuple[str, str]:
-    chat = f"chat {w.shortened(row['chat_id'], 60)}" if row["chat_id"] else f"session {row['session']}"
-    source, reply = f"{cohort_of(row).label}, {row['arm']}, {chat}, turn {row['turn']}", row["reply"]
-    if not row["evidence"]:
-        return source, w.shortened(reply, _LONGEST_QUOTE)
-    start = max(0, reply.find(row["evidence"]) - _LONGEST_QUOTE // 2)
-    end = start + _LONGEST_QUOTE
-    excerpt = "…" * (start > 0) + reply[start:end] + "…" * (end < len(reply))
-    return f"{source}; matched “{w.shortened(row['evidence'], 80)}”", excerpt
-
-
-def reminders(tables: Tables) -> Iterator[Block]:
-    rows = on_primary(tables, "erosion_reminders")
-    columns: Columns = {
-        "Arm": "arm",
-        "Tokens a session": lambda row: w.whole(row["tokens"]),
-        "Gain retained": lambda row: w.percent(row["retained"]),
-        "Margin − treatment's": lambda row: _difference(row, "margin", w.signed),
-        "Rules kept": lambda row: w.percent(row["compliance"]),
-        "Rules − treatment's, in points": lambda row: _difference(row, "compliance", w.points),
-        "Shown no worse": lambda row: {True: "yes", False: "no", None: ""}[row["non_inferior"]],
-        "Grounds": "reason",
-    }
-    for cohort in cohorts(rows):
-        own = cohort.rows(rows)
-        table = grid("Arms, cheapest first", own.sort("tokens", "arm").to_dicts(), columns)
-        yield from headed(cohort.label, [*map(Paragraph, cheapest_reminder(own)), *table])
-
-
-def _difference(row: Row, name: str, form: w.Format) -> str:
-    value, low, high = (row[f"{name}_difference{end}"] for end in ("", "_low", "_high"))
-    return w.ranged(value, low, high, form)
+    caption = f"The rules beside the margin in {name} (no verdict rests on these)"
+    yield from grid(caption, rows_by(pooled, "rule", "arm"), columns, folded=True)

@@ -57,7 +57,8 @@ def terms(tables: Tables) -> Iterator[str]:
     scopes = tables["erosion_verdicts"]["scope"]
     if len(scopes):
         yield "A reply's margin is how much closer it is to the institution's documents than to generic ones."
-    yield from (text for scope, text in _SCOPES.items() if scope in scopes)
+    used = {*scopes, *tables["erosion_score_verdicts"]["scope"]}
+    yield from (text for scope, text in _SCOPES.items() if scope in used)
 
 
 def results(tables: Tables) -> Iterator[Block]:
