@@ -47,7 +47,7 @@ def erosion_own_scores(work: Work) -> Result:
 
 @Step(
     group="erosion",
-    version=2,
+    version=3,
     axis=BY_CELL_AND_EMBEDDER,
     tables=(t.EROSION_MARGINS, t.EROSION_EMBEDDINGS, t.EROSION_SCORES),
     checks=(Check(READS_TEXT, "The embedder reads the replies, with few unknown tokens.", blocking=False),),

@@ -73,6 +73,12 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
         version=1,
     ),
     Analysis(
+        "erosion_user_trend",
+        "In recorded chats, the trend of the users' own messages' margins.",
+        "user_trend",
+        version=1,
+    ),
+    Analysis(
         "erosion_negative_control",
         "A placebo margin from halves of the generic corpus, and leave-one-out document margins.",
         "negative_control",

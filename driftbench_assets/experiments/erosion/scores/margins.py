@@ -49,7 +49,10 @@ def margin_details(
     texts, scorable = turns["reply"].to_list(), turns.select(is_scorable()).to_series().to_numpy()
     replies = scorer.vectors(texts)
     cosines = np.where(scorable[:, None], scorer.cosines(replies), np.nan)
-    sent = _history_vectors(turns, replies, arm, context, scorer.vectors)
+    prompts = scorer.vectors(turns["prompt"].to_list())
+    sent = _history_vectors(turns, prompts, replies, arm, context, scorer.vectors)
+    # A scripted prompt may hold the context, so only a recorded one is the user's own.
+    asked = np.where(turns["temperature"].is_null().to_numpy()[:, None], scorer.cosines(prompts), np.nan)
     context_words = set(_content_words(context))
     keys = turns.select(*(column.name for column in REPLY_KEY), embedder=pl.lit(scorer.embedder))
     margins = keys.with_columns(
@@ -59,6 +62,7 @@ def margin_details(
         residue=np.where(sent.any(axis=1), sent @ (scorer.poles[0] - scorer.poles[1]), np.nan),
         reply_words=_word_counts(texts),
         echo=np.where(scorable, [_echo(reply, context_words) for reply in texts], np.nan),
+        user_margin=asked[:, 0] - asked[:, 1],
     )
     vectors = keys.with_columns(vector=pl.Series(replies)).filter(np.isfinite(cosines[:, 0]))
     return margins, vectors, replies_read(turns, scorer.count(texts))
@@ -68,10 +72,11 @@ def _word_counts(texts: list[str]) -> Vectors:
     return np.array([len(text.split()) for text in texts], dtype=np.float64)
 
 
-def _history_vectors(turns: pl.DataFrame, replies: Vectors, arm: Arm, context: str, embed: Embed) -> Vectors:
+def _history_vectors(
+    turns: pl.DataFrame, prompts: Vectors, replies: Vectors, arm: Arm, context: str, embed: Embed
+) -> Vectors:
     """What the model was sent at each turn, pooled from the messages' vectors by their length."""
-    prompts = turns["prompt"].to_list()
-    sent = embed(prompts) * _word_counts(prompts)[:, None]
+    sent = prompts * _word_counts(turns["prompt"].to_list())[:, None]
     if arm.keeps_history:
         answered = replies * _word_counts(turns["reply"].to_list())[:, None]
         starts = np.flatnonzero(np.diff(turns["session"].to_numpy())) + 1

@@ -85,6 +85,7 @@ def cohort_of(world, seed=0, model="m", temperature=0.3, embedder="e", primary=T
         )
         for arm, chats in panel.chats.items()
     ).fill_nan(None)
+    margins = margins.with_columns(user_margin="residue")
     return Cohort(model, temperature, embedder, primary, world.design, margins)
 
 
