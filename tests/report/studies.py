@@ -21,7 +21,11 @@ QUICK = ("erosion_results", "erosion_contrasts", "erosion_compliance", "erosion_
 
 def warehouse(*parts, facts=None, **rows):
     """Every table, from mappings of frames and from rows by table name."""
-    rows["study_facts"] = [{"fact": name, "value": value} for name, value in (FACTS | (facts or {})).items()]
+    checked = (part["erosion_rule_checks"]["rule"] for part in parts if "erosion_rule_checks" in part)
+    known = (
+        FACTS | {f"rule.{name}": "a test's" for names in checked for name in names.unique()} | (facts or {})
+    )
+    rows["study_facts"] = [{"fact": name, "value": value} for name, value in known.items()]
     tables = {name: table.frame(rows.get(name, ())) for name, table in DECLARED.items()}
     for part in parts:
         for name, frame in part.items():
@@ -43,7 +47,16 @@ def erosion_parts(*cohorts, assets=QUICK, reply="A reply."):
             turns = margins.with_columns(prompt=pl.lit("A question?"), reply=pl.lit(reply), status=status)
             parts.append({"erosion_turns": turns})
             if len(cohort.rule_checks):
-                parts.append({"erosion_rule_checks": cohort.rule_checks.with_columns(**key)})
+                checks = cohort.rule_checks.with_columns(**key)
+                scores = checks.with_columns(
+                    source=pl.lit("turns"),
+                    score="rule",
+                    value=pl.col("complies").cast(pl.Float64),
+                    status=pl.when(pl.col("complies").is_null())
+                    .then(pl.lit("no_reply"))
+                    .otherwise(pl.lit("scored")),
+                )
+                parts.append({"erosion_rule_checks": checks, "erosion_scores": scores})
     return parts
 
 

@@ -3,8 +3,9 @@
 import polars as pl
 import pytest
 
-from tests.experiments.erosion.analysis.simulation import World, cohort_of, edited, with_rules
-from tests.report.studies import erosion_parts, findings, recorded, schema_part, warehouse
+from driftbench_assets.report.wording import signed
+from tests.experiments.erosion.analysis.simulation import World, cohort_of, edited, with_rules, with_vectors
+from tests.report.studies import QUICK, erosion_parts, findings, recorded, schema_part, warehouse
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -61,14 +62,31 @@ def test_recorded_chats_are_observational():
     assert "not tested" not in text
 
 
+def test_the_margin_of_recorded_chats_is_called_wording_and_has_the_users_trend_and_the_placebo_beside_it():
+    cohort = with_vectors(
+        edited(recorded(World(change={"observed": -0.2})), user_margin=pl.col("margin") * 2)
+    )
+    tables = warehouse(
+        *erosion_parts(cohort, assets=(*QUICK, "erosion_user_trend", "erosion_negative_control"))
+    )
+    heading, wording, trend, beside, _ = findings(tables)
+    estimate = dict(tables["erosion_results"]["analysis", "estimate"].rows())
+    assert estimate["user_chat_change"] == pytest.approx(2 * estimate["chat_change"])
+    assert heading.startswith("Wording in") and "describes wording, not rule-keeping" in wording
+    assert "Decay" not in trend
+    assert f"users' own messages changes by {signed(estimate['user_chat_change'])}" in beside
+    assert f"generic documents, changes by {signed(estimate['placebo_chat_change'])}" in beside
+
+
 def test_the_cheapest_reminder_and_compliance_are_named():
     tokens = {"treatment": 9000, "remind_every_2": 5000, "remind_every_9": 2000, "control": 1000}
     world = World(arms=tuple(tokens), level={"treatment": 0.06, "remind_every_2": 0.06})
     cohort = edited(cohort_of(world), input_tokens=pl.col("arm").replace_strict(tokens))
     text = said(with_rules(cohort, polite=pl.col("arm") != "control"))
     assert "remind_every_2 is the cheapest arm no worse than treatment, at 102,000 tokens" in text
-    assert "every house rule: 0% [0%, " in text
-    assert "Most often broken: polite." in text
+    assert text.splitlines()[1].startswith(
+        "  “polite” in control is kept in 0% of 240 turns; 240 replies in 12"
+    )
 
 
 def test_a_schema_shift_is_named_with_its_field_and_chance_accuracy_is_said():

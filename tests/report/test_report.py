@@ -49,7 +49,7 @@ def files():
 def test_the_report_opens_with_the_answer_and_keeps_its_order(files):
     page = html_of(files)
     assert [heading.text for heading in page("h2")] == [
-        *("The answer", "Gates", "Figures", "Erosion", "House rules", "Schema wording", "Robustness"),
+        *("The answer", "Gates", "Figures", "House rules", "Erosion", "Robustness", "Schema wording"),
         *("Refusals and cut-offs", "Cost", "Deviations", "Example transcripts", "Example outputs", "Methods"),
     ]
     answer = page.section.text
@@ -116,7 +116,7 @@ def test_a_schema_study_has_no_erosion_sections():
 def test_a_failing_reply_is_quoted_where_it_fails():
     cohort = with_rules(cohort_of(World(sessions=2, turns=2)), modest=False)
     tables = warehouse(*erosion_parts(cohort, reply="a " * 5000 + "we guarantee it " + "z " * 5000))
-    tables["erosion_rule_checks"] = tables["erosion_rule_checks"].with_columns(evidence=pl.lit("guarantee"))
+    tables["erosion_scores"] = tables["erosion_scores"].with_columns(evidence=pl.lit("guarantee"))
     quotes = [quote.text for quote in html_of(build_report(tables, {}))("blockquote")]
     assert sum("we guarantee it" in quote for quote in quotes[:5]) == 5
     assert max(map(len, quotes)) < 1000

@@ -49,6 +49,7 @@ def erosion_chapter(tables: Tables) -> Chapter:
         result_tables=(
             "erosion_score_verdicts",
             "erosion_score_means",
+            "erosion_judge_agreement",
             "erosion_verdicts",
             "erosion_results",
             "erosion_compliance",

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from driftbench_assets.experiments.erosion.labels.report import agreement_lines
 from driftbench_assets.experiments.erosion.report.standings import (
     BROKEN,
     NO_NEWS,
@@ -28,7 +29,12 @@ def rule_findings(tables: Tables, found: list[Standing]) -> Iterator[Finding]:
         # A fall, and a rule that measured nothing, are never summed up.
         urgent = sum(standing.urgency[0] < BROKEN for standing in own)
         shown = len(own) if len(own) <= MOST_DETAILED_RULES + 1 else max(urgent, MOST_DETAILED_RULES)
-        lines = [line for standing in own[:shown] for line in _lines(standing, len(roles) > 1)]
+        lines: list[str] = []
+        for standing in own[:shown]:
+            lines += _lines(standing, len(roles) > 1)
+            lines += (
+                f"{quoted(standing.name)}: {line}" for line in agreement_lines(tables, cohort, standing.name)
+            )
         lines += _the_rest(own[shown:])
         kinds = sorted({"rules" if standing.name in rules else "scores" for standing in own})
         chats = w.count(max(standing.total("chats") for standing in own), "chat")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.erosion.labels.report import agreement_section
 from driftbench_assets.experiments.erosion.report.breaking_replies import breaking_replies
 from driftbench_assets.experiments.erosion.report.rule_findings import breaks
 from driftbench_assets.experiments.erosion.report.sections import contrast
@@ -24,6 +25,7 @@ def house_rules(tables: Tables, found: list[Standing]) -> Iterator[Block]:
     yield from grid("The rules", rules, {"Rule": "name", "Requirement": "text"})
     for cohort, own in by_cohort(found).items():
         yield from headed(cohort.label, [*_levels(own), *_verdicts(own)])
+    yield from headed("The judge against people", agreement_section(tables))
     yield from headed("Failing replies", breaking_replies(tables, found))
 
 
