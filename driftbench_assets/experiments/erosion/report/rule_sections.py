@@ -58,7 +58,7 @@ def _verdicts(found: list[Standing]) -> Iterator[Block]:
     rows = [row | {"of": standing} for standing in found for row in standing.verdicts]
     columns: Columns = {
         "Rule or scorer": "score",
-        "Question": lambda row: _QUESTIONS.get(row["question"].partition(":")[0], row["question"]),
+        "Question": lambda row: _QUESTIONS[row["question"].partition(":")[0]],
         "Arms": contrast,
         "Verdict": lambda row: _verdict(row["of"], row),
         "Estimate": lambda row: row["of"].change(row),

@@ -83,7 +83,7 @@ class Standing:
     def bound(self, row: Row) -> str:
         if not self.is_share:
             return f"{row['bound']:g}"
-        return f"{100 * row['bound']:g} point" + "s" * (row["bound"] != 0.01)
+        return "1 point" if row["bound"] == 0.01 else f"{100 * row['bound']:g} points"
 
 
 def own_rows(tables: Tables, name: str) -> pl.DataFrame:

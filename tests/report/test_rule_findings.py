@@ -1,0 +1,146 @@
+"""The rules' findings and figure, from tables written out by hand."""
+
+import polars as pl
+import pytest
+
+from driftbench_assets.experiments.erosion.report.figures import erosion_figures
+from driftbench_assets.report import drawing
+from tests.experiments.erosion.analysis.simulation import World, cohort_of
+from tests.report.studies import build_report, erosion_parts, findings, warehouse
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+FALL = {"verdict": "effect", "estimate": -0.7, "ci_low": -0.8, "ci_high": -0.6}
+FALL |= {"split_turn": 7, "before_split": 1.0, "from_split": 0.4}
+UNSURE = {"verdict": "inconclusive", "estimate": -0.02, "ci_low": -0.2, "ci_high": 0.16}
+
+
+def score(name, values=(1, 0), verdict=UNSURE, model="logs", arm="observed", chats=(6, 6), **keys):
+    """`values` are the same in every chat, and `chats` says how many reach each turn."""
+    key = {"model": model, "temperature": None if arm == "observed" else 1.0, "arm": arm, "score": name}
+    key |= {"source": "turns"}
+    rows = [
+        key
+        | {"session": session, "turn": turn, "breaking_calls": keys.get("calls") if value == 0 else None}
+        | ({"status": value} if isinstance(value, str) else {"status": "scored", "value": value})
+        for turn, (value, n) in enumerate(zip(values, chats, strict=True), 1)
+        for session in range(n)
+    ]
+    scored = [row["value"] for row in rows if "value" in row]
+    shared = key | {"basis": keys.get("basis"), "is_share": keys.get("is_share", True)}
+    means = [
+        shared | {"turn": turn, "mean": value, "n": n, "ci_low": value - 0.1, "ci_high": value}
+        for turn, (value, n) in enumerate(zip(values, chats, strict=True), 1)
+        if not isinstance(value, str)
+    ]
+    if scored:
+        mean = sum(scored) / len(scored)
+        means.append(shared | {"turn": None, "mean": mean, "ci_low": mean - 0.1, "ci_high": mean})
+    decay = key | {"question": f"decay:{arm}", "bound": 0.05, "role": "exploratory"} | verdict
+    parts = {"erosion_scores": rows, "erosion_score_means": means, "erosion_score_verdicts": [decay]}
+    return {table: pl.DataFrame(own) for table, own in parts.items() if own}
+
+
+def study(*parts, facts=None):
+    names = {part["erosion_scores"]["score"][0] for part in parts if "erosion_scores" in part}
+    tables = warehouse(*parts, facts={f"rule.{name}": "" for name in names - {"tone"}} | (facts or {}))
+    replies = tables["erosion_scores"].select("model", "temperature", "arm", "session", "turn").unique()
+    return tables | {"erosion_turns": pl.concat([tables["erosion_turns"], replies], how="diagonal")}
+
+
+def said(*parts, **keys):
+    return findings(study(*parts, **keys))
+
+
+def test_a_fall_comes_first_whatever_its_cohort_and_name():
+    margin = erosion_parts(cohort_of(World(change={"control": -0.05}), model="a"))
+    parts = [
+        score("always broken", (0, 0), model="a"),
+        score("a", model="z"),
+        score("z", model="z", verdict=FALL),
+    ]
+    heading, first, *rest = said(*margin, *parts)
+    assert heading.startswith("Rules in z (recorded), 6 chats")
+    assert first.startswith(
+        "  “z” is kept less as the chat goes on: kept by 100% before turn 7 and 40% from then on (−70 points"
+    )
+    assert [line.split()[0] for line in rest if line[0] != " "][:2] == ["Rules", "Erosion"]
+
+
+@pytest.mark.parametrize(
+    ("part", "expected"),
+    [
+        (score("r"), "is kept in 50% [40%, 50%] of 12 turns; 6 replies in 6 chats break it."),
+        (score("r", calls=2), "12 calls in 6 chats break it"),
+        (
+            score("r", (1, 1)),
+            "never broken in 12 turns (6 chats); its true rate of breaks could still be up to 10%",
+        ),
+        (score("r", (0, "not_applicable")), "of the 6 turns where it applies"),
+        (score("r", ("not_applicable",) * 2), "“r” NEVER APPLIED in 12 turns"),
+        (score("r", ("judge_failed", "not_applicable")), "NOT CHECKED: 6 judgments failed"),
+        (score("r", ("judge_failed", 1)), "6 judgments failed and are left out."),
+        (score("r", ("no_reply",) * 2), "none of the 12 turns has a reply"),
+        (score("r", verdict=UNSURE | {"split_turn": 7}), "Whether that falls is inconclusive (−2.0 points"),
+        (score("r", verdict=UNSURE | {"opposite": True}), "No fall is shown"),
+        (score("r", verdict=UNSURE | {"verdict": "no_effect"}), "No change larger than 5 points"),
+        (score("r", verdict=FALL | {"within_bound": True}), "goes on, by less than 5 points"),
+        (score("r", basis="corrected"), "corrected by people's labels, is kept in 50%"),
+        (score("tone", (3.0, 0.0), is_share=False), "“tone” averages 1.500 [1.400, 1.500] over 12 turns."),
+        (score("tone", (3.0, 0.0), FALL, is_share=False), "falls as the chat goes on: 1.000 before turn 7"),
+    ],
+)
+def test_each_state_has_its_own_words(part, expected):
+    line = said(part)[1]
+    assert expected in line
+    assert ("turn 7" in line) == (part["erosion_score_verdicts"]["verdict"][0] == "effect")
+
+
+def test_a_judge_is_named_and_a_whole_chat_window_warned_of():
+    lines = said(score("r", basis="judge"), facts={"judge_window.r": "all"})
+    assert "“r”, according to the judge, is kept" in lines[1]
+    assert "whose errors grow with the chat fakes a fall" in lines[-1]
+    assert "fakes" not in said(score("r", basis="judge"), facts={"judge_window.r": "6"})[-1]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "expected"),
+    [
+        ({"verdict": "effect", "estimate": 0.5}, "The treatment arm keeps it better than control"),
+        ({"verdict": "effect", "estimate": -0.5}, "The treatment arm keeps it worse than control"),
+        ({"verdict": "no_effect"}, "differ by more than 5 points"),
+        ({}, "Whether an arm keeps it better is inconclusive."),
+    ],
+)
+def test_a_contrast_is_in_plain_words(verdict, expected):
+    contrast = UNSURE | {"question": "level:treatment:control", "reference": "control"} | verdict
+    lines = said(score("r", arm="control"), score("r", (1, 1), contrast, arm="treatment"))
+    assert lines[1].startswith("  “r” in control is kept in 50%")
+    assert "100% in treatment" in lines[2] and expected in lines[2]
+
+
+def test_many_rules_bury_no_news_and_each_is_drawn(monkeypatch):
+    monkeypatch.setattr(drawing, "_saved", lambda figure, *_: figure)
+    quiet = [score(f"quiet {n}", (1, 1)) for n in range(12)]
+    tables = study(*quiet, score("typo", ("not_applicable",) * 2), score("worst", verdict=FALL))
+    lines = findings(tables)
+    assert "“worst”" in lines[1] and "“typo” NEVER" in lines[2] and len(lines) == 9
+    assert lines[-2].startswith("  Never broken: “quiet 4”")
+    figures = erosion_figures(tables)
+    titles = [
+        ax.get_title("left") for name in ("compliance", "compliance_2") for ax in figures[f"{name}.png"].axes
+    ]
+    assert titles == ["worst", "typo", *(f"quiet {n}" for n in range(12))]
+    assert (
+        "figures/compliance_2.png"
+        in build_report(tables, {"compliance_2.png": bytes(24)})["report.md"].decode()
+    )
+
+
+def test_a_curve_fades_then_stops_where_few_chats_remain(monkeypatch):
+    monkeypatch.setattr(drawing, "_saved", lambda figure, *_: figure)
+    part = score("r", (1,) * 6 + (0,) * 14, FALL, chats=(9,) * 8 + (2,) * 12)
+    curve, faded, split = erosion_figures(study(part))["compliance.png"].axes[0].lines
+    assert list(pl.Series(curve.get_ydata()).drop_nans()) == [1] * 6 + [0] * 2
+    assert list(faded.get_xdata()) == [9, 10, 11, 12] and faded.get_alpha() < 0.5
+    assert split.get_xdata()[0] == 6.5
