@@ -52,6 +52,10 @@ class AnthropicProvider:
         structured = "tools" in body or "format" in body.get("output_config", {})
         if self._is_claude and not structured and "cache_control" not in self._model.omit:
             body = body | {"cache_control": body.get("cache_control", {"type": "ephemeral"})}
+        elif self._is_claude and "system" in body and "cache_control" not in self._model.omit:
+            # Structured calls differ in their messages, so only the system prompt is worth keeping.
+            marked = {"type": "text", "text": body["system"], "cache_control": {"type": "ephemeral"}}
+            body = body if "cache_control" in body else body | {"system": [marked]}
         if streamed := body["max_tokens"] > _LONGEST_UNSTREAMED:
             body = body | {"stream": True}
         content = await self._request("/v1/messages", body, "temperature" in body)

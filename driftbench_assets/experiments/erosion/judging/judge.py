@@ -21,6 +21,8 @@ from driftbench_assets.llm.replay import Asker
 from driftbench_assets.llm.types import Call, Message, Reply, Request
 
 _ANSWER_TOKENS = 300
+_REASONING_KEYS = ("thinking", "think", "reasoning", "chat_template_kwargs")
+_OFF = (False, "none", {"type": "disabled"}, {"effort": "none"}, {"enable_thinking": False})
 
 
 def study_context(workspace: Workspace) -> str | None:
@@ -46,9 +48,10 @@ class Judge:
         model = self.model
         if budget := compatibility.thinking_budget(model.request):
             return budget + _ANSWER_TOKENS
-        asked = model.request.keys() & {"thinking", "think", "reasoning", "chat_template_kwargs"}
-        reasons = model.reasoning_effort != "none" if model.reasoning_effort else profile_of(model).thinks
-        return compatibility.ROOM_TO_THINK if asked or reasons else _ANSWER_TOKENS
+        switches = [model.request[key] for key in _REASONING_KEYS if key in model.request]
+        switches += [model.reasoning_effort] if model.reasoning_effort else []
+        reasons = any(each not in _OFF for each in switches) if switches else profile_of(model).thinks
+        return compatibility.ROOM_TO_THINK if reasons else _ANSWER_TOKENS
 
     @cached_property
     def temperature(self) -> float:
