@@ -46,7 +46,9 @@ def tokens_needed(workspace: Workspace, calls: Sequence[PlannedCall]) -> int:
     """The longest prompt and its reply, if every reply runs to `max_tokens`."""
 
     def rough(planned: PlannedCall) -> float:
-        return sum(len(m.content) for m in planned.call.request.messages) / 4 + planned.unknown_tokens
+        request = planned.call.request
+        characters = len(request.system or "") + sum(len(m.content) for m in request.messages)
+        return characters / 4 + planned.unknown_tokens
 
     def counted(planned: PlannedCall) -> int:
         model, request = workspace.study.models[planned.call.model], planned.call.request
