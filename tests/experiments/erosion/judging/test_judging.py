@@ -11,6 +11,7 @@ from driftbench_assets.engine.planning import plan_of
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.judging.judge import Judge, judged_rules
 from driftbench_assets.experiments.erosion.scores.scorer import Score, Turn
+from driftbench_assets.orchestration.definitions import build_definitions
 from tests.support.stand_in import Answer
 
 NO_REFUNDS = {"name": "no_refunds", "judge": "Never promises a refund."}
@@ -162,6 +163,22 @@ def test_a_window_that_does_not_fit_is_refused_before_paying(lab):
     assert "smaller `window`" in lab.last.err
     rule["window"] = 2
     assert planned(lab) == {"j": 12}
+
+
+def test_one_long_policy_among_many_chats_is_found_before_paying(lab):
+    long = chat("long", "Hi.")
+    long["messages"][0]["content"] = "Be brief. " * 1000
+    with_log(lab, *(chat(str(n), f"Reply {n}.") for n in range(120)), long, context_tokens=1500)
+    assert "holds 1,500" in lab.cli("plan", expect=2).err
+
+
+def test_the_judge_has_a_job_and_the_sensor_leaves_it_alone(lab):
+    definitions = build_definitions(with_log(lab, chat("x", "Hello.")).project())
+    graph, repository = definitions.resolve_asset_graph(), definitions.get_repository_def()
+    (sensor,) = repository.sensor_defs
+    unfollowed = graph.materializable_asset_keys - sensor.asset_selection.resolve(graph)
+    assert {key.path[-1] for key in unfollowed} == {"erosion_turns", "erosion_judgments"}
+    assert any(name.endswith("judge") for name in repository.job_names)
 
 
 def test_the_lock_holds_the_judge(lab):
