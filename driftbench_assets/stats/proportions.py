@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from driftbench_assets.stats.estimates import Floats, t_quantile
+from driftbench_assets.stats.estimates import Estimate, Floats, t_quantile
 
 
 @dataclass(frozen=True)
@@ -14,10 +14,11 @@ class Share:
 
 
 def wilson(share: float, n: float, alpha: float) -> Share:
-    from statsmodels.stats.proportion import proportion_confint
-
-    low, high = proportion_confint(share * n, n, alpha, method="wilson")
-    return Share(share, min(share, float(low)), max(share, float(high)))
+    # statsmodels' gives the same, but loading it would double the time of a small study.
+    z_term = t_quantile(1 - alpha / 2, math.inf) ** 2 / n
+    centre = (share + z_term / 2) / (1 + z_term)
+    half = math.sqrt(z_term * share * (1 - share) + z_term**2 / 4) / (1 + z_term)
+    return Share(share, min(share, max(centre - half, 0.0)), max(share, min(centre + half, 1.0)))
 
 
 def clustered_share(successes: Floats, trials: Floats, alpha: float) -> Share:
@@ -42,3 +43,23 @@ def share_difference(first: Share, second: Share) -> Share:
     below = math.hypot(first.value - first.low, second.high - second.value)
     above = math.hypot(first.high - first.value, second.value - second.low)
     return Share(value, value - below, value + above)
+
+
+def bounded_mean(mean: Estimate, floor: float, alpha: float) -> Share:
+    """Wilson's score interval, extended from scores of 0 or 1 to scores between `floor` and 1.
+
+    Each end asks what share of units could lie at that extreme without the sample showing it. So a
+    sample with no failures has a wide interval, and a stray failure does not make it narrow, as it
+    would where the width came from the observed spread alone.
+    """
+    z_term = t_quantile(1 - alpha / 2, math.inf) ** 2 / mean.n
+    spread = (t_quantile(1 - alpha / 2, mean.df) * mean.std_error) ** 2
+
+    def reach(room: float) -> float:
+        """The positive root of x^2 = spread (1 - x / room) + z_term x (room - x)."""
+        if room <= 0:
+            return 0.0
+        linear = z_term * room - spread / room
+        return min(room, (linear + math.sqrt(linear**2 + 4 * (1 + z_term) * spread)) / (2 * (1 + z_term)))
+
+    return Share(mean.value, mean.value - reach(mean.value - floor), mean.value + reach(1 - mean.value))

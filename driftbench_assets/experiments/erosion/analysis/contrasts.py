@@ -1,6 +1,7 @@
 """Contrasts other than treatment against control: H4, H5, and the arms that the source does not have."""
 
 from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Frames
+from driftbench_assets.experiments.erosion.analysis.pairs import further_pairs
 from driftbench_assets.experiments.erosion.analysis.panel import (
     CONTROL,
     TREATMENT,
@@ -13,7 +14,6 @@ from driftbench_assets.experiments.erosion.analysis.rows import frame_of, not_ap
 from driftbench_assets.experiments.erosion.analysis.tables import EROSION_VERDICTS
 from driftbench_assets.experiments.erosion.analysis.verdicts import Question, answer
 
-_FLOOR = "no_context"
 _HYPOTHESES = (
     ("control_filler", CONTROL),
     ("control_filler", TREATMENT),
@@ -37,14 +37,6 @@ def run(cohort: Cohort) -> Frames:
 def questions(panel: Panel) -> list[Question]:
     return [
         Question(f"{name}:{arm}:{reference}", analysis, summary, arm, reference, "two-sided")
-        for arm, reference in _pairs(panel)
+        for arm, reference in further_pairs(panel.arms)
         for name, analysis, summary in _MEASURES
     ]
-
-
-def _pairs(panel: Panel) -> list[tuple[str, str]]:
-    """Each further arm against control and treatment, and every arm against the floor."""
-    further = [arm for arm in panel.arms if arm not in (CONTROL, TREATMENT, _FLOOR)]
-    references = [arm for arm in (CONTROL, TREATMENT) if arm in panel.arms] or further[:1]
-    pairs = [(arm, reference) for arm in further for reference in references if arm != reference]
-    return pairs + [(arm, _FLOOR) for arm in panel.arms if arm != _FLOOR and _FLOOR in panel.arms]
