@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar
 
 from driftbench_assets.engine.experiment import Experiment, Measure, Measurements
+from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import (
@@ -84,6 +86,9 @@ class ErosionExperiment(Experiment):
 
     def read_inputs(self, workspace: Workspace) -> list[str]:
         return inputs_of(workspace).read_all()
+
+    def unnamed_inputs(self, project: Project) -> list[Path]:
+        return label_steps.files_read(project)
 
     def locked_items(self, workspace: Workspace) -> Items:
         return locking.locked_items(workspace)

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.labels.tables import EROSION_JUDGE_AGREEMENT
+from driftbench_assets.experiments.erosion.labels.tables import EROSION_JUDGE_AGREEMENT, LABELS_CHECK
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Caution, Columns, Paragraph, grid
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts
 from driftbench_assets.stats.proportions import Share, share_difference
 
-LABELS_CHECK = "labels_correct_verdicts"
 _ERRORS = {
     "false_alarm_rate": ("raises more false alarms", "can look like a fall"),
     "miss_rate": ("misses more breaks", "can hide a fall"),

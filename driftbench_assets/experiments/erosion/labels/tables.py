@@ -4,6 +4,7 @@ from driftbench_assets.experiments.erosion.tables import REPLY_KEY
 from driftbench_assets.storage import columns as c
 from driftbench_assets.storage.declaration import Column, Table
 
+LABELS_CHECK = "labels_correct_verdicts"
 _RULE = Column("rule", "VARCHAR", "The rule's name.")
 
 EROSION_LABELS = Table(
