@@ -11,6 +11,7 @@ from driftbench_assets.errors import InputError
 
 MEGABYTE = 2**20
 MAX_FILE_BYTES = 256 * MEGABYTE
+MAX_LOG_BYTES = 1024 * MEGABYTE
 # A sheet of MAX_TABLE_CELLS cells unpacks to more than this, so it is refused without being opened.
 MAX_UNPACKED_BYTES = 512 * MEGABYTE
 MAX_TABLE_CELLS = 20_000_000
@@ -18,14 +19,15 @@ MAX_JSON_DEPTH = 100
 MAX_FOLDER_ENTRIES = 100_000
 
 
-def read_bytes(path: Path) -> bytes:
-    """The content of a regular file within the size limit."""
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES, first: int = -1) -> bytes:
+    """The content of a regular file within the size limit, or its first bytes."""
     try:
-        check_bytes(str(path), path.stat().st_size, MAX_FILE_BYTES)
+        check_bytes(str(path), path.stat().st_size, limit)
         if not path.is_file():
             kind = "a folder" if path.is_dir() else "a pipe or a device"
             raise InputError(f"{path} is {kind}. Give the path of a file.")
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(first)
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except OSError as error:

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ TEXT_ENCODINGS = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "koi8-r"),
     *("cp932", "euc-jp", "iso-2022-jp", "cp949", "gb18030", "big5"),
 )
+_SAMPLE = 100_000
+_END_OF_FILE = "\x1a"  # DOS's mark.
 _CONTROLS = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1f]")
 _SURROGATES = re.compile("[\ud800-\udfff]")
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
@@ -28,16 +30,39 @@ _NON_SPACE = re.compile(r"[^\s\ufeff]")
 
 def read_text(path: Path, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
     """The file's text, the same whatever its encoding and line endings."""
+    data = limits.read_bytes(path)
+    with suppress(UnicodeDecodeError):
+        text = clean_text(data.decode(_encoding(data, encodings))).rstrip(_END_OF_FILE)
+        if _is_text(text[:_SAMPLE]):
+            return text
+    raise _not_text(path)
+
+
+def read_lines(path: Path, limit: int) -> Iterator[str]:
+    """The same text a line at a time, for a file that is too large to hold."""
+    encoding = _encoding(limits.read_bytes(path, limit), TEXT_ENCODINGS)
+    with suppress(UnicodeDecodeError), path.open(encoding=encoding, newline="\n") as file:
+        if _is_text(clean_text(file.read(_SAMPLE)).rstrip(_END_OF_FILE)):
+            file.seek(0)
+            yield from (clean_text(line).rstrip(_END_OF_FILE) for line in file)
+            return
+    raise _not_text(path)
+
+
+def _encoding(data: bytes, encodings: Sequence[str]) -> str:
     import chardet
 
-    data = limits.read_bytes(path)
-    found = chardet.detect(data, include_encodings=encodings, max_bytes=limits.MAX_FILE_BYTES)
-    with suppress(UnicodeDecodeError):
-        # chardet names no encoding for text that starts like a binary format, as "BMI" does like a bitmap.
-        text = clean_text(data.decode(found["encoding"] or "utf-8")).rstrip("\x1a")  # DOS's end-of-file mark.
-        if len(_CONTROLS.findall(text[:100_000])) <= len(text[:100_000]) / 50:
-            return text
-    raise InputError(f"{path} holds binary data or damaged text. Save it as plain text (UTF-8).")
+    # chardet names no encoding for text that starts like a binary format, as "BMI" does like a bitmap.
+    found = chardet.detect(data, include_encodings=encodings, max_bytes=limits.MAX_LOG_BYTES)
+    return found["encoding"] or "utf-8"
+
+
+def _is_text(sample: str) -> bool:
+    return len(_CONTROLS.findall(sample)) <= len(sample) / 50
+
+
+def _not_text(path: Path) -> InputError:
+    return InputError(f"{path} holds binary data or damaged text. Save it as plain text (UTF-8).")
 
 
 def clean_text(text: str) -> str:
@@ -45,7 +70,8 @@ def clean_text(text: str) -> str:
     if not text.isascii():
         text = _SURROGATES.sub("\ufffd", text).replace("\ufeff", "").replace("\xa0", " ")
         text = unicodedata.normalize("NFC", text)
-    text = _COLOUR_CODES.sub("", text.replace("\x00", ""))
+    if "\x00" in text or "\x1b" in text:
+        text = _COLOUR_CODES.sub("", text.replace("\x00", ""))
     return re.sub(r"\r{1,2}\n|\r", "\n", text) if "\r" in text else text
 
 
@@ -74,19 +100,36 @@ def parse_json(text: str, path: Path) -> Any:
     return values[0][1]
 
 
-def parse_json_values(text: str, path: Path) -> list[tuple[int, Any]]:
+def json_values(lines: Iterator[str], path: Path) -> Iterator[tuple[int, Any]]:
+    """As `parse_json_values`, but holding one line at a time for as long as each is a whole value."""
+    line, is_empty = 1, True
+    for text in lines:
+        if _NON_SPACE.search(text):
+            is_empty = False
+            try:
+                values = parse_json_values(text, path, line)
+            except InputError:
+                values = parse_json_values(unfenced(text + "".join(lines)), path, line)
+            yield from values
+        line += text.count("\n")
+    if is_empty:
+        raise InputError(f"{path} is empty. Check that it was saved.")
+
+
+def parse_json_values(text: str, path: Path, first_line: int = 1) -> list[tuple[int, Any]]:
     """Each top-level value with its line: one for a JSON file, one a line for JSON Lines."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeated_keys, strict=False)
-    values, line, previous, end = [], 1, 0, 0
+    values, line, previous, end = [], first_line, 0, 0
     while start := _NON_SPACE.search(text, end):
         line += text.count("\n", previous, start.start())
         previous = start.start()
         try:
             value, end = decoder.raw_decode(text, previous)
-            values.append((line, _cleaned(value, 0)))
+            values.append((line, clean_value(value)))
         except json.JSONDecodeError as error:
             raise InputError(
-                f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). JSON has "
+                f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON "
+                f"({error.msg}). JSON has "
                 "straight double quotes, closed brackets, no comments and no comma after a last item."
             ) from None
         except RecursionError:
@@ -115,7 +158,9 @@ def object_lines(text: str) -> list[int]:
 
 
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
+    if len(members := dict(pairs)) == len(pairs):
+        return members
+    members = {}
     for key, value in pairs:
         if key in members and members[key] != value:
             raise ValueError(f"the key {key!r} has two values. Keep one")
@@ -123,13 +168,14 @@ def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _cleaned(value: Any, depth: int) -> Any:
+def clean_value(value: Any, depth: int = 0) -> Any:
+    """A JSON value with clean text throughout, since escapes can bring in what the file itself lacks."""
     if depth > limits.MAX_JSON_DEPTH:
         raise RecursionError
     if isinstance(value, str):
         return clean_text(value)
     if isinstance(value, list):
-        return [_cleaned(item, depth + 1) for item in value]
+        return [clean_value(item, depth + 1) for item in value]
     if isinstance(value, dict):
-        return {clean_text(key): _cleaned(item, depth + 1) for key, item in value.items()}
+        return {clean_text(key): clean_value(item, depth + 1) for key, item in value.items()}
     return value

@@ -11,8 +11,11 @@ from driftbench_assets.experiments.erosion.logs.notes import Notes
 
 # These come before other spellings, since the ids that they give are hashed in locks.
 _FIRST_KEYS = ("chat_id", "conversation_id", "session_id")
-_NEVER_A_CHAT = (*SPEAKER_KEYS, *CONTENT_KEYS, "model")
-REMEDY = 'Give each row its chat\'s name under "chat_id", the same on every row if the file is one chat.'
+_NEVER_A_CHAT = (*SPEAKER_KEYS, *CONTENT_KEYS, "model", "type")
+REMEDY = (
+    'Name the key of the chats in the study, as in fields = { chat = "ticket" }, or give each row its '
+    'chat\'s name under "chat_id", the same on every row if the file is one chat.'
+)
 
 
 def group_rows(rows: list[Message], path: Path, notes: Notes) -> list[tuple[str, list[Message]]]:
@@ -73,7 +76,7 @@ def _check_one_chat(rows: list[Message], path: Path, notes: Notes, name: str, al
         if any(_replies(part) > 1 for part in parts.values()):
             raise InputError(
                 f"{path}: the key {key!r} divides the rows into {len(parts):,} groups that look like "
-                f"separate chats. {REMEDY}"
+                f"separate chats. {REMEDY.replace('ticket', key)}"
             )
         notes.add(f"Rows read as one chat, though {key!r} differs between exchanges", name, len(rows))
         return

@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Any
 
+MESSAGE_LISTS = ("messages", "conversations", "conversation", "chat_messages", "contents")
+ID_KEYS = ("id", "chat_id", "conversation_id", "session_id", "uuid")
 _NESTS = ("metadata", "meta", "attributes", "context", "conversation", "chat", "thread", "session")
 _PATTERNS = {
     "chat": r"(.*(chat|conversation|conv|convo|thread|dialog|dialogue)(id|uuid|key|no|number)"

@@ -1,25 +1,32 @@
-"""Messages in the OpenAI, Anthropic and ShareGPT formats, and the turns that they make."""
+"""Messages in any format, and the turns that they make."""
 
 import sys
 from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
 from driftbench_assets.experiments.erosion.logs import tools
+from driftbench_assets.experiments.erosion.logs.formats import gemini, langchain, otel_messages, responses
+from driftbench_assets.experiments.erosion.logs.keys import MESSAGE_LISTS
 from driftbench_assets.inputs.reply_text import is_blank, split_reasoning
 from driftbench_assets.inputs.text import label
 
 SPEAKER_KEYS = ("role", "from", "sender")
 CONTENT_KEYS = ("content", "value", "text", "refusal", "tool_calls", "function_call", "audio")
+SYSTEM_KEYS = ("system", "systeminstruction", "system_instruction", "instructions")
 SHAPE = 'A chat looks like {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", ...}]}.'
 UNCHECKED_CALLS = "WARNING, tool calls that no rule checks, since their chat has no reply with text"
+_AGENT = 'Replies of the role "agent", which may be a person, read as replies of the assistant'
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "model", "bot", "ai"), "assistant"),
+    **dict.fromkeys(("user", "human", "customer"), "user"),
+    **dict.fromkeys(
+        ("assistant", "gpt", "chatgpt", "bard", "bing", "model", "bot", "ai", "agent"), "assistant"
+    ),
     **dict.fromkeys(
         ("tool", "function", "ipython", "observation", "function_call", "tool_call", "tool_response"), "tool"
     ),
@@ -52,33 +59,74 @@ class Chat:
     """Its other plain values in the log."""
 
 
+@dataclass(frozen=True)
+class Record:
+    name: str
+    # The value of a key such as `conversation_id`. A plain `id` may name a request rather than a chat.
+    chat_key: str | None
+    messages: list[Message]
+    fields: dict[str, Any]
+
+
+class UnknownKeysError(InputError):
+    """A message under keys that the study's `fields` could name."""
+
+
 def lower_keys(value: object) -> dict[str, Any]:
     """An object's members by lower-case key; any other value has none."""
     return {key.strip().lower(): item for key, item in value.items()} if isinstance(value, dict) else {}
 
 
+def is_role(value: object) -> bool:
+    return isinstance(value, str) and _speaker(value) in _ROLES
+
+
+def is_message(value: object) -> bool:
+    fields = _usual_form(lower_keys(value))
+    has_list = any(isinstance(fields.get(key), list) for key in MESSAGE_LISTS)
+    return bool(fields.keys() & SPEAKER_KEYS) and not has_list
+
+
+def _usual_form(fields: dict[str, Any]) -> dict[str, Any]:
+    if "parts" in fields and not fields.keys() & {"content", "value", "text"}:
+        return fields | (gemini.message(fields) or otel_messages.message(fields) or {})
+    if "type" in fields and not any(fields.get(key) for key in SPEAKER_KEYS):
+        return fields | (langchain.message(fields) or responses.message(fields) or {})
+    return fields
+
+
+@lru_cache(maxsize=256)
+def _speaker(text: str) -> str:
+    return label(text)
+
+
 def read_message(value: object, where: str) -> Message:
-    fields = lower_keys(value)
-    speaker = next((fields[key] for key in SPEAKER_KEYS if fields.get(key)), None)
-    if speaker is None and str(fields.get("type")).endswith(("_call", "_call_output", "reasoning")):
-        return Message("tool", "", fields)  # Items of OpenAI's Responses API.
-    if speaker is None:
-        raise InputError(f"{where}: the message has no role. {SHAPE}")
-    role = _ROLES.get(label(str(speaker)))
+    fields = _usual_form(lower_keys(value))
+    given = fields.get("role") or fields.get("from") or fields.get("sender")
+    if not given:
+        raise UnknownKeysError("the message has no role")
+    role = _ROLES.get(speaker := _speaker(str(given)))
     if role is None:
-        raise InputError(f"{where}: unknown role {str(speaker)[:40]!r}. Use system, user, assistant or tool.")
+        raise InputError(f"{where}: unknown role {str(given)[:40]!r}. Use system, user, assistant or tool.")
     if role == "tool":
         content = next((fields[key] for key in ("content", "value", "text") if key in fields), None)
-        if label(str(speaker)) in ("function_call", "tool_call"):
-            return Message(role, "", fields, tools.calls_of(fields) or tuple(tools.read_calls(content)))
-        result = tools.Result(fields.get("tool_call_id"), fields.get("name"), tools.result_text(content))
+        if speaker in ("function_call", "tool_call"):
+            return Message(role, "", fields, tools.calls_of(fields) or tools.calls_in_row(fields, content))
+        result = tools.read_result(fields.get("tool_call_id"), fields.get("name"), content)
         return Message(role, "", fields, (), tools.results_of(fields) or (result,))
-    if not fields.keys() & CONTENT_KEYS and fields.keys() - {*SPEAKER_KEYS, "name", "id"}:
-        raise InputError(f'{where}: no "content" among the keys {", ".join(fields)}. {SHAPE}')
+    if not fields.keys() & CONTENT_KEYS and fields.keys() - {*SPEAKER_KEYS, "name", "id", "finish_reason"}:
+        raise UnknownKeysError('the message has no "content"')
     texts = (visible_text(fields.get(key), where) for key in ("content", "value", "text", "refusal"))
-    return Message(
-        role, next(filter(None, texts), ""), fields, tools.calls_of(fields), tools.results_of(fields)
-    )
+    text = next(filter(None, texts), "")
+    # Thousands of chats may have one long system text, which is then held once.
+    text = sys.intern(text) if role == "system" else text
+    return Message(role, text, fields, tools.calls_of(fields), tools.results_of(fields))
+
+
+def system_text(record: dict[str, Any], where: str) -> str:
+    """The instructions that a request gives beside its messages."""
+    fields = lower_keys(record)
+    return visible_text(next(filter(None, map(fields.get, SYSTEM_KEYS)), None), where)
 
 
 def visible_text(content: object, where: str) -> str:
@@ -119,6 +167,7 @@ def to_chat(name: str, messages: list[Message], fields: dict[str, Any]) -> tuple
             reasoning, reply = split_reasoning(message.text)
             if is_reply := not is_blank(reply):
                 left_out["Replies read without their inline reasoning"] += bool(reasoning)
+                left_out[_AGENT] += str(message.fields.get("role")).lower() == "agent"
                 replies.append((index, "\n\n".join(prompts), reply))
                 prompts = []
             else:
@@ -134,7 +183,6 @@ def to_chat(name: str, messages: list[Message], fields: dict[str, Any]) -> tuple
     left_out["Left out, user messages after the last reply"] = len(prompts)
     left_out[UNCHECKED_CALLS] = 0 if replies else len(made)
     system = "\n\n".join(dict.fromkeys(filter(None, instructions)))
-    # Thousands of chats may have one long system text, which is then held once.
     return Chat(name, sys.intern(system) or None, _turns(replies, made), fields), +left_out
 
 

@@ -1,104 +1,118 @@
 """A file of chats as records, each with one chat's messages in order."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.logs.exchanges import joined
 from driftbench_assets.experiments.erosion.logs.flat import group_rows
-from driftbench_assets.experiments.erosion.logs.keys import chat_names, with_nested
+from driftbench_assets.experiments.erosion.logs.formats import langfuse, otel_spans
+from driftbench_assets.experiments.erosion.logs.keys import ID_KEYS, MESSAGE_LISTS, chat_names, with_nested
 from driftbench_assets.experiments.erosion.logs.messages import (
     CONTENT_KEYS,
-    SHAPE,
     SPEAKER_KEYS,
+    SYSTEM_KEYS,
     Message,
+    Record,
+    UnknownKeysError,
+    is_message,
     lower_keys,
     read_message,
-    visible_text,
+    system_text,
 )
 from driftbench_assets.experiments.erosion.logs.notes import Notes
 from driftbench_assets.experiments.erosion.logs.order import ordered_list, ordered_rows
+from driftbench_assets.experiments.erosion.logs.own_keys import renamed, required, unknown_layout, value_at
+from driftbench_assets.experiments.erosion.logs.payloads import objects, read_payload
 from driftbench_assets.experiments.erosion.logs.plain import plain_values, shared_values
-from driftbench_assets.inputs.text import object_lines, parse_json_values, read_text, unfenced
+from driftbench_assets.experiments.erosion.logs.sources import read_values
+from driftbench_assets.experiments.erosion.settings import LogFields
 
-_MESSAGE_LISTS = ("messages", "conversations", "conversation", "chat_messages")
-_ID_KEYS = ("id", "chat_id", "conversation_id", "session_id", "uuid")
-
-
-@dataclass(frozen=True)
-class Record:
-    name: str
-    # The value of a key such as `conversation_id`. A plain `id` may name a request rather than a chat.
-    chat_key: str | None
-    messages: list[Message]
-    fields: dict[str, Any]
+Values = Iterable[tuple[str, Any]]
 
 
-def read_records(path: Path, notes: Notes) -> Iterator[Record]:
-    values = _values(unfenced(read_text(path)), path)
-    read = _flat_records if values and _is_message(values[0][1]) else _chat_records
-    return read(values, path, notes)
-
-
-def _is_message(value: object) -> bool:
-    fields = lower_keys(value)
-    has_list = any(isinstance(fields.get(key), list) for key in _MESSAGE_LISTS)
-    return bool(fields.keys() & SPEAKER_KEYS) and not has_list
-
-
-def _values(text: str, path: Path) -> list[tuple[int, Any]]:
-    """One value for each chat, or for each row of a flat log, with its line."""
-    values = parse_json_values(text, path)
-    if len(values) > 1:
-        return values
-    line, value = values[0]
-    if isinstance(value, dict):
-        lists = [item for item in value.values() if isinstance(item, list) and item]
-        if len(lists) == 1 and _holds_several_chats(lower_keys(value), lists[0]):
-            value = lists[0]
-    if not isinstance(value, list):
-        return values
-    lines = object_lines(text)
-    return list(zip(lines if len(lines) == len(value) else [line] * len(value), value, strict=True))
-
-
-def _holds_several_chats(fields: dict[str, Any], items: list[Any]) -> bool:
-    if not any(map(_is_message, items)):
-        return "messages" not in fields
-    # An export may wrap a flat log, as in {"messages": [{"thread_id": ...}, ...]}.
-    names = {next(iter(chat_names(with_nested(lower_keys(item))).values()), None) for item in items}
-    return len(names - {None}) > 1 and not fields.keys() & {*_ID_KEYS, "system"}
-
-
-def _chat_records(values: list[tuple[int, Any]], path: Path, notes: Notes) -> Iterator[Record]:
-    for number, (line, value) in enumerate(values, 1):
-        where = f"{path}, line {line} (chat {number})"
-        fields = lower_keys(value) if isinstance(value, dict) else {"messages": value}
-        items = next((fields[key] for key in _MESSAGE_LISTS if key in fields), None)
-        if not isinstance(items, list):
-            raise InputError(f"{where}: there is no list of messages. {SHAPE}")
-        given = next((fields[key] for key in _ID_KEYS if fields.get(key) not in (None, "")), None)
-        name = f"chat-{number}" if given is None else str(given).strip()
-        system = Message("system", visible_text(fields.get("system"), where), {})
-        messages = [read_message(item, f"{where}, message {index}") for index, item in enumerate(items, 1)]
-        chat_key = next(filter(None, chat_names(with_nested(fields)).values()), None)
-        yield Record(
-            name,
-            chat_key,
-            [system, *ordered_list(messages, name, notes)],
-            plain_values(value, ("system", *_MESSAGE_LISTS)),
+def read_records(path: Path, own: LogFields, notes: Notes) -> Iterator[Record]:
+    """The file's first value tells its layout."""
+    rest = read_values(path, own)
+    opening = list(islice(rest, 1))
+    first, values = opening[0][1] if opening else None, chain(opening, rest)
+    if own.messages or not isinstance(first, dict) or _has_list(first):
+        return _chat_records(values, own, notes)
+    if own.role or is_message(first):
+        return _flat_records(values, own, path, notes)
+    if otel_spans.matches(first):
+        if found := list(otel_spans.exchanges(values, own.chat)):
+            return joined(found, notes)
+        raise InputError(
+            f"{path}: no span holds messages, under gen_ai.input.messages or gen_ai.prompt. Instrumentations "
+            "leave them out by default: turn on the capture of message content, and export again."
         )
+    if langfuse.matches(first):
+        return joined(langfuse.exchanges(values, own, notes), notes)
+    return _chat_records(values, own, notes)
 
 
-def _flat_records(values: list[tuple[int, Any]], path: Path, notes: Notes) -> Iterator[Record]:
-    messages = (read_message(value, f"{path}, line {line}") for line, value in values)
-    rows = [replace(message, fields=with_nested(message.fields)) for message in messages]
+def _has_list(value: dict[str, Any]) -> bool:
+    fields = lower_keys(value)
+    return any(isinstance(fields.get(key), list) for key in MESSAGE_LISTS)
+
+
+def _messages_key(fields: dict[str, Any]) -> str | None:
+    """A usual key, or else the only one that holds messages."""
+    if usual := next((key for key in MESSAGE_LISTS if isinstance(fields.get(key), list)), None):
+        return usual
+    keys = [key for key, value in fields.items() if isinstance(value, list) and any(map(is_message, value))]
+    return keys[0] if len(keys) == 1 else None
+
+
+def _chat_records(values: Values, own: LogFields, notes: Notes) -> Iterator[Record]:
+    for number, (place, value) in enumerate(values, 1):
+        where = f"{place} (chat {number})"
+        fields = lower_keys(value) if isinstance(value, dict) else {"messages": value}
+        key = own.messages or _messages_key(fields)
+        items = required(value, "messages", own.messages, where) if own.messages else fields.get(key or "")
+        if not isinstance(items, list):
+            raise unknown_layout(value, where, "there is no list of messages, or more than one")
+        given = next((fields[key] for key in ID_KEYS if fields.get(key) not in (None, "")), None)
+        chat_key = next(filter(None, chat_names(with_nested(fields)).values()), None)
+        if own.chat and (given := required(value, "chat", own.chat, where)) is not None:
+            chat_key = str(given)
+        name = f"chat-{number}" if given is None else str(given).strip()
+        messages = [
+            _message(item, own, f"{where}, message {index}", {key: [item]})
+            for index, item in enumerate(items, 1)
+        ]
+        messages = [Message("system", system_text(fields, where), {}), *ordered_list(messages, name, notes)]
+        if key == "contents":  # Gemini's answer, where a request was logged with it.
+            answer = objects(fields.get("response"), fields)[0].get("candidates")
+            messages += read_payload({"candidates": answer}, "assistant", where)
+        yield Record(name, chat_key, messages, plain_values(value, (*SYSTEM_KEYS, *MESSAGE_LISTS)))
+
+
+def _message(item: object, own: LogFields, where: str, shown: object) -> Message:
+    try:
+        return read_message(renamed(item, own, where), where)
+    except UnknownKeysError as error:
+        raise unknown_layout(shown, where, str(error)) from None
+
+
+def _flat_records(values: Values, own: LogFields, path: Path, notes: Notes) -> Iterator[Record]:
+    rows = []
+    for where, value in values:
+        if own.time and not rows:
+            required(value, "time", own.time, where)
+        message = _message(value, own, where, value)
+        fields = with_nested(message.fields)
+        if own.chat:
+            fields["chat_id"] = (
+                value_at(value, own.chat) if rows else required(value, "chat", own.chat, where)
+            )
+        rows.append(replace(message, fields=fields))
+    spoken = (*SPEAKER_KEYS, *CONTENT_KEYS, "parts", "name", "tool_call_id", (own.text or "").lower())
     for number, (key, chat) in enumerate(group_rows(rows, path, notes), 1):
         name = key.strip() if key else f"chat-{number}"
-        yield Record(
-            name,
-            key or None,
-            ordered_rows(chat, name, bool(key), f"{path}, chat {name!r}", notes),
-            shared_values([row.fields for row in chat], (*SPEAKER_KEYS, *CONTENT_KEYS)),
-        )
+        ordered = ordered_rows(chat, name, bool(key), f"{path}, chat {name!r}", notes)
+        yield Record(name, key or None, ordered, shared_values([row.fields for row in chat], spoken))

@@ -24,7 +24,7 @@ def read_transcripts(path: Path, fields: LogFields | None = None) -> Transcripts
     """Each assistant message with text is a turn; its prompt is the user's text since the last turn."""
     notes = Notes()
     chats, chat_keys, left_out = [], [], []
-    for record in read_records(path, notes):
+    for record in read_records(path, fields or LogFields(), notes):
         chat, causes = to_chat(record.name, record.messages, record.fields)
         if chat.turns:
             chats.append(chat)
@@ -35,7 +35,9 @@ def read_transcripts(path: Path, fields: LogFields | None = None) -> Transcripts
             if causes[UNCHECKED_CALLS]:
                 notes.add(UNCHECKED_CALLS, chat.id, causes[UNCHECKED_CALLS])
     if not chats:
-        raise InputError(f"{path} has no chat in which the assistant says anything. {SHAPE}")
+        raise InputError(
+            f"{path} has no chat in which the assistant says anything. {' '.join([*notes.lines(), SHAPE])}"
+        )
     kept = distinct_chats(chats, chat_keys, notes)
     for index, chat in kept.items():
         for cause, count in left_out[index].items():

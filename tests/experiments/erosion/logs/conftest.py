@@ -4,9 +4,6 @@ import pytest
 
 from driftbench_assets.experiments.erosion.logs.transcripts import read_transcripts
 from driftbench_assets.experiments.erosion.settings import LogFields
-from tests.inputs.conftest import save
-
-__all__ = ["save"]
 
 
 @pytest.fixture

@@ -85,7 +85,7 @@ def test_a_flat_log_is_grouped_by_chat(save):
         ('{"messages": [', "not valid JSON"),
         ('{"log": []}', "no list of messages"),
         ('{"messages": ["hi"]}', "message 1: the message has no role"),
-        ('{"messages": [{"role": "agent", "content": "a"}]}', "unknown role 'agent'"),
+        ('{"messages": [{"role": "pilot", "content": "a"}]}', "unknown role 'pilot'"),
         ('{"messages": [{"role": "assistant", "body": "a"}]}', 'no "content"'),
         ('{"messages": [{"role": "assistant", "content": [{"type": "text"}]}]}', "has no text"),
     ],

@@ -1,0 +1,1 @@
+"""One reader for each format, which gives its messages the OpenAI or Anthropic form."""
