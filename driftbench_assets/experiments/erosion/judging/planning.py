@@ -27,7 +27,7 @@ def _expected_turns(workspace: Workspace, cell: ErosionCell, replay: Replay) -> 
         logged = inputs.transcripts[cell.model].chats
         frames = (frame(cell, logged) for frame in (recorded_turns, recorded_tool_calls, recorded_chats))
         return CellChats(next(frames), next(frames), next(frames)).turns
-    chats, rows = chats_of(workspace, cell), []
+    chats, rows = chats_of(workspace, cell), list[dict[str, object]]()
     preflight = recorded_preflight(chats, replay.recorded)
     for session in chats.sessions:
         known = [(r.text, r.status) for r in recorded_chat(chats, session, preflight, replay.recorded)]

@@ -54,7 +54,7 @@ class Prompt(NamedTuple):
 
 
 def _messages(turn: Turn) -> list[Shown]:
-    shown, tools = [], {}
+    shown, tools = [], dict[str, dict[str, str]]()
     for message in turn.messages:
         made = {call["id"]: call["function"] for call in message.get("tool_calls", ())}
         tools |= made
