@@ -81,6 +81,8 @@ def threads(exchanges: list[Exchange], one_chat: bool) -> list[Thread]:
     by_ending: defaultdict[Hashable, list[Thread]] = defaultdict(list)
     for exchange in exchanges:
         thread, known = _continued(exchange, by_ending, one_chat)
+        if thread is None and found and _takes_over(found[-1], exchange):
+            thread, known = found[-1], len(exchange.asked)
         if thread is None:
             found.append(thread := Thread([], []))
         thread.exchanges.append(exchange)
@@ -88,6 +90,13 @@ def threads(exchanges: list[Exchange], one_chat: bool) -> list[Thread]:
         thread.messages += exchange.answered
         by_ending[next(filter(None, map(_ending, reversed(exchange.answered))), None)].append(thread)
     return found
+
+
+def _takes_over(thread: Thread, exchange: Exchange) -> bool:
+    """Whether it answers the same messages after a tool call that it does not repeat, as in a handoff."""
+    last = thread.exchanges[-1]
+    is_open = last.trace == exchange.trace and any(message.calls for message in last.answered[-1:])
+    return is_open and _texts(exchange.asked) in ([], _texts(last.asked))
 
 
 def _continued(

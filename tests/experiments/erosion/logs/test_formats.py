@@ -247,3 +247,13 @@ def test_chats_without_a_session_are_told_apart_by_their_history(read):
 def test_responses_are_joined_by_the_one_that_they_name(read):
     log = [trace(0, Q1, A1), trace(1, Q2, A2, previous_response_id="t0")]
     assert turns(read(log)) == [SAILING]
+
+
+def test_calls_that_no_later_request_repeats_are_kept(read):
+    answer = current(1) | {"gen_ai.input.messages": json.dumps(OTEL[:2])}
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "timetable"}
+    for first in (current(0), tool):
+        (chat,) = read([otlp([span(0, first), span(1, answer)])]).chats
+        assert [(t.prompt, t.reply, [c.tool for c in t.tool_calls]) for t in chat.turns] == [
+            (Q1, A1, ["timetable"])
+        ]

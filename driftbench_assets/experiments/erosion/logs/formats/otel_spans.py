@@ -47,10 +47,15 @@ def exchanges(values: Iterable[tuple[str, Any]], chat_key: str | None) -> Iterat
         found = [one for one in found if one[1] or one[2]]
         # An agent's span repeats what the spans of its model calls hold.
         calls = [one for one in found if "agent" not in _operation(one[0])]
-        used = [] if calls else [message for span in spans for message in _tool_use(span)]
-        for span, asked, answered in calls or found[:1]:
+        calls = sorted(calls or found[:1], key=lambda one: one[0].time or 0)
+        seen = {call.tool for _, asked, answered in calls for one in asked + answered for call in one.calls}
+        used = [
+            one for span in sorted(spans, key=lambda span: span.time or 0) for one in _tool_use(span, seen)
+        ]
+        for number, (span, asked, answered) in enumerate(calls, 1):
             fields = {key: value for key, value in span.attributes.items() if not key.startswith(_CONTENT)}
-            yield Exchange(chat, trace, span.time, asked, used + answered, plain_values(fields))
+            answered = used * (number == len(calls)) + answered
+            yield Exchange(chat, trace, span.time, asked, answered, plain_values(fields))
 
 
 def _operation(span: _Span) -> str:
@@ -131,8 +136,11 @@ def _items(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     return [items[number] for number in sorted(items)]
 
 
-def _tool_use(span: _Span) -> list[Message]:
-    if _operation(span) != "execute_tool":
+def _tool_use(span: _Span, seen: set[str]) -> list[Message]:
+    """The call of a tool's own span, unless the trace's messages have that tool."""
+    keys = ("name", "call.arguments", "call.result")
+    name, arguments, result = (span.attributes.get(f"gen_ai.tool.{key}") for key in keys)
+    # Google's agent kit sums up parallel calls in a further span.
+    if not name or str(name) in seen or name == "(merged tools)":
         return []
-    name, arguments, result = (f"gen_ai.tool.{key}" for key in ("name", "call.arguments", "call.result"))
-    return tool_messages(*map(span.attributes.get, (name, arguments, result)))
+    return tool_messages(name, arguments, result)
