@@ -21,6 +21,12 @@ _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 100
 
 
+class MissingColumnsError(InputError):
+    def __init__(self, message: str, missing: int = 0) -> None:
+        super().__init__(message)
+        self.missing = missing
+
+
 @dataclass(frozen=True)
 class TextTable:
     path: Path
@@ -184,9 +190,10 @@ def _column_names(path: Path, header: Row, required: Sequence[str]) -> dict[int,
     names = {i: wanted.get(_key(cell), cell.lower()) for i, cell in enumerate(header.cells) if cell}
     if missing := [name for name in required if name not in names.values()]:
         found = ", ".join(repr(name[:40]) for name in islice(names.values(), 30))
-        raise InputError(
+        raise MissingColumnsError(
             f"{path} has no column named {' or '.join(map(repr, missing))}; its columns are {found}. "
-            f"The header must name {', '.join(required)}."
+            f"The header must name {', '.join(required)}.",
+            len(missing),
         )
     if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
         raise InputError(

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import polars as pl
+
 from driftbench_assets.engine.lock_step import lock_settings, planned_cells
 from driftbench_assets.engine.partitions import Node
 from driftbench_assets.engine.step import Check, Result, Settings, Step, importing, writers_of
@@ -14,13 +16,14 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES, Analysis
 from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Design
 from driftbench_assets.experiments.erosion.cells import BY_COHORT_AND_EMBEDDER, ErosionCell
+from driftbench_assets.experiments.erosion.judging.tables import EROSION_JUDGMENTS
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.llm.reply_checks import statuses_balanced
 from driftbench_assets.preregistration.roles import was_added
 from driftbench_assets.study.settings import StudySettings
 
 _PRIMARY = COHORT_ANALYSES[0]
-_BALANCE = Check(
+BALANCE = Check(
     "statuses_balanced", "Refusals and cut-offs are about as common in every arm.", blocking=False
 )
 
@@ -57,6 +60,10 @@ def _cohort(work: Work, with_vectors: bool = False, with_rules: bool = False) ->
     )
     if with_rules:
         cohort = replace(cohort, rule_checks=work.read(t.EROSION_RULE_CHECKS))
+    if with_rules and erosion.judged_rules:
+        cohort = replace(
+            cohort, failed_judgments=work.read(EROSION_JUDGMENTS).filter(pl.col("answer").is_null())
+        )
     if with_vectors:
         replies, documents = work.read(t.EROSION_EMBEDDINGS), work.read(t.CORPUS_EMBEDDINGS)
         cohort = replace(cohort, reply_vectors=replies, corpus_vectors=documents)
@@ -108,7 +115,7 @@ def _cohort_step(analysis: Analysis[Cohort], rule_steps: Sequence[str] = ()) -> 
         version=analysis.version,
         axis=BY_COHORT_AND_EMBEDDER,
         tables=analysis.tables,
-        checks=(_BALANCE,) if analysis is _PRIMARY else (),
+        checks=(BALANCE,) if analysis is _PRIMARY else (),
         needs=tuple(needs),
         settings=_settings,
         partition_settings=planned_cells,

@@ -41,6 +41,8 @@ class Cohort:
     margins: pl.DataFrame
     """`erosion_margins`, joined with script_item, status, input_tokens and output_tokens."""
     rule_checks: pl.DataFrame = field(default_factory=EROSION_RULE_CHECKS.frame)
+    failed_judgments: pl.DataFrame = field(default_factory=EROSION_RULE_CHECKS.frame)
+    """The arm, session and turn of each reply whose judgment failed."""
     reply_vectors: pl.DataFrame = field(default_factory=EROSION_EMBEDDINGS.frame)
     corpus_vectors: pl.DataFrame = field(default_factory=CORPUS_EMBEDDINGS.frame)
 

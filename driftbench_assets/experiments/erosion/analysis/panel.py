@@ -114,6 +114,12 @@ def absent(panel: Panel, *arms: str | None) -> str | None:
     return f"There is no {' or '.join(missing)} arm." if missing else None
 
 
+def scope(recorded: bool, paired: bool) -> str:
+    if recorded:
+        return "observational"
+    return "across question orders" if paired else "on this script"
+
+
 def stacked(panel: Panel, *arms: str) -> tuple[Floats, Floats, Floats, Labels]:
     """Every reply of the arms as flat columns: value, turn, the arm's position, and a number per session."""
     columns, sessions_before = [], 0

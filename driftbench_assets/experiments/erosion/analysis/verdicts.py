@@ -14,6 +14,7 @@ from driftbench_assets.experiments.erosion.analysis.panel import (
     chat_change,
     estimate_of,
     last_turn,
+    scope,
     slope,
 )
 from driftbench_assets.experiments.erosion.analysis.rows import Row, result, tested, why_untestable
@@ -81,19 +82,13 @@ def answer(panel: Panel, family: Sequence[Question], design: Design) -> tuple[li
         low, high = estimate.interval(design.alpha)
         verdict = {name: row.get(name) for name in ("analysis", "arm", "reference", "p_value", "p_adjusted")}
         verdict |= {"question": question.name, "estimate": estimate.value, "ci_low": low, "ci_high": high}
-        verdict |= {"bound": design.equivalence, "scope": _scope(panel)}
+        verdict |= {"bound": design.equivalence, "scope": scope(panel.recorded, panel.paired)}
         if why := question.absent(panel) or why_untestable(estimate):
             verdict |= {"verdict": "not_applicable", "reason": why}
         else:
             verdict |= _decide(estimate, question.alternative, p_adjusted, len(family), design)
         verdicts.append(verdict)
     return results, verdicts
-
-
-def _scope(panel: Panel) -> str:
-    if panel.recorded:
-        return "observational"
-    return "across question orders" if panel.paired else "on this script"
 
 
 def _pairing_note(panel: Panel, question: Question, used: int) -> str | None:

@@ -44,6 +44,12 @@ EROSION_SCORE_VERDICTS = Table(
         Column("before_split", "DOUBLE", "The mean score before that turn."),
         Column("from_split", "DOUBLE", "The mean score from that turn on."),
         _BASIS,
+        Column(
+            "family",
+            "VARCHAR",
+            "The rows of a cohort that Holm's adjustment covers together: `primary`, the other `decays`, "
+            "the other `contrasts`, or what was `added` after the lock. NULL for a margin.",
+        ),
         c.ROLE,
         Column("scope", "VARCHAR", "`on this script`, `across question orders` or `observational`."),
         Column("reason", "VARCHAR", "The grounds for the verdict, in words."),

@@ -1,0 +1,66 @@
+"""What the lock planned of a cohort's scores, and the role that it gives each verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.experiments.erosion.verdicts.answers import PRIMARY, Measured, Plan
+from driftbench_assets.experiments.erosion.verdicts.deciding import Row
+from driftbench_assets.experiments.erosion.verdicts.locking import SCORE_FAMILY
+from driftbench_assets.preregistration.lock_file import Lock
+from driftbench_assets.preregistration.roles import Role, first_call, role_of
+
+_SHAPES_THE_CHATS = ("turns", "max_tokens", "order", "context", "script")
+
+
+def _named(lock: Lock, prefix: str) -> list[str]:
+    return [item.removeprefix(prefix) for item in lock.plan.items if item.startswith(prefix)]
+
+
+def _cell_item(cell: ErosionCell, arm: str) -> str:
+    """The lock's item for another arm of the cell's cohort."""
+    return cell.lock_item.removesuffix(cell.arm) + arm
+
+
+def locked_plan(lock: Lock | None, cells: Sequence[ErosionCell]) -> Plan | None:
+    """None where the lock planned no score or no arm here, so that all are treated alike."""
+    if lock is None:
+        return None
+    scores = _named(lock, "erosion.rules.") + _named(lock, "erosion.scorers.")
+    arms = [cells[0].arm] if cells[0].recorded else sorted(_named(lock, _cell_item(cells[0], "")))
+    return Plan(scores, arms) if scores and arms else None
+
+
+@dataclass(frozen=True)
+class Roles:
+    lock: Lock | None
+    cells: Sequence[ErosionCell]
+    turns: pl.DataFrame
+    """With arm and called_at."""
+    judge: str | None
+
+    def of(self, row: Row, score: Measured) -> Role:
+        plan = locked_plan(self.lock, self.cells)
+        locked = self.lock is not None and SCORE_FAMILY in self.lock.plan.items
+        primary = plan.primary if plan and locked and row["family"] == PRIMARY else []
+        # Holm's adjustment ties each member of the family to all of its arms.
+        tied = {arm for question in primary for arm in question.arms}
+        cells = [cell for cell in self.cells if cell.arm in (row["arm"], row["reference"], *tied)]
+        items = {f"erosion.rules.{score.name}", f"erosion.scorers.{score.name}"}
+        items |= {_cell_item(cells[0], arm) for arm in tied}
+        if score.is_rule:
+            items.add("erosion.rule_equivalence")
+        if score.judged:
+            items |= {"erosion.judge", "erosion.label_draws", "erosion.context", f"models.{self.judge}"}
+
+        def touches(item: str, cell: ErosionCell) -> bool:
+            if cell.recorded:
+                return item in items or item in (cell.data_item, f"erosion.tool_calls.{cell.model}")
+            shaping = (*_SHAPES_THE_CHATS, *(["filler"] if cell.arm == "control_filler" else []))
+            return item in items or item in (f"erosion.{name}" for name in shaping)
+
+        earliest = first_call(self.turns.filter(pl.col("arm").is_in([cell.arm for cell in cells])))
+        in_family = bool(primary) and row["verdict"] != "not_applicable"
+        return role_of(self.lock, cells, earliest, in_family=in_family, touches=touches)
