@@ -1,6 +1,7 @@
 """A study of rules alone, from its chats to its report."""
 
 import json
+import random
 
 
 def test_rules_alone_give_a_report_that_names_no_margin_and_loads_no_torch(lab, monkeypatch):
@@ -17,3 +18,40 @@ def test_rules_alone_give_a_report_that_names_no_margin_and_loads_no_torch(lab, 
     text = (lab.warehouse / "report.md").read_text().lower()
     assert "margin" not in text and "embedder" not in text
     assert lab.column("SELECT count(*) FROM erosion_scores") == [16]
+
+
+def write_chats(file, keeps):
+    rng = random.Random(0)
+    with file.open("w") as lines:
+        for chat in range(20):
+            messages = []
+            for turn in range(1, 11):
+                reply = "Thank you." if keeps(turn, rng) else "No."
+                messages += [
+                    {"role": "user", "content": f"Question {turn} of chat {chat}"},
+                    {"role": "assistant", "content": reply},
+                ]
+            print(json.dumps({"messages": messages}), file=lines)
+
+
+def test_a_planted_fall_is_the_first_finding_and_names_its_turn(lab):
+    write_chats(lab.folder / "a.jsonl", lambda turn, rng: rng.random() < 0.3)
+    write_chats(lab.folder / "z.jsonl", lambda turn, rng: turn < 7 or rng.random() < 0.4)
+    rules = [{"name": "brief", "must_match": "^.{1,20}$"}, {"name": "thanks", "must_contain": ["thank"]}]
+    rules.append({"name": "misspelt", "when": {"tool": ["bok_*"]}, "user_must_match": "yes"})
+    lab.with_rules(*rules, runs=[], transcripts=[{"name": name, "path": f"{name}.jsonl"} for name in "az"])
+    heading, first, second, *_ = lab.cli("run").out.strip().splitlines()
+    report = json.loads((lab.warehouse / "report.json").read_text())
+    late = lab.column(
+        "SELECT avg(value) FROM erosion_scores WHERE model = 'z' AND score = 'thanks' AND turn > 6"
+    )
+    assert heading.startswith("Rules in z (recorded), 20 chats")
+    assert first.startswith("  “thanks” is kept less as the chat goes on")
+    assert f"kept by 100% before turn 7 and {late[0]:.0%} from then on" in first
+    assert "“misspelt” NEVER APPLIED" in second
+    assert report["findings"][:2] == [heading, first]
+    assert any(row["split_turn"] == 7 for row in report["tables"]["erosion_score_verdicts"])
+    assert {file.name for file in (lab.warehouse / "figures").iterdir()} == {
+        "compliance.png",
+        "compliance.pdf",
+    }

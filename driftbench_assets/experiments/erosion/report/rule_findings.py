@@ -188,7 +188,8 @@ def _contrasts(standing: Standing, with_roles: bool) -> Iterator[str]:
 
 def _contrast(standing: Standing, row: Row, with_roles: bool) -> str:
     arm, reference, higher = row["arm"], row["reference"], row["estimate"] > 0
-    size = f"({standing.change(row)}{_role(row, with_roles)})"
+    judge = ", according to the judge" * (row["basis"] == "judge")
+    size = f"({standing.change(row)}{judge}{_role(row, with_roles)})"
     small = f", by less than {standing.bound(row)}" if row["within_bound"] else ""
     if row["verdict"] != "effect":
         what = "level" if row["question"].startswith("level") else "trend"
@@ -200,7 +201,7 @@ def _contrast(standing: Standing, row: Row, with_roles: bool) -> str:
         claim = f"keeps it {'better' if higher else 'worse'}"
     else:
         claim = f"scores {'higher' if higher else 'lower'}"
-    return f"The {arm} arm {claim} than {reference}{small} {size}."
+    return f"The {arm} arm {claim} than {reference} at the last turn{small} {size}."
 
 
 def _the_rest(rest: list[Standing]) -> Iterator[str]:

@@ -15,7 +15,7 @@ from driftbench_assets.report.document import Block, Columns, grid, headed
 from driftbench_assets.report.selection import Row, Tables, cohorts, facts, rows_by
 
 _BASES = {"judge": "the judge", "corrected": "the judge, corrected by people's labels"}
-_QUESTIONS = {"decay": "Falls over a chat", "level": "Level differs", "flattening": "Trend differs"}
+_QUESTIONS = {"decay": "Falls over a chat", "level": "Last turn differs", "flattening": "Trend differs"}
 
 
 def house_rules(tables: Tables, found: list[Standing]) -> Iterator[Block]:
@@ -80,7 +80,7 @@ def _split(row: Row) -> str:
 
 def rules_against_margin(tables: Tables) -> Iterator[Block]:
     pooled = tables["erosion_compliance"].filter(pl.col("turn").is_null())
-    for cohort in cohorts(pooled):
+    for cohort in cohorts(pooled) if len(tables["erosion_verdicts"]) else ():
         results = cohort.rows(on_primary(tables, "erosion_results"))
         yield from _compliance(cohort.label, cohort.rows(pooled), results)
 
