@@ -35,11 +35,11 @@ def write_chats(file, keeps):
 
 
 def test_a_planted_fall_is_the_first_finding_and_names_its_turn(lab):
-    write_chats(lab.folder / "a.jsonl", lambda turn, rng: rng.random() < 0.3)
+    write_chats(lab.folder / "b.jsonl", lambda turn, rng: rng.random() < 0.3)
     write_chats(lab.folder / "z.jsonl", lambda turn, rng: turn < 7 or rng.random() < 0.4)
     rules = [{"name": "brief", "must_match": "^.{1,20}$"}, {"name": "thanks", "must_contain": ["thank"]}]
     rules.append({"name": "misspelt", "when": {"tool": ["bok_*"]}, "user_must_match": "yes"})
-    lab.with_rules(*rules, runs=[], transcripts=[{"name": name, "path": f"{name}.jsonl"} for name in "az"])
+    lab.with_rules(*rules, runs=[], transcripts=[{"name": name, "path": f"{name}.jsonl"} for name in "bz"])
     heading, first, second, *_ = lab.cli("run").out.strip().splitlines()
     report = json.loads((lab.warehouse / "report.json").read_text())
     late = lab.column(

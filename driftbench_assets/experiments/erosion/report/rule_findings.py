@@ -133,15 +133,13 @@ def _trend(standing: Standing, arm: ArmStanding, with_roles: bool) -> str:
         return f"{verb} as the chat goes on{small}{_split(standing, row)} {size}."
     if row["verdict"] == "no_effect":
         return f"No change larger than {standing.bound(row)} {size}."
-    if standing.is_share and arm.mean == 1:
+    if standing.is_share and arm.mean in (0, 1):
         return ""
     if row["verdict"] == "not_applicable":
         return f"A fall could not be tested. {row['reason']}"
     if row["opposite"]:
         return f"No fall is shown: the trend runs the other way {size}."
-    unit = "chats" if len(standing.arms) == 1 else "chats an arm"
-    needed = f"; a new study needs {row['sessions_needed']:,} {unit}" if row["sessions_needed"] else ""
-    return f"Whether that falls is inconclusive {size}{needed}."
+    return f"Whether that falls is inconclusive {size}."
 
 
 def _split(standing: Standing, row: Row) -> str:

@@ -15,7 +15,7 @@ from driftbench_assets.report.document import Block, Columns, grid, headed
 from driftbench_assets.report.selection import Row, Tables, cohorts, facts, rows_by
 
 _BASES = {"judge": "the judge", "corrected": "the judge, corrected by people's labels"}
-_QUESTIONS = {"decay": "Falls over a chat", "level": "Last turn differs", "flattening": "Trend differs"}
+_QUESTIONS = {"level": "Last turn differs", "flattening": "Trend differs"}
 
 
 def house_rules(tables: Tables, found: list[Standing]) -> Iterator[Block]:
@@ -67,7 +67,8 @@ def _verdicts(found: list[Standing]) -> Iterator[Block]:
         "Role": "role",
         "Grounds": "reason",
     }
-    yield from grid("Whether each falls", [row for row in rows if not row["reference"]], columns)
+    decay_columns = {name: cell for name, cell in columns.items() if name != "Question"}
+    yield from grid("Whether each falls", [row for row in rows if not row["reference"]], decay_columns)
     yield from grid("Between arms", [row for row in rows if row["reference"]], columns)
 
 
