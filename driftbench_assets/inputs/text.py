@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,10 @@ def clean_text(text: str) -> str:
     if "\x00" in text or "\x1b" in text:
         text = _COLOUR_CODES.sub("", text.replace("\x00", ""))
     return re.sub(r"\r{1,2}\n|\r", "\n", text) if "\r" in text else text
+
+
+# A file has few keys, each many times over.
+_clean_key = lru_cache(maxsize=1024)(clean_text)
 
 
 def label(text: str) -> str:
@@ -177,5 +182,5 @@ def clean_value(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list):
         return [clean_value(item, depth + 1) for item in value]
     if isinstance(value, dict):
-        return {clean_text(key): clean_value(item, depth + 1) for key, item in value.items()}
+        return {_clean_key(key): clean_value(item, depth + 1) for key, item in value.items()}
     return value

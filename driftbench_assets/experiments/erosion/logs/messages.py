@@ -116,8 +116,10 @@ def read_message(value: object, where: str) -> Message:
         return Message(role, "", fields, (), tools.results_of(fields) or (result,))
     if not fields.keys() & CONTENT_KEYS and fields.keys() - {*SPEAKER_KEYS, "name", "id", "finish_reason"}:
         raise UnknownKeysError('the message has no "content"')
-    texts = (visible_text(fields.get(key), where) for key in ("content", "value", "text", "refusal"))
-    text = next(filter(None, texts), "")
+    text = ""
+    for key in ("content", "value", "text", "refusal"):
+        if key in fields and (text := visible_text(fields[key], where)):
+            break
     # Thousands of chats may have one long system text, which is then held once.
     text = sys.intern(text) if role == "system" else text
     return Message(role, text, fields, tools.calls_of(fields), tools.results_of(fields))

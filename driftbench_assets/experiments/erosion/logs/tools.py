@@ -76,6 +76,8 @@ def calls_in_row(fields: dict[str, Any], content: object) -> tuple[Call, ...]:
 
 def calls_of(fields: dict[str, Any]) -> tuple[Call, ...]:
     listed = fields.get("tool_calls") or fields.get("function_call")
+    if not listed and not isinstance(fields.get("content"), list):
+        return ()
     calls = read_calls(listed) if listed else []
     # A message may give each call twice, in its list and as a block.
     return tuple(calls or read_calls(_blocks(fields, ("tool_use", "tool_call", "tool-call"))))

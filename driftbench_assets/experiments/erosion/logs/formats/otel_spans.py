@@ -140,6 +140,8 @@ def _tool_use(span: _Span, seen: set[str]) -> list[Message]:
     """The call of a tool's own span, unless the trace's messages have that tool."""
     keys = ("name", "call.arguments", "call.result")
     name, arguments, result = (span.attributes.get(f"gen_ai.tool.{key}") for key in keys)
+    if "gen_ai.tool.call.id" in span.attributes:
+        name = name or span.attributes.get("tool_name")  # As Claude Code writes it.
     # Google's agent kit sums up parallel calls in a further span.
     if not name or str(name) in seen or name == "(merged tools)":
         return []
