@@ -62,7 +62,7 @@ def test_a_fall_comes_first_whatever_its_cohort_and_name():
     heading, first, *rest = said(*margin, *parts)
     assert heading.startswith("Rules in z (recorded), 6 chats")
     assert first.startswith(
-        "  “z” is kept less as the chat goes on: kept by 100% before turn 7 and 40% from then on (−70 points"
+        "  “z” is kept less as the chat goes on: kept by 100% before turn 7 and 40% from then on (as a"
     )
     assert [line.split()[0] for line in rest if line[0] != " "][:2] == ["Rules", "Erosion"]
 

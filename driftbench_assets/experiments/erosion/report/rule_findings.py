@@ -126,7 +126,9 @@ def _trend(standing: Standing, arm: ArmStanding, with_roles: bool) -> str:
     """For a fall, the rest of a sentence that starts with the rule. Otherwise a sentence."""
     if (row := arm.decay) is None:
         return ""
-    size = f"({standing.change(row)} over a chat{_role(row, with_roles)})"
+    # A line through a sudden fall is steeper than the step that the split shows.
+    line = "as a straight line, " if arm.falls and row["split_turn"] else ""
+    size = f"({line}{standing.change(row)} over a chat{_role(row, with_roles)})"
     if arm.falls:
         verb = "is kept less" if standing.is_share else "falls"
         small = f", by less than {standing.bound(row)}" if row["within_bound"] else ""
