@@ -9,6 +9,8 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion import analysis_steps
 from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
+from driftbench_assets.experiments.erosion.verdicts.answers import Measured, score_verdicts
+from driftbench_assets.experiments.erosion.verdicts.steps import erosion_score_verdicts
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
 from driftbench_assets.experiments.schema.analysis_steps import schema_distributions, schema_results
 from driftbench_assets.experiments.schema.cells import SchemaCell
@@ -21,6 +23,7 @@ STEPS = {
     for step in (
         *map(analysis_steps._cohort_step, COHORT_ANALYSES),
         *map(analysis_steps._study_step, STUDY_ANALYSES),
+        erosion_score_verdicts,
         schema_distributions,
         schema_results,
     )
@@ -30,6 +33,8 @@ _TURN, _SESSION, _MARGIN = pl.col("turn"), pl.col("session"), pl.col("margin")
 
 def outputs(asset):
     """One mapping of tables for each case."""
+    if asset == "erosion_score_verdicts":
+        return _score_verdicts()
     if asset == "schema_distributions":
         return _distributions()
     if asset == "schema_results":
@@ -65,6 +70,28 @@ def _recorded():
     return _complete(
         edited(cohort_of(world, temperature=None), keep=_TURN <= _SESSION, margin=_MARGIN.round(2))
     )
+
+
+def _score_verdicts():
+    """A rule, a judged rule with labels, and a score with no limits."""
+    cases, drawn = [], (_SESSION + _TURN) % 3 == 0
+    for cohort in (_scripted(0), _scripted(1, paired=True), _recorded()):
+        replies = cohort.margins.with_columns(unit=_SESSION, time=_TURN, status=pl.lit("scored"))
+        labels = {
+            "judged": _MARGIN.is_not_null(),
+            "label": _MARGIN > 0.04,
+            "probability": pl.when(drawn).then(1 / 3),
+        }
+        for score, columns in (
+            (Measured("rule", 0.05), {"value": _MARGIN > 0.045}),
+            (Measured("judged", 0.05, judged=True), {"value": _MARGIN > 0.045, **labels}),
+            (Measured("own", 0.01, is_share=False), {"value": _MARGIN}),
+        ):
+            frame = replies.with_columns(score=pl.lit(score.name), **columns)
+            verdicts, means = score_verdicts(frame, [score], 0.05, cohort.design.paired)
+            own = zip(erosion_score_verdicts.tables, (verdicts, means[:3]), strict=True)
+            cases.append({table.name: table.frame(rows) for table, rows in own})
+    return cases
 
 
 def _schema_results():

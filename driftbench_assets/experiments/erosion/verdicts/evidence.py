@@ -42,7 +42,7 @@ class Trial:
 
     def p_value(self, sign: int) -> float:
         """One-sided, for an effect of this sign."""
-        least = 0.5**self.flips
+        least = float(f"{0.5**self.flips:.12g}")  # rounded, so that 1 in 20 does not come out below 0.05
         if not self.varies:
             return least if sign * self.estimate.value > RESIDUE else 1.0
         p = self.estimate.p_value("greater" if sign > 0 else "less")
