@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from driftbench_assets.engine.comparison.intervals import Standard, bounded_mean, contrast_of
+from driftbench_assets.engine.comparison.intervals import Standard, contrast_of
 from driftbench_assets.engine.comparison.verdicts import compare_on
 from driftbench_assets.engine.project import Project
 from driftbench_assets.errors import InputError
@@ -15,8 +15,9 @@ from driftbench_assets.experiments.erosion.cells import erosion_cells
 from driftbench_assets.experiments.schema import tables as schema
 from driftbench_assets.experiments.schema.cells import schema_cells
 from driftbench_assets.stats.estimates import mean_estimate
-from driftbench_assets.stats.proportions import wilson
+from driftbench_assets.stats.proportions import bounded_mean, wilson
 from driftbench_assets.study.settings import settings_class
+from tests.benchmarks.bench_compare import CASES, rates
 
 TURNS, SAMPLES = 4, 5
 TABLES = (
@@ -33,8 +34,8 @@ SETTINGS = settings_class(
 )
 
 
-def compare_models(study, tables, base, new):
-    return compare_on(Project(study, None, None, None, BUILT_IN), tables, base, new)
+def compare_models(study, tables, base, new, only=()):
+    return compare_on(Project(study, None, None, None, BUILT_IN), tables, base, new, only)
 
 
 def study_of(sessions=100, order="fixed", arms=("control",), method="sampled", extra_runs=(), recorded=False):
@@ -266,3 +267,20 @@ def test_the_summary_says_when_accuracy_lacks_labels():
     assert "Accuracy was not compared" not in summary(labels)
     assert "no prompt has a label" in summary(labels.clear())
     assert "without labels: `urgency`" in summary(labels.with_columns(field=pl.lit("mood")))
+
+
+def test_only_gates_on_what_is_named_and_skips_the_other_experiments_tables():
+    study = study_of()
+    tables = simulate(study, prompts=2, margin=0.0)
+    assert compare_models(study, tables, "old", "new", ["polite"]).rows["item"].to_list() == ["polite"]
+    with pytest.raises(InputError, match=r"no `rude`.*compliance, polite"):
+        compare_models(study, tables, "old", "new", ["rude"])
+    del tables["schema_samples"]
+    assert compare_models(study, tables, "old", "new", ["compliance"]).exit_code == 0
+    assert compare_models(study, tables, "old", "new", ["compliance", "margin"]).exit_code == 4
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_an_earlier_fall_is_found_with_twenty_chats(paired):
+    assert rates(CASES["earlier fall"], paired, studies=400)["regressed"] >= 0.82
+    assert rates(CASES["rare breaks"], paired, studies=400)["regressed"] <= 0.065

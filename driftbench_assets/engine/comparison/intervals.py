@@ -7,11 +7,13 @@ from typing import Literal
 
 from driftbench_assets.engine.experiment import Scores
 from driftbench_assets.stats.estimates import Estimate, difference, mean_estimate, t_quantile
-from driftbench_assets.stats.proportions import Share, share_difference
+from driftbench_assets.stats.proportions import bounded_mean, share_difference
 
 Verdict = Literal["ok", "regressed", "inconclusive"]
 MOST_UNITS = 100_000
 """Beyond this many sessions or prompts, asking for more is no remedy."""
+LEAST_REACH = 0.43
+"""Times z^2 / (n - 1). More costs power, and less gives false alarms: see bench_compare.py."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,14 @@ class Contrast:
             found = bounded_mean(self.pairs, -1, alpha)
         else:
             found = share_difference(bounded_mean(self.new, 0, alpha), bounded_mean(self.base, 0, alpha))
-        return found.low, found.high
+        return found.low, min(found.high, self._upper_end(alpha))
+
+    def _upper_end(self, alpha: float) -> float:
+        """Student's t, with a least reach: shares that happen not to vary do not make a drop certain."""
+        change = self.pairs or difference(self.new, self.base)
+        least = LEAST_REACH * t_quantile(1 - alpha / 2, math.inf) ** 2 / (self.n - 1)
+        by_spread = t_quantile(1 - alpha / 2, change.df) * change.std_error if change.testable else 0.0
+        return change.value + max(least, by_spread)
 
     def grown_to(self, n: int) -> "Contrast":
         """The same means and spreads, with at least `n` units a side."""
@@ -59,26 +68,6 @@ def contrast_of(base: Scores, new: Scores, paired: bool, shares: bool) -> Contra
     before, after = [base[unit] for unit in both], [new[unit] for unit in both]
     pairs = mean_estimate([new[unit] - base[unit] for unit in both])
     return Contrast(mean_estimate(before), mean_estimate(after), pairs, shares)
-
-
-def bounded_mean(mean: Estimate, floor: float, alpha: float) -> Share:
-    """Wilson's score interval, extended from scores of 0 or 1 to scores between `floor` and 1.
-
-    Each end asks what share of units could lie at that extreme without the sample showing it. So a
-    sample with no failures has a wide interval, and a stray failure does not make it narrow, as it
-    would where the width came from the observed spread alone.
-    """
-    z_term = t_quantile(1 - alpha / 2, math.inf) ** 2 / mean.n
-    spread = (t_quantile(1 - alpha / 2, mean.df) * mean.std_error) ** 2
-
-    def reach(room: float) -> float:
-        """The positive root of x^2 = spread (1 - x / room) + z_term x (room - x)."""
-        if room <= 0:
-            return 0.0
-        linear = z_term * room - spread / room
-        return min(room, (linear + math.sqrt(linear**2 + 4 * (1 + z_term) * spread)) / (2 * (1 + z_term)))
-
-    return Share(mean.value, mean.value - reach(mean.value - floor), mean.value + reach(1 - mean.value))
 
 
 @dataclass(frozen=True)

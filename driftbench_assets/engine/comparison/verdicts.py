@@ -62,19 +62,25 @@ class _Check:
 def compare_models(workspace: Workspace, base: str, new: str, only: Sequence[str] = ()) -> Comparison:
     workspace.preregistration.enforce()
     cells = [cell.key for pair in shared_cells(workspace.project, base, new)[0] for cell in pair]
-    return compare_on(workspace.project, fresh_tables(staleness_now(workspace), cells), base, new)
+    return compare_on(workspace.project, fresh_tables(staleness_now(workspace), cells), base, new, only)
 
 
-def compare_on(project: Project, tables: Tables, base: str, new: str) -> Comparison:
+def compare_on(project: Project, tables: Tables, base: str, new: str, only: Sequence[str] = ()) -> Comparison:
     (shared, notes), study = shared_cells(project, base, new), project.study
     checks: list[_Check] = []
+    measures = {measure for experiment in project.experiments for measure in experiment.measures}
     for experiment in project.experiments:
+        if only and measures.issuperset(only) and not experiment.measures.keys() & set(only):
+            continue  # Its tables are not read, so they may be stale.
         if own := [pair for pair in shared if pair[0].experiment == experiment.name]:
             found = [check for pair in own for check in _checks(experiment, study, tables, *pair)]
             checks += found
             notes += experiment.comparison_notes(tables, bool(found))
     if not checks:
         raise InputError(" ".join([f"`{base}` and `{new}` leave nothing to compare.", *notes]))
+    if only:
+        checks = _chosen(checks, only)
+        notes.append(f"Only {', '.join(f'`{name}`' for name in dict.fromkeys(only))} was compared.")
     judged = [_judge(check, study, len(checks)) for check in checks]
     rows = pl.DataFrame([row for row, _ in judged], _COLUMNS).fill_nan(None)
     verdicts = Counter(rows["verdict"])
@@ -94,6 +100,14 @@ def compare_on(project: Project, tables: Tables, base: str, new: str) -> Compari
         verdict = "ok"
         lines = [f"`{new}` has not regressed against `{base}`: {rows.height} {total} rule it out."]
     return Comparison(verdict, rows, "\n".join([*lines, *notes]))
+
+
+def _chosen(checks: list[_Check], only: Sequence[str]) -> list[_Check]:
+    choices = list(dict.fromkeys(name for check in checks for name in (check.measure, check.item) if name))
+    for name in only:
+        if name not in choices:
+            raise InputError(f"There is no `{name}` to compare. Choose from: {', '.join(choices)}.")
+    return [check for check in checks if check.measure in only or check.item in only]
 
 
 def _checks(
