@@ -67,13 +67,14 @@ def main():
             note = " (some contradict their interval)" if found["contradicted"] else ""
             print(f"| {name} | {found[verdict]:.1%}{note} |", flush=True)
     if arguments.ratings:
-        print(
-            "\n| Labels | Coverage | Width | Labels alone, clustered | Labels alone, Wilson |\n|---|---|---|---|---|"
-        )
+        print("\n| Labels | Interval for | Coverage | Width | Labels alone |\n|---|---|---|---|---|")
         for labels in (50, 100):
-            coverage, width, alone, plain = rated_by_people(arguments.ratings, labels, arguments.studies)
-            missed |= coverage < 0.93 or width > alone
-            print(f"| {labels} | {coverage:.1%} | {width:.3f} | {alone:.3f} | {plain:.3f} |")
+            rows = rated_by_people(arguments.ratings, labels, arguments.studies)
+            for name, (coverage, width, alone) in zip(
+                ("These replies", "Chats like these"), rows, strict=True
+            ):
+                missed |= coverage < 0.93 or width > alone
+                print(f"| {labels} | {name} | {coverage:.1%} | {width:.3f} | {alone:.3f} |")
     return int(missed)
 
 

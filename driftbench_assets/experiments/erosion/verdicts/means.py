@@ -8,7 +8,7 @@ import numpy as np
 from driftbench_assets.experiments.erosion.verdicts.deciding import Row
 from driftbench_assets.experiments.erosion.verdicts.replies import Replies
 from driftbench_assets.experiments.erosion.verdicts.summaries import RESIDUE
-from driftbench_assets.stats.estimates import Estimate, Floats
+from driftbench_assets.stats.estimates import Estimate, Floats, t_quantile
 from driftbench_assets.stats.prediction_powered import trust
 from driftbench_assets.stats.proportions import Share, clustered_share, wilson
 
@@ -27,7 +27,8 @@ def _corrected_share(mean: Estimate, labels: float, trusted: float, alpha: float
         return Share(share, 0.0, 1.0)
     if not (mean.testable and RESIDUE < share < 1 - RESIDUE):
         return wilson(share, min(mean.n, labels), alpha)
-    return wilson(share, min(share * (1 - share) / mean.std_error**2, labels / (1 - trusted)), alpha)
+    error = mean.std_error * t_quantile(1 - alpha / 2, mean.df) / t_quantile(1 - alpha / 2, math.inf)
+    return wilson(share, min(share * (1 - share) / error**2, labels / (1 - trusted)), alpha)
 
 
 def mean_of(replies: Replies, is_share: bool, alpha: float, all_labels: int) -> Row | None:
@@ -36,15 +37,21 @@ def mean_of(replies: Replies, is_share: bool, alpha: float, all_labels: int) -> 
     sums, counts = (np.bincount(unit, each).astype(np.float64) for each in (replies.value, replies.applies))
     if (total := float(counts.sum())) <= RESIDUE:
         return None
-    mean = _clustered(sums, counts)
+    mean, row = _clustered(sums, counts), {}
     if replies.correction:
         applicable = replies.labels * min(total / len(unit), 1)
         found = _corrected_share(mean, applicable, trust(all_labels), alpha)
+        # For these very replies, the only uncertainty is which of them were labelled.
+        error = math.sqrt(replies.correction.noise * len(unit)) / total
+        own = _corrected_share(
+            Estimate(mean.value, error, math.inf, len(unit)), applicable, trust(all_labels), alpha
+        )
+        row = {"people_low": own.low, "people_high": own.high}
     elif is_share:
         found = clustered_share(sums, counts, alpha)
     else:
         found = Share(mean.value, *mean.interval(alpha))
-    row = {"mean": found.value, "ci_low": found.low, "ci_high": found.high}
+    row |= {"mean": found.value, "ci_low": found.low, "ci_high": found.high}
     return row | {"replies": max(round(total), 1), "n": len(sums)}
 
 

@@ -64,6 +64,12 @@ EROSION_SCORE_MEANS = Table(
         Column("mean", "DOUBLE", "For a rule, the share kept among the replies to which it applies."),
         c.CI_LOW,
         c.CI_HIGH,
+        Column(
+            "people_low",
+            "DOUBLE",
+            "If corrected: lower limit of what people would say of these very replies.",
+        ),
+        Column("people_high", "DOUBLE", "Its upper limit. `ci_low` and `ci_high` are for chats like these."),
         Column("replies", "BIGINT", "Replies scored."),
         _CHATS,
         Column("is_share", "BOOLEAN", "Whether each reply scores 0 or 1, as under a rule."),

@@ -109,7 +109,7 @@ def contradicted(row):
 
 
 def rated_by_people(path, labels, draws):
-    """Coverage of the people's mean, and the mean width of the corrected interval and of the labels' own."""
+    """For these replies, then for chats like them: coverage, width, and the width from labels alone."""
     ratings, rng, found = pl.read_csv(path), np.random.default_rng(0), []
     unit = np.unique(ratings["chat"].to_numpy(), return_inverse=True)[1]
     time, people, judge = (
@@ -122,6 +122,12 @@ def rated_by_people(path, labels, draws):
         row = mean_of(replies, True, ALPHA, labels)
         alone = mean_of(replies_of(unit[drawn], time[drawn], people[drawn]), True, ALPHA, 0)
         plain = wilson(people[drawn].mean(), labels, ALPHA)
-        widths = [each["ci_high"] - each["ci_low"] for each in (row, alone)]
-        found.append([row["ci_low"] <= people.mean() <= row["ci_high"], *widths, plain.high - plain.low])
+        ends = [row["people_low"], row["people_high"]], [row["ci_low"], row["ci_high"]]
+        others = plain.high - plain.low, alone["ci_high"] - alone["ci_low"]
+        found.append(
+            [
+                [low <= people.mean() <= high, high - low, other]
+                for (low, high), other in zip(ends, others, strict=True)
+            ]
+        )
     return np.mean(found, axis=0)
