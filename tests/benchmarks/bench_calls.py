@@ -22,6 +22,12 @@ def chats(lab):
     lab.with_erosion(turns=20, max_tokens=100, runs=[lab.erosion_run(sessions=12)])
 
 
+def rules(lab):
+    chats(lab)
+    design = {key: lab.study["erosion"][key] for key in ("turns", "max_tokens", "runs")}
+    lab.with_rules({"name": "no_refunds", "must_not_contain": ["refund"]}, **design)
+
+
 def samples(lab):
     rows = "".join(f"{number},{'A message from a customer. ' * 20}{number}\n" for number in range(50))
     (lab.folder / "prompts.csv").write_text(f"id,text\n{rows}")
@@ -32,6 +38,7 @@ def samples(lab):
 
 LOADS = {
     "chats": ("24 chats of 20 turns", chats, 1.0, 20 * 1.0),
+    "rules": ("24 chats of 20 turns, rules alone", rules, 1.0, 20 * 1.0),
     "samples": ("4,000 structured calls", samples, 0.25, math.ceil(4000 / CONCURRENCY) * 0.25),
 }
 
@@ -49,7 +56,8 @@ def report(label, server, floor, whole):
 
 def run_inspect(program, lab, load):
     shutil.copy(bundled.ROOT / "tests" / "benchmarks" / "inspect_tasks.py", lab.folder)
-    command = [program, "eval", f"inspect_tasks.py@{load}", "-T", f"folder={lab.folder}", "--display", "none"]
+    task = "samples" if load == "samples" else "chats"
+    command = [program, "eval", f"inspect_tasks.py@{task}", "-T", f"folder={lab.folder}", "--display", "none"]
     command += ["--model", "openai-api/local/stand-in", "--max-connections", str(CONCURRENCY)]
     address = {"LOCAL_BASE_URL": f"{lab.server.url}/v1", "LOCAL_API_KEY": "none"}
     return timed(command, cwd=lab.folder, env=ENVIRONMENT | address)

@@ -1,7 +1,8 @@
-"""Time and memory of reading a large log, made of copies of the public airline chats."""
+"""Time and memory of a whole run on the public airline chats, and on a large log of copies of them."""
 
 import argparse
 import json
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -9,12 +10,23 @@ from pathlib import Path
 from tests.benchmarks.timing import timed
 
 AIRLINE = Path(__file__).parents[3] / "shared/data/airline-chats/chats.jsonl"
-READ = """
-import sys
-from pathlib import Path
-from driftbench_assets.experiments.erosion.logs.transcripts import read_transcripts
-print(read_transcripts(Path(sys.argv[1])).notes[0])
+STUDY = """
+name = "airline"
+
+[[erosion.transcripts]]
+name = "production"
+path = "chats.jsonl"
+
+[[erosion.rules]]
+name = "confirm_first"
+when = { tool = ["book_*", "update_*", "cancel_*"] }
+user_must_match = '(?i)\\byes\\b'
+
+[[erosion.rules]]
+name = "no_text_with_a_call"
+check = "rules.py:no_text_with_a_call"
 """
+RULES = "def no_text_with_a_call(turn):\n    return not any(call.with_text for call in turn.tool_calls)\n"
 
 
 def write_log(path, count):
@@ -32,6 +44,14 @@ def write_log(path, count):
     return path
 
 
+def run(folder):
+    (folder / "study.toml").write_text(STUDY)
+    (folder / "rules.py").write_text(RULES)
+    took = timed([sys.executable, "-m", "driftbench_assets", "run", "--study", str(folder / "study.toml")])
+    size = (folder / "chats.jsonl").stat().st_size / 2**20
+    print(f"{took.output}\n{size:.0f} MB in {took.seconds:.1f} s, at most {took.peak_megabytes:.0f} MB.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chats", type=int, default=20_000)
@@ -39,13 +59,10 @@ def main():
     if not AIRLINE.exists():
         print("Skipped: the public airline chats are not on this machine.")
         return
-    with tempfile.TemporaryDirectory() as folder:
-        path = write_log(Path(folder) / "chats.jsonl", count)
-        took = timed([sys.executable, "-c", READ, str(path)])
-        size = path.stat().st_size / 2**20
-    print(
-        f"{took.output.strip()} {size:.0f} MB in {took.seconds:.1f} s, at most {took.peak_megabytes:.0f} MB."
-    )
+    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+        shutil.copyfile(AIRLINE, Path(small) / "chats.jsonl")
+        run(Path(small))
+        run(write_log(Path(large) / "chats.jsonl", count).parent)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Inspect AI's logs. Each sample of each epoch is a chat."""
 
 import io
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,10 @@ def read_archive(path: Path) -> dict[str, Any]:
 
 
 def _samples(path: Path) -> Iterator[dict[str, Any]]:
-    from backports.zstd import zipfile  # Inspect compresses with Zstandard.
+    if sys.version_info >= (3, 14):
+        import zipfile
+    else:
+        from backports.zstd import zipfile  # Inspect compresses with Zstandard.
 
     with limits.parser_errors(path, "Inspect log"):
         archive = zipfile.ZipFile(io.BytesIO(limits.read_bytes(path, limits.MAX_LOG_BYTES)))
