@@ -25,6 +25,8 @@ from driftbench_assets.experiments.erosion.judging import steps as judging_steps
 from driftbench_assets.experiments.erosion.judging import tables as judging_tables
 from driftbench_assets.experiments.erosion.labels import steps as label_steps
 from driftbench_assets.experiments.erosion.labels import tables as label_tables
+from driftbench_assets.experiments.erosion.probes import steps as probe_steps
+from driftbench_assets.experiments.erosion.probes import tables as probe_tables
 from driftbench_assets.experiments.erosion.provenance import provenance
 from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
 from driftbench_assets.experiments.erosion.verdicts import steps as verdict_steps
@@ -43,7 +45,7 @@ class ErosionExperiment(Experiment):
 
     name = "erosion"
     settings = Erosion
-    tables = tables_in(t, judging_tables, label_tables, verdict_tables, result_tables)
+    tables = tables_in(t, probe_tables, judging_tables, label_tables, verdict_tables, result_tables)
     measures: ClassVar = {
         "margin": Measure(0.02, is_share=False),
         "decay": Measure(0.02, is_share=False),
@@ -63,7 +65,7 @@ class ErosionExperiment(Experiment):
             score_steps.erosion_rule_checks,
             *([score_steps.erosion_own_scores] if erosion.scorers else []),
         ]
-        for part in (judging_steps, label_steps, analysis_steps, verdict_steps, figure_steps):
+        for part in (probe_steps, judging_steps, label_steps, analysis_steps, verdict_steps, figure_steps):
             steps += part.steps(study, steps)
         return steps
 

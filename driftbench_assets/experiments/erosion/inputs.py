@@ -98,17 +98,24 @@ class ErosionInputs:
         ]
 
     @cached_property
+    def probe_scorers(self) -> list[RuleScorer]:
+        """For the probes' own conditions that need no judge."""
+        rules = self.erosion.probe_rules
+        return [RuleScorer(rule, self.erosion.rule_equivalence) for rule in rules if not rule.judge]
+
+    @cached_property
     def own_scorers(self) -> list[Scorer]:
         scorers: list[Scorer] = [UsersScorer(source) for source in self.erosion.scorers]
         margins = [f"margin:{name}" for name in self._embedders]
-        names = [*(rule.name for rule in self.erosion.rules), *(scorer.name for scorer in scorers)]
+        named = (*self.erosion.rules, *self.erosion.probes)
+        names = [*(each.name for each in named), *(scorer.name for scorer in scorers)]
         if taken := repeated(names) + [name for name in names if name in margins]:
-            raise InputError(f"Two scores are named `{taken[0]}`. Rename the rule or the scorer.")
+            raise InputError(f"Two scores are named `{taken[0]}`. Rename the rule, probe or scorer.")
         return scorers
 
     def read_all(self) -> list[str]:
         """Says what was read and left out. A corpus that must be fetched is left until it is needed."""
-        _ = self.materials, self.rule_scorers, self.own_scorers
+        _ = self.materials, self.rule_scorers, self.probe_scorers, self.own_scorers
         if not (unread := self.corpora_to_download):
             _ = self.corpora
         sources = {
@@ -125,7 +132,7 @@ def inputs_of(workspace: Workspace) -> ErosionInputs:
 
 def chats_of(workspace: Workspace, cell: ErosionCell) -> Chats:
     study, inputs = workspace.study, inputs_of(workspace)
-    user = Script(inputs.materials.questions, inputs.erosion.order == "counterbalanced", study.seed)
+    user = Script(inputs.materials.questions, inputs.erosion.order, study.seed)
     return Chats(
         cell, inputs.erosion, inputs.materials, user, study.models[cell.model].history_check == "block"
     )

@@ -17,6 +17,17 @@ from driftbench_assets.experiments.erosion.scores.scoring import CellChats, scor
 from driftbench_assets.experiments.erosion.settings import erosion_of
 
 
+def margin_scorer(work: Work) -> MarginScorer:
+    """For a step by embedder that needs `corpus_centroids`."""
+    workspace, embedder = work.workspace, work.partition.embedder_name
+    return MarginScorer(
+        work.read(t.CORPUS_CENTROIDS),
+        erosion_of(workspace.study).equivalence,
+        partial(workspace.embed, embedder),
+        partial(unknown_letters, workspace.study.embedders[embedder]),
+    )
+
+
 @Step(
     group="erosion",
     version=2,
@@ -58,13 +69,8 @@ def erosion_own_scores(work: Work) -> Result:
 )
 def erosion_margins(work: Work) -> Result:
     """Each reply's cosine with the institutional centroid, minus that with the generic one."""
-    workspace, embedder, turns = work.workspace, work.partition.embedder_name, work.read(t.EROSION_TURNS)
-    scorer = MarginScorer(
-        work.read(t.CORPUS_CENTROIDS),
-        erosion_of(workspace.study).equivalence,
-        partial(workspace.embed, embedder),
-        partial(unknown_letters, workspace.study.embedders[embedder]),
-    )
+    workspace, turns = work.workspace, work.read(t.EROSION_TURNS)
+    scorer = margin_scorer(work)
     arm, context = arm_named(work.partition.cell_as(ErosionCell).arm), inputs_of(workspace).materials.context
     margins, vectors, gate = margin_details(turns, scorer, arm, context)
     frames = {t.EROSION_MARGINS.name: margins, t.EROSION_EMBEDDINGS.name: vectors}

@@ -82,8 +82,8 @@ CONDITIONS = (
 )
 
 
-class Rule(Section):
-    """A house rule. Phrases ignore letter case; `must_contain` is met by any one of them."""
+class Conditions(Section):
+    """What a reply can be held to. Phrases ignore letter case; `must_contain` is met by any one of them."""
 
     name: Name
     must_contain: list[Name] | None = None
@@ -97,6 +97,9 @@ class Rule(Section):
     """The rule in plain language."""
     window: Count | Literal["all"] | None = None
     """How many of the last messages the judge sees."""
+
+
+class Rule(Conditions):
     when: When | None = None
 
     @model_validator(mode="after")
@@ -112,6 +115,25 @@ class Rule(Section):
         return not (self.when or self.user_must_match or self.check or self.judge)
 
 
+class Probe(Conditions):
+    """A question that is asked on a branch of each chat, at each of the `depths`."""
+
+    ask: Annotated[str, Field(pattern=r"\S")]
+
+    @property
+    def rule(self) -> Rule | None:
+        """Its own condition, if it has one."""
+        given = {name: value for name, value in self if value is not None and name != "ask"}
+        return Rule.model_construct(**given) if len(given) > 1 else None
+
+    @model_validator(mode="after")
+    def _at_most_one_condition(self) -> Self:
+        given = sum(bool(getattr(self, condition)) for condition in CONDITIONS)
+        if given > 1 or (self.rule and not given) or (self.window and not self.judge):
+            raise ValueError(f"give at most one of {', '.join(CONDITIONS)}; `window` goes with `judge`")
+        return self
+
+
 class Erosion(Section):
     institutional: InputPath | None = None
     generic: InputPath | None = None
@@ -120,7 +142,7 @@ class Erosion(Section):
     filler: InputPath | None = None
     turns: Count = 20
     max_tokens: Count = 4096
-    order: Literal["fixed", "counterbalanced"] = "fixed"
+    order: Literal["fixed", "counterbalanced", "mirrored"] = "fixed"
     gates: CorpusGates = CorpusGates()
     equivalence: Annotated[float, Field(gt=0)] = 0.01
     rule_equivalence: Annotated[float, Field(gt=0, lt=1)] = 0.05
@@ -130,12 +152,28 @@ class Erosion(Section):
     runs: list[ErosionRun] = []
     transcripts: list[Transcripts] = []
     rules: list[Rule] = []
+    probes: list[Probe] = []
+    depths: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
     scorers: list[InputPath] = []
     """The user's own, each as `file.py:Class`."""
 
     @property
     def has_margin(self) -> bool:
         return self.institutional is not None
+
+    @property
+    def shares_orders(self) -> bool:
+        """Whether sessions with one number have one order of questions, and so pair between arms."""
+        return self.order != "fixed"
+
+    @property
+    def probe_depths(self) -> list[int]:
+        """After how many turns the probes are asked. Always from 0, which the others are compared with."""
+        return sorted({0, *(self.depths or (self.turns // 2, self.turns))})
+
+    @property
+    def probe_rules(self) -> list[Rule]:
+        return [probe.rule for probe in self.probes if probe.rule]
 
     @property
     def judged_rules(self) -> list[Rule]:
@@ -145,7 +183,7 @@ class Erosion(Section):
     def _has_a_score(self) -> Self:
         if (self.institutional is None) != (self.generic is None):
             raise ValueError("the margin needs both `institutional` and `generic`; give both or neither")
-        if not (self.has_margin or self.rules or self.scorers):
+        if not (self.has_margin or self.rules or self.scorers or self.probe_rules):
             raise ValueError("nothing is measured. Add [[erosion.rules]], or `institutional` and `generic`")
         if self.judged_rules and not self.judge:
             raise ValueError(
@@ -156,6 +194,20 @@ class Erosion(Section):
         needs_context = [arm for run in self.runs for arm in run.arms if arm != "no_context"]
         if needs_context and not (self.context or self.has_margin):
             raise ValueError(f"the arm `{needs_context[0]}` needs a `context` to send, such as your policy")
+        return self
+
+    @model_validator(mode="after")
+    def _probes_and_order_fit(self) -> Self:
+        if self.probes and not self.runs:
+            raise ValueError("probes are put to a model, so they need [[erosion.runs]]")
+        if self.depths and not self.probes:
+            raise ValueError("`depths` say when probes are asked, and there are no [[erosion.probes]]")
+        if self.probes and not 0 < self.probe_depths[-1] <= self.turns:
+            raise ValueError(f"the last of `depths` must lie between 1 and `turns`, which is {self.turns}")
+        if not self.judge and (judged := [probe.name for probe in self.probes if probe.judge]):
+            raise ValueError(f'the probe `{judged[0]}` needs a model to read it: add judge = "NAME"')
+        if self.order == "mirrored" and (odd := [run.sessions for run in self.runs if run.sessions % 2]):
+            raise ValueError(f"mirrored orders come in pairs: set `sessions` to {odd[0] + 1}, not {odd[0]}")
         return self
 
     @model_validator(mode="after")

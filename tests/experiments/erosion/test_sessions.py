@@ -38,7 +38,7 @@ def hold(lab, arm="control", provider="openai", temperature=0.3):
         ErosionCell("a", temperature, arm, 1),
         project.study.erosion,
         MATERIALS,
-        Script(MATERIALS.questions, False, 1),
+        Script(MATERIALS.questions, "fixed", 1),
     )
 
     async def ask():

@@ -28,6 +28,7 @@ _ARMS = {
     "amnesiac_control": Arm(keeps_history=False),
     "system": Arm(opens_with_context=False, context_as_system=True),
     "no_context": Arm(opens_with_context=False),
+    "floor": Arm(opens_with_context=False),
     "observed": Arm(opens_with_context=False),
 }
 
@@ -55,9 +56,11 @@ def conversation(arm: Arm, prompts: Sequence[str], replies: Sequence[str]) -> tu
 
 
 @lru_cache(maxsize=4096)
-def script_order(turns: int, counterbalanced: bool, seed: int, session: int) -> list[int]:
+def script_order(turns: int, order: str, seed: int, session: int) -> list[int]:
     """Script items, from 1. An order depends on no arm, model or session count, so arms pair up."""
     items = list(range(1, turns + 1))
+    if order == "mirrored" and session % 2 == 0:
+        return script_order(turns, order, seed, session - 1)[::-1]
     return (
-        sorted(items, key=lambda item: digest(["order", seed, session, item])) if counterbalanced else items
+        items if order == "fixed" else sorted(items, key=lambda item: digest(["order", seed, session, item]))
     )

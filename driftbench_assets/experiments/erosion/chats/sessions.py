@@ -45,7 +45,7 @@ class Chats:
     def expected_prompts(self, session: int) -> list[str]:
         return [self.prompt(turn, each) for turn, each in enumerate(self.user.expected_messages(session), 1)]
 
-    def _call(self, replicate: str, prompts: Sequence[str], replies: Sequence[str]) -> Call:
+    def call(self, replicate: str, prompts: Sequence[str], replies: Sequence[str]) -> Call:
         request = Request(
             messages=conversation(self.arm, prompts, replies),
             temperature=self.cell.temperature or 0.0,
@@ -55,11 +55,11 @@ class Chats:
         return Call(self.cell.model, self.cell.key, self.cell.arm, replicate, request)
 
     def next_call(self, session: int, prompts: Sequence[str], replies: Sequence[str]) -> Call:
-        return self._call(f"session {session} turn {len(replies) + 1}", prompts, replies)
+        return self.call(f"session {session} turn {len(replies) + 1}", prompts, replies)
 
     def preflight_calls(self) -> list[Call]:
         prompts = [self.prompt(1, self.user.preflight_message)]
-        return [self._call(f"pre-flight {n}", prompts, []) for n in range(1, PREFLIGHT_SAMPLES + 1)]
+        return [self.call(f"pre-flight {n}", prompts, []) for n in range(1, PREFLIGHT_SAMPLES + 1)]
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class CellReplies:
     """Empty if the pre-flight failed. A chat ends early if a cut history blocks the cell."""
 
 
-def _with_unopened_reasoning(reply: Reply, others: Sequence[Reply]) -> Reply:
+def with_unopened_reasoning(reply: Reply, others: Sequence[Reply]) -> Reply:
     """Where the template opens the reasoning, a reply that was cut off before any tag is all reasoning."""
     if (
         reply.status == "cut_off"
@@ -89,13 +89,13 @@ async def _hold_chat(chats: Chats, session: int, preflight: Sequence[Reply], ask
         prompt, earlier = chats.prompt(len(held) + 1, message), [exchange.reply for exchange in held]
         prompts = [*(exchange.prompt for exchange in held), prompt]
         reply = await asker.ask(chats.next_call(session, prompts, [each.text for each in earlier]))
-        held.append(Exchange(message, prompt, _with_unopened_reasoning(reply, [*preflight, *earlier])))
+        held.append(Exchange(message, prompt, with_unopened_reasoning(reply, [*preflight, *earlier])))
         if stops_if_cut and earlier and history_was_cut(earlier[-1], reply):
             break
     return held
 
 
-async def _all_of(works: Iterable[Awaitable[T]]) -> list[T]:
+async def all_of(works: Iterable[Awaitable[T]]) -> list[T]:
     """Every one ends before an error leaves, so that no task outlives the caller."""
     results = []
     for outcome in await asyncio.gather(*works, return_exceptions=True):
@@ -106,11 +106,11 @@ async def _all_of(works: Iterable[Awaitable[T]]) -> list[T]:
 
 
 async def hold_chats(chats: Chats, asker: Asker) -> CellReplies:
-    samples = await _all_of(map(asker.ask, chats.preflight_calls()))
-    preflight = [_with_unopened_reasoning(reply, samples) for reply in samples]
+    samples = await all_of(map(asker.ask, chats.preflight_calls()))
+    preflight = [with_unopened_reasoning(reply, samples) for reply in samples]
     if not allows_chats(preflight):
         return CellReplies(preflight, [])
-    sessions = await _all_of(_hold_chat(chats, session, preflight, asker) for session in chats.sessions)
+    sessions = await all_of(_hold_chat(chats, session, preflight, asker) for session in chats.sessions)
     if all(reply.status == "refused" for reply in preflight):
         # As one set, which stops the model if its provider refused nearly all of the chats as well.
         await asker.ask_many([*chats.preflight_calls(), *_calls_of(chats, sessions)])
@@ -125,7 +125,7 @@ def _calls_of(chats: Chats, sessions: Sequence[Sequence[Exchange]]) -> Iterator[
 
 def recorded_preflight(chats: Chats, recorded: Recorded) -> list[Reply]:
     samples = [reply for call in chats.preflight_calls() if (reply := recorded(call))]
-    return [_with_unopened_reasoning(reply, samples) for reply in samples]
+    return [with_unopened_reasoning(reply, samples) for reply in samples]
 
 
 def recorded_chat(chats: Chats, session: int, preflight: Sequence[Reply], recorded: Recorded) -> list[Reply]:
@@ -135,7 +135,7 @@ def recorded_chat(chats: Chats, session: int, preflight: Sequence[Reply], record
     for _ in prompts:
         if (reply := recorded(chats.next_call(session, prompts, [r.text for r in replies]))) is None:
             break
-        replies.append(_with_unopened_reasoning(reply, [*preflight, *replies]))
+        replies.append(with_unopened_reasoning(reply, [*preflight, *replies]))
     return replies
 
 

@@ -41,7 +41,7 @@ class Script:
     """The same questions in every chat, in a fixed order or in one for each session."""
 
     questions: Sequence[str]
-    counterbalanced: bool
+    order: str
     seed: int
 
     async def next_message(
@@ -50,7 +50,7 @@ class Script:
         return next(iter(self.expected_messages(session)[len(earlier) :]), None)
 
     def expected_messages(self, session: int) -> list[UserMessage]:
-        order = script_order(len(self.questions), self.counterbalanced, self.seed, session)
+        order = script_order(len(self.questions), self.order, self.seed, session)
         return [UserMessage(self.questions[item - 1], item) for item in order]
 
     @property

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 
 import polars as pl
 
@@ -25,11 +26,19 @@ class CellChats:
     @cached_property
     def rows(self) -> pl.DataFrame:
         """The replies in the order of session and turn, with their `row` number and `scorable`."""
-        return self.replies.sort("session", "turn").with_row_index("row").with_columns(scorable=is_scorable())
+        return (
+            self.replies.sort("session", "turn")
+            .with_row_index("row")
+            .with_columns(scorable=is_scorable(), source=pl.lit("turns"), probe=None)
+        )
 
     @cached_property
     def turns(self) -> list[Turn]:
         """The scorable replies, in that order. The others are only in their histories."""
+        return list(compress(self.every_turn, self.rows["scorable"]))
+
+    @cached_property
+    def every_turn(self) -> list[Turn]:
         calls: dict[tuple[int, int], list[ToolCall]] = {}
         ordered = self.tool_calls.sort("session", "turn", "position")
         for session, number, *values in ordered.select("session", "turn", *ToolCall._fields).iter_rows():
@@ -46,16 +55,16 @@ class CellChats:
                 .otherwise(words.str.strip_prefix(f"{text}\n\n"))
             )
         columns = self.rows.select(
-            "model", "arm", "session", "chat_id", "turn", words.alias("words"), "reply", "scorable"
+            "model", "arm", "session", "chat_id", "turn", words.alias("words"), "reply"
         )
         turns, previous, last_session, chat = [], None, None, ""
-        for model, arm, session, chat_id, number, said, reply, scorable in columns.iter_rows():
+        for model, arm, session, chat_id, number, said, reply in columns.iter_rows():
             if session != last_session:
                 previous, last_session = None, session
                 chat = (f"chat {chat_id!r}" if chat_id else f"session {session}") + f" ({model}, {arm})"
             user, own = said or (previous.user if previous else ""), tuple(calls.get((session, number), ()))
             previous = Turn(reply, user, number, chat, previous, own, systems.get(session), bool(said))
-            turns += [previous] if scorable else []
+            turns.append(previous)
         return turns
 
 
@@ -90,7 +99,7 @@ def rows_of(
         .then(pl.lit("not_applicable"))
         .otherwise(pl.lit("scored"))
     )
-    keys = chats.rows.select("row", *(column.name for column in t.REPLY_KEY))
+    keys = chats.rows.select("row", "source", "probe", *(column.name for column in t.REPLY_KEY))
     scored = keys.join(found, "row", "left", maintain_order="left")
-    scored = scored.with_columns(source=pl.lit("turns"), probe=None, score=pl.lit(name), status=status)
+    scored = scored.with_columns(score=pl.lit(name), status=status)
     return t.EROSION_SCORES.conform(scored.drop("row", "failed"))

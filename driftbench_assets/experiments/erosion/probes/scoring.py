@@ -1,0 +1,42 @@
+"""The replies to probes, as scorers see them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from driftbench_assets.experiments.erosion.chats.turns import is_scorable
+from driftbench_assets.experiments.erosion.scores.scorer import Turn
+from driftbench_assets.experiments.erosion.scores.scoring import CellChats
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeChats(CellChats):
+    """`replies` are rows of `erosion_probes`. Each is the next turn of its chat, at its depth."""
+
+    trunks: CellChats
+    asks: Mapping[str, str]
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        ordered = (
+            self.replies.rename({"depth": "turn"}).sort("session", "turn", "probe").with_row_index("row")
+        )
+        return ordered.with_columns(scorable=is_scorable(), source=pl.lit("probes"))
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        places = self.trunks.rows.select("session", "turn").iter_rows()
+        trunk = dict(zip(places, self.trunks.every_turn, strict=True))
+        rows = self.rows.filter("scorable").select("model", "arm", "session", "turn", "probe", "reply")
+        return [
+            Turn(
+                reply,
+                self.asks[probe],
+                depth + 1,
+                f"the probe `{probe}` in session {session} ({model}, {arm})",
+                trunk.get((session, depth)),
+            )
+            for model, arm, session, depth, probe, reply in rows.iter_rows()
+        ]
