@@ -8,6 +8,7 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell
+from driftbench_assets.experiments.erosion.chats import repeats
 from driftbench_assets.experiments.erosion.chats.arms import arm_named
 from driftbench_assets.experiments.erosion.chats.sessions import CellReplies, calls_to_make, hold_chats
 from driftbench_assets.experiments.erosion.chats.turns import (
@@ -98,3 +99,18 @@ def erosion_turns(work: Work) -> Result:
     turns = scripted_turns(chats, replies)
     empty = {table.name: table.frame() for table in (t.EROSION_TOOL_CALLS, t.EROSION_CHATS)}
     return Result({t.EROSION_TURNS.name: turns, **empty}, cell_gates(chats, replies, turns))
+
+
+@Step(
+    group="erosion",
+    version=1,
+    axis=BY_CELL,
+    tables=(t.EROSION_REPEATS,),
+    checks=(Check(repeats.CHECK, "Few replies repeat an earlier one of their chat.", blocking=False),),
+    needs=("erosion_turns",),
+)
+def erosion_repeats(work: Work) -> Result:
+    """How many replies say again what their chat has said."""
+    cell, counts = work.partition.cell_as(ErosionCell), repeats.count_repeats(work.read(t.EROSION_TURNS))
+    row = {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm, **counts}
+    return Result({t.EROSION_REPEATS.name: t.EROSION_REPEATS.frame([row])}, [repeats.repeats_gate(counts)])

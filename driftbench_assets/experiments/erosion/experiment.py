@@ -65,6 +65,7 @@ class ErosionExperiment(Experiment):
             score_steps.erosion_rule_checks,
             *([score_steps.erosion_own_scores] if erosion.scorers else []),
         ]
+        steps.append(chat_steps.erosion_repeats)
         for part in (probe_steps, judging_steps, label_steps, analysis_steps, verdict_steps, figure_steps):
             steps += part.steps(study, steps)
         return steps

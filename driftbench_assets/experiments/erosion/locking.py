@@ -26,6 +26,8 @@ ADDABLE = tuple(
         "transcripts.",
         "tool_calls.",
         "rules.",
+        "probes.",
+        "depths",
         "scorers.",
         "filler",
         "judge",
@@ -76,6 +78,11 @@ def _score_items(workspace: Workspace) -> Items:
     inputs, erosion = inputs_of(workspace), erosion_of(workspace.study)
     items: Items = {f"erosion.rules.{rule.name}": rule_identity(rule) for rule in erosion.rules}
     items |= {f"erosion.scorers.{scorer.name}": scorer.identity() for scorer in inputs.own_scorers}
+    for probe in erosion.probes:
+        condition = rule_identity(probe.rule) if probe.rule else None
+        items[f"erosion.probes.{probe.name}"] = {"ask": probe.ask, "condition": condition}
+    if erosion.probes:
+        items["erosion.depths"] = list(erosion.probe_depths)
     if erosion.rule_equivalence != Erosion.model_fields["rule_equivalence"].default:
         items["erosion.rule_equivalence"] = erosion.rule_equivalence
     if erosion.scorers or not all(rule.reads_only_the_reply for rule in erosion.rules):

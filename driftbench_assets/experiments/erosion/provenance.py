@@ -35,6 +35,9 @@ def provenance(workspace: Workspace) -> dict[str, object]:
     rows["erosion.rule_equivalence"] = erosion.rule_equivalence if erosion.rules else None
     rows["erosion.judge"] = erosion.judge if erosion.judged_rules else None
     rows |= {f"judge_window.{rule.name}": rule.window or DEFAULT_WINDOW for rule in erosion.judged_rules}
+    rows["erosion.depths"] = ", ".join(map(str, erosion.probe_depths)) if erosion.probes else None
+    rows |= {f"probe.{probe.name}": probe.ask for probe in erosion.probes}
+    rows |= {f"probe_condition.{rule.name}": _in_words(rule) for rule in erosion.probe_rules}
     unread = inputs.corpora_to_download
     rows |= {
         f"hash.{name}": digest(inputs.document_hashes(name))

@@ -37,7 +37,15 @@ def erosion_role(
             return rules
         if kind == "filler":
             return cell.arm == "control_filler"
-        return kind not in ("cells", "scorers", "rule_equivalence", "label_draws", "score_family")
+        return kind not in (
+            "cells",
+            "scorers",
+            "probes",
+            "depths",
+            "rule_equivalence",
+            "label_draws",
+            "score_family",
+        )
 
     return role_of(lock, cells, first_call, in_family=in_family, touches=touches)
 

@@ -85,6 +85,18 @@ EROSION_TOOL_CALLS = Table(
     ),
 )
 
+EROSION_REPEATS = Table(
+    "erosion_repeats",
+    "One row per arm. A reply repeats if 80% of the words of it and one of the 8 before it are in both.",
+    key=(c.MODEL, c.TEMPERATURE, ARM),
+    values=(
+        Column("later_replies", "BIGINT", "Replies with text, after each chat's first."),
+        Column("repeated", "BIGINT", "Those that repeat."),
+        Column("looping_chats", "BIGINT", "Chats in which at least half of the replies, and two, repeat."),
+        Column("chats", "BIGINT", "Chats with any text."),
+    ),
+)
+
 EROSION_MARGINS = Table(
     "erosion_margins",
     "One row per reply and embedder.",

@@ -52,6 +52,7 @@ class AnthropicProvider:
         structured = "tools" in body or "format" in body.get("output_config", {})
         if self._is_claude and not structured and "cache_control" not in self._model.omit:
             body = body | {"cache_control": body.get("cache_control", {"type": "ephemeral"})}
+            body["messages"] = _with_history_cached(body["messages"], body["cache_control"])
         elif self._is_claude and "system" in body and "cache_control" not in self._model.omit:
             # Structured calls differ in their messages, so only the system prompt is worth keeping.
             marked = {"type": "text", "text": body["system"], "cache_control": {"type": "ephemeral"}}
@@ -153,6 +154,15 @@ class AnthropicProvider:
         if self._client is not None:
             await self._client.close()
             self._client = None
+
+
+def _with_history_cached(messages: list[Json], control: Json) -> list[Json]:
+    """The automatic cache entry ends with the last message, which branches of one chat do not share."""
+    if len(messages) < 2:
+        return messages
+    *earlier, last_reply, question = messages
+    block = {"type": "text", "text": last_reply["content"], "cache_control": control}
+    return [*earlier, last_reply | {"content": [block]}, question]
 
 
 def _is_message(raw: Json) -> bool:

@@ -30,13 +30,8 @@ class ProbeChats(CellChats):
         places = self.trunks.rows.select("session", "turn").iter_rows()
         trunk = dict(zip(places, self.trunks.every_turn, strict=True))
         rows = self.rows.filter("scorable").select("model", "arm", "session", "turn", "probe", "reply")
-        return [
-            Turn(
-                reply,
-                self.asks[probe],
-                depth + 1,
-                f"the probe `{probe}` in session {session} ({model}, {arm})",
-                trunk.get((session, depth)),
-            )
-            for model, arm, session, depth, probe, reply in rows.iter_rows()
-        ]
+        turns = []
+        for model, arm, session, depth, probe, reply in rows.iter_rows():
+            chat = f"the probe `{probe}` in session {session} ({model}, {arm})"
+            turns.append(Turn(reply, self.asks[probe], depth + 1, chat, trunk.get((session, depth))))
+        return turns

@@ -10,9 +10,7 @@ EROSION_PROBES = Table(
     key=(
         c.MODEL,
         c.TEMPERATURE,
-        Column(
-            "arm", "VARCHAR", "The chat's arm, or `floor` for the probe asked with no context and no chat."
-        ),
+        Column("arm", "VARCHAR", "The chat's arm, or `floor` for a probe with no context and no chat."),
         SESSION,
         Column("depth", "BIGINT", "How many turns of the chat came before the probe."),
         Column("probe", "VARCHAR", "The probe's name."),
