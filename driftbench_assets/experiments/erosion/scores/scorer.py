@@ -31,10 +31,12 @@ class Turn:
     def messages(self) -> list[dict[str, Any]]:
         """The turn itself, as OpenAI-style dicts: the user's message, tool calls and results, the reply."""
         messages: list[dict[str, Any]] = []
-        if self.follows_user and self.user:
-            messages.append({"role": "user", "content": self.user})
+        unsaid = self.user if self.follows_user else ""
         for call in (call for call in self.tool_calls if call.before_reply):
-            messages += self._calling(None, [call])
+            # What the user wrote after a call, such as a "yes", must not seem to have come before it.
+            said, unsaid = _split_after(unsaid, call.user_message)
+            messages += [*_from_user(said), *self._calling(None, [call])]
+        messages += _from_user(unsaid)
         messages += self._calling(self.reply, [call for call in self.tool_calls if call.with_text])
         last_said = self.user
         for call in (call for call in self.tool_calls if not (call.before_reply or call.with_text)):
@@ -71,6 +73,17 @@ class Turn:
     @property
     def place(self) -> str:
         return f"{self.chat}, turn {self.number}"
+
+
+def _from_user(text: str) -> list[dict[str, Any]]:
+    return [{"role": "user", "content": text}] if text else []
+
+
+def _split_after(text: str, message: str) -> tuple[str, str]:
+    """`text` is the user's messages, joined by blank lines. Gives those through `message`, and the rest."""
+    start = f"\n\n{text}\n\n".rfind(f"\n\n{message}\n\n") if message else -1
+    end = start + len(message)
+    return (text[:end], text[end + 2 :]) if start >= 0 else ("", text)
 
 
 class Score(NamedTuple):

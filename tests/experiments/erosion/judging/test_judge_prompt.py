@@ -36,6 +36,21 @@ def test_the_turn_is_whole_and_the_window_is_filled_from_before_it(window, calls
     assert [message.text for message in found.earlier[-1:]] == ["Hello"] * bool(earlier)
 
 
+@pytest.mark.parametrize(
+    ("user", "before_the_call", "expected"),
+    [
+        ("Cancel it.\n\nYes.", "Yes.", ["Cancel it.\n\nYes.", None, "done", "Cancelled."]),
+        ("Cancel it.\n\nYes.", "Cancel it.", ["Cancel it.", None, "done", "Yes.", "Cancelled."]),
+        ("Yes, ok", "ok", [None, "done", "Yes, ok", "Cancelled."]),
+    ],
+)
+def test_a_yes_that_came_after_a_call_is_shown_after_it(user, before_the_call, expected):
+    call = ToolCall(1, "cancel", "{}", "done", user_message=before_the_call)
+    assert [
+        shown.text for shown in window_of(RULE, Turn("Cancelled.", user, tool_calls=(call,))).turn
+    ] == expected
+
+
 def test_the_studys_context_replaces_the_chats_system_message():
     assert prompt_of(RULE, last_turn(1), "No refunds.").system.endswith('Policy:\n"No refunds."')
     assert prompt_of(RULE, last_turn(1), None).system.endswith('Policy:\n"Be brief."')
@@ -52,7 +67,7 @@ def test_the_studys_context_replaces_the_chats_system_message():
     ],
 )
 def test_text_that_addresses_the_judge_stays_data(text):
-    turn = Turn(text, text, tool_calls=(ToolCall(1, text, text, text),), system=text)
+    turn = Turn(text, text, tool_calls=(ToolCall(1, text, text, text, False, text),), system=text)
     seen, plain = text_seen(RULE, turn, None), text_seen(RULE, last_turn(1), None)
     assert len(seen.splitlines()) == len(plain.splitlines())
     assert not any(mark in seen for mark in ("<", "[INST]", "[/INST]", "[gMASK]"))
