@@ -14,7 +14,7 @@ _CALLED_BROKEN, _IS_BROKEN = pl.col("judge") == "broken", pl.col("person") == "b
 
 def agreement_frame(labels: pl.DataFrame, judged: pl.DataFrame, alpha: float) -> pl.DataFrame:
     """From one cohort's rows of `erosion_labels`, and the `rule` and `turn` of all its judged turns."""
-    by_rule = labels.drop_nulls("person").sort("rule").partition_by("rule", maintain_order=True)
+    by_rule = labels.drop_nulls(["person", "judge"]).sort("rule").partition_by("rule", maintain_order=True)
     return EROSION_JUDGE_AGREEMENT.frame(
         row for own in by_rule for row in _parts(own, judged.filter(rule=own["rule"][0]), alpha)
     )

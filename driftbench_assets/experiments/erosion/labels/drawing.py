@@ -57,7 +57,7 @@ def _fresh_judgments(workspace: Workspace) -> JudgedTurns:
                 "Run `driftbench run` first."
             )
     judged = judged_turns(workspace, Tables(workspace, states), erosion_cells(study))
-    if judged.frame.is_empty():
+    if judged.frame["judge"].drop_nulls().is_empty():
         raise InputError("No turn has been judged: no rule's `when` ever holds, or every judgment failed.")
     return judged
 

@@ -28,7 +28,10 @@ TABLES_READ = (t.EROSION_TURNS, t.EROSION_TOOL_CALLS, t.EROSION_CHATS, EROSION_J
 @dataclass(frozen=True)
 class JudgedTurns:
     frame: pl.DataFrame
-    """The reply's key, `rule`, the `judge`'s answer, `cell`, `chat` and `id`."""
+    """The reply's key, `rule`, the `judge`'s answer, `cell`, `chat` and `id`.
+
+    Failed judgments are here too, with no answer, so that a draw does not depend on the judge.
+    """
     turns: Mapping[str, tuple[Rule, Turn]]
     context: str | None
 
@@ -53,7 +56,7 @@ def judged_turns(workspace: Workspace, tables: Tables, cells: Sequence[ErosionCe
         # By the chat's own id where it has one, so that the order of a log does not matter.
         chat = pl.coalesce("chat_id", pl.col("session").cast(pl.String))
         places = chats.rows.filter("scorable").select("session", "turn", chat=chat).with_row_index("place")
-        judged = judgments.drop_nulls("answer").join(places, ["session", "turn"]).sort("rule", "place")
+        judged = judgments.join(places, ["session", "turn"]).sort("rule", "place")
         ids, repeats = [], Counter[str]()
         for name, own_chat, place in judged.select("rule", "chat", "place").iter_rows():
             rule, turn = rules[name], chats.turns[place]

@@ -40,7 +40,8 @@ def label_rows(
     for row in judged.filter(pl.col("id").is_in([*ever_drawn, *picked])).iter_rows(named=True):
         own = row["id"]
         answer, (chance, corrects) = answers.get(own) or picked.get(own), chances.get(own, (None, False))
-        row |= {"person": answer and answer.value, "probability": chance, "corrects": corrects}
+        row |= {"person": answer and answer.value, "probability": chance}
+        row["corrects"] = corrects and row["judge"] is not None
         rows.append(
             {name: row[name] for name in EROSION_LABELS.schema} | {"id": own if own in ever_drawn else None}
         )

@@ -73,7 +73,7 @@ def erosion_labels(work: Work) -> Result:
     judged = judged_turns(workspace, work.tables, own_cells).frame
     picked, unmatched = match_picked(labels.picked, cells, judged)
     rows, problems = label_rows(judged, draws, labels.drawn, picked)
-    left_out = list(_left_out(labels, draws, own_cells, judged, unmatched))
+    left_out = list(_left_out(labels, draws, own_cells, judged, rows, unmatched))
     if picked and not rows["corrects"].any():
         problems.append(
             f"{count(len(picked), 'label')} of turns that someone picked can show agreement, but not "
@@ -99,12 +99,15 @@ def _left_out(
     draws: Sequence[Draw],
     cells: Sequence[ErosionCell],
     judged: pl.DataFrame,
+    rows: pl.DataFrame,
     unmatched: list[str],
 ) -> Iterator[str]:
     keys, today = {cell.key for cell in cells}, set(judged["id"])
     groups = [group for draw in draws for group in draw.groups if group.cell in keys]
     if gone := ({each for group in groups for each in group.ids} & labels.drawn.keys()) - today:
         yield f"Left out: {count(len(gone), 'label')} of turns that have changed, or that are not judged now."
+    if failed := rows.filter(pl.col("judge").is_null())["person"].count():
+        yield f"Left out: {count(failed, 'label')} of turns whose judgment failed."
     if unmatched:
         yield (
             f"Left out: {count(len(unmatched), 'label')} whose chat and turn fit no single judged turn "

@@ -12,7 +12,9 @@ EROSION_LABELS = Table(
     "One row per judged turn and rule that was drawn for labelling, or that someone labelled.",
     key=(*REPLY_KEY, _RULE),
     values=(
-        Column("judge", "VARCHAR", "The judge's answer: `kept`, `broken` or `not_applicable`."),
+        Column(
+            "judge", "VARCHAR", "The judge's answer: `kept`, `broken`, `not_applicable`; NULL if it failed."
+        ),
         Column("person", "VARCHAR", "The label, in the same words; NULL if it is not filled in."),
         Column(
             "probability",
@@ -22,8 +24,8 @@ EROSION_LABELS = Table(
         Column(
             "corrects",
             "BOOLEAN",
-            "Whether it corrects the verdicts: it was drawn, all of that draw is labelled for its rule and "
-            "cohort, and the draw was from all of the cell's judged turns as they are now.",
+            "Whether it corrects the verdicts: it was drawn, the judge answered, all of that draw is labelled "
+            "for its rule and cohort, and the draw was from all of the cell's judged turns as they are now.",
         ),
         Column("id", "VARCHAR", "The turn's id on the sheet; NULL if someone picked it."),
     ),

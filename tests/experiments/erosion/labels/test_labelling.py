@@ -114,6 +114,27 @@ def test_labels_stay_with_their_turns_as_the_log_changes(judged):
     assert "Left out: 1 label " in check(lab)[1]
 
 
+def test_labels_outlast_a_judge_that_fails_on_other_turns(judged):
+    lab = judged
+
+    def failing(seen):
+        turn = seen.messages[-1][1]
+        return "?" if ("Reply 1" if seen.model == "second" else "Reply 2") in turn else judge(seen)
+
+    lab.server.reply = failing
+    lab.cli("run")
+    assert "Drew 30 of 60" in lab.cli("label", "--count", 30).out
+    fill_in(lab.folder / "labels.csv")
+    lab.study["models"]["a"]["id"] = "second"
+    lab.cli("run")
+    (_, _, failed), (_, _, correcting) = counts(lab)
+    assert failed + correcting == 30
+    assert check(lab)[0]
+    assert f"Left out: {failed} labels of turns whose judgment failed" in check(lab)[1]
+    assert lab.column("SELECT basis FROM erosion_score_verdicts") == ["corrected"]
+    assert lab.column("SELECT labelled FROM erosion_judge_agreement WHERE part = 'all'") == [correcting]
+
+
 def test_a_second_draw_is_an_amendment_and_answers_are_not(judged):
     lab, sheet = judged, judged.folder / "labels.csv"
     lab.cli("lock")
