@@ -134,9 +134,7 @@ class Preregistration:
                 # Read again, since another process may have logged the same additions.
                 lock = self._read() or lock
                 added = [c for c in self._changes(lock) if c.kind == "addition"]
-                self._write(
-                    self._logged(lock, "Added after the lock; exploratory.", added) if added else lock
-                )
+                self._write(self._logged(lock, "Added after the lock.", added) if added else lock)
 
     def create(self) -> Lock:
         """Locks a study that has no lock yet."""

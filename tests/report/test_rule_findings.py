@@ -119,6 +119,27 @@ def test_a_contrast_is_in_plain_words(verdict, expected):
     assert "100% in treatment" in lines[2] and expected in lines[2]
 
 
+def test_an_arm_that_labels_do_not_correct_is_not_passed_off_as_corrected():
+    lines = said(score("r", arm="control", basis="corrected"), score("r", (1, 1), arm="fix", basis="judge"))
+    assert "100% in fix according to the judge alone" in lines[2]
+
+
+def test_a_rule_that_is_only_listed_keeps_the_breaks_that_its_judge_missed():
+    row = {
+        "model": "logs",
+        "rule": "quiet 9",
+        "part": "all",
+        "labelled": 20,
+        "correcting": 0,
+        "agreement": 0.75,
+    }
+    row |= {"not_broken": 15, "false_alarms": 0, "broken": 5, "misses": 5}
+    quiet = [score(f"quiet {n}", (1, 1)) for n in range(10)]
+    lines = said(*quiet, {"erosion_judge_agreement": pl.DataFrame([row])})
+    assert "“quiet 9”" in lines[-3] and lines[-3].startswith("  Never broken")
+    assert "missed 5 of the 5 that they found broken" in lines[-2]
+
+
 def test_many_rules_bury_no_news_and_each_is_drawn(monkeypatch):
     monkeypatch.setattr(drawing, "_saved", lambda figure, *_: figure)
     quiet = [score(f"quiet {n}", (1, 1)) for n in range(12)]

@@ -32,6 +32,7 @@ def agreement_lines(tables: Tables, cohort: Cohort, rule: str) -> Iterator[str]:
     yield (
         f"The judge agreed with people on {w.percent(whole['agreement'])} of "
         f"{w.count(whole['labelled'], 'labelled reply', 'labelled replies')}: it {' and '.join(errors)}."
+        + ("" if whole["broken"] else " They found no break, so it is not known whether it would see one.")
         + ("" if whole["correcting"] else " These labels correct nothing yet; `driftbench status` says why.")
     )
     yield from _later_errors(parts)

@@ -24,8 +24,8 @@ EROSION_LABELS = Table(
         Column(
             "corrects",
             "BOOLEAN",
-            "Whether it corrects the verdicts: it was drawn, the judge answered, all of that draw is labelled "
-            "for its rule and cohort, and the draw was from all of the cell's judged turns as they are now.",
+            "Whether it corrects the verdicts: it was drawn, the judge answered, and the draw is fully "
+            "labelled for its rule and cohort, and was from all of the cell's judged turns as they are now.",
         ),
         Column("id", "VARCHAR", "The turn's id on the sheet; NULL if someone picked it."),
     ),

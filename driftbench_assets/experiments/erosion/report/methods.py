@@ -55,8 +55,10 @@ def recorded_chats(tables: Tables) -> Iterator[str]:
     if len(recorded):
         yield (
             "No model was called for them. Their analysis is observational, as users chose the topics and "
-            "when to stop. The trend is taken within each chat, as its slope times its own length."
+            "when to stop."
         )
+        if len(tables["erosion_verdicts"]):
+            yield "The margin's trend is taken within each chat, as its slope times its own length."
 
 
 def rules(tables: Tables) -> Iterator[str]:
@@ -66,7 +68,8 @@ def rules(tables: Tables) -> Iterator[str]:
     yield (
         "A rule is kept, broken or does not apply at each turn, and its rate is over the turns where it "
         "applies, with intervals that allow for a chat's turns being alike. The chat is the unit of every "
-        "test, with Holm's adjustment. The split of a fall is the best single one, and is descriptive."
+        "test, with Holm's adjustment. A fall must show both within chats and in one line through all "
+        "replies. Its split is the best single one, and is descriptive."
     )
     if bound := known.get("erosion.rule_equivalence"):
         yield f"For a rule, no effect means a change within ±{100 * float(bound):g} points over a whole chat."

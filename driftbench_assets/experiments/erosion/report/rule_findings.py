@@ -18,6 +18,7 @@ from driftbench_assets.report.selection import Row, Tables, facts
 MOST_DETAILED_RULES = 6
 _MOST_CONTRASTS = 3
 _MOST_ARMS = 4
+_OTHER_BASIS = {"judge": " according to the judge alone", "corrected": " as corrected by people's labels"}
 _SPLIT = "The turn named for a fall is the best single split of the turns, and is not itself tested."
 
 
@@ -31,11 +32,10 @@ def rule_findings(tables: Tables, found: list[Standing]) -> Iterator[Finding]:
         shown = len(own) if len(own) <= MOST_DETAILED_RULES + 1 else max(urgent, MOST_DETAILED_RULES)
         lines: list[str] = []
         for standing in own[:shown]:
-            lines += _lines(standing, len(roles) > 1)
-            lines += (
-                f"{quoted(standing.name)}: {line}" for line in agreement_lines(tables, cohort, standing.name)
-            )
+            lines += [*_lines(standing, len(roles) > 1), *_agreement(tables, standing)]
         lines += _the_rest(own[shown:])
+        # A rule may look quiet only because its judge misses the breaks.
+        lines += (line for standing in own[shown:] for line in _agreement(tables, standing))
         kinds = sorted({"rules" if standing.name in rules else "scores" for standing in own})
         chats = w.count(max(standing.total("chats") for standing in own), "chat")
         about = [chats, *sorted({row["scope"] for row in verdicts if row["scope"]})]
@@ -73,6 +73,12 @@ def _lines(standing: Standing, with_roles: bool) -> Iterator[str]:
     yield " ".join([*filter(None, sentences), *_failed(standing)])
     if len(standing.arms) > 1:
         yield " ".join([_other_arms(standing, arm), *_contrasts(standing, with_roles)])
+
+
+def _agreement(tables: Tables, standing: Standing) -> list[str]:
+    return [
+        f"{quoted(standing.name)}: {line}" for line in agreement_lines(tables, standing.cohort, standing.name)
+    ]
 
 
 def _unmeasured(standing: Standing) -> str:
@@ -164,7 +170,9 @@ def _other_arms(standing: Standing, worst: ArmStanding) -> str:
             return f"never checked in {arm.name}"
         turn = arm.decay and arm.decay["split_turn"]
         fall = f" (where it falls{f', from turn {turn}' if turn else ''})" if arm.falls else ""
-        return f"{standing.level(arm.mean)} in {arm.name}{fall}"
+        basis = arm.pooled["basis"]
+        differs = "" if basis == worst.pooled["basis"] else _OTHER_BASIS.get(basis, "")
+        return f"{standing.level(arm.mean)} in {arm.name}{differs}{fall}"
 
     others = sorted((arm for arm in standing.arms if arm is not worst), key=lambda arm: not arm.falls)
     return f"{quoted(standing.name)} in the other arms: {w.listed(map(described, others), _MOST_ARMS)}."

@@ -35,13 +35,14 @@ def _levels(found: list[Standing]) -> Iterator[Block]:
         for arm in standing.arms:
             level = w.estimate(arm.pooled, standing.level, "mean") if arm.mean is not None else "not checked"
             counts = arm.counts
+            flagged = breaks(counts) + ", by the judge alone" * (arm.pooled["basis"] == "corrected")
             rows.append(
                 {
                     "Rule or scorer": standing.name,
                     "Arm": arm.name,
                     "Kept": level if standing.is_share else "",
                     "Mean score": "" if standing.is_share else level,
-                    "Broken by": breaks(counts) if standing.is_share and counts["breaks"] else "",
+                    "Broken by": flagged if standing.is_share and counts["breaks"] else "",
                     "Turns where it applies": f"{counts['scored']:,} of {counts['turns']:,}",
                     "Failed judgments": w.whole(counts["failed"]) if standing.judged else "",
                     "According to": _BASES.get(arm.pooled["basis"], ""),

@@ -107,5 +107,6 @@ def test_false_alarms_that_rise_are_counted_and_warned_of():
 def test_a_judge_that_is_always_right_gets_no_warning():
     tables = agreement(lambda *_: "kept", lambda *_: "kept")
     assert tables["erosion_judge_agreement"]["agreement", "kappa", "miss_rate"].row(0) == (1, None, None)
-    assert len(list(agreement_lines(tables, Cohort("m", 0.5), "r"))) == 1
+    [line] = agreement_lines(tables, Cohort("m", 0.5), "r")
+    assert "They found no break, so it is not known whether it would see one." in line
     assert not list(agreement_lines(tables, Cohort("m", 0.5), "other"))
