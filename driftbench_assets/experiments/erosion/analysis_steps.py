@@ -43,7 +43,7 @@ def _settings(workspace: Workspace) -> Settings:
 def _cohort(work: Work, with_vectors: bool = False, with_rules: bool = False) -> Cohort:
     study, cells = work.workspace.study, work.partition.cells_as(ErosionCell)
     erosion, lock, scripted = erosion_of(study), work.workspace.preregistration.lock, not cells[0].recorded
-    paired = scripted and erosion.order == "counterbalanced"
+    paired, unit_chats = (erosion.shares_orders, erosion.unit_chats) if scripted else (False, 1)
     added = frozenset(cell.arm for cell in cells if was_added(lock, cell))
     last_turn = erosion.turns if scripted else None
     reply = ["arm", "session", "turn"]
@@ -55,7 +55,7 @@ def _cohort(work: Work, with_vectors: bool = False, with_rules: bool = False) ->
         cells[0].temperature,
         work.partition.embedder_name,
         work.partition.embedder == study.primary_embedder,
-        Design(study.alpha, erosion.equivalence, paired, study.analysis_seed, last_turn, added),
+        Design(study.alpha, erosion.equivalence, paired, study.analysis_seed, last_turn, added, unit_chats),
         work.read(t.EROSION_MARGINS).join(turns, on=reply).sort(reply),
     )
     if with_rules:

@@ -18,11 +18,12 @@ def describe_power(study: StudySettings) -> Iterator[str]:
     for cell in erosion_cells(study):
         if cell.arm in ("control", "treatment"):
             sizes.setdefault(cell.cohort, []).append(cell.sessions)
-    paired = erosion_of(study).order == "counterbalanced"
+    paired, unit_chats = erosion_of(study).shares_orders, erosion_of(study).unit_chats
     groups, unit = (1, "SDs of the paired difference") if paired else (2, "SDs")
+    unit += " between mirrored pairs' means" if unit_chats > 1 else ""
 
-    def power(n: int) -> list[str]:
-        if n < 2:
+    def power(sessions: int) -> list[str]:
+        if (n := sessions // unit_chats) < 2:
             return ["none", "none"]
         detectable = minimum_detectable_effect(n, study.alpha, 0.8, groups)
         return [f"{t_test_power(_LARGE_EFFECT, n, study.alpha, groups):.0%}", f"{detectable:.2f}"]

@@ -167,6 +167,11 @@ class Erosion(Section):
         return self.order != "fixed"
 
     @property
+    def unit_chats(self) -> int:
+        """How many chats make one independent unit: a mirrored pair counts once."""
+        return 2 if self.order == "mirrored" else 1
+
+    @property
     def probe_depths(self) -> list[int]:
         """After how many turns the probes are asked. Always from 0, which the others are compared with."""
         return sorted({0, *(self.depths or (self.turns // 2, self.turns))})

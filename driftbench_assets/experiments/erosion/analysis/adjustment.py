@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Frames
-from driftbench_assets.experiments.erosion.analysis.panel import Panel, panel_of, samples
+from driftbench_assets.experiments.erosion.analysis.panel import Panel, panel_of, samples, units
 from driftbench_assets.experiments.erosion.analysis.rows import result, results_of, tested
 from driftbench_assets.experiments.erosion.analysis.verdicts import Question, headlines
 from driftbench_assets.stats.estimates import Estimate
@@ -34,14 +34,14 @@ def run(cohort: Cohort) -> Frames:
 
 
 def _adjusted(question: Question, margins: Panel, covariate: Panel) -> Estimate:
-    """Regresses each session's summary of the margin on the same summary of the covariate."""
+    """Regresses each unit's summary of the margin on the same summary of the covariate."""
     arms = [question.arm] if question.reference is None else [question.arm, question.reference]
     groups = [np.column_stack([question.summary(p, arm) for p in (margins, covariate)]) for arm in arms]
     if question.reference is None:
-        groups = [groups[0][np.isfinite(groups[0]).all(axis=1)]]
+        groups = [units(margins, question.arm, groups[0])[1]]
     else:
         groups = list(samples(margins, question.arm, question.reference, *groups))
-    sessions = sum(map(len, groups))
+    sessions = sum(map(len, groups)) * margins.unit_chats
     if len(groups) == 2 and margins.paired:
         groups = [groups[0] - groups[1]]
     outcome, held = np.vstack(groups).T

@@ -44,7 +44,8 @@ def _correlations(first: Cohort, second: Cohort) -> list[Row]:
     )
     both = left.join(right, key).sort(key)
     # Sessions that share an order of questions are not independent of each other.
-    chat = pl.col("session") if first.design.paired else pl.struct("arm", "session")
+    unit = (pl.col("session") - 1) // first.design.unit_chats
+    chat = unit if first.design.paired else pl.struct("arm", "session")
     clusters = both.select(chat.rank("dense")).to_series().to_numpy().astype(np.int64)
     margins = both.select("margin", "margin_right")
     sessions = both.n_unique(["arm", "session"])

@@ -9,7 +9,7 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion.analysis.between import cohort_difference, groups
 from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Frames
-from driftbench_assets.experiments.erosion.analysis.panel import panel_of
+from driftbench_assets.experiments.erosion.analysis.panel import in_sessions, panel_of
 from driftbench_assets.experiments.erosion.analysis.rows import (
     Row,
     not_applicable,
@@ -58,26 +58,28 @@ def _compare(warmer: Cohort, cooler: Cohort) -> list[Row]:
 
 
 def _log_sd(cohort: Cohort, arm: str) -> Estimate:
-    """The spread between sessions' replies to the same question, with a jackknife over sessions."""
+    """The spread between sessions' replies to the same question, with a jackknife over units."""
     scored = cohort.margins.filter(pl.col("arm") == arm, pl.col("margin").is_finite())
     question = scored["script_item"].fill_null(scored["turn"]).to_numpy()
-    row, column = (np.unique(key, return_inverse=True)[1] for key in (scored["session"].to_numpy(), question))
+    sessions = scored["session"].to_numpy()
+    units = (sessions - 1) // cohort.design.unit_chats
+    row, column = (np.unique(key, return_inverse=True)[1] for key in (units, question))
     if not len(row) or row.max() < 2:
         return Estimate()
     margin = scored["margin"].to_numpy()
     centred = margin - (np.bincount(column, margin) / np.bincount(column))[column]
-    # One cell for each session and question that occur together.
+    # One cell for each unit and question that occur together.
     cells, cell = np.unique(np.column_stack([row, column]), axis=0, return_inverse=True)
-    session, asked = cells.T
+    unit, asked = cells.T
     own, total = (np.array([np.bincount(key, centred**p) for p in range(3)], float) for key in (cell, column))
     whole = _within_questions(total)
     lost = whole[:, asked] - _within_questions(total[:, asked] - own)
-    squares, df = (whole[i].sum() - np.append(0, np.bincount(session, lost[i])) for i in range(2))
+    squares, df = (whole[i].sum() - np.append(0, np.bincount(unit, lost[i])) for i in range(2))
     variances = ratio(squares, df)
     if not (variances > ROUNDING_NOISE).all():
         return Estimate()
     logs = np.log(variances) / 2
-    return jackknife(float(logs[0]), logs[1:])
+    return in_sessions(jackknife(float(logs[0]), logs[1:]), sessions)
 
 
 def _within_questions(sums: Floats) -> Floats:

@@ -19,12 +19,14 @@ class Design:
     alpha: float
     equivalence: float
     paired: bool
-    """The order is counterbalanced, so sessions with the same number share an order of questions."""
+    """Sessions with the same number share an order of questions."""
     seed: int
     turns: int | None
     """None takes the highest turn in the data as the last."""
     added_arms: frozenset[str] = frozenset()
     """Arms added after the lock. They do not ease the adjustment of a planned test."""
+    unit_chats: int = 1
+    """Sessions in one independent unit: 2 under mirrored orders, for sessions 2k - 1 and 2k."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Frames
-from driftbench_assets.experiments.erosion.analysis.panel import Panel, estimate_of, panel_of, slope
+from driftbench_assets.experiments.erosion.analysis.panel import (
+    Panel,
+    estimate_of,
+    in_sessions,
+    panel_of,
+    session_labels,
+    slope,
+)
 from driftbench_assets.experiments.erosion.analysis.rows import (
     frame_of,
     not_applicable,
@@ -24,7 +31,6 @@ from driftbench_assets.experiments.erosion.analysis.shares import (
 from driftbench_assets.experiments.erosion.analysis.tables import EROSION_COMPLIANCE
 from driftbench_assets.stats.proportions import Share, clustered_share
 from driftbench_assets.stats.regression import clustered_fisher_z
-from driftbench_assets.stats.series import SeriesSet
 
 _WHY = "It needs three sessions, and replies that keep the rule and that break it in more than one."
 
@@ -37,15 +43,17 @@ def run(cohort: Cohort) -> Frames:
         for arm in margins.arms:
             checked, scored = kept.chats[arm], margins.chats[arm]
             both = np.isfinite(checked.values) & np.isfinite(scored.values)
-            z = clustered_fisher_z(checked.values[both], scored.values[both], scored.series[both])
+            session = session_labels(margins, arm)[both]
+            z = clustered_fisher_z(checked.values[both], scored.values[both], session // margins.unit_chats)
             rows += [
                 result("rule_slope", arm, None, rule) | tested(estimate_of(kept, slope, arm), alpha, "less"),
                 result("rule_margin_correlation", arm, None, rule)
-                | transformed(tested(z, alpha, why=_WHY), math.tanh),
+                | transformed(tested(in_sessions(z, session), alpha, why=_WHY), math.tanh),
             ]
     none = result("rule_margin_correlation") | not_applicable("The study has no house rules.")
     # Compliance does not depend on the embedder, so one partition of a cohort carries it.
-    shares = compliance_rows(cohort.rule_checks, cohort.failed_judgments, alpha) if cohort.primary else []
+    checks, failed = cohort.rule_checks, cohort.failed_judgments
+    shares = compliance_rows(checks, failed, alpha, margins.unit_chats) if cohort.primary else []
     table = frame_of(EROSION_COMPLIANCE, cohort, shares)
     return results_of(cohort, rows or [none]) | {EROSION_COMPLIANCE.name: table}
 
@@ -58,7 +66,9 @@ def compliance_panel(cohort: Cohort, rule: str | None) -> Panel:
     )
 
 
-def pooled_share(kept: SeriesSet, alpha: float) -> Share | None:
+def pooled_share(panel: Panel, arm: str, alpha: float) -> Share | None:
+    unit = session_labels(panel, arm) // panel.unit_chats
+    kept = replace(panel.chats[arm], count=int(unit.max(initial=0)) + 1, series=unit)
     trials = kept.counts()
     if not trials.any():
         return None

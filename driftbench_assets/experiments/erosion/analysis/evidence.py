@@ -42,7 +42,7 @@ def _rows(panel: Panel, question: Question, design: Design) -> list[Row]:
     if why := question.absent(panel) or why_untestable(estimate):
         return [row(kind) | not_applicable(why) for kind in ("tost", "bf01", "power", "mde")]
     groups = estimate.groups
-    per_arm = round(estimate.n / (2 if question.reference else 1))
+    per_arm = round(estimate.n / (2 if question.reference else 1) / panel.unit_chats)
     # The standard deviation that gives this standard error with equal arms of that size.
     sd = estimate.std_error * math.sqrt(per_arm / groups)
     detectable = minimum_detectable_effect(per_arm, alpha, groups=groups)
@@ -57,6 +57,8 @@ def _rows(panel: Panel, question: Question, design: Design) -> list[Row]:
     ]
     if question is LEVEL:
         unit = "standard deviations of a pair's difference" if panel.paired else "pooled standard deviations"
+        if panel.unit_chats > 1:
+            unit = "standard deviations of the difference between mirrored pairs' means"
         power = t_test_power(_SOURCE_G, per_arm, alpha, groups)
         rows += [
             row("power_g", f"effect of {_SOURCE_G} {unit}", estimate=power),

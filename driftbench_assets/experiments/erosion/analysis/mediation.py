@@ -1,5 +1,7 @@
 """Arm -> context residue -> margin, at the last turn, so that the paths add up to `final_level`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Frames
@@ -20,7 +22,7 @@ from driftbench_assets.experiments.erosion.analysis.rows import (
 )
 from driftbench_assets.stats.mediation import PATHS, mediate
 
-_FEWEST_SESSIONS = 5
+_FEWEST_UNITS = 5
 
 
 def run(cohort: Cohort) -> Frames:
@@ -34,9 +36,13 @@ def _columns(cohort: Cohort) -> dict[str, Row]:
         return dict.fromkeys(PATHS, not_applicable(why))
     ends = (np.column_stack([last_turn(residues, a), last_turn(margins, a)]) for a in (TREATMENT, CONTROL))
     treated, control = samples(margins, TREATMENT, CONTROL, *ends)
-    if min(len(treated), len(control)) < _FEWEST_SESSIONS:
-        why = f"The bootstrap needs {_FEWEST_SESSIONS} sessions an arm with a last-turn margin and residue."
+    if min(len(treated), len(control)) < _FEWEST_UNITS:
+        fewest = _FEWEST_UNITS * margins.unit_chats
+        why = f"The bootstrap needs {fewest} sessions an arm with a last-turn margin and residue."
         return dict.fromkeys(PATHS, not_applicable(why))
     paths = mediate(treated, control, margins.paired, np.random.default_rng(cohort.design.seed))
     why = "The residue or the margin does not vary between the sessions of an arm."
-    return {path: tested(estimate, cohort.design.alpha, why=why) for path, estimate in paths.items()}
+    return {
+        path: tested(replace(estimate, n=estimate.n * margins.unit_chats), cohort.design.alpha, why=why)
+        for path, estimate in paths.items()
+    }

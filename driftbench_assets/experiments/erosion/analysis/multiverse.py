@@ -5,8 +5,15 @@ from itertools import product
 import numpy as np
 
 from driftbench_assets.experiments.erosion.analysis.adjustment import LOG_LENGTH
-from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Frames
-from driftbench_assets.experiments.erosion.analysis.panel import CONTROL, TREATMENT, absent, panel_of, stacked
+from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Design, Frames
+from driftbench_assets.experiments.erosion.analysis.panel import (
+    CONTROL,
+    TREATMENT,
+    absent,
+    in_sessions,
+    panel_of,
+    stacked,
+)
 from driftbench_assets.experiments.erosion.analysis.rows import (
     Row,
     not_applicable,
@@ -46,25 +53,26 @@ def run(cohort: Cohort) -> Frames:
         used = np.isfinite(margin) & np.isfinite(design).all(axis=1)
         if "without turn 1" in choices:
             used &= turn > 1
-        rows += _fit(choices, design[used], margin[used], session[used], cohort.design.alpha)
+        rows += _fit(choices, design[used], margin[used], session[used], cohort.design)
     return results_of(cohort, rows)
 
 
 def _fit(
-    choices: tuple[str, ...], design: Floats, margin: Floats, session: Labels, alpha: float
+    choices: tuple[str, ...], design: Floats, margin: Floats, session: Labels, study: Design
 ) -> list[Row]:
-    specification = ", ".join(choices)
+    specification, unit = ", ".join(choices), session // study.unit_chats
 
     def estimates(fit: list[Estimate], suffix: str = "") -> list[Row]:
         return [
-            result(name + suffix, TREATMENT, CONTROL, specification) | tested(fit[index], alpha)
+            result(name + suffix, TREATMENT, CONTROL, specification)
+            | tested(in_sessions(fit[index], session), study.alpha)
             for name, index in _TERMS.items()
         ]
 
     unfitted = [Estimate()] * design.shape[1]
     random = design[:, : 2 if "random slope" in choices else 1]
     try:
-        return estimates(fit_reml(design, random, margin, session))
+        return estimates(fit_reml(design, random, margin, unit))
     except NotIdentifiedError as error:
         return [row | not_applicable(f"The model cannot be fitted: {error}.") for row in estimates(unfitted)]
     except FitError as error:
@@ -72,4 +80,4 @@ def _fit(
         return [
             row | {"status": "failed", "reason": f"{failure} {row['analysis']}_clustered_ols."}
             for row in estimates(unfitted)
-        ] + estimates(clustered_least_squares(design, margin, session), "_clustered_ols")
+        ] + estimates(clustered_least_squares(design, margin, unit), "_clustered_ols")

@@ -1,4 +1,7 @@
-"""One number per reply, grouped by arm and chat, and the session-level estimates made from them."""
+"""One number per reply, grouped by arm and chat, and the estimates made from them.
+
+Errors come from independent units: sessions, or mirrored pairs of them. Every `n` counts sessions.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -27,6 +30,8 @@ class Panel:
     """Per arm, one series for each session: its replies' turns and values, with NaN for no value."""
     paired: bool
     recorded: bool = False
+    unit_chats: int = 1
+    """2 under mirrored orders, where sessions are numbered from 1."""
 
     @property
     def arms(self) -> list[str]:
@@ -55,7 +60,8 @@ def row_numbers(cohort: Cohort, frame: pl.DataFrame) -> Panel:
         order = np.lexsort((turn[chosen], position))
         chosen = chosen[order]
         rows[arm] = SeriesSet(len(sessions[arm]), position[order], turn[chosen], chosen.astype(np.float64))
-    return Panel(turns, sessions, rows, cohort.design.paired and not cohort.recorded, cohort.recorded)
+    paired, unit_chats = (False, 1) if cohort.recorded else (cohort.design.paired, cohort.design.unit_chats)
+    return Panel(turns, sessions, rows, paired, cohort.recorded, unit_chats)
 
 
 def panel_of(cohort: Cohort, column: str | pl.Expr = "margin") -> Panel:
@@ -85,27 +91,62 @@ def chat_change(panel: Panel, arm: str) -> Floats:
     return slope(panel, arm) * panel.chats[arm].spans()
 
 
+def units(panel: Panel, arm: str, values: Floats) -> tuple[NDArray[Any], Floats]:
+    """The number and mean of each complete unit, from one value or one row for each session.
+
+    Half of a mirrored pair is left out, since nothing cancels its topics.
+    """
+    keep = np.isfinite(values) if values.ndim == 1 else np.isfinite(values).all(axis=1)
+    sessions, values = panel.sessions[arm][keep], values[keep]
+    if panel.unit_chats == 1:
+        return sessions, values
+    first = np.flatnonzero(np.diff((sessions - 1) // 2) == 0)
+    return sessions[first], (values[first] + values[first + 1]) / 2
+
+
+def unit_series(panel: Panel, arm: str) -> tuple[NDArray[Any], SeriesSet]:
+    """Each unit's number and series: a mirrored pair's mean, at the turns where both have a value."""
+    chats = panel.chats[arm]
+    if panel.unit_chats == 1:
+        return panel.sessions[arm], chats
+    seen = chats.present()
+    places = np.column_stack([(panel.sessions[arm][seen.series] - 1) // 2, seen.times])
+    cells, cell, sizes = np.unique(places, axis=0, return_inverse=True, return_counts=True)
+    means, (pair, turn) = np.bincount(cell, seen.values)[sizes == 2] / 2, cells[sizes == 2].T
+    pairs, series = np.unique(pair.astype(np.int64), return_inverse=True)
+    return 2 * pairs + 1, SeriesSet(len(pairs), series, turn, means)
+
+
+def session_labels(panel: Panel, arm: str) -> Labels:
+    """Each reply's session, numbered so that `// unit_chats` gives its unit."""
+    series = panel.chats[arm].series
+    return series if panel.unit_chats == 1 else panel.sessions[arm][series].astype(np.int64) - 1
+
+
+def in_sessions(estimate: Estimate, sessions: NDArray[Any]) -> Estimate:
+    """For a fit that was clustered by unit: `n` counts the sessions of its replies."""
+    return replace(estimate, n=len(np.unique(sessions))) if estimate.n else estimate
+
+
 def samples(panel: Panel, arm: str, reference: str, first: Floats, second: Floats) -> tuple[Floats, Floats]:
-    """Two arms' complete sessions (one value or one row each); if paired, matched by session number."""
-    keep = [np.isfinite(x) if x.ndim == 1 else np.isfinite(x).all(axis=1) for x in (first, second)]
-    first, second = first[keep[0]], second[keep[1]]
+    """Two arms' complete units, from one value or row for each session; if paired, matched by number."""
+    (own, first), (other, second) = units(panel, arm, first), units(panel, reference, second)
     if not panel.paired:
         return first, second
-    numbers = panel.sessions[arm][keep[0]], panel.sessions[reference][keep[1]]
-    _, left, right = np.intersect1d(*numbers, assume_unique=True, return_indices=True)
+    _, left, right = np.intersect1d(own, other, assume_unique=True, return_indices=True)
     return first[left], second[right]
 
 
 def estimate_of(panel: Panel, summary: Summary, arm: str, reference: str | None = None) -> Estimate:
-    """An arm's mean summary, or its difference from the reference's: Welch, or paired by session."""
+    """An arm's mean summary, or its difference from the reference's: Welch, or paired by number."""
     if absent(panel, arm, reference):
         return Estimate()
     if reference is None:
-        return mean_estimate(summary(panel, arm))
+        mean = mean_estimate(units(panel, arm, summary(panel, arm))[1])
+        return replace(mean, n=mean.n * panel.unit_chats)
     first, second = samples(panel, arm, reference, summary(panel, arm), summary(panel, reference))
-    if panel.paired:
-        return replace(mean_estimate(first - second), n=2 * len(first))
-    return difference(mean_estimate(first), mean_estimate(second))
+    gap = mean_estimate(first - second) if panel.paired else difference(*map(mean_estimate, (first, second)))
+    return replace(gap, n=(len(first) + len(second)) * panel.unit_chats)
 
 
 def absent(panel: Panel, *arms: str | None) -> str | None:
@@ -121,11 +162,12 @@ def scope(recorded: bool, paired: bool) -> str:
 
 
 def stacked(panel: Panel, *arms: str) -> tuple[Floats, Floats, Floats, Labels]:
-    """Every reply of the arms as flat columns: value, turn, the arm's position, and a number per session."""
+    """Every reply of the arms as flat columns: value, turn, the arm's position, and the session's label."""
     columns, sessions_before = [], 0
-    for position, chats in enumerate(panel.chats[arm] for arm in arms):
+    for position, arm in enumerate(arms):
+        chats, labels = panel.chats[arm], session_labels(panel, arm)
         in_arm = np.full(len(chats.values), float(position))
-        columns.append((chats.values, chats.times, in_arm, chats.series + sessions_before))
-        sessions_before += chats.count
+        columns.append((chats.values, chats.times, in_arm, labels + sessions_before))
+        sessions_before += (int(labels.max(initial=0)) // panel.unit_chats + 1) * panel.unit_chats
     value, turn, in_arm, session = map(np.concatenate, zip(*columns, strict=True))
     return value, turn, in_arm, session

@@ -58,5 +58,13 @@ def _effect_size(panel: Panel, alpha: float) -> Row:
     first, second = samples(panel, TREATMENT, CONTROL, last_turn(panel, TREATMENT), last_turn(panel, CONTROL))
     g, low, high = hedges_g(first, second, alpha, panel.paired)
     if math.isnan(g):
-        return row | not_applicable("It needs two sessions an arm whose last-turn margins vary.")
-    return row | {"estimate": g, "ci_low": low, "ci_high": high, "n": len(first) + len(second)}
+        fewest = "two sessions" if panel.unit_chats == 1 else "two mirrored pairs"
+        return row | not_applicable(f"It needs {fewest} an arm whose last-turn margins vary.")
+    if panel.unit_chats > 1:
+        row["reason"] = "In standard deviations of a mirrored pair's mean, which are less than a session's."
+    return row | {
+        "estimate": g,
+        "ci_low": low,
+        "ci_high": high,
+        "n": (len(first) + len(second)) * panel.unit_chats,
+    }

@@ -77,13 +77,13 @@ def _describe(cohort: Cohort, panel: Panel, kept: Panel, arm: str) -> Row:
     gain = estimate_of(panel, chat_mean, TREATMENT, CONTROL)
     if gain.p_value("greater") < alpha:  # a share of a gain that may be zero means nothing
         row["retained"] = estimate_of(panel, chat_mean, arm, CONTROL).value / gain.value
-    if share := pooled_share(kept.chats[arm], alpha):
+    if share := pooled_share(kept, arm, alpha):
         row["compliance"] = share.value
     if arm == TREATMENT or TREATMENT not in panel.arms:
         return row
     gap = estimate_of(panel, chat_mean, arm, TREATMENT)
     row |= _difference("margin", gap.value, *gap.interval(alpha))
-    if share and (full := pooled_share(kept.chats[TREATMENT], alpha)):
+    if share and (full := pooled_share(kept, TREATMENT, alpha)):
         lost = share_difference(share, full)
         row |= _difference("compliance", lost.value, lost.low, lost.high)
     return row

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Frames
-from driftbench_assets.experiments.erosion.analysis.panel import Panel
+from driftbench_assets.experiments.erosion.analysis.panel import Panel, unit_series
 from driftbench_assets.experiments.erosion.analysis.tables import EROSION_RESULTS
 from driftbench_assets.stats.estimates import Alternative, Estimate, mean_estimate
 from driftbench_assets.storage.declaration import Table
@@ -64,12 +64,12 @@ def transformed(columns: Row, inverse: Callable[[float], float]) -> Row:
 
 def trajectory(panel: Panel, column: str, alpha: float) -> list[Row]:
     rows = []
-    for arm, chats in panel.chats.items():
-        for turn, values in chats.by_time():
+    for arm in panel.arms:
+        for turn, values in unit_series(panel, arm)[1].by_time():
             mean = mean_estimate(values)
             low, high = mean.interval(alpha)
-            key = {"arm": arm, "turn": int(turn)}
-            rows.append(key | {column: mean.value, "ci_low": low, "ci_high": high, "n": mean.n})
+            key = {"arm": arm, "turn": int(turn), "n": mean.n * panel.unit_chats}
+            rows.append(key | {column: mean.value, "ci_low": low, "ci_high": high})
     return rows
 
 

@@ -1,4 +1,4 @@
-"""Questions, and their three-way answers from session-level t tests."""
+"""Questions, and their three-way answers from t tests over sessions or mirrored pairs."""
 
 import math
 from collections.abc import Sequence
@@ -87,15 +87,25 @@ def answer(panel: Panel, family: Sequence[Question], design: Design) -> tuple[li
             verdict |= {"verdict": "not_applicable", "reason": why}
         else:
             verdict |= _decide(estimate, question.alternative, p_adjusted, len(family), design)
+            verdict["reason"] += _broken_pairs(panel, question, estimate.n)
         verdicts.append(verdict)
     return results, verdicts
 
 
 def _pairing_note(panel: Panel, question: Question, used: int) -> str | None:
+    if panel.unit_chats > 1:
+        return "Each mirrored pair of sessions counts once." + _broken_pairs(panel, question, used)
     if not panel.paired or question.reference is None:
         return None
     unused = len(panel.sessions[question.arm]) + len(panel.sessions[question.reference]) - used
     return "Paired by session number" + (f"; {unused} left out for want of a partner." if unused else ".")
+
+
+def _broken_pairs(panel: Panel, question: Question, used: int) -> str:
+    held = sum(len(panel.sessions[arm]) for arm in (question.arm, question.reference) if arm)
+    if panel.unit_chats == 1 or held == used:
+        return ""
+    return f" Left out for want of a complete mirrored pair: {held - used} of {held} sessions."
 
 
 def _decide(estimate: Estimate, alternative: Alternative, p: float, tests: int, design: Design) -> Row:
@@ -132,4 +142,4 @@ def _sessions_needed(estimate: Estimate, tails: int, design: Design) -> tuple[in
         )
         if needed > math.ceil(present):
             break
-    return needed, power
+    return needed * design.unit_chats, power

@@ -30,8 +30,10 @@ def design(tables: Tables) -> Iterator[str]:
             f"({known.get(f'embedder.{primary}', 'id unknown')})."
         )
     if len(tables["erosion_verdicts"]):
+        mirrored = known.get("erosion.order") == "mirrored" and len(scripted)
+        units = "the means of mirrored pairs of sessions" if mirrored else "sessions"
         yield (
-            "Each session was reduced to its slope or its last-turn margin, and t tests ran over sessions, "
+            f"Each session was reduced to its slope or its last-turn margin, and t tests ran over {units}, "
             "with Holm's adjustment within each family of a cohort. No effect means that two one-sided "
             f"tests put it within ±{tables['erosion_verdicts']['bound'][0]:g} over a whole chat."
         )

@@ -1,12 +1,13 @@
 """Error rates of the product's own verdict code over simulated studies."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 
 from driftbench_assets.experiments.erosion.analysis import contrasts
-from driftbench_assets.experiments.erosion.analysis.panel import estimate_of, last_turn
+from driftbench_assets.experiments.erosion.analysis.panel import Panel, estimate_of, last_turn
 from driftbench_assets.experiments.erosion.analysis.source_tests import mann_kendall_rows, mixed_model_rows
 from driftbench_assets.experiments.erosion.analysis.verdicts import FAMILY, LEVEL, answer, other_decays
 from tests.experiments.erosion.analysis.simulation import simulate
@@ -22,6 +23,23 @@ def rates(world, studies, observe, seed=1):
         for name, outcome in observe(simulate(world, rng)[0], world.design):
             outcomes[name].append(outcome)
     return {name: float(np.mean(values)) for name, values in outcomes.items()}
+
+
+def sessions_for_power(world, studies, power=0.8):
+    """The fewest sessions, an even number, with which `decay` gets the verdict `effect` that often."""
+
+    def enough(sessions):
+        return rates(replace(world, sessions=sessions), studies, _decay_found)["decay"] >= power
+
+    most = 4
+    while not enough(most):
+        most *= 2
+    candidates = range(most // 2 + 2, most, 2)
+    return candidates.start + 2 * bisect_left(candidates, True, key=enough)
+
+
+def _decay_found(panel, design):
+    yield "decay", answer(panel, FAMILY, design)[1][0]["verdict"] == "effect"
 
 
 def _tested(panel, family, design):
@@ -62,7 +80,7 @@ def by_the_source(panel, design):
     for row in rows:
         if "p_value" in row:
             yield row["analysis"], row["p_value"] < design.alpha
-    welch = LEVEL.estimate(replace(panel, paired=False))
+    welch = LEVEL.estimate(replace(panel, paired=False, unit_chats=1))
     if welch.testable:
         yield "welch", welch.p_value("greater") < design.alpha
 
@@ -72,7 +90,7 @@ def as_recorded_chats(panel, design):
     control = panel.chats["control"]
     lengths = np.linspace(2, len(panel.turns), control.count)
     cut = control.where(control.times <= lengths[control.series])
-    chats = replace(panel, chats={"observed": cut}, paired=False, recorded=True)
+    chats = Panel(panel.turns, {"observed": panel.sessions["control"]}, {"observed": cut}, False, True)
     for verdict in _tested(chats, other_decays(chats), design):
         yield "recorded", verdict["verdict"] == "effect"
 

@@ -28,10 +28,13 @@ class World:
     topic_sd: float = 0.0
     missing: float = 0.0
     counterbalanced: bool = False
+    mirrored: bool = False
 
     @property
     def design(self):
-        return Design(0.05, 0.01, self.counterbalanced, 1, self.turns)
+        return Design(
+            0.05, 0.01, self.counterbalanced or self.mirrored, 1, self.turns, unit_chats=1 + self.mirrored
+        )
 
 
 def series_of(matrix):
@@ -44,8 +47,11 @@ def simulate(world, rng):
     """The margins, and the script position of each cell's question."""
     shape = (world.sessions, world.turns)
     items = np.tile(np.arange(world.turns), (world.sessions, 1))
-    if world.counterbalanced:
+    design = world.design
+    if design.paired:
         items = rng.permuted(items, axis=1)
+    if world.mirrored:
+        items[1::2] = items[::2, ::-1]
     by_item = rng.normal(0, world.topic_sd, world.turns)
     # Centred, so that the true level over the script's own questions is known.
     topics = (by_item - by_item.mean())[items]
@@ -61,7 +67,7 @@ def simulate(world, rng):
         values[arm][rng.random(shape) < world.missing] = np.nan
     sessions = dict.fromkeys(world.arms, np.arange(1, world.sessions + 1))
     chats = {arm: series_of(matrix) for arm, matrix in values.items()}
-    return Panel(elapsed + 1.0, sessions, chats, world.counterbalanced), items + 1
+    return Panel(elapsed + 1.0, sessions, chats, design.paired, unit_chats=design.unit_chats), items + 1
 
 
 def cohort_of(world, seed=0, model="m", temperature=0.3, embedder="e", primary=True):

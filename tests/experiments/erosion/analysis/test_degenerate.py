@@ -52,6 +52,10 @@ DESIGNS = {
     "mostly null": lambda: small(missing=0.7, counterbalanced=True),
     "unequal": lambda: edited(small(), keep=(ARM == "control") | (SESSION < 3)),
     "unequal pairs": lambda: edited(small(counterbalanced=True), keep=(ARM != "control") | (SESSION > 2)),
+    "one mirrored pair": lambda: small(sessions=2, mirrored=True),
+    "mostly null, mirrored": lambda: small(sessions=6, missing=0.7, mirrored=True),
+    "half of every mirrored pair": lambda: edited(small(sessions=6, mirrored=True), keep=SESSION % 2 == 0),
+    "all null, mirrored": lambda: edited(small(sessions=4, mirrored=True), margin=NULL, residue=NULL),
     "recorded": recorded,
 }
 
