@@ -1,10 +1,11 @@
 """What the engine asks of an experiment. Only `name`, `settings` and `steps` are required."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
+from driftbench_assets.engine.comparison.evidence import Evidence, Measured, Scores, Sides, is_chosen
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from driftbench_assets.engine.step import Step
     from driftbench_assets.engine.workspace import Workspace
 
-Scores = dict[int | str, float]
-"""One number for each independent unit, such as a session or a prompt. Higher is better."""
 Measurements = dict[tuple[str, str | None], Scores]
 """By measure and by item, such as a rule or a field."""
 
@@ -84,6 +83,27 @@ class Experiment(ABC):
     def pairs_units(self, study: StudySettings, cell: Cell) -> bool:
         """Whether a unit of this cell has a counterpart under the same key in another model's cell."""
         return False
+
+    def evidence(
+        self, workspace: "Workspace", tables: Tables, base: Cell, new: Cell, only: Collection[str]
+    ) -> Evidence:
+        """The rows that `only` chooses. Override it, not `measurements`, where they depend on both cells."""
+        study, found = workspace.study, Evidence()
+        before, after = (self.measurements(study, tables, cell) for cell in (base, new))
+        paired = self.pairs_units(study, base)
+        # A measure that only one side has stays in, as inconclusive.
+        for key in before | after:
+            measure, item = key
+            found.names += filter(None, key)
+            if is_chosen(only, measure, item):
+                sides, setting = Sides(before.get(key, {}), after.get(key, {})), f"`compare.{measure}`"
+                is_share, tolerance = self.measures[measure].is_share, getattr(study.compare, measure)
+                found.rows.append(Measured(measure, item, sides, paired, is_share, tolerance, setting))
+        return found
+
+    def unread_steps(self, workspace: "Workspace", only: Collection[str]) -> Collection[str]:
+        """The steps that may be stale for `evidence`, although it reads a table that they add to."""
+        return ()
 
     def comparison_notes(self, tables: Tables, compared: bool) -> Iterable[str]:
         """What could not be compared, and why. `compared` is false if nothing could."""

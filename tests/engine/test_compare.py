@@ -1,4 +1,5 @@
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,7 @@ from scipy import stats
 from driftbench_assets.engine.comparison.intervals import Standard, contrast_of
 from driftbench_assets.engine.comparison.verdicts import compare_on
 from driftbench_assets.engine.project import Project
+from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments import BUILT_IN
 from driftbench_assets.experiments.erosion import tables as erosion
@@ -21,8 +23,8 @@ from tests.benchmarks.bench_compare import CASES, rates
 
 TURNS, SAMPLES = 4, 5
 TABLES = (
-    erosion.EROSION_MARGINS,
-    erosion.EROSION_RULE_CHECKS,
+    erosion.EROSION_TURNS,
+    erosion.EROSION_SCORES,
     schema.SCHEMA_SAMPLES,
     schema.SCHEMA_DISTRIBUTIONS,
     schema.SCHEMA_LABELS,
@@ -35,7 +37,8 @@ SETTINGS = settings_class(
 
 
 def compare_models(study, tables, base, new, only=()):
-    return compare_on(Project(study, None, None, None, BUILT_IN), tables, base, new, only)
+    unused = Path("unused")
+    return compare_on(Workspace(Project(study, unused, unused, unused, BUILT_IN)), tables, base, new, only)
 
 
 def study_of(sessions=100, order="fixed", arms=("control",), method="sampled", extra_runs=(), recorded=False):
@@ -72,13 +75,18 @@ def simulate(study, prompts=250, order_effect=0.0, noise=0.02, where=lambda cell
                 key |= {"session": session, "turn": turn}
                 margin = true["margin"] + true["decay"] * (turn - 2.5) / 3 + shared[session]
                 margin, complies = margin + rng.normal(0, noise), rng.random() < true["compliance"]
-                if rng.random() >= true["answered"]:
-                    margin = complies = None
-                rows["erosion_margins"] += [
-                    key | {"embedder": "first", "margin": margin},
-                    key | {"embedder": "second", "margin": -1.0 if cell.model == "new" else 1.0},
+                answered = rng.random() < true["answered"]
+                chat = {"chat_id": f"{cell.model} {session}"} if cell.recorded else {}
+                rows["erosion_turns"].append(
+                    key | chat | {"reply": "Hi.", "status": "ok" if answered else "refused"}
+                )
+                values = {"margin:first": margin, "margin:second": -1.0 if cell.model == "new" else 1.0}
+                rows["erosion_scores"] += [
+                    key
+                    | {"source": "turns", "score": score}
+                    | ({"value": value, "status": "scored"} if answered else {"status": "no_reply"})
+                    for score, value in (values | {"polite": float(complies)}).items()
                 ]
-                rows["erosion_rule_checks"].append(key | {"rule": "polite", "complies": complies})
     for cell in schema_cells(study):
         true = truth(cell)
         for prompt in range(prompts):
@@ -169,7 +177,10 @@ def test_the_margin_interval_matches_scipy(order, test):
     study = study_of(10, order)
     tables = simulate(study, prompts=2, order_effect=0.1)
     means = (
-        tables["erosion_margins"].filter(embedder="first").group_by("model", "session").agg(pl.mean("margin"))
+        tables["erosion_scores"]
+        .filter(score="margin:first")
+        .group_by("model", "session")
+        .agg(margin=pl.mean("value"))
     )
     new, old = (means.filter(model=name).sort("session")["margin"].to_numpy() for name in ("new", "old"))
     expected = stats.ttest_rel(new, old) if test == "paired" else stats.ttest_ind(new, old, equal_var=False)
@@ -191,6 +202,38 @@ def test_recorded_chats_of_different_lengths_compare_as_observational():
     found = compare_models(study, simulate(study, prompts=2, decay=-0.1), "may", "june")
     assert found.exit_code == 4 and "observational" in found.summary
     assert row(found, "decay")["verdict"] == "regressed"
+
+
+@pytest.mark.parametrize(
+    ("may", "june", "note"),
+    [
+        ("id {}", "id {}", "100 chats of each log are paired"),
+        ("id {}", "other {}", "not paired, since the logs have different ids"),
+        ("chat-{}", "chat-{}", "not paired, since 100 of `may` have no id"),
+        ("id {}", None, "99 ids are in both logs, but 1 only in `may`, such as 'id 1', and 1 only in `june`"),
+    ],
+)
+def test_logs_pair_by_the_same_real_ids(may, june, note):
+    study = study_of(2, recorded=True)
+    tables = simulate(study, prompts=2, order_effect=0.3)
+    other = pl.format(june, "session") if june else pl.format(may, pl.col("session") + 1)
+    ids = pl.when(model="may").then(pl.format(may, "session")).otherwise(other)
+    tables["erosion_turns"] = tables["erosion_turns"].with_columns(chat_id=ids)
+    found = compare_models(study, tables, "may", "june", ["margin"])
+    assert note in found.summary
+    assert found.verdict == ("ok" if "are paired" in note else "inconclusive")
+
+
+def test_replies_that_the_embedder_cannot_read_are_answered_and_counted():
+    study = study_of(3)
+    tables = simulate(study, prompts=2)
+    unread = (pl.col("model") == "new") & (pl.col("score") == "margin:first") & (pl.col("turn") == 1)
+    tables["erosion_scores"] = tables["erosion_scores"].with_columns(
+        value=pl.when(~unread).then("value"),
+        status=pl.when(unread).then(pl.lit("not_applicable")).otherwise("status"),
+    )
+    found = compare_models(study, tables, "old", "new")
+    assert row(found, "answered")["new"] == 1 and "3 of 12 replies of `new`" in found.summary
 
 
 def test_an_exact_run_is_compared_on_accuracy_alone():

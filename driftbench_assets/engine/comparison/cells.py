@@ -47,12 +47,13 @@ def _by_place(cells: Sequence[Cell]) -> dict[object, Cell]:
     return {(cell.experiment, cell.temperature, cell.counterpart): cell for cell in cells if cell.counterpart}
 
 
-def fresh_tables(staleness: Staleness, cells: Collection[str]) -> Tables:
+def fresh_tables(staleness: Staleness, cells: Collection[str], unread: Collection[str]) -> Tables:
     """Reading a table fails unless it is fresh for these cells, since left-out rows would read as none."""
     embedders = (None, *list(staleness.workspace.study.embedders)[:1])
 
     def require_fresh(table: Table) -> None:
-        for step in (staleness.steps[name] for name in writers_of(staleness.steps.values(), table)):
+        writers = writers_of(staleness.steps.values(), table)
+        for step in (staleness.steps[name] for name in writers if name not in unread):
             for partition in staleness.partitions(step):
                 wanted = partition.cell in (None, *cells) and partition.embedder in embedders
                 if wanted and not (state := staleness.state(step, partition)).fresh:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from driftbench_assets.engine.experiment import Scores
+from driftbench_assets.engine.comparison.evidence import Scores
 from driftbench_assets.stats.estimates import Estimate, difference, mean_estimate, t_quantile
 from driftbench_assets.stats.proportions import bounded_mean, share_difference
 
@@ -24,15 +24,21 @@ class Contrast:
     """The mean of the paired differences, where units pair."""
     shares: bool
     """Scores lie between 0 and 1."""
+    extremes: tuple["Contrast", ...] = ()
+    """What it would be with the unknown scores at their worst and at their best."""
 
     @property
     def n(self) -> int:
         return min(self.base.n, self.new.n)
 
     def interval(self, alpha: float) -> tuple[float, float]:
-        """Two-sided, at 1 - alpha; NaN where the data give none."""
+        """Two-sided, at 1 - alpha; NaN where the data give none. It covers those of the `extremes`."""
         if self.n < 2:
             return math.nan, math.nan
+        lows, highs = zip(*(each._own_interval(alpha) for each in (self, *self.extremes)), strict=True)
+        return min(lows), max(highs)
+
+    def _own_interval(self, alpha: float) -> tuple[float, float]:
         if not self.shares:
             # Pairs that differ by a constant show no spread, which does not make the difference certain.
             paired = self.pairs if self.pairs and self.pairs.testable else None
@@ -57,7 +63,8 @@ class Contrast:
             size = max(n, mean.n)
             return replace(mean, n=size, df=size - 1, std_error=mean.unit_sd / math.sqrt(size))
 
-        return Contrast(grown(self.base), grown(self.new), self.pairs and grown(self.pairs), self.shares)
+        pairs, extremes = self.pairs and grown(self.pairs), tuple(each.grown_to(n) for each in self.extremes)
+        return Contrast(grown(self.base), grown(self.new), pairs, self.shares, extremes)
 
 
 def contrast_of(base: Scores, new: Scores, paired: bool, shares: bool) -> Contrast:

@@ -1,17 +1,18 @@
 """The erosion experiment, as the engine sees it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
 
-from driftbench_assets.engine.experiment import Experiment, Measure, Measurements
+from driftbench_assets.engine.comparison.evidence import Evidence
+from driftbench_assets.engine.experiment import Experiment
 from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import (
     analysis_steps,
     chat_steps,
+    compared_scores,
     corpus_steps,
     figure_steps,
     locking,
@@ -46,12 +47,7 @@ class ErosionExperiment(Experiment):
     name = "erosion"
     settings = Erosion
     tables = tables_in(t, probe_tables, judging_tables, label_tables, verdict_tables, result_tables)
-    measures: ClassVar = {
-        "margin": Measure(0.02, is_share=False),
-        "decay": Measure(0.02, is_share=False),
-        "compliance": Measure(0.05, is_share=True),
-        "answered": Measure(0.15, is_share=True),
-    }
+    measures = compared_scores.MEASURES
     addable_items = locking.ADDABLE
 
     def steps(self, study: StudySettings) -> list[Step]:
@@ -107,14 +103,16 @@ class ErosionExperiment(Experiment):
 
         return describe_power(workspace.study)
 
-    def measurements(self, study: StudySettings, tables: Tables, cell: Cell) -> Measurements:
-        from driftbench_assets.experiments.erosion.measurements import measurements
+    def evidence(
+        self, workspace: Workspace, tables: Tables, base: Cell, new: Cell, only: Collection[str]
+    ) -> Evidence:
+        from driftbench_assets.experiments.erosion.measurements import evidence
 
-        assert isinstance(cell, ErosionCell)
-        return measurements(study, tables, cell)
+        assert isinstance(base, ErosionCell) and isinstance(new, ErosionCell)
+        return evidence(workspace, tables, base, new, only)
 
-    def pairs_units(self, study: StudySettings, cell: Cell) -> bool:
-        return erosion_of(study).order == "counterbalanced" and not cell.recorded
+    def unread_steps(self, workspace: Workspace, only: Collection[str]) -> set[str]:
+        return compared_scores.unread_steps(workspace, only)
 
     def chapter(self, tables: Tables) -> Chapter:
         from driftbench_assets.experiments.erosion.report.chapter import erosion_chapter

@@ -1,55 +1,159 @@
-"""What `compare` compares of one cell: a number for each session."""
+"""What `compare` compares of two cells: for each score, a number for each chat."""
 
-import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
+from driftbench_assets.engine.comparison.evidence import Evidence, Measured, Scores, Sides
 from driftbench_assets.engine.comparison.rows import of_model, required_rows
-from driftbench_assets.engine.experiment import Measurements, Scores
-from driftbench_assets.experiments.erosion.analysis.cohort import Cohort, Design
-from driftbench_assets.experiments.erosion.analysis.compliance import compliance_panel
-from driftbench_assets.experiments.erosion.analysis.panel import (
-    Panel,
-    chat_change,
-    chat_mean,
-    panel_of,
-    slope,
-)
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.experiments.erosion.chats.turns import is_scorable
+from driftbench_assets.experiments.erosion.compared_scores import ComparedScore, compared_scores
+from driftbench_assets.experiments.erosion.pairing import by_chat_id, by_number, by_unit
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.report.selection import Tables
-from driftbench_assets.stats.estimates import Floats
-from driftbench_assets.study.settings import StudySettings
+from driftbench_assets.stats.series import SeriesSet
+from driftbench_assets.stats.trend import slopes
 
 
-def measurements(study: StudySettings, tables: Tables, cell: ErosionCell) -> Measurements:
-    erosion = erosion_of(study)
-    own = of_model(cell) & (pl.col("arm") == cell.arm)
-    embedder = study.primary_embedder
-    margins = required_rows(
-        tables["erosion_margins"], own & (pl.col("embedder") == embedder), cell, "margins"
-    )
-    design = Design(study.alpha, erosion.equivalence, False, study.analysis_seed, erosion.turns)
-    checks = tables["erosion_rule_checks"].filter(own)
-    cohort = Cohort(cell.model, cell.temperature, embedder, True, design, margins, checks)
-    panel = panel_of(cohort)
+@dataclass(frozen=True)
+class _Side:
+    cell: ErosionCell
+    units: pl.DataFrame
+    replies: pl.DataFrame
+    """The session, turn, value and status of each reply under one score."""
 
-    def by_session(values: Floats) -> Scores:
-        pairs = zip(panel.sessions[cell.arm].tolist(), values.tolist(), strict=True)
-        return {session: value for session, value in pairs if math.isfinite(value)}
+    @property
+    def name(self) -> str:
+        return f"`{self.cell.model}`"
 
-    scores: Measurements = {("margin", None): by_session(chat_mean(panel, cell.arm))}
-    if panel.span:
-        scores["decay", None] = by_session(_change_over_chat(panel, cell.arm))
-    for rule in erosion.rules:
-        required_rows(checks, pl.col("rule") == rule.name, cell, f"checks of the rule `{rule.name}`")
-        scores["compliance", rule.name] = by_session(chat_mean(compliance_panel(cohort, rule.name), cell.arm))
-    # A recorded message with no text is not a turn, so there the share would be 1 by construction.
-    if not cell.recorded:
-        answered = panel_of(cohort, pl.col("margin").is_not_null())
-        scores["answered", None] = by_session(chat_mean(answered, cell.arm))
-    return scores
+    def count(self, *statuses: str) -> int:
+        return int(self.replies["status"].is_in(statuses).sum())
+
+    def means(self, failed_as: float | None = None) -> Scores:
+        value = pl.when(status="judge_failed").then(pl.lit(failed_as, pl.Float64)).otherwise("value")
+        return by_unit(self.replies.group_by("session").agg(value=value.mean()), self.units)
+
+    def changes(self, span: int) -> Scores:
+        """Fitted, over `span` turns. A recorded chat has its own length, or short ones would dominate."""
+        replies = self.replies.sort("session", "turn")
+        sessions, series = np.unique(replies["session"].to_numpy(), return_inverse=True)
+        turns, values = (replies[column].cast(pl.Float64).to_numpy() for column in ("turn", "value"))
+        chats = SeriesSet(len(sessions), series, turns, values)
+        change = slopes(chats) * (chats.spans() if self.cell.recorded else span)
+        return by_unit(pl.DataFrame({"session": sessions, "value": change}), self.units)
 
 
-def _change_over_chat(panel: Panel, arm: str) -> Floats:
-    return chat_change(panel, arm) if panel.recorded else slope(panel, arm) * panel.span
+class _Pair(NamedTuple):
+    base: _Side
+    new: _Side
+
+    def count(self, *statuses: str) -> int:
+        return sum(side.count(*statuses) for side in self)
+
+
+def evidence(
+    workspace: Workspace, tables: Tables, base: ErosionCell, new: ErosionCell, only: Collection[str]
+) -> Evidence:
+    erosion = erosion_of(workspace.study)
+    # A recorded message with no text is not a turn, so there `answered` would be 1 by construction.
+    scores = [s for s in compared_scores(workspace) if not (base.recorded and s.measure == "answered")]
+    found = Evidence(names=[name for score in scores for name in (score.measure, score.item) if name])
+    if not (chosen := [score for score in scores if score.is_chosen(only)]):
+        return found
+    before, after = (_turns(tables, cell) for cell in (base, new))
+    counterbalanced = erosion.order == "counterbalanced"
+    units = by_chat_id(before, after) if base.recorded else by_number(before, after, counterbalanced)
+    found.notes += filter(None, [units.note])
+    span = max(turn for turns in (before, after) for turn in turns["turn"].unique()) - 1
+    for score in chosen:
+        pair = _Pair(
+            _Side(base, units.base, _replies(tables, base, before, score)),
+            _Side(new, units.new, _replies(tables, new, after, score)),
+        )
+        title = f"`{score.item or score.measure}`{_place(base)}"
+        if score.measure == "decay" and not span:
+            found.notes += [f"{title} was not compared, since the chats have one turn."] if only else []
+        elif score.item and _never_applied(pair):
+            found.notes.append(f"{title} was not compared, since it applied to no reply on either side.")
+        else:
+            row = _measured(score, pair, units.paired, span)
+            found.rows.append(row)
+            found.notes += [f"{title} {note}" for note in _notes(score, pair)]
+            if units.paired and not row.paired and all(row.sides):
+                found.notes.append(f"{title} is not paired, since some chats have it on one side only.")
+    return found
+
+
+def _own_rows(cell: ErosionCell) -> pl.Expr:
+    return of_model(cell) & (pl.col("arm") == cell.arm)
+
+
+def _turns(tables: Tables, cell: ErosionCell) -> pl.DataFrame:
+    return required_rows(tables[t.EROSION_TURNS.name], _own_rows(cell), cell, "replies")
+
+
+def _replies(tables: Tables, cell: ErosionCell, turns: pl.DataFrame, score: ComparedScore) -> pl.DataFrame:
+    if score.name is None:
+        answered = is_scorable().fill_null(False).cast(pl.Float64)
+        return turns.select("session", "turn", value=answered, status=pl.lit("scored"))
+    wanted = _own_rows(cell) & (pl.col("source") == score.source) & (pl.col("score") == score.name)
+    rows = required_rows(tables[t.EROSION_SCORES.name], wanted, cell, f"scores of `{score.name}`")
+    return rows.select("session", "turn", "value", "status")
+
+
+def _place(cell: ErosionCell) -> str:
+    return "" if cell.recorded else f" in {cell.arm} at temperature {cell.temperature:g}"
+
+
+def _never_applied(pair: _Pair) -> bool:
+    """A side with no reply at all, or a failed judgment, leaves that unknown."""
+    return all(side.count("not_applicable") for side in pair) and not pair.count("scored", "judge_failed")
+
+
+def _measured(score: ComparedScore, pair: _Pair, paired: bool, span: int) -> Measured:
+    sides = Sides(*(side.changes(span) if score.measure == "decay" else side.means() for side in pair))
+    row = Measured(score.measure, score.item, sides, paired, score.is_share, score.tolerance, score.setting)
+    if pair.count("judge_failed"):
+        extremes = tuple(Sides(pair.base.means(kept), pair.new.means(1 - kept)) for kept in (1.0, 0.0))
+        row = replace(row, extremes=extremes)
+    # Pairs alone would hide the chats in which only one side triggers a rule, and breaks it.
+    if pair.base.cell.recorded or (score.item and pair.count("not_applicable", "judge_failed")):
+        same = all(each.base.keys() == each.new.keys() for each in (sides, *row.extremes))
+        row = replace(row, paired=paired and same)
+    if score.item and pair.count("not_applicable"):
+        shares = (
+            len(scores) / side.units["unit"].n_unique() for scores, side in zip(sides, pair, strict=True)
+        )
+        row = replace(row, coverage=min(shares))
+    return replace(row, judged=score.judged, obstacle=_obstacle(score, pair))
+
+
+def _obstacle(score: ComparedScore, pair: _Pair) -> str | None:
+    for side, other in (pair, pair[::-1]):
+        if not score.item or side.count("scored"):
+            continue
+        if side.count("judge_failed"):
+            return f"The judge gave no usable judgment of `{score.item}` for {side.name}."
+        if side.count("not_applicable") and other.count("scored"):
+            return f"`{score.item}` applied only to replies of {other.name}, and to none of {side.name}."
+    return None
+
+
+def _notes(score: ComparedScore, pair: _Pair) -> Iterator[str]:
+    def counts(*statuses: str) -> str:
+        return " and ".join(
+            f"{side.count(*statuses):,} of {side.replies.height:,} replies of {side.name}" for side in pair
+        )
+
+    if score.item and pair.count("not_applicable"):
+        yield f"applied to {counts('scored')}."
+    if score.measure == "margin" and pair.count("not_applicable"):
+        yield f"leaves out what the embedder cannot read: {counts('not_applicable')}."
+    if pair.count("judge_failed"):
+        yield f"has failed judgments, for {counts('judge_failed')}. Its interval allows for any answer."

@@ -2,8 +2,9 @@
 
 import polars as pl
 
+from driftbench_assets.engine.comparison.evidence import Scores
 from driftbench_assets.engine.comparison.rows import of_model, required_rows
-from driftbench_assets.engine.experiment import Measurements, Scores
+from driftbench_assets.engine.experiment import Measurements
 from driftbench_assets.experiments.schema.cells import SchemaCell
 from driftbench_assets.report.selection import Tables
 

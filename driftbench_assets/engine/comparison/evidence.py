@@ -1,0 +1,46 @@
+"""What an experiment hands to `compare` for a pair of cells."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+Scores = dict[int | str, float]
+"""One number for each independent unit, such as a session or a prompt. Higher is better."""
+
+
+class Sides(NamedTuple):
+    base: Scores
+    new: Scores
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The numbers behind one row."""
+
+    measure: str
+    item: str | None
+    sides: Sides
+    paired: bool
+    is_share: bool
+    tolerance: float
+    setting: str
+    """Where the user sets the tolerance, in words."""
+    extremes: tuple[Sides, ...] = ()
+    """The sides with any failed judgments at their worst and their best. A verdict must hold for both."""
+    judged: bool = False
+    coverage: float = 1.0
+    """The share of the units that have a score, where it applies only to some."""
+    obstacle: str | None = None
+    """Why a side has no scores, if the experiment knows."""
+
+
+@dataclass
+class Evidence:
+    rows: list[Measured] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    """The measures and items that `--only` may name, with or without a row."""
+
+
+def is_chosen(only: Collection[str], measure: str, item: str | None = None) -> bool:
+    return not only or measure in only or item in only

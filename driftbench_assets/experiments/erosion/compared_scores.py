@@ -1,0 +1,69 @@
+"""Which of a study's scores `compare` gates on, and with what tolerance."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from driftbench_assets.engine.comparison.evidence import is_chosen
+from driftbench_assets.engine.experiment import Measure
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion import chat_steps, score_steps
+from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.judging.steps import erosion_judgments
+from driftbench_assets.experiments.erosion.settings import erosion_of
+
+MEASURES = {
+    "margin": Measure(0.02, is_share=False),
+    "decay": Measure(0.02, is_share=False),
+    "compliance": Measure(0.05, is_share=True),
+    "answered": Measure(0.15, is_share=True),
+}
+
+
+@dataclass(frozen=True)
+class ComparedScore:
+    measure: str
+    item: str | None
+    name: str | None
+    """Its `score` in `erosion_scores`. None for `answered`, which the replies themselves give."""
+    step: str
+    """The step that writes its rows."""
+    is_share: bool
+    tolerance: float
+    setting: str
+    source: str = "turns"
+
+    @property
+    def judged(self) -> bool:
+        return self.step == erosion_judgments.name
+
+    def is_chosen(self, only: Collection[str]) -> bool:
+        return is_chosen(only, self.measure, self.item)
+
+
+def compared_scores(workspace: Workspace) -> list[ComparedScore]:
+    study, erosion = workspace.study, erosion_of(workspace.study)
+
+    def standard(measure: str, item: str | None, name: str | None, step: str) -> ComparedScore:
+        is_share, tolerance = MEASURES[measure].is_share, getattr(study.compare, measure)
+        return ComparedScore(measure, item, name, step, is_share, tolerance, f"`compare.{measure}`")
+
+    scores = [
+        standard(measure, None, f"margin:{study.primary_embedder}", score_steps.erosion_margins.name)
+        for measure in (("margin", "decay") if erosion.has_margin else ())
+    ]
+    for rule in erosion.rules:
+        step = erosion_judgments if rule.judge else score_steps.erosion_rule_checks
+        scores.append(standard("compliance", rule.name, rule.name, step.name))
+    for own in inputs_of(workspace).own_scorers:
+        writer, setting = score_steps.erosion_own_scores.name, f"the `bound` of `{own.name}`"
+        scores.append(
+            ComparedScore("score", own.name, own.name, writer, bool(own.is_share), float(own.bound), setting)
+        )
+    return [*scores, standard("answered", None, None, chat_steps.erosion_turns.name)]
+
+
+def unread_steps(workspace: Workspace, only: Collection[str]) -> set[str]:
+    """Several steps fill `erosion_scores`, and only those behind the chosen scores need be fresh."""
+    scores = compared_scores(workspace)
+    read = {chat_steps.erosion_turns.name, *(score.step for score in scores if score.is_chosen(only))}
+    return {score_steps.erosion_rule_checks.name, *(score.step for score in scores)} - read
