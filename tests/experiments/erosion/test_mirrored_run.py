@@ -9,7 +9,8 @@ def test_a_mirrored_study_is_planned_analysed_and_compared_by_pair(lab):
     assert "between mirrored pairs' means" in lab.cli("plan").out
     lab.cli("run")
     orders = lab.column(
-        "SELECT list(script_item ORDER BY turn) FROM erosion_turns GROUP BY arm, session ORDER BY arm, session"
+        "SELECT list(script_item ORDER BY turn) FROM erosion_turns GROUP BY arm, session "
+        "ORDER BY arm, session"
     )
     assert orders[:6] == orders[6:] and [order[::-1] for order in orders[::2]] == orders[1::2]
     tests = "SELECT n, df FROM erosion_results WHERE analysis IN ('control_slope', 'final_level') ORDER BY n"
