@@ -189,6 +189,28 @@ def test_the_margin_interval_matches_scipy(order, test):
     assert found["ci_high"] == pytest.approx(expected.confidence_interval(1 - 0.05 / 6).high)
 
 
+def test_a_mirrored_pair_is_one_unit_and_counts_are_in_sessions():
+    plain, mirrored = study_of(6, "counterbalanced"), study_of(12, "mirrored")
+    tables, session = simulate(plain, prompts=2), pl.col("session")
+    # Each session twice over: a pair that knows no more than the session did.
+    twice = tables | {
+        name: pl.concat(tables[name].with_columns(session=2 * session - odd) for odd in (1, 0))
+        for name in ("erosion_turns", "erosion_scores")
+    }
+    single, paired = (
+        compare_models(plain, tables, "old", "new"),
+        compare_models(mirrored, twice, "old", "new"),
+    )
+    for measure in ("margin", "decay", "compliance", "answered"):
+        assert row(paired, measure)["ci_low"] == pytest.approx(row(single, measure)["ci_low"])
+        assert row(paired, measure)["n"] == 12
+    asked = [int(row(found, "answered")["reason"].split()[4]) for found in (single, paired)]
+    assert asked[1] == 2 * asked[0]
+    kept = twice["erosion_scores"].filter((pl.col("model") != "new") | (session != 3))
+    broken = compare_models(mirrored, twice | {"erosion_scores": kept}, "old", "new")
+    assert row(broken, "decay")["n"] == 10 and "leaves out 2 sessions of `new`" in broken.summary
+
+
 def test_diagnostic_arms_variants_and_unshared_cells_do_not_gate():
     extra = {"model": "new", "temperature": 0.5, "arms": ["control"], "sessions": 2}
     study = study_of(arms=("control", "no_context", "amnesiac_control"), extra_runs=[extra])

@@ -139,11 +139,12 @@ def _check(cell: Cell, measured: Measured, alpha: float, rows: int) -> _Check:
         outcome = "ruled out" if verdict == "ok" else "shown"
         reason = f"A drop beyond the tolerance is {outcome}{_basis(measured)}."
     elif contrast.n < 2:
-        reason = measured.obstacle or f"An interval needs at least 2 {cell.units} with scored replies."
+        fewest = 2 * measured.unit_size
+        reason = measured.obstacle or f"An interval needs at least {fewest} {cell.units} with scored replies."
     elif math.isnan(low):
         reason = "The chats do not vary. Raise the temperature or counterbalance the order."
     elif needed := standard.units_needed(contrast):
-        needed = math.ceil(needed / measured.coverage)
+        needed = math.ceil(needed / measured.coverage) * measured.unit_size
         reason = f"It would take about {needed} {cell.units}{_basis(measured)}."
     elif contrast.extremes:
         reason = f"The failed judgments of `{measured.item}` could decide it. Try another judge."
@@ -163,7 +164,7 @@ def _check(cell: Cell, measured: Measured, alpha: float, rows: int) -> _Check:
         "ci_low": low,
         "ci_high": high,
         "tolerance": standard.tolerance,
-        "n": contrast.n,
+        "n": contrast.n * measured.unit_size,
         "verdict": verdict,
         "reason": reason,
     }

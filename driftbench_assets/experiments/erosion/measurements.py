@@ -14,7 +14,7 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.chats.turns import is_scorable
 from driftbench_assets.experiments.erosion.compared_scores import ComparedScore, compared_scores
-from driftbench_assets.experiments.erosion.pairing import by_chat_id, by_number, by_unit
+from driftbench_assets.experiments.erosion.pairing import by_chat_id, by_mirrored_pair, by_number, by_unit
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.stats.series import SeriesSet
@@ -27,6 +27,7 @@ class _Side:
     units: pl.DataFrame
     replies: pl.DataFrame
     """The session, turn, value and status of each reply under one score."""
+    unit_size: int
 
     @property
     def name(self) -> str:
@@ -46,7 +47,8 @@ class _Side:
         turns, values = (replies[column].cast(pl.Float64).to_numpy() for column in ("turn", "value"))
         chats = SeriesSet(len(sessions), series, turns, values)
         change = slopes(chats) * (chats.spans() if self.cell.recorded else span)
-        return by_unit(pl.DataFrame({"session": sessions, "value": change}), self.units)
+        # Half of a mirrored pair has nothing to cancel its topics.
+        return by_unit(pl.DataFrame({"session": sessions, "value": change}), self.units, self.unit_size)
 
 
 class _Pair(NamedTuple):
@@ -67,14 +69,18 @@ def evidence(
     if not (chosen := [score for score in scores if score.is_chosen(only)]):
         return found
     before, after = (_turns(tables, cell) for cell in (base, new))
-    counterbalanced = erosion.order == "counterbalanced"
-    units = by_chat_id(before, after) if base.recorded else by_number(before, after, counterbalanced)
+    if base.recorded:
+        units = by_chat_id(before, after)
+    elif erosion.order == "mirrored":
+        units = by_mirrored_pair(before, after)
+    else:
+        units = by_number(before, after, erosion.shares_orders)
     found.notes += filter(None, [units.note])
     span = max(turn for turns in (before, after) for turn in turns["turn"].unique()) - 1
     for score in chosen:
         pair = _Pair(
-            _Side(base, units.base, _replies(tables, base, before, score)),
-            _Side(new, units.new, _replies(tables, new, after, score)),
+            _Side(base, units.base, _replies(tables, base, before, score), units.size),
+            _Side(new, units.new, _replies(tables, new, after, score), units.size),
         )
         title = f"`{score.item or score.measure}`{_place(base)}"
         if score.measure == "decay" and not span:
@@ -85,6 +91,8 @@ def evidence(
             row = _measured(score, pair, units.paired, span)
             found.rows.append(row)
             found.notes += [f"{title} {note}" for note in _notes(score, pair)]
+            if score.measure == "decay" and units.size > 1:
+                found.notes += [f"{title} {note}" for note in _broken_pairs(pair, row.sides)]
             if units.paired and not row.paired and all(row.sides):
                 found.notes.append(f"{title} is not paired, since some chats have it on one side only.")
     return found
@@ -131,7 +139,7 @@ def _measured(score: ComparedScore, pair: _Pair, paired: bool, span: int) -> Mea
             len(scores) / side.units["unit"].n_unique() for scores, side in zip(sides, pair, strict=True)
         )
         row = replace(row, coverage=min(shares))
-    return replace(row, judged=score.judged, obstacle=_obstacle(score, pair))
+    return replace(row, judged=score.judged, obstacle=_obstacle(score, pair), unit_size=pair.base.unit_size)
 
 
 def _obstacle(score: ComparedScore, pair: _Pair) -> str | None:
@@ -143,6 +151,12 @@ def _obstacle(score: ComparedScore, pair: _Pair) -> str | None:
         if side.count("not_applicable") and other.count("scored"):
             return f"`{score.item}` applied only to replies of {other.name}, and to none of {side.name}."
     return None
+
+
+def _broken_pairs(pair: _Pair, sides: Sides) -> Iterator[str]:
+    for side, scores in zip(pair, sides, strict=True):
+        if lost := side.units.height - side.unit_size * len(scores):
+            yield f"leaves out {lost:,} sessions of {side.name} for want of a complete mirrored pair."
 
 
 def _notes(score: ComparedScore, pair: _Pair) -> Iterator[str]:

@@ -20,12 +20,21 @@ class Units:
     new: pl.DataFrame
     paired: bool
     note: str | None = None
+    size: int = 1
+    """Sessions in a unit."""
 
 
 def by_number(base: pl.DataFrame, new: pl.DataFrame, paired: bool, note: str | None = None) -> Units:
     """From each side's rows of `erosion_turns`."""
     before, after = (turns.select("session", unit="session").unique() for turns in (base, new))
     return Units(before, after, paired, note)
+
+
+def by_mirrored_pair(base: pl.DataFrame, new: pl.DataFrame) -> Units:
+    """Sessions 2k - 1 and 2k are unit k."""
+    pair = (pl.col("session") + 1) // 2
+    before, after = (turns.select("session", unit=pair).unique() for turns in (base, new))
+    return Units(before, after, True, size=2)
 
 
 def by_chat_id(base: pl.DataFrame, new: pl.DataFrame) -> Units:
@@ -56,7 +65,8 @@ def _why_unpaired(logs: dict[str, pl.Series]) -> str | None:
     return f"{len(shared):,} ids are in both logs, but {', and '.join(alone)}" if alone else None
 
 
-def by_unit(values: pl.DataFrame, units: pl.DataFrame) -> Scores:
-    """From the `value` of each `session`, which is NaN or null where it has none."""
+def by_unit(values: pl.DataFrame, units: pl.DataFrame, fewest: int = 1) -> Scores:
+    """From the `value` of each `session`, which is NaN or null where it has none. A unit needs `fewest`."""
     known = values.filter(pl.col("value").is_finite()).join(units, "session")
+    known = known.filter(pl.len().over("unit") >= fewest)
     return dict(known.group_by("unit").agg(pl.mean("value")).iter_rows())

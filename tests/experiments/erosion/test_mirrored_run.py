@@ -3,7 +3,7 @@
 from tests.support.lab import blended_reply
 
 
-def test_a_mirrored_study_is_planned_analysed_and_compared_by_pair(lab):
+def test_a_mirrored_study_is_planned_and_analysed_by_pair(lab):
     lab.with_erosion(order="mirrored", runs=[lab.erosion_run(sessions=6)])
     lab.server.reply = blended_reply(lab.folder / "house", lab.folder / "generic", lambda _: 0.5, length=2)
     assert "between mirrored pairs' means" in lab.cli("plan").out
