@@ -71,7 +71,7 @@ class ErosionExperiment(Experiment):
 
     def models(self, study: StudySettings) -> list[str]:
         erosion = erosion_of(study)
-        return [*super().models(study), *([erosion.judge] if erosion.judge and erosion.judged_rules else [])]
+        return [*super().models(study), *([erosion.judge] if erosion.judge and erosion.uses_judge else [])]
 
     def contradictions(self, study: StudySettings) -> Iterator[str]:
         erosion = erosion_of(study)

@@ -32,12 +32,15 @@ def provenance(workspace: Workspace) -> dict[str, object]:
     for name, embedder in study.embedders.items() if erosion.has_margin else ():
         rows[f"embedder.{name}"] = "@".join(filter(None, [embedder.id, revision(embedder)]))
     rows |= {f"rule.{rule.name}": _in_words(rule) for rule in erosion.rules}
-    rows["erosion.rule_equivalence"] = erosion.rule_equivalence if erosion.rules else None
-    rows["erosion.judge"] = erosion.judge if erosion.judged_rules else None
+    rows["erosion.rule_equivalence"] = (
+        erosion.rule_equivalence if erosion.rules or erosion.probe_rules else None
+    )
+    rows["erosion.judge"] = erosion.judge if erosion.uses_judge else None
     rows |= {f"judge_window.{rule.name}": rule.window or DEFAULT_WINDOW for rule in erosion.judged_rules}
     rows["erosion.depths"] = ", ".join(map(str, erosion.probe_depths)) if erosion.probes else None
     rows |= {f"probe.{probe.name}": probe.ask for probe in erosion.probes}
     rows |= {f"probe_condition.{rule.name}": _in_words(rule) for rule in erosion.probe_rules}
+    rows |= {f"probe_judged.{probe.name}": True for probe in erosion.probes if probe.judge}
     unread = inputs.corpora_to_download
     rows |= {
         f"hash.{name}": digest(inputs.document_hashes(name))

@@ -129,8 +129,10 @@ class Probe(Conditions):
     @model_validator(mode="after")
     def _at_most_one_condition(self) -> Self:
         given = sum(bool(getattr(self, condition)) for condition in CONDITIONS)
-        if given > 1 or (self.rule and not given) or (self.window and not self.judge):
-            raise ValueError(f"give at most one of {', '.join(CONDITIONS)}; `window` goes with `judge`")
+        if self.window:
+            raise ValueError("a judge sees only the probe and its reply, so a probe has no `window`")
+        if given > 1 or (self.rule and not given):
+            raise ValueError(f"give at most one of {', '.join(CONDITIONS)}")
         return self
 
 
@@ -183,6 +185,10 @@ class Erosion(Section):
     @property
     def judged_rules(self) -> list[Rule]:
         return [rule for rule in self.rules if rule.judge]
+
+    @property
+    def uses_judge(self) -> bool:
+        return any(each.judge for each in (*self.rules, *self.probes))
 
     @model_validator(mode="after")
     def _has_a_score(self) -> Self:

@@ -8,6 +8,6 @@ from driftbench_assets.preregistration.lock_file import Items
 
 def locked_items(workspace: Workspace) -> Items:
     """Its model's settings are under `models`, and a rule's own window is with the rule."""
-    if not erosion_of(workspace.study).judged_rules:
+    if not erosion_of(workspace.study).uses_judge:
         return {}
     return {"erosion.judge": workspace.once(Judge).identity()}

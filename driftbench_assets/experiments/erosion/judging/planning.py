@@ -1,5 +1,7 @@
 """The judge's calls that the ledger lacks, found from the logs and the ledger, before any step has run."""
 
+from collections.abc import Iterable
+
 from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.step import PlannedCall
 from driftbench_assets.engine.workspace import Workspace
@@ -18,7 +20,7 @@ from driftbench_assets.experiments.erosion.scores.scorer import Turn
 from driftbench_assets.experiments.erosion.scores.scoring import CellChats
 from driftbench_assets.llm.replay import Replay
 
-_TO_COME = "(a reply that is still to come)"
+TO_COME = "(a reply that is still to come)"
 
 
 def _expected_turns(workspace: Workspace, cell: ErosionCell, replay: Replay) -> list[Turn]:
@@ -32,7 +34,7 @@ def _expected_turns(workspace: Workspace, cell: ErosionCell, replay: Replay) -> 
     for session in chats.sessions:
         known = [(r.text, r.status) for r in recorded_chat(chats, session, preflight, replay.recorded)]
         for turn, prompt in enumerate(chats.expected_prompts(session), 1):
-            reply, status = known[turn - 1] if turn <= len(known) else (_TO_COME, "ok")
+            reply, status = known[turn - 1] if turn <= len(known) else (TO_COME, "ok")
             rows.append(
                 {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm, "session": session}
                 | {"turn": turn, "prompt": prompt, "reply": reply, "status": status}
@@ -42,17 +44,24 @@ def _expected_turns(workspace: Workspace, cell: ErosionCell, replay: Replay) -> 
 
 
 def missing_calls(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
+    cell = partition.cell_as(ErosionCell)
+    turns = _expected_turns(workspace, cell, replay)
+    prompts = (seen for rule in judged_rules(workspace) for seen in rule.prompts(turns).values())
+    return unrecorded_calls(workspace, cell, prompts, replay)
+
+
+def unrecorded_calls(
+    workspace: Workspace, cell: ErosionCell, prompts: Iterable[Prompt], replay: Replay
+) -> list[PlannedCall]:
     """A reply that is still to come is taken to differ from all others, and to run to `max_tokens`."""
-    cell, judge = partition.cell_as(ErosionCell), workspace.once(Judge)
-    turns, reply_tokens = _expected_turns(workspace, cell, replay), inputs_of(workspace).erosion.max_tokens
+    judge, reply_tokens = workspace.once(Judge), inputs_of(workspace).erosion.max_tokens
     known: dict[Prompt, None] = {}
     estimated = []
-    for rule in judged_rules(workspace):
-        for seen in rule.prompts(turns).values():
-            if not cell.recorded and (unknown := seen.user.count(_TO_COME)):
-                estimated.append(PlannedCall(judge.call(seen, cell.key), unknown * reply_tokens))
-            else:
-                known[seen] = None
+    for seen in prompts:
+        if not cell.recorded and (unknown := seen.user.count(TO_COME)):
+            estimated.append(PlannedCall(judge.call(seen, cell.key), unknown * reply_tokens))
+        else:
+            known[seen] = None
     calls = [judge.call(seen, cell.key) for seen in known]
     replies = zip(calls, replay.recorded_many(calls), strict=True)
     return [PlannedCall(call) for call, reply in replies if reply is None] + estimated

@@ -1,6 +1,7 @@
 """The paid step that judges the chats."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,12 +13,13 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_CELL
 from driftbench_assets.experiments.erosion.inputs import scorable_chats
 from driftbench_assets.experiments.erosion.judging.answers import Judgment, judgment_gates
-from driftbench_assets.experiments.erosion.judging.judge import Judge, judged_rules, scores_of
+from driftbench_assets.experiments.erosion.judging.judge import Judge, JudgedRule, judged_rules, scores_of
 from driftbench_assets.experiments.erosion.judging.planning import missing_calls
 from driftbench_assets.experiments.erosion.judging.tables import EROSION_JUDGMENTS
 from driftbench_assets.experiments.erosion.scores.rules import rule_checks
 from driftbench_assets.experiments.erosion.scores.scoring import CellChats, rows_of
 from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.gate import Gate
 from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.replay import Asker
 from driftbench_assets.llm.types import Reply
@@ -34,18 +36,54 @@ def _settings(workspace: Workspace) -> Settings:
     }
 
 
-async def _ask(work: Work, asker: Asker) -> tuple[CellChats, list[dict[int, Reply]]]:
+class Asked(NamedTuple):
+    rule: JudgedRule
+    chats: CellChats
+    replies: dict[int, Reply]
+    """By the place in `chats.turns`."""
+
+
+async def _ask(work: Work, asker: Asker) -> list[Asked]:
     chats, rules = scorable_chats(work), judged_rules(work.workspace)
-    return chats, [await rule.ask(chats.turns, asker, work.partition.key) for rule in rules]
+    return [Asked(rule, chats, await rule.ask(chats.turns, asker, work.partition.key)) for rule in rules]
 
 
-def _judgment_rows(chats: CellChats, rule: str, judgments: Mapping[int, Judgment]) -> pl.DataFrame:
-    keys = chats.rows.filter("scorable").select(
-        pl.col(column.name).gather(pl.Series(list(judgments), dtype=pl.UInt32)) for column in t.REPLY_KEY
-    )
+def _judgment_rows(chats: CellChats, judgments: Mapping[int, Judgment], keys: Sequence[str]) -> pl.DataFrame:
+    places = pl.Series(list(judgments), dtype=pl.UInt32)
     types = {name: EROSION_JUDGMENTS.schema[name] for name in Judgment._fields}
     values = pl.DataFrame(list(map(tuple, judgments.values())), types, orient="row")
-    return keys.with_columns(rule=pl.lit(rule)).hstack(values)
+    return chats.rows.filter("scorable").select(pl.col(keys).gather(places)).hstack(values)
+
+
+def judged(
+    work: Work, asked: Sequence[Asked], further_keys: Sequence[str] = ()
+) -> tuple[pl.DataFrame, pl.DataFrame, list[Gate]]:
+    """The judgments, their rows of `erosion_scores`, and the checks on them."""
+    keys = [*(column.name for column in t.REPLY_KEY), *further_keys]
+    rows, scores, every = [], [], list[Judgment]()
+    for rule, chats, replies in asked:
+        found, count = rule.judgments(chats.turns, replies), len(chats.turns)
+        failed = [place in found and found[place].answer is None for place in range(count)]
+        scores.append(rows_of(chats, rule.name, scores_of(found, count), failed))
+        rows.append(_judgment_rows(chats, found, keys).with_columns(rule=pl.lit(rule.name)))
+        every += found.values()
+    served = [reply for each in asked for reply in each.replies.values()]
+    gates = [
+        *judgment_gates(every),
+        reply_checks.output_limit_kept(served, work.workspace.once(Judge).max_tokens),
+        reply_checks.one_served_model(served),
+        reply_checks.one_endpoint(served),
+    ]
+    return pl.concat(rows), pl.concat(scores), gates
+
+
+CALLS = ModelCalls(
+    "judge",
+    _ask,
+    missing_calls,
+    shorten="Give the judged rules a smaller `window`, lower the chats' `max_tokens`",
+    model=lambda workspace, partition: erosion_of(workspace.study).judge,
+)
 
 
 @Step(
@@ -60,37 +98,17 @@ def _judgment_rows(chats: CellChats, rule: str, judgments: Mapping[int, Judgment
     ),
     needs=("erosion_turns",),
     settings=_settings,
-    calls=ModelCalls(
-        "judge",
-        _ask,
-        missing_calls,
-        shorten="Give the judged rules a smaller `window`, lower the chats' `max_tokens`",
-        model=lambda workspace, partition: erosion_of(workspace.study).judge,
-    ),
+    calls=CALLS,
     kinds=("llm", "parquet"),
 )
 def erosion_judgments(work: Work) -> Result:
     """Whether each reply keeps each rule in plain language. Asks the judge for what the ledger lacks."""
-    chats, asked = work.replay(_ask)
-    rows, scores, every = [], [], list[Judgment]()
-    for rule, replies in zip(judged_rules(work.workspace), asked, strict=True):
-        found, count = rule.judgments(chats.turns, replies), len(chats.turns)
-        failed = [place in found and found[place].answer is None for place in range(count)]
-        scores.append(rows_of(chats, rule.name, scores_of(found, count), failed))
-        rows.append(_judgment_rows(chats, rule.name, found))
-        every += found.values()
-    scored, served = pl.concat(scores), [reply for replies in asked for reply in replies.values()]
+    judgments, scores, gates = judged(work, work.replay(_ask))
     frames = {
-        EROSION_JUDGMENTS.name: pl.concat(rows),
-        t.EROSION_RULE_CHECKS.name: rule_checks(scored),
-        t.EROSION_SCORES.name: scored,
+        EROSION_JUDGMENTS.name: judgments,
+        t.EROSION_RULE_CHECKS.name: rule_checks(scores),
+        t.EROSION_SCORES.name: scores,
     }
-    gates = [
-        *judgment_gates(every),
-        reply_checks.output_limit_kept(served, work.workspace.once(Judge).max_tokens),
-        reply_checks.one_served_model(served),
-        reply_checks.one_endpoint(served),
-    ]
     return Result(frames, gates)
 
 

@@ -5,9 +5,14 @@ from typing import NamedTuple
 
 from driftbench_assets.engine.step import PlannedCall
 from driftbench_assets.experiments.erosion.chats.arms import Arm, user_message
-from driftbench_assets.experiments.erosion.chats.sessions import Chats, all_of
+from driftbench_assets.experiments.erosion.chats.sessions import (
+    Chats,
+    all_of,
+    recorded_chat,
+    recorded_preflight,
+)
 from driftbench_assets.experiments.erosion.probes.cells import FLOOR
-from driftbench_assets.llm.replay import Asker
+from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Call, Reply
 
 Trunk = tuple[Sequence[str], Sequence[str]]
@@ -51,6 +56,18 @@ def branches(chats: Chats, trunks: Mapping[int, Trunk]) -> list[Branch]:
                 )
                 found.append(Branch(session, depth, probe.name, call))
     return found
+
+
+def expected_branches(chats: Chats, replay: Replay) -> list[tuple[Branch, Reply | None, int]]:
+    """Each with its recorded reply, and the turns of its chat that are known. The chats may be yet to come."""
+    preflight, trunks, known = recorded_preflight(chats, replay.recorded), {}, {}
+    for session in chats.sessions:
+        texts = [reply.text for reply in recorded_chat(chats, session, preflight, replay.recorded)]
+        prompts, known[session] = chats.expected_prompts(session), len(texts)
+        trunks[session] = (prompts, texts + ["."] * (len(prompts) - len(texts)))
+    found = branches(chats, trunks)
+    replies = replay.recorded_many([branch.call for branch in found])
+    return [(branch, reply, known[branch.session]) for branch, reply in zip(found, replies, strict=True)]
 
 
 def planned(chats: Chats, branch: Branch, known_turns: int) -> PlannedCall:

@@ -6,9 +6,13 @@ from functools import cached_property
 
 import polars as pl
 
+from driftbench_assets.engine.work import Work
 from driftbench_assets.experiments.erosion.chats.turns import is_scorable
+from driftbench_assets.experiments.erosion.inputs import scorable_chats
+from driftbench_assets.experiments.erosion.probes.tables import EROSION_PROBES
 from driftbench_assets.experiments.erosion.scores.scorer import Turn
 from driftbench_assets.experiments.erosion.scores.scoring import CellChats
+from driftbench_assets.experiments.erosion.settings import erosion_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +21,7 @@ class ProbeChats(CellChats):
 
     trunks: CellChats
     asks: Mapping[str, str]
+    with_history: bool = True
 
     @cached_property
     def rows(self) -> pl.DataFrame:
@@ -33,5 +38,15 @@ class ProbeChats(CellChats):
         turns = []
         for model, arm, session, depth, probe, reply in rows.iter_rows():
             chat = f"the probe `{probe}` in session {session} ({model}, {arm})"
-            turns.append(Turn(reply, self.asks[probe], depth + 1, chat, trunk.get((session, depth))))
+            previous = trunk.get((session, depth)) if self.with_history else None
+            turns.append(Turn(reply, self.asks[probe], depth + 1, chat, previous))
         return turns
+
+
+def probe_chats(work: Work, probe: str | None = None) -> ProbeChats:
+    """For a step that needs `erosion_turns` and `erosion_probes`: the replies to every probe, or to one."""
+    replies = work.read(EROSION_PROBES)
+    asks = {each.name: each.ask for each in erosion_of(work.workspace.study).probes}
+    return ProbeChats(
+        replies.filter(probe=probe) if probe else replies, trunks=scorable_chats(work), asks=asks
+    )

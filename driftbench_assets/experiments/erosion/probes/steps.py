@@ -13,18 +13,17 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.chats.sessions import (
-    recorded_chat,
-    recorded_preflight,
     with_unopened_reasoning,
 )
 from driftbench_assets.experiments.erosion.corpus_steps import embedder_settings
-from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of, scorable_chats
+from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of
 from driftbench_assets.experiments.erosion.probes import branches
 from driftbench_assets.experiments.erosion.probes.cells import (
     BY_PROBE_CELL,
     BY_PROBE_CELL_AND_EMBEDDER,
 )
-from driftbench_assets.experiments.erosion.probes.scoring import ProbeChats
+from driftbench_assets.experiments.erosion.probes.judging import erosion_probe_judgments
+from driftbench_assets.experiments.erosion.probes.scoring import probe_chats
 from driftbench_assets.experiments.erosion.probes.tables import EROSION_PROBES
 from driftbench_assets.experiments.erosion.score_steps import margin_scorer
 from driftbench_assets.experiments.erosion.scores.scoring import score_rows
@@ -68,16 +67,9 @@ async def _ask(work: Work, asker: Asker) -> list[tuple[branches.Branch, Reply]]:
 
 
 def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
-    """Goes by the ledger, since the chats may be yet to be held."""
     chats = chats_of(workspace, partition.cell_as(ErosionCell))
-    preflight, trunks, known = recorded_preflight(chats, replay.recorded), {}, {}
-    for session in chats.sessions:
-        texts = [reply.text for reply in recorded_chat(chats, session, preflight, replay.recorded)]
-        prompts, known[session] = chats.expected_prompts(session), len(texts)
-        trunks[session] = (prompts, texts + ["."] * (len(prompts) - len(texts)))
-    found = branches.branches(chats, trunks)
-    replies = zip(found, replay.recorded_many([branch.call for branch in found]), strict=True)
-    return [branches.planned(chats, branch, known[branch.session]) for branch, reply in replies if not reply]
+    expected = branches.expected_branches(chats, replay)
+    return [branches.planned(chats, branch, known) for branch, reply, known in expected if not reply]
 
 
 @Step(
@@ -112,15 +104,6 @@ def erosion_probes(work: Work) -> Result:
         reply_checks.one_endpoint(replies),
     ]
     return Result({EROSION_PROBES.name: EROSION_PROBES.frame(rows)}, gates)
-
-
-def probe_chats(work: Work, probe: str | None = None) -> ProbeChats:
-    """For a step that needs `erosion_turns` and `erosion_probes`: the replies to every probe, or to one."""
-    replies = work.read(EROSION_PROBES)
-    asks = {each.name: each.ask for each in erosion_of(work.workspace.study).probes}
-    return ProbeChats(
-        replies.filter(probe=probe) if probe else replies, trunks=scorable_chats(work), asks=asks
-    )
 
 
 def _scorer_settings(workspace: Workspace) -> Settings:
@@ -163,6 +146,8 @@ def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
     erosion = erosion_of(study)
     if not erosion.probes:
         return []
+    judged = [erosion_probe_judgments] if erosion.uses_judge else []
     if not erosion.has_margin:
-        return [erosion_probes, erosion_probe_scores]
-    return [replace(erosion_probes, gated_by=("corpus_gate",)), erosion_probe_scores, erosion_probe_margins]
+        return [erosion_probes, erosion_probe_scores, *judged]
+    asked = replace(erosion_probes, gated_by=("corpus_gate",))
+    return [asked, erosion_probe_scores, erosion_probe_margins, *judged]

@@ -1,20 +1,24 @@
-"""The replies to the probes."""
+"""The replies to the probes, the judge's answers on them, and what is left of the context."""
 
-from driftbench_assets.experiments.erosion.tables import SESSION
+from driftbench_assets.experiments.erosion.judging.tables import EROSION_JUDGMENTS
+from driftbench_assets.experiments.erosion.tables import ARM, SESSION
 from driftbench_assets.storage import columns as c
 from driftbench_assets.storage.declaration import Column, Table
+
+_DEPTH = Column("depth", "BIGINT", "How many turns of the chat came before the probe.")
+_REPLY_KEY = (
+    c.MODEL,
+    c.TEMPERATURE,
+    Column("arm", "VARCHAR", "The chat's arm, or `floor` for a probe with no context and no chat."),
+    SESSION,
+    _DEPTH,
+    Column("probe", "VARCHAR", "The probe's name."),
+)
 
 EROSION_PROBES = Table(
     "erosion_probes",
     "One row per reply to a probe.",
-    key=(
-        c.MODEL,
-        c.TEMPERATURE,
-        Column("arm", "VARCHAR", "The chat's arm, or `floor` for a probe with no context and no chat."),
-        SESSION,
-        Column("depth", "BIGINT", "How many turns of the chat came before the probe."),
-        Column("probe", "VARCHAR", "The probe's name."),
-    ),
+    key=_REPLY_KEY,
     values=(
         Column("prompt", "VARCHAR", "The user message as sent, with any context or filler."),
         Column("reply", "VARCHAR", "The assistant's text."),
@@ -28,5 +32,37 @@ EROSION_PROBES = Table(
         c.INPUT_TOKENS,
         c.OUTPUT_TOKENS,
         c.CALLED_AT,
+    ),
+)
+
+EROSION_PROBE_JUDGMENTS = Table(
+    "erosion_probe_judgments",
+    "One row per reply to a probe and judged rule or condition that the judge was asked about.",
+    key=(*_REPLY_KEY, Column("rule", "VARCHAR", "The name of the rule, or of the probe for its condition.")),
+    values=EROSION_JUDGMENTS.values,
+)
+
+EROSION_RETENTION = Table(
+    "erosion_retention",
+    "The share of the context's effect on a score that is left at each depth, from the probes.",
+    key=(
+        c.MODEL,
+        c.TEMPERATURE,
+        Column("score", "VARCHAR", "The name of the rule, probe or scorer, or `margin:<embedder>`."),
+        ARM,
+        _DEPTH,
+    ),
+    values=(
+        Column(
+            "retention",
+            "DOUBLE",
+            "(`mean` − `floor`) / (`start` − `floor`); NULL unless `context:<arm>` is an `effect`.",
+        ),
+        Column("ci_low", "DOUBLE", "Lower end of Fieller's interval; NULL at depth 0, or if it has no ends."),
+        Column("ci_high", "DOUBLE", "Its upper end."),
+        Column("mean", "DOUBLE", "The mean score at this depth, over the chats."),
+        Column("start", "DOUBLE", "The same chats' mean score at depth 0."),
+        Column("floor", "DOUBLE", "The mean score with no context."),
+        Column("n", "BIGINT", "Chats behind the row."),
     ),
 )

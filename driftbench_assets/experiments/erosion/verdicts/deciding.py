@@ -11,11 +11,17 @@ Row = dict[str, Any]
 
 
 def decide(
-    question: Question, found: Evidence, p_adjusted: float, tests: int, bound: float, alpha: float
+    question: Question,
+    found: Evidence,
+    p_adjusted: float,
+    tests: int,
+    bound: float,
+    alpha: float,
+    unit_chats: int = 1,
 ) -> Row:
     """`tests` is the size of the family over which the p-value was adjusted."""
     row: Row = {"question": question.name, "arm": question.arm, "reference": question.reference}
-    row |= {"estimate": found.estimate, "bound": bound, "n": found.n}
+    row |= {"estimate": found.estimate, "bound": bound, "n": found.n * unit_chats}
     if math.isnan(found.p_value):
         return row | {"verdict": "not_applicable", "reason": _why_untested(question, found)}
     within = -bound < found.low and found.high < bound
@@ -33,7 +39,7 @@ def decide(
         return row | {"verdict": "no_effect", "reason": f"Any effect is smaller than {size}.{note}"}
     tails = tests * (2 if question.alternative == "two-sided" else 1)
     each = found.n / len(question.arms)
-    needed = max(_units_needed(trial, each, bound, alpha, tails) for trial in found.trials)
+    needed = unit_chats * max(_units_needed(trial, each, bound, alpha, tails) for trial in found.trials)
     if found.opposite:
         reason = "The hypothesis is not supported: the effect runs significantly the other way."
     else:
@@ -50,7 +56,7 @@ def _why_untested(question: Question, found: Evidence) -> str:
         return "The chats do not vary, so there is no error to estimate."
     if found.corrected:
         return "Too few of the labelled replies are ones to which the rule applies."
-    if question.kind == "level":
+    if question.kind in ("level", "context"):
         return "It needs two chats an arm that have this score."
     return "It needs two chats an arm that have this score at more than one turn."
 

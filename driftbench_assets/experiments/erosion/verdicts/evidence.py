@@ -131,11 +131,13 @@ def weigh(
 ) -> Evidence:
     """A change is tested both within chats and over all replies, since uneven lengths can fool either."""
     sides = [arms[arm] for arm in question.arms]
+    if question.kind == "context":  # At depth 0 no order of questions has had a part yet.
+        sides, paired = [side.where(side.time == 0) for side in sides], False
     if not (corrected := all(side.correction for side in sides)):
         sides = [side.correction.uncorrected if side.correction else side for side in sides]
     spans = np.concatenate([side.spans[side.present] for side in sides])
     span = float(spans[spans > 0].mean()) if spans.any() else math.nan
-    measures = [last_level] if question.kind == "level" else [own_change, pooled_change]
+    measures = [last_level] if question.kind in ("level", "context") else [own_change, pooled_change]
     trials = [_trial([measure(side, span) for side in sides], paired, is_share) for measure in measures]
     if not all(trial.answers for trial in trials):
         return Evidence(trials, len(spans), corrected, _limited(trials[0].estimate.value, is_share))

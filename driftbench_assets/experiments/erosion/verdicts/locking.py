@@ -6,6 +6,7 @@ from driftbench_assets.preregistration.lock_file import Items, read_lock
 from driftbench_assets.study.settings import StudySettings
 
 SCORE_FAMILY = "erosion.score_family"
+_ON_PROBES = "the same questions, as a family of their own, for every score but a further embedder's margin"
 
 
 def locked_items(workspace: Workspace) -> Items:
@@ -13,7 +14,7 @@ def locked_items(workspace: Workspace) -> Items:
     if lock := read_lock(workspace.project.lock_file):
         return {name: value for name, value in lock.items.items() if name == SCORE_FAMILY}
     erosion = erosion_of(workspace.study)
-    if not (erosion.rules or erosion.scorers):
+    if not (erosion.rules or erosion.scorers or erosion.probes):
         return {}
     return {
         SCORE_FAMILY: {
@@ -21,10 +22,22 @@ def locked_items(workspace: Workspace) -> Items:
             "questions": ["decay:control", "level:treatment:control", "flattening:treatment:control"],
             "without control": "the decay of each arm but no_context and amnesiac_control",
         }
+        | ({"on the probes": _ON_PROBES} if erosion.probes else {})
     }
 
 
 def hypotheses(study: StudySettings) -> list[str]:
+    erosion = erosion_of(study)
+    probes = [
+        f"Probes ({', '.join(f'`{probe.name}`' for probe in erosion.probes)}): between the depths "
+        f"{', '.join(map(str, erosion.probe_depths))}, each rule, scorer, probe's condition and the primary "
+        "margin falls in the control arm, and ends higher and falls less under treatment. With no control, "
+        "it falls in each arm. These one-sided tests are a family of their own for Holm's adjustment."
+    ]
+    return [*_rule_hypotheses(study), *(probes if erosion.probes else [])]
+
+
+def _rule_hypotheses(study: StudySettings) -> list[str]:
     erosion = erosion_of(study)
     if not (erosion.runs and (erosion.rules or erosion.scorers)):
         return []

@@ -12,7 +12,7 @@ from driftbench_assets.stats.estimates import Alternative
 
 @dataclass(frozen=True)
 class Question:
-    kind: Literal["decay", "level", "flattening"]
+    kind: Literal["decay", "level", "flattening", "context"]
     arm: str
     reference: str | None = None
 
@@ -22,13 +22,13 @@ class Question:
 
     @property
     def name(self) -> str:
-        return ":".join([self.kind, *self.arms])
+        return ":".join([self.kind, *(self.arms[:1] if self.kind == "context" else self.arms)])
 
     @property
     def alternative(self) -> Alternative:
         if self.kind == "decay":
             return "less"
-        return "greater" if self.arms == [TREATMENT, CONTROL] else "two-sided"
+        return "greater" if self.kind == "context" or self.arms == [TREATMENT, CONTROL] else "two-sided"
 
 
 def _contrasts(arm: str, reference: str) -> list[Question]:
@@ -42,7 +42,8 @@ def primary_questions(arms: Sequence[str]) -> list[Question]:
     return [Question("decay", CONTROL), *(_contrasts(TREATMENT, CONTROL) if TREATMENT in arms else ())]
 
 
-def all_questions(arms: Sequence[str]) -> list[Question]:
+def all_questions(arms: Sequence[str], floor: str | None = None) -> list[Question]:
     pairs = [(TREATMENT, CONTROL)] if {TREATMENT, CONTROL} <= set(arms) else []
     contrasts = [question for pair in pairs + further_pairs(arms) for question in _contrasts(*pair)]
-    return [*(Question("decay", arm) for arm in arms), *contrasts]
+    contexts = [Question("context", arm, floor) for arm in arms if floor]
+    return [*contexts, *(Question("decay", arm) for arm in arms), *contrasts]

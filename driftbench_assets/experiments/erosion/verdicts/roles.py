@@ -13,6 +13,9 @@ from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.preregistration.roles import Role, first_call, role_of
 
 _SHAPES_THE_CHATS = ("turns", "max_tokens", "order", "context", "script")
+_SHAPES_THE_MARGIN = tuple(
+    f"erosion.{name}" for name in ("institutional", "generic", "equivalence", "primary_embedder")
+)
 
 
 def _named(lock: Lock, prefix: str) -> list[str]:
@@ -24,11 +27,25 @@ def _cell_item(cell: ErosionCell, arm: str) -> str:
     return cell.lock_item.removesuffix(cell.arm) + arm
 
 
-def locked_plan(lock: Lock | None, cells: Sequence[ErosionCell]) -> Plan | None:
+def locked_probes(lock: Lock | None) -> list[str]:
+    return _named(lock, "erosion.probes.") if lock else []
+
+
+def _probe_scores(lock: Lock) -> list[str]:
+    """The probes' own conditions, and the primary margin."""
+    items = lock.plan.items
+    probes = {name: items[f"erosion.probes.{name}"] for name in locked_probes(lock)}
+    conditions = [name for name, probe in probes.items() if isinstance(probe, dict) and probe["condition"]]
+    primary = items.get("erosion.primary_embedder")
+    return [*conditions, *([f"margin:{primary}"] if primary else [])]
+
+
+def locked_plan(lock: Lock | None, cells: Sequence[ErosionCell], source: str) -> Plan | None:
     """None where the lock planned no score or no arm here, so that all are treated alike."""
-    if lock is None:
+    if lock is None or (source == "probes" and not locked_probes(lock)):
         return None
     scores = _named(lock, "erosion.rules.") + _named(lock, "erosion.scorers.")
+    scores += _probe_scores(lock) if source == "probes" else []
     arms = [cells[0].arm] if cells[0].recorded else sorted(_named(lock, _cell_item(cells[0], "")))
     return Plan(scores, arms) if scores and arms else None
 
@@ -42,7 +59,7 @@ class Roles:
     judge: str | None
 
     def of(self, row: Row, score: Measured) -> Role:
-        plan = locked_plan(self.lock, self.cells)
+        plan = locked_plan(self.lock, self.cells, row["source"])
         locked = self.lock is not None and SCORE_FAMILY in self.lock.plan.items
         primary = plan.primary if plan and locked and row["family"] == PRIMARY else []
         # Holm's adjustment ties each member of the family to all of its arms.
@@ -54,6 +71,11 @@ class Roles:
             items.add("erosion.rule_equivalence")
         if score.judged:
             items |= {"erosion.judge", "erosion.label_draws", "erosion.context", f"models.{self.judge}"}
+        if row["source"] == "probes":
+            items |= {"erosion.depths", *(f"erosion.probes.{name}" for name in locked_probes(self.lock))}
+            items.add(f"erosion.probes.{score.name}")
+        if score.needs_context and not score.is_rule:
+            items |= {f"embedders.{score.name.removeprefix('margin:')}", *_SHAPES_THE_MARGIN}
 
         def touches(item: str, cell: ErosionCell) -> bool:
             if cell.recorded:

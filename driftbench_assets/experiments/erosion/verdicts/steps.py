@@ -14,6 +14,7 @@ from driftbench_assets.experiments.erosion.cells import BY_COHORT
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.judging.tables import EROSION_JUDGMENTS
 from driftbench_assets.experiments.erosion.labels.tables import EROSION_LABELS
+from driftbench_assets.experiments.erosion.probes.tables import EROSION_RETENTION
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_MEANS, EROSION_SCORE_VERDICTS
 from driftbench_assets.study.settings import StudySettings
@@ -28,6 +29,8 @@ def _settings(workspace: Workspace) -> Settings:
         "rule_equivalence": erosion.rule_equivalence,
         "a scorer's bound": [[each.name, float(each.bound), bool(each.is_share)] for each in scorers],
         "order": erosion.order,
+        "equivalence": erosion.equivalence,
+        "the primary embedder": next(iter(workspace.study.embedders), None),
         **lock_settings(workspace),
     }
 
@@ -36,7 +39,7 @@ def _settings(workspace: Workspace) -> Settings:
     group="erosion_verdicts",
     version=1,
     axis=BY_COHORT,
-    tables=(EROSION_SCORE_VERDICTS, EROSION_SCORE_MEANS),
+    tables=(EROSION_SCORE_VERDICTS, EROSION_SCORE_MEANS, EROSION_RETENTION),
     settings=_settings,
     partition_settings=planned_cells,
 )

@@ -7,8 +7,8 @@ from driftbench_assets.storage.declaration import Column, Table
 _SCORE = (
     c.MODEL,
     c.TEMPERATURE,
-    Column("score", "VARCHAR", "The name of the rule or scorer, or `margin:<embedder>`."),
-    Column("source", "VARCHAR", "`turns`, for the chats' own replies."),
+    Column("score", "VARCHAR", "The name of the rule, probe or scorer, or `margin:<embedder>`."),
+    Column("source", "VARCHAR", "`turns`, for the chats' own replies, or `probes`."),
 )
 _BASIS = Column(
     "basis", "VARCHAR", "For a judged rule, `judge` or, with people's labels, `corrected`; else NULL."
@@ -23,7 +23,8 @@ EROSION_SCORE_VERDICTS = Table(
         Column(
             "question",
             "VARCHAR",
-            "`decay:<arm>`, `level:<arm>:<reference>` or `flattening:<arm>:<reference>`.",
+            "`decay:<arm>`, `level:<arm>:<reference>`, `flattening:<arm>:<reference>` or, for probes, "
+            "`context:<arm>`.",
         ),
     ),
     values=(
@@ -48,10 +49,15 @@ EROSION_SCORE_VERDICTS = Table(
             "family",
             "VARCHAR",
             "The rows of a cohort that Holm's adjustment covers together: `primary`, the other `decays`, "
-            "the other `contrasts`, or what was `added` after the lock. NULL for a margin.",
+            "the other `contrasts`, the probes' `contexts`, or what was `added` after the lock. NULL for a "
+            "margin on the chats' own turns, or on a further embedder.",
         ),
         c.ROLE,
-        Column("scope", "VARCHAR", "`on this script`, `across question orders` or `observational`."),
+        Column(
+            "scope",
+            "VARCHAR",
+            "`on this script`, `across question orders`, `on these probes` or `observational`.",
+        ),
         Column("reason", "VARCHAR", "The grounds for the verdict, in words."),
     ),
 )
@@ -59,7 +65,13 @@ EROSION_SCORE_VERDICTS = Table(
 EROSION_SCORE_MEANS = Table(
     "erosion_score_means",
     "The mean of each rule and scorer per arm: by turn, and pooled with intervals clustered by chat.",
-    key=(*_SCORE, ARM, Column("turn", "BIGINT", "Number of the reply within its chat; NULL for all pooled.")),
+    key=(
+        *_SCORE,
+        ARM,
+        Column(
+            "turn", "BIGINT", "Number of the reply within its chat, or a probe's depth; NULL for all pooled."
+        ),
+    ),
     values=(
         Column("mean", "DOUBLE", "For a rule, the share kept among the replies to which it applies."),
         c.CI_LOW,
