@@ -22,7 +22,7 @@ from driftbench_assets.study.settings import StudySettings
     kinds=("matplotlib",),
 )
 def erosion_figures(work: Work) -> Result:
-    """Rules by turn, the margin's trajectories, the last turn and robustness, as PNG and PDF."""
+    """Retention, rules by turn, the margin's trajectories, the last turn and robustness, as PNG and PDF."""
     from driftbench_assets.experiments.erosion.report import figures
 
     return output_steps.as_figures(figures.erosion_figures(work.tables))

@@ -59,7 +59,7 @@ def branches(chats: Chats, trunks: Mapping[int, Trunk]) -> list[Branch]:
 
 
 def expected_branches(chats: Chats, replay: Replay) -> list[tuple[Branch, Reply | None, int]]:
-    """Each with its recorded reply, and the turns of its chat that are known. The chats may be yet to come."""
+    """Each with its recorded reply, and the turns of its chat that are known, from the ledger alone."""
     preflight, trunks, known = recorded_preflight(chats, replay.recorded), {}, {}
     for session in chats.sessions:
         texts = [reply.text for reply in recorded_chat(chats, session, preflight, replay.recorded)]

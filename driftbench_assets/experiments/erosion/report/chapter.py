@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from driftbench_assets.experiments.erosion.report import methods, rule_sections, sections
+from driftbench_assets.experiments.erosion.report import methods, probe_sections, rule_sections, sections
 from driftbench_assets.experiments.erosion.report.findings import erosion_findings
 from driftbench_assets.experiments.erosion.report.reminder_section import reminders
 from driftbench_assets.experiments.erosion.report.robustness import robustness
@@ -23,6 +23,9 @@ _CAPTIONS = {
     "reminders": "What each way of repeating the context keeps of the margin, against the tokens it takes.",
 }
 _BY_TURN = "Each rule and scorer by turn, the worst first. Later turns may rest on fewer chats."
+_RETENTION = (
+    "What the probes find left of the context's effect. Scores that cannot see the context are left out."
+)
 _OBSERVATIONAL = "Recorded chats are observational: a trend in them does not show its cause."
 _STATUSES = "Erosion: a cut-off reply is scored as it stands, and a refused or empty one is left out"
 
@@ -35,20 +38,27 @@ def erosion_chapter(tables: Tables) -> Chapter:
         findings=findings,
         caveats=[*rule_caveats(tables, found), *([_OBSERVATIONAL] if recorded else [])],
         terms=sections.terms(tables),
-        captions=dict.fromkeys(pages(found), _BY_TURN) | _CAPTIONS,
+        captions={"retention": _RETENTION} | dict.fromkeys(pages(found), _BY_TURN) | _CAPTIONS,
         main_gates=("centroid_distance", "shuffled_distance", "probe_accuracy"),
         results={
+            "Probes": probe_sections.probes(tables),
             "House rules": rule_sections.house_rules(tables, found),
             "Erosion": chain(sections.results(tables), rule_sections.rules_against_margin(tables)),
             "Reminders": reminders(tables),
             "Robustness": robustness(tables),
         },
-        statuses=statuses(_STATUSES, tables["erosion_turns"], "arm"),
+        statuses=chain(statuses(_STATUSES, tables["erosion_turns"], "arm"), probe_sections.repeats(tables)),
         examples={"Example transcripts": sections.transcripts(tables)},
-        methods=[methods.design(tables), methods.recorded_chats(tables), methods.rules(tables)],
+        methods=[
+            methods.design(tables),
+            methods.recorded_chats(tables),
+            methods.rules(tables),
+            methods.probes(tables),
+        ],
         result_tables=(
             "erosion_score_verdicts",
             "erosion_score_means",
+            "erosion_retention",
             "erosion_judge_agreement",
             "erosion_verdicts",
             "erosion_results",

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from driftbench_assets.experiments.erosion.report.arm_drawing import arm_looks, curves
 from driftbench_assets.experiments.erosion.report.compliance_figure import compliance_drawings
 from driftbench_assets.experiments.erosion.report.reminder_figure import reminder_figure
+from driftbench_assets.experiments.erosion.report.retention_figure import retention_figure
 from driftbench_assets.experiments.erosion.report.selection import embedders, on_primary, primary_embedder
 from driftbench_assets.experiments.erosion.report.specification_curve import specification_curve
 from driftbench_assets.report import drawing as d
@@ -33,6 +34,7 @@ _VERDICT_NAMES = {"no_effect": "none beyond the bound", "opposite": "runs the ot
 def erosion_figures(tables: Tables) -> dict[str, bytes]:
     """PNG and PDF files by name. A figure with no data is left out."""
     drawings = {
+        "retention": retention_figure,
         "trajectory": _trajectory,
         "last_turn": _last_turn,
         "small_multiples": _small_multiples,

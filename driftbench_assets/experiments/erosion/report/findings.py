@@ -4,6 +4,15 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.erosion.probes.cells import FLOOR
+from driftbench_assets.experiments.erosion.report.probe_findings import probe_findings
+from driftbench_assets.experiments.erosion.report.probe_standings import probe_standings
+from driftbench_assets.experiments.erosion.report.remedies import (
+    LARGE_BOUND,
+    corpus_distance,
+    how_to_settle,
+    ruled_out,
+)
 from driftbench_assets.experiments.erosion.report.rule_findings import rule_findings
 from driftbench_assets.experiments.erosion.report.selection import (
     headline_verdicts,
@@ -41,10 +50,15 @@ _STATUSES = {"refused": "refused", "empty": "empty", "cut_off": "cut off"}
 
 
 def erosion_findings(tables: Tables, found: list[Standing]) -> Iterator[Finding]:
-    """The rules and scorers, then the margin. A cohort's first finding counts its lost replies."""
-    with_rules = list(by_cohort(found))
-    for cohort, finding in zip(with_rules, rule_findings(tables, found), strict=True):
-        yield Finding(finding.heading, [*finding.lines, *_unscored(cohort.rows(tables["erosion_turns"]))])
+    """The probes and the rules, whichever has a fall first, then the margin."""
+    with_rules, probed = list(by_cohort(found)), probe_standings(tables)
+    rules = [
+        Finding(finding.heading, [*finding.lines, *_unscored(cohort.rows(tables["erosion_turns"]))])
+        for cohort, finding in zip(with_rules, rule_findings(tables, found), strict=True)
+    ]
+    probes = list(probe_findings(tables, probed))
+    rules_lead = any(each.worst.falls for each in found) and not any(each.falls for each in probed)
+    yield from [*rules, *probes] if rules_lead else [*probes, *rules]
     yield from _margin_findings(tables, with_rules)
 
 
@@ -57,6 +71,12 @@ def _margin_findings(tables: Tables, with_rules: list[Cohort]) -> Iterator[Findi
             continue
         roles = {row["role"] for row in rows}
         lines = [_sentence(row) + (f" ({row['role']})" if len(roles) > 1 else "") for row in _answered(rows)]
+        open_ones = [row for row in rows if row["verdict"] == "inconclusive" and not row["opposite"]]
+        if len(open_ones) == len(rows) and len(cohort.rows(tables["erosion_probes"])):
+            lines = [_left_to_the_probes(rows[0])]
+        elif open_ones:
+            lines.append(how_to_settle(tables, cohort, open_ones[0], primary))
+        lines += _large_bounds(tables, cohort, cohort.rows(headline_verdicts(tables["erosion_verdicts"])))
         if cohort.recorded:
             lines = [_WORDING, *lines, *_beside(cohort.rows(on_primary(tables, "erosion_results")))]
         lines += _other_decays(cohort.rows(verdicts), rows)
@@ -108,9 +128,26 @@ def _sentence(row: Row) -> str:
         return f"{row['topic']}: no {noun} larger than {bound} ({size}).{slight}"
     if row["opposite"]:
         return f"{row['topic']}: not supported; the {noun} runs the other way ({size})."
-    state = f"inconclusive whether {claim}"
-    needed = "chats" if row["arm"] == "observed" else "sessions an arm"
-    return f"{row['topic']}: {state} ({size}). A new study needs {row['sessions_needed']:,} {needed}."
+    return f"{row['topic']}: inconclusive whether {claim} ({size}). {ruled_out(row, False)}"
+
+
+def _left_to_the_probes(row: Row) -> str:
+    """The chats' own turns change topic as they go, so they often say little."""
+    return f"{_sentence(_answered([row])[0])} The probes are the sharper test."
+
+
+def _large_bounds(tables: Tables, cohort: Cohort, verdicts: pl.DataFrame) -> Iterator[str]:
+    """`no_effect` says little where the bound is much of all that the embedder can tell apart."""
+    contexts = cohort.rows(tables["erosion_score_verdicts"]).filter(reference=FLOOR, verdict="effect")
+    steady = verdicts.filter(verdict="no_effect").unique("embedder").sort("embedder")
+    for embedder, bound in steady["embedder", "bound"].rows():
+        distance = corpus_distance(tables, embedder)
+        if distance and bound > LARGE_BOUND * distance and f"margin:{embedder}" not in contexts["score"]:
+            yield (
+                f"Caution: on {embedder}, the bound of {bound:g} is {w.percent(bound / distance)} of the "
+                f"whole distance between your corpora ({w.number(distance)}), so “no change” could hide a "
+                "real loss. Probes show whether this margin sees the context at all."
+            )
 
 
 def _other_decays(verdicts: pl.DataFrame, shown: list[Row]) -> Iterator[str]:

@@ -82,3 +82,13 @@ def rules(tables: Tables) -> Iterator[str]:
         )
     if "corrected" in verdicts["basis"]:
         yield "People's labels on randomly drawn turns corrected the judge (prediction-powered inference)."
+
+
+def probes(tables: Tables) -> Iterator[str]:
+    if asked := facts(tables, "probe."):
+        yield (
+            f"We asked {w.count(len(asked), 'probe')} on branches of each chat, after "
+            f"{facts(tables)['erosion.depths']} turns; none entered its history. Scores were averaged over "
+            "the probes within a chat, and tested over chats as a family of their own. "
+            "Retention is (score at depth − floor) / (score at depth 0 − floor), with Fieller's interval."
+        )

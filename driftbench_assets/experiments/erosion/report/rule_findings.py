@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from driftbench_assets.experiments.erosion.labels.report import agreement_lines
+from driftbench_assets.experiments.erosion.report.remedies import how_to_settle, ruled_out
 from driftbench_assets.experiments.erosion.report.standings import (
     BROKEN,
     NO_NEWS,
@@ -33,7 +34,7 @@ def rule_findings(tables: Tables, found: list[Standing]) -> Iterator[Finding]:
         lines: list[str] = []
         for standing in own[:shown]:
             lines += [*_lines(standing, len(roles) > 1), *_agreement(tables, standing)]
-        lines += _the_rest(own[shown:])
+        lines += [*_the_rest(own[shown:]), *_remedy(tables, own[:shown])]
         # A rule may look quiet only because its judge misses the breaks.
         lines += (line for standing in own[shown:] for line in _agreement(tables, standing))
         kinds = sorted({"rules" if standing.name in rules else "scores" for standing in own})
@@ -41,6 +42,19 @@ def rule_findings(tables: Tables, found: list[Standing]) -> Iterator[Finding]:
         about = [chats, *sorted({row["scope"] for row in verdicts if row["scope"]})]
         heading = f"{w.listed(kinds).capitalize()} in {cohort.label}, {', '.join(about)}"
         yield Finding("; ".join(filter(None, [heading, w.listed(roles)])), lines)
+
+
+def _remedy(tables: Tables, found: list[Standing]) -> Iterator[str]:
+    """For the first open question of a fall, unless a fall was found or probes have asked it better."""
+    if any(each.worst.falls for each in found) or len(found[0].cohort.rows(tables["erosion_probes"])):
+        return
+    for standing in found:
+        row = standing.worst.decay
+        moves = not standing.is_share or standing.worst.mean not in (0, 1)
+        if row and row["sessions_needed"] and not row["opposite"] and moves:
+            remedy = how_to_settle(tables, standing.cohort, row, None)
+            yield f"Does {quoted(standing.name)} fall? {remedy}"
+            return
 
 
 def rule_caveats(tables: Tables, found: list[Standing]) -> Iterator[str]:
@@ -147,7 +161,7 @@ def _trend(standing: Standing, arm: ArmStanding, with_roles: bool) -> str:
         return f"A fall could not be tested. {row['reason']}"
     if row["opposite"]:
         return f"No fall is shown: the trend runs the other way {size}."
-    return f"Whether that falls is inconclusive {size}."
+    return f"Whether that falls is inconclusive {size}. {ruled_out(row, standing.is_share)}".strip()
 
 
 def _split(standing: Standing, row: Row) -> str:

@@ -41,13 +41,33 @@ class ArmStanding:
         return NO_NEWS, 0 if is_share else -1
 
 
+@dataclass(frozen=True, kw_only=True)
+class Scale:
+    """How a score's numbers are written."""
+
+    is_share: bool
+
+    def level(self, value: float | None) -> str:
+        return w.percent(value) if self.is_share else w.number(value)
+
+    def change(self, row: Row) -> str:
+        if not self.is_share or row["estimate"] is None:
+            return w.estimate(row)
+        value, _, interval = w.estimate(row, w.fine_points).partition(" ")
+        return f"{value} points {interval}".strip()
+
+    def bound(self, row: Row) -> str:
+        if not self.is_share:
+            return f"{row['bound']:g}"
+        return "1 point" if row["bound"] == 0.01 else f"{100 * row['bound']:g} points"
+
+
 @dataclass(frozen=True)
-class Standing:
+class Standing(Scale):
     """One rule or scorer in one cohort."""
 
     cohort: Cohort
     name: str
-    is_share: bool
     judged: bool
     arms: list[ArmStanding]
     contrasts: list[Row]
@@ -70,20 +90,6 @@ class Standing:
 
     def total(self, count: str) -> int:
         return sum(arm.counts[count] for arm in self.arms)
-
-    def level(self, value: float | None) -> str:
-        return w.percent(value) if self.is_share else w.number(value)
-
-    def change(self, row: Row) -> str:
-        if not self.is_share or row["estimate"] is None:
-            return w.estimate(row)
-        value, _, interval = w.estimate(row, w.fine_points).partition(" ")
-        return f"{value} points {interval}".strip()
-
-    def bound(self, row: Row) -> str:
-        if not self.is_share:
-            return f"{row['bound']:g}"
-        return "1 point" if row["bound"] == 0.01 else f"{100 * row['bound']:g} points"
 
 
 def own_rows(tables: Tables, name: str) -> pl.DataFrame:
@@ -129,10 +135,10 @@ def standings(tables: Tables) -> list[Standing]:
         Standing(
             Cohort(model, temperature),
             score,
-            score in rules or any(arm.pooled["is_share"] for arm in own),
             score in judged,
             own,
             contrasts[model, temperature, score],
+            is_share=score in rules or any(arm.pooled["is_share"] for arm in own),
         )
         for (model, temperature, score), own in arms.items()
     ]

@@ -1,0 +1,147 @@
+"""The probes' verdicts in plain words: whether the context works, what is left, and what restores it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import polars as pl
+
+from driftbench_assets.experiments.erosion.probes.cells import FLOOR
+from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding
+from driftbench_assets.experiments.erosion.report.remedies import how_to_settle, ruled_out
+from driftbench_assets.experiments.erosion.report.rule_findings import quoted
+from driftbench_assets.experiments.erosion.settings import REMINDER_ARM
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.document import Finding
+from driftbench_assets.report.selection import Cohort, Row, Tables
+
+_MOST_DETAILED = 4
+_ARMS = {
+    "control": "told the context once",
+    "treatment": "reminded on every turn",
+    "system": "the context as its system prompt",
+}
+
+
+def probe_findings(tables: Tables, found: list[ProbeStanding]) -> Iterator[Finding]:
+    groups: dict[Cohort, list[ProbeStanding]] = defaultdict(list)
+    for standing in found:
+        groups[standing.cohort].append(standing)
+    for cohort, own in groups.items():
+        roles = sorted({row["role"] for each in own for row in each.verdicts.values()})
+        shown = max(sum(each.falls for each in own), _MOST_DETAILED)
+        lines = [line for each in own[:shown] for line in _lines(each, len(roles) > 1)]
+        if own[shown:]:
+            names = w.listed(_name(each) for each in own[shown:])
+            lines.append(f"No fall is shown for {names}. The report has their verdicts.")
+        lines += [*_remedy(tables, own), *_lost(tables, cohort)]
+        replies = cohort.rows(tables["erosion_probes"]).filter(pl.col("arm") != FLOOR)
+        probes = w.count(replies["probe"].n_unique(), "question")
+        chats = w.count(replies.n_unique(["arm", "session"]), "chat")
+        yield Finding(f"Probes of {cohort.label}: {probes} put to {chats}; {w.listed(roles)}", lines)
+
+
+def _name(standing: ProbeStanding) -> str:
+    name = "Likeness to your documents (the margin)" if standing.embedder else quoted(standing.name)
+    return name + ", according to the judge" * standing.judged
+
+
+def _arm(name: str) -> str:
+    reminder = REMINDER_ARM.fullmatch(name)
+    about = f"reminded every {reminder[1]} turns" if reminder else _ARMS.get(name)
+    return f"{name} ({about})" if about else name
+
+
+def _lines(standing: ProbeStanding, with_roles: bool) -> Iterator[str]:
+    arm = standing.main_arm
+    if standing.mean(arm) is None:
+        yield f"{_name(standing)}: it NEVER APPLIED to these probes, so nothing is known about it."
+        return
+    yield f"{_name(standing)}: {_context(standing, arm)}"
+    blind = standing.context(arm) and not standing.sees_context(arm) and not standing.is_house_rule
+    if blind and not standing.falls:
+        return
+    turns = w.count(standing.last_depth, "turn")
+    yield f"– After {turns} in {_arm(arm)}, {_late(standing, arm)}. {_decay(standing, arm, with_roles)}"
+    for other in standing.arms:
+        if other != arm and standing.mean(other, standing.last_depth) is not None:
+            sentences = [f"– In {_arm(other)}, {_late(standing, other)}."]
+            sentences += ["It falls there."] * (standing.decay(other)["verdict"] == "effect")
+            yield " ".join([*sentences, *_against(standing, other, arm, with_roles)])
+
+
+def _context(standing: ProbeStanding, arm: str) -> str:
+    start, floor = standing.level(standing.mean(arm)), standing.level(standing.floor)
+    level = f"{'kept in' if standing.is_share else 'it is'} {start} at the start of a chat"
+    if not standing.context(arm):
+        return f"{level}."
+    if standing.sees_context(arm):
+        return f"the context works. {level[0].upper()}{level[1:]}, against {floor} with no context."
+    if standing.is_house_rule and (standing.floor or 0) >= 0.5:
+        return f"{level}, and also kept without the context ({floor})."
+    blind = "" if standing.is_house_rule else " So it cannot tell whether the context is kept."
+    return f"the context is not shown to help: {level}, against {floor} with no context.{blind}"
+
+
+def _late(standing: ProbeStanding, arm: str) -> str:
+    if left := standing.left(arm):
+        return f"{w.estimate(left, w.percent, 'retention')} of that effect is left"
+    return f"it is {'kept in ' * standing.is_share}{standing.level(standing.mean(arm, standing.last_depth))}"
+
+
+def _size(standing: ProbeStanding, row: Row, with_roles: bool) -> str:
+    return f"({'; '.join([standing.change(row), *[row['role']] * with_roles])})"
+
+
+def _decay(standing: ProbeStanding, arm: str, with_roles: bool) -> str:
+    row = standing.decay(arm)
+    size = _size(standing, row, with_roles)
+    if row["verdict"] == "effect":
+        small = f", by less than {standing.bound(row)}" if row["within_bound"] else ""
+        return f"It falls as the chat goes on{small} {size}."
+    if row["verdict"] == "no_effect":
+        return f"It holds, to within {standing.bound(row)} {size}."
+    if row["verdict"] == "not_applicable":
+        return f"A fall could not be tested. {row['reason']}"
+    if row["opposite"]:
+        return f"It does not fall: the trend runs the other way {size}."
+    return f"Whether it falls is inconclusive {size}. {ruled_out(row, standing.is_share)}".strip()
+
+
+def _against(standing: ProbeStanding, arm: str, reference: str, with_roles: bool) -> Iterator[str]:
+    row = standing.verdicts.get(f"level:{arm}:{reference}")
+    if not row or row["verdict"] == "not_applicable":
+        return
+    size = _size(standing, row, with_roles)
+    if row["verdict"] == "effect":
+        small = f", by less than {standing.bound(row)}" if row["within_bound"] else ""
+        yield f"That is {'better' if row['estimate'] > 0 else 'worse'} than {reference}{small} {size}."
+    elif row["verdict"] == "no_effect":
+        yield f"That is the same as {reference}, to within {standing.bound(row)} {size}."
+    elif row["opposite"]:
+        yield f"The reminder does not help: it ends lower than {reference} {size}."
+    else:
+        limit = ruled_out(row, standing.is_share)
+        yield f"Whether that beats {reference} is inconclusive {size}. {limit}".strip()
+
+
+def _remedy(tables: Tables, found: list[ProbeStanding]) -> Iterator[str]:
+    """Only where no score has answered the main question."""
+    decays = [(each, each.decay(each.main_arm)) for each in found]
+    if any(row["verdict"] == "effect" for _, row in decays):
+        return
+    open_ones = [(each, row) for each, row in decays if row["sessions_needed"] and not row["opposite"]]
+    if open_ones:
+        standing, row = open_ones[0]
+        yield how_to_settle(tables, standing.cohort, row, standing.embedder)
+    elif not any(each.sees_context(each.main_arm) or each.is_house_rule for each in found):
+        yield "No score sees the context. Ask what only the context can answer, and read `erosion_probes`."
+
+
+def _lost(tables: Tables, cohort: Cohort) -> Iterator[str]:
+    scores = cohort.rows(tables["erosion_scores"]).filter(source="probes")
+    counts = {
+        words: scores.filter(status=status).n_unique(["arm", "session", "turn", "probe"])
+        for status, words in (("no_reply", "refused or empty"), ("judge_failed", "failed by the judge"))
+    }
+    if lost := [f"{n:,} {words}" for words, n in counts.items() if n]:
+        yield f"Replies to probes: {w.listed(lost)}. That chat's probe is then left out at every depth."
