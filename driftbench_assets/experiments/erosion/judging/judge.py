@@ -60,7 +60,7 @@ class Judge:
         return 1.0 if at_0 - at_1 else 0.0
 
     def call(self, seen: prompt.Prompt, cell: str) -> Call:
-        """Its key and its seed come from the text alone, and not from the chat's arm or place."""
+        """Its key and its seed depend on the text, and not on the chat's arm or place."""
         messages = (Message("user", seen.user),)
         request = Request(messages, self.temperature, self.max_tokens, seen.system, self._schema)
         return Call(self.name, cell, "judge", text_digest(seen.user)[:16], request)
