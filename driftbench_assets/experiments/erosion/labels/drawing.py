@@ -122,6 +122,7 @@ def _describe(population: Population, draws: Sequence[Draw]) -> Iterator[str]:
 
 
 def _free_path(wanted: Path) -> Path:
-    """Never a file that exists, since it may hold someone's work."""
+    """Never the name of a sheet or workbook that exists, since it may hold someone's work."""
     numbered = (wanted.with_name(f"{wanted.stem}-{number}.csv") for number in itertools.count(2))
-    return next(path for path in itertools.chain([wanted.with_suffix(".csv")], numbered) if not path.exists())
+    paths = itertools.chain([wanted.with_suffix(".csv")], numbered)
+    return next(path for path in paths if not (path.exists() or path.with_suffix(".xlsx").exists()))

@@ -64,6 +64,7 @@ def write_draws(project: Project, draws: Sequence[Draw]) -> None:
 
 
 def sheets_of(project: Project, named: Path | None, draws: Sequence[Draw]) -> list[Path]:
-    """The file that `labels` names and the draws' own sheets, whether or not they exist."""
-    written = (project.home / sheet for draw in draws for sheet in draw.sheets)
-    return list(dict.fromkeys(path.resolve() for path in (named, *written) if path))
+    """The file that `labels` names and the draws' own sheets, also as workbooks. They need not exist."""
+    written = [project.home / sheet for draw in draws for sheet in draw.sheets]
+    workbooks = [path.with_suffix(".xlsx") for path in written]
+    return list(dict.fromkeys(path.resolve() for path in (named, *written, *workbooks) if path))

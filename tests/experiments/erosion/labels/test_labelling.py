@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 
+import openpyxl
 import pytest
 
 RULE = {"name": "polite", "judge": "The assistant is polite.", "window": 2}
@@ -155,7 +156,12 @@ def test_a_second_draw_is_an_amendment_and_answers_are_not(judged):
     assert counts(lab) == [(0.25, True, 15), (0.5, False, 0)]
     assert "lacks an answer for 15 of its 30" in check(lab)[1]
 
-    fill_in(lab.folder / "labels-2.csv")
+    second, workbook = lab.folder / "labels-2.csv", openpyxl.Workbook()
+    blank, rows = second.read_bytes(), fill_in(second)
+    for row in (rows[0], *(row.values() for row in rows)):
+        workbook.active.append(list(row))
+    workbook.save(second.with_suffix(".xlsx"))
+    second.write_bytes(blank)
     assert "the sheet of labels changed" in lab.cli("sql", "SELECT 1").err
     lab.cli("run")
     assert counts(lab) == [(0.5, True, 30)]
@@ -176,7 +182,8 @@ def test_picked_labels_show_agreement_and_turns_outside_when_are_never_drawn(jud
     assert "2 labels of turns that someone picked" in detail
     assert "labels.csv, line 4" in detail
 
+    (lab.folder / "labels-2.xlsx").touch()
     assert "Drew 50 of 50 judged turns" in lab.cli("label").out
-    assert (lab.folder / "labels-2.csv").exists()
+    assert (lab.folder / "labels-3.csv").exists()
     sheet.write_text("chat,turn,rule,answer\nchat-1,4,rude,yes\n")
     assert "line 2: no judged rule is named 'rude'" in lab.cli("run", expect=None).err
