@@ -91,15 +91,14 @@ def test_the_cheapest_reminder_and_compliance_are_named():
 
 def test_a_schema_shift_is_named_with_its_field_and_chance_accuracy_is_said():
     text = "\n".join(findings(warehouse(schema_part())))
-    assert "changes the answers in 1 of 4 comparisons: tier under vacuous" in text
-    assert "not shown to be above chance (25%)" in text
+    assert "Beyond chance, `vacuous` changes " in text
+    assert "not shown to beat chance on `tier` (25%)" in text
     assert "Erosion" not in text
 
 
 def test_low_validity_is_said():
     text = "\n".join(findings(warehouse(schema_part(valid={"names_only": 0.5}))))
-    assert "Few outputs are valid: 50% under names_only" in text
-    assert "Inconclusive in 2 of 4" in text
+    assert "Few outputs are valid: 50% under `names_only`" in text
 
 
 def test_failed_gates_and_missing_partitions_come_first():
@@ -116,5 +115,5 @@ def test_failed_gates_and_missing_partitions_come_first():
 
 def test_one_sample_at_temperature_zero_gives_an_anchor_and_no_verdict():
     text = "\n".join(findings(warehouse(schema_part(samples=1, temperature=0.0))))
-    assert "Not tested in 4 of 4" in text
-    assert "At temperature 0 the answer changes most often for tier under vacuous" in text
+    assert "not tested in 4 of 4" in text
+    assert "At temperature 0 the answer changes most often for `tier` under `vacuous`" in text

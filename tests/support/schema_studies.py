@@ -69,9 +69,12 @@ def analyse(
         SCHEMA_LABELS.frame(labels),
         SCHEMA_PROMPTS.frame({"prompt_id": key, "position": i} for i, key in enumerate(ids, 1)),
         baseline,
-        schema_spec(variants=[variant for variant in truth if variant != "baseline"]),
+        schema_spec(
+            variants=[], custom={variant: Path("other.json") for variant in truth if variant != "baseline"}
+        ),
         0.05,
         int(rng.integers(2**31)),
+        0.05,
     )
 
 

@@ -1,5 +1,7 @@
 """The distributions, the statistics and the figures."""
 
+import polars as pl
+
 from driftbench_assets.engine import output_steps
 from driftbench_assets.engine.lock_step import lock_settings, planned_cells
 from driftbench_assets.engine.step import Check, Result, Settings, Step, importing
@@ -21,28 +23,40 @@ def schema_distributions(work: Work) -> Result:
     return Result({t.SCHEMA_DISTRIBUTIONS.name: frame})
 
 
+def _accuracy_bound(workspace: Workspace) -> float:
+    return float(workspace.study.compare.model_dump()["accuracy"])
+
+
 def _analysis_settings(workspace: Workspace) -> Settings:
     return {
         "alpha": workspace.study.alpha,
         "analysis_seed": workspace.study.analysis_seed,
         "equivalence": inputs_of(workspace).schema.equivalence,
         "min_validity": inputs_of(workspace).schema.min_validity,
+        "compare.accuracy": _accuracy_bound(workspace),
         **lock_settings(workspace),
     }
 
 
 @Step(
     group="schema",
-    version=1,
+    version=2,
     axis=BY_COHORT,
-    tables=(t.SCHEMA_RESULTS, t.SCHEMA_VERDICTS, t.SCHEMA_SENSITIVITY, t.SCHEMA_EXAMPLES),
+    tables=(
+        t.SCHEMA_RESULTS,
+        t.SCHEMA_VERDICTS,
+        t.SCHEMA_CHOICES,
+        t.SCHEMA_ANSWERS,
+        t.SCHEMA_SENSITIVITY,
+        t.SCHEMA_EXAMPLES,
+    ),
     checks=(Check("schema_delivered", "Variants with other words have other token counts."),),
     needs=("schema_prompts", "schema_labels", "schema_variants", "schema_samples", "schema_distributions"),
     settings=_analysis_settings,
     partition_settings=planned_cells,
 )
 def schema_results(work: Work) -> Result:
-    """Validity, accuracy, divergence from the baseline, verdicts, and the fields ranked by sensitivity."""
+    """Validity, accuracy, divergence from the baseline, verdicts, and the wording to ship."""
     from driftbench_assets.experiments.schema.analysis.metrics import analyse_cohort
 
     study, inputs, lock = work.workspace.study, inputs_of(work.workspace), work.workspace.preregistration.lock
@@ -59,11 +73,15 @@ def schema_results(work: Work) -> Result:
         inputs.schema,
         study.alpha,
         study.analysis_seed,
+        _accuracy_bound(work.workspace),
         added,
     )
     cells = work.partition.cells_as(SchemaCell)
     for table in (t.SCHEMA_RESULTS, t.SCHEMA_VERDICTS):
         frames[table.name] = schema_roles(frames[table.name], lock, cells, samples, added)
+    # No lock names this metric.
+    role = pl.when(metric="answers_changed").then(pl.lit("exploratory")).otherwise("role")
+    frames[t.SCHEMA_RESULTS.name] = frames[t.SCHEMA_RESULTS.name].with_columns(role=role)
     return Result(frames, [delivered])
 
 

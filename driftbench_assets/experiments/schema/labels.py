@@ -1,10 +1,12 @@
 """The right answers, as users write them in a table."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.schema.variants.fields import Field
+from driftbench_assets.experiments.schema.variants.fields import NO_ANSWER, Field, list_text, value_text
 from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.inputs.tables import TextTable
 from driftbench_assets.llm.types import Json
@@ -44,19 +46,16 @@ def label_rows(
     for field in baseline.categorical_fields:
         if table.column(field.name) in taken:
             continue
-        if field.repeated:
-            raise InputError(
-                f"{path}: `{field.name}` is a list, and accuracy needs one right answer per prompt. "
-                "Remove or rename that column."
-            )
         for prompt_id, cell, line in zip(ids, column_values(table, field.name), table.lines, strict=True):
             if cell is None or not cell.strip():
                 continue
-            value = match_value(cell, field)
+            value = _match_list(cell, field) if field.repeated else match_value(cell, field)
             if value is None:
+                several = ", several with `;` between them" + ", `[]` for none" * field.optional
                 raise InputError(
                     f"{path}, line {line}: the label {cell!r} is no value of `{field.name}`. "
-                    f"Use one of {', '.join(field.values)}, or leave the cell blank."
+                    f"Use one of {', '.join(field.values)}{several * field.repeated}, "
+                    "or leave the cell blank."
                 )
             yield {
                 "prompt_id": prompt_id,
@@ -70,7 +69,7 @@ def label_rows(
 def unused_columns(path: Path, table: TextTable, baseline: Variant, reserved: tuple[str, ...]) -> list[str]:
     """A note for each column that may have been meant as labels."""
     used = {table.column(name) for name in (*reserved, *(f.name for f in baseline.categorical_fields))}
-    names = [field.name for field in baseline.categorical_fields if not field.repeated]
+    names = [field.name for field in baseline.categorical_fields]
     return [
         f"{path.name}: the column `{column}` names no enum or bool field, so it is not used as labels. "
         + did_you_mean(column, names)
@@ -88,6 +87,27 @@ def match_value(label: str, field: Field) -> str | None:
         wanted = _BOOLEAN_SPELLINGS.get(wanted, wanted)
     alike = [value for value in field.values if _plain(value) == wanted]
     return alike[0] if len(alike) == 1 else None
+
+
+def _match_list(label: str, field: Field) -> str | None:
+    for items in _readings(label):
+        values = [match_value(item, field) for item in items]
+        if field.optional and values in ([], [NO_ANSWER]):
+            return list_text([])
+        if values and all(value in field.choices for value in values):
+            return list_text(value for value in values if value is not None)
+    return None
+
+
+def _readings(label: str) -> Iterator[list[str]]:
+    """One value, a JSON list, or values with a separator. A value may itself hold another separator."""
+    yield [label]
+    with suppress(ValueError, RecursionError):
+        if isinstance(items := json.loads(label), list):
+            yield [value_text(item) for item in items]
+    for separator in ";|\n,":
+        if parts := [part for part in label.split(separator) if part.strip()]:
+            yield parts
 
 
 def _plain(text: str) -> str:

@@ -1,11 +1,14 @@
 """What `compare` compares of one cell: a number for each prompt."""
 
+import json
+
 import polars as pl
 
 from driftbench_assets.engine.comparison.evidence import Scores
 from driftbench_assets.engine.comparison.rows import of_model, required_rows
 from driftbench_assets.engine.experiment import Measurements
 from driftbench_assets.experiments.schema.cells import SchemaCell
+from driftbench_assets.experiments.schema.variants.fields import list_answer
 from driftbench_assets.report.selection import Tables
 
 
@@ -23,6 +26,9 @@ def measurements(tables: Tables, cell: SchemaCell) -> Measurements:
         given = answers.filter(pl.col("field") == field)
         if given.is_empty() and any(validity.values()):
             continue  # An exact run gives no distribution for a list.
+        # Only a list has labels that are none of the field's values. `schema_fields` may be stale here.
+        if (label := labelled["value"][0]).startswith("[") and label not in given["value"]:
+            given = _list_shares(samples.filter("valid"), field)
         matches = labelled.join(given, ["prompt_id", "value"])
         right = dict(matches.select("prompt_id", "probability").iter_rows())
         scores["accuracy", field] = {
@@ -31,6 +37,13 @@ def measurements(tables: Tables, cell: SchemaCell) -> Measurements:
             if prompt in validity
         }
     return scores
+
+
+def _list_shares(valid: pl.DataFrame, field: str) -> pl.DataFrame:
+    """A list is right only as a whole, which the distributions over its items cannot tell."""
+    lists = pl.Series([list_answer(json.loads(answer), field) for answer in valid["answer"]], dtype=pl.String)
+    counts = valid.with_columns(value=lists).group_by("prompt_id", "value").len()
+    return counts.with_columns(probability=pl.col("len") / pl.sum("len").over("prompt_id"))
 
 
 def comparison_notes(tables: Tables, compared: bool) -> list[str]:

@@ -74,7 +74,8 @@ def _from_telco(
             "source": f"rule:{name}",
         }
         for field in baseline.categorical_fields
-        if field.name == telco.LABELLED_FIELD and all(match_value(tier, field) for tier in telco.TIERS)
+        if field.name == telco.LABELLED_FIELD and not field.repeated
+        if all(match_value(tier, field) for tier in telco.TIERS)
         for labelling, (name, rule) in enumerate(telco.RULES.items(), 1)
         for customer in customers
     ]
@@ -93,7 +94,7 @@ def _people_labels(
             )
     rows = [row for row in label_rows(path, table, baseline, labelling, ("id",)) if row["prompt_id"] in texts]
     if not rows:
-        names = ", ".join(field.name for field in baseline.categorical_fields if not field.repeated)
+        names = ", ".join(field.name for field in baseline.categorical_fields)
         raise InputError(
             f"{path} labels none of the prompts. It needs their ids, such as {next(iter(texts))!r}, "
             f"and a column named after one of: {names}."

@@ -33,7 +33,10 @@ SCHEMA_LABELS = Table(
     "schema_labels",
     "One row per prompt, labelled field and labelling.",
     key=(_PROMPT_ID, _FIELD, Column("labelling", "BIGINT", "1 or 2. Accuracy uses the first.")),
-    values=(_VALUE, Column("source", "VARCHAR", "The file's name, or `rule:<name>` if rule-labelled.")),
+    values=(
+        Column("value", "VARCHAR", "The baseline's value, as text; for a list, its sorted values as JSON."),
+        Column("source", "VARCHAR", "The file's name, or `rule:<name>` if rule-labelled."),
+    ),
 )
 
 SCHEMA_LABEL_AGREEMENT = Table(
@@ -121,7 +124,7 @@ SCHEMA_RESULTS = Table(
             "metric",
             "VARCHAR",
             "`validity`, `accuracy`, `accuracy_agreed`, `delta_accuracy`, `js`, `js_null`, `js_excess`, "
-            "`entropy`, `delta_h`, `mutual_information` or `mode_flip_rate`.",
+            "`answers_changed`, `entropy`, `delta_h`, `mutual_information` or `mode_flip_rate`.",
         ),
     ),
     values=(
@@ -155,6 +158,50 @@ SCHEMA_VERDICTS = Table(
         Column("reason", "VARCHAR", "The verdict in words."),
         Column("caveat", "VARCHAR", "Set when invalid outputs may bias the verdict."),
         c.ROLE,
+    ),
+)
+
+SCHEMA_CHOICES = Table(
+    "schema_choices",
+    "One row per labelled field and variant other than the baseline: is the wording more accurate?",
+    key=(*COHORT_KEY, _FIELD, _VARIANT),
+    values=(
+        Column("verdict", "VARCHAR", "`better`, `worse`, `same` or `inconclusive`."),
+        Column("estimate", "DOUBLE", "The variant's accuracy minus the baseline's."),
+        Column(
+            "ci_low", "DOUBLE", "Lower end of the interval, at the level that Holm's adjustment gave the row."
+        ),
+        Column("ci_high", "DOUBLE", "Upper end of that interval."),
+        c.P_VALUE,
+        c.P_ADJUSTED,
+        Column(
+            "recommended", "BOOLEAN", "True in every row of the one variant to ship, if the cohort has one."
+        ),
+        Column("accuracy", "DOUBLE", "The variant's share of right answers. An invalid output is wrong."),
+        Column("baseline_accuracy", "DOUBLE", "The same for the baseline."),
+        Column("bound", "DOUBLE", "The smallest change in accuracy that matters: `compare.accuracy`."),
+        _PROMPTS,
+        Column(
+            "prompts_needed", "BIGINT", "If inconclusive, about how many labelled prompts would settle it."
+        ),
+        Column("extra_tokens", "DOUBLE", "Input tokens a call, less the baseline's; NULL if not reported."),
+        c.ROLE,
+    ),
+)
+
+SCHEMA_ANSWERS = Table(
+    "schema_answers",
+    "One row per labelled prompt and field, variant, and answer given.",
+    key=(
+        *COHORT_KEY,
+        _FIELD,
+        _VARIANT,
+        _PROMPT_ID,
+        Column("answer", "VARCHAR", "Written as in `schema_labels`; NULL for invalid outputs."),
+    ),
+    values=(
+        Column("label", "VARCHAR", "The right answer, by the first labelling."),
+        Column("share", "DOUBLE", "Share of all the prompt's outputs, or the exact probability."),
     ),
 )
 

@@ -33,6 +33,11 @@ def test_labels_as_people_type_them(tmp_path):
     assert found.labels["value"].to_list() == ["Very good", "OK", "true", "2"]
 
 
+def test_a_list_is_labelled_in_any_order_and_notation(tmp_path):
+    found = load(tmp_path, 'id,text,tags\na,x,Q; p\nb,x,"p, q,p"\nc,x,"[""q"",""p""]"\nd,x,q\ne,x,[]\nf,x,\n')
+    assert found.labels["value"].to_list() == [*['["p", "q"]'] * 3, '["q"]', "[]"]
+
+
 def test_two_files_replace_the_labels_and_get_kappa(tmp_path):
     prompts = "id,text,mood\na,w,ok\nb,x,ok\nc,y,ok\nd,z,ok"
     found = load(tmp_path, prompts, "id,stars\na,1\nb,1\nc,2\nd,2", "id,stars\nd,1\nc,2\nb,1\na,1")
@@ -48,7 +53,7 @@ def test_two_files_replace_the_labels_and_get_kappa(tmp_path):
         (["id,text\na,"], "line 2: the prompt 'a' has no text"),
         (["id,text,mood\na,x,ok\nb,y,bad"], "0.csv, line 3: the label 'bad' is no value of `mood`"),
         (["id,text,mood\na,x,Ok"], "'Ok' is no value"),
-        (["id,text,tags\na,x,p"], "`tags` is a list"),
+        (["id,text,tags\na,x,p;r"], "'p;r' is no value of `tags`.*several with `;`"),
         (["id,text\na,x", "id,mood\nb,ok"], "1.csv, line 2: no prompt has the id 'b'"),
         (["id,text\na,x", "id,feeling\na,ok"], "labels none of the prompts"),
     ],

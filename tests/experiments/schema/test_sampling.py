@@ -113,7 +113,7 @@ def test_lists_are_shown_side_by_side():
     theirs = sample([{"field_1": "OPTION_A", "field_2": ["OPTION_A"]}] * 2)
     frames = [a.vstack(b) for a, b in zip(ours, theirs, strict=True)]
     spec = schema_spec(variants=["vacuous"])
-    examples = analyse_cohort(*frames, PROMPTS.labels, PROMPTS.prompts, BASELINE, spec, 0.05, 1)[
+    examples = analyse_cohort(*frames, PROMPTS.labels, PROMPTS.prompts, BASELINE, spec, 0.05, 1, 0.05)[
         "schema_examples"
     ]
     assert examples.select("variant", "picked_as", "text").rows() == [

@@ -16,6 +16,7 @@ _SAMPLED_NOTES = {
     "js": "Plug-in estimate, biased upward: read it against `js_null`.",
     "js_null": "The noise floor: `js` after shuffling each prompt's samples.",
     "js_excess": "Zero on average with no effect; understates a large effect by up to `js_null`.",
+    "answers_changed": "Zero on average with no effect; understates an effect where answers vary.",
     "entropy": "Plug-in estimate, biased downward.",
     "delta_h": "Difference of plug-in entropies, whose biases cancel only in part.",
     "mutual_information": "Plug-in estimate, biased upward.",
@@ -106,6 +107,12 @@ def divergence_rows(
     if comparison.p_value is None and variant.votes is not None:
         rows |= {metric: not_applicable(comparison.untestable) for metric in ("js_null", "js_excess")}
     return rows
+
+
+def changed_row(shares: Floats, estimator: Estimator) -> Json:
+    if not len(shares):
+        return not_applicable("No prompt has enough valid answers under both schemas.")
+    return estimator.mean(shares, -1, 1)
 
 
 def accuracy_rows(

@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.schema.analysis import estimates
+from driftbench_assets.experiments.schema.analysis import estimates, labelled
+from driftbench_assets.experiments.schema.analysis.changed_answers import changed_lists, changed_shares
+from driftbench_assets.experiments.schema.analysis.choices import choice_rows
 from driftbench_assets.experiments.schema.analysis.comparison import Answers, Comparison, compare
 from driftbench_assets.experiments.schema.analysis.distributions import valid_answers, votes
 from driftbench_assets.experiments.schema.analysis.estimates import Estimator
@@ -14,6 +16,8 @@ from driftbench_assets.experiments.schema.analysis.examples import example_rows
 from driftbench_assets.experiments.schema.analysis.verdicts import verdict
 from driftbench_assets.experiments.schema.settings import Schema
 from driftbench_assets.experiments.schema.tables import (
+    SCHEMA_ANSWERS,
+    SCHEMA_CHOICES,
     SCHEMA_EXAMPLES,
     SCHEMA_RESULTS,
     SCHEMA_SENSITIVITY,
@@ -43,9 +47,10 @@ def analyse_cohort(
     spec: Schema,
     alpha: float,
     seed: int,
+    accuracy_bound: float,
     added: Collection[str] = (),
 ) -> dict[str, pl.DataFrame]:
-    """Results, verdicts, sensitivity and examples by table name, from the rows of all the cohort's cells.
+    """The tables of `schema_results` by name, from the rows of all the cohort's cells.
 
     Variants `added` after the lock stay out of the others' Holm family, so they change no planned result.
     """
@@ -79,6 +84,8 @@ def analyse_cohort(
         for name, shares in validity.items()
     ]
     comparisons: dict[tuple[str, str], Comparison] = {}
+    scores: dict[str, dict[str, Floats]] = {}
+    given: list[Json] = []
     for field in baseline.categorical_fields:
         answers = {name: _answers(distributions, name, field, valid.get(name)) for name in by_variant}
         skipped = exact and any(samples["valid"]) and not any(a.distributions for a in answers.values())
@@ -102,13 +109,32 @@ def analyse_cohort(
                 )
                 comparisons[name, field.name] = comparison
                 rows |= estimates.divergence_rows(answers["baseline"], ours, comparison, own)
+                changed = (
+                    changed_lists(field, valid["baseline"], valid[name], cohort["temperature"])
+                    if field.repeated and not exact
+                    else changed_shares(answers["baseline"], ours, comparison.prompts, cohort["temperature"])
+                )
+                rows["answers_changed"] = estimates.changed_row(changed, own)
             for metric, row in rows.items():
                 remark = {"note": estimates.note(metric, answers["baseline"], ours)}
                 shown = estimates.not_applicable(_NO_EXACT_LISTS) if skipped else remark | row
                 results.append(result(name, field, metric, shown))
-        scores, agreed = _scores(field, labels, answers, validity)
-        if scores and not skipped:
-            accuracies = estimates.accuracy_rows(scores, agreed, estimator(field.name, "accuracy"))
+        right, agreed = _labels(field, labels)
+        if right and not skipped:
+            scores[field.name] = {}
+            for name, ours in answers.items():
+                shares = {
+                    prompt: labelled.answer_shares(
+                        field, prompt, ours, valid.get(name, {}), validity[name][prompt]
+                    )
+                    for prompt in right
+                }
+                scores[field.name][name] = labelled.right_shares(shares, right)
+                where = cohort | {"field": field.name, "variant": name}
+                given += [where | row for row in labelled.answer_rows(shares, right)]
+            accuracies = estimates.accuracy_rows(
+                scores[field.name], agreed, estimator(field.name, "accuracy")
+            )
             results += [result(name, field, metric, row) for name, metric, row in accuracies]
 
     excesses = [row for row in results if row["metric"] == "js_excess"]
@@ -135,7 +161,13 @@ def analyse_cohort(
     sensitivity = _sensitivity(baseline, comparisons, estimator("sensitivity"))
     order = prompts.sort("position")["prompt_id"].to_list()
     examples = example_rows(valid, comparisons.values(), order, baseline)
+    choices = [
+        cohort | row | {"extra_tokens": _extra_tokens(by_variant["baseline"], by_variant[row["variant"]])}
+        for row in choice_rows(scores, accuracy_bound, alpha)
+    ]
     return {
+        SCHEMA_CHOICES.name: SCHEMA_CHOICES.frame(choices),
+        SCHEMA_ANSWERS.name: SCHEMA_ANSWERS.frame(given),
         SCHEMA_RESULTS.name: SCHEMA_RESULTS.frame(results),
         SCHEMA_VERDICTS.name: SCHEMA_VERDICTS.frame(verdicts),
         SCHEMA_SENSITIVITY.name: SCHEMA_SENSITIVITY.frame(cohort | row for row in sensitivity),
@@ -160,25 +192,22 @@ def _answers(
     return Answers(tables, {prompt: votes(field, answers) for prompt, answers in valid.items()})
 
 
-def _scores(
-    field: Field,
-    labels: pl.DataFrame,
-    answers: Mapping[str, Answers],
-    validity: Mapping[str, Mapping[str, float]],
-) -> tuple[dict[str, Floats], list[bool] | None]:
-    """Each variant's share of right samples per labelled prompt, and where a second labelling agrees."""
+def _extra_tokens(baseline: pl.DataFrame, variant: pl.DataFrame) -> float | None:
+    """Over the calls with a count on both sides. A provider that reports none leaves zero."""
+    pairs = variant.join(baseline, ["prompt_id", "sample"], suffix="_baseline")
+    ours, theirs = pl.col("input_tokens_baseline"), pl.col("input_tokens")
+    extra: float | None = pairs.filter(ours > 0, theirs > 0).select((theirs - ours).mean()).item()
+    return extra
+
+
+def _labels(field: Field, labels: pl.DataFrame) -> tuple[dict[str, str], list[bool] | None]:
+    """The first labelling by prompt, and where a second one agrees."""
     own = labels.filter(pl.col("field") == field.name).sort("prompt_id")
     first, second = (
         dict(own.filter(pl.col("labelling") == labelling).select("prompt_id", "value").iter_rows())
         for labelling in (1, 2)
     )
-
-    def score(name: str, prompt: str) -> float:
-        found = answers[name].distributions.get(prompt)
-        return 0 if found is None else found[field.values.index(first[prompt])] * validity[name][prompt]
-
-    scores = {name: np.array([score(name, prompt) for prompt in first], float) for name in answers if first}
-    return scores, [second.get(prompt) == label for prompt, label in first.items()] if second else None
+    return first, [second.get(prompt) == label for prompt, label in first.items()] if second else None
 
 
 def _sensitivity(

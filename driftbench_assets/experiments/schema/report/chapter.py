@@ -25,5 +25,11 @@ def schema_chapter(tables: Tables) -> Chapter:
         statuses=statuses(_STATUSES, tables["schema_samples"], "variant", **invalid),
         examples={"Example outputs": sections.examples(tables)},
         methods=[methods.design(tables)],
-        result_tables=("schema_verdicts", "schema_results", "schema_sensitivity", "schema_label_agreement"),
+        result_tables=(
+            "schema_choices",
+            "schema_verdicts",
+            "schema_results",
+            "schema_sensitivity",
+            "schema_label_agreement",
+        ),
     )

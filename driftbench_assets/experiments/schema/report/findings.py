@@ -1,9 +1,10 @@
-"""The schema verdicts in plain words. No sentence says more than its verdict."""
+"""The schema verdicts in at most four plain lines a cohort. No sentence says more than its verdict."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.schema.report.decision import decision
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
 from driftbench_assets.report.selection import Row, Tables, cohorts, facts, rows_by
@@ -13,49 +14,65 @@ _MOST_NAMED = 3
 
 def schema_findings(tables: Tables) -> Iterator[Finding]:
     for cohort in cohorts(tables["schema_verdicts"]):
-        verdicts, results = (cohort.rows(tables[name]) for name in ("schema_verdicts", "schema_results"))
+        verdicts, results, choices = (
+            cohort.rows(tables[name]) for name in ("schema_verdicts", "schema_results", "schema_choices")
+        )
         least = float(facts(tables).get("schema.min_validity", 0))
-        lines = [*_verdicts(verdicts), *_anchor(results.filter(temperature=0))]
-        lines += [*_validity(results, verdicts, least), *_accuracy(results, tables)]
+        changes = [*_changes(verdicts, results, alone=choices.is_empty()), *_anchor(verdicts, results)]
+        doubts = [*_validity(results, verdicts, least), *_near_guessing(results, choices, tables)]
+        lines = [*decision(choices), " ".join(changes), " ".join(doubts)]
         roles = w.listed(verdicts["role"].unique().sort())
-        yield Finding(f"Schema wording in {cohort.label}, on these prompts; {roles}", lines)
+        if len(choices) and roles != "exploratory":
+            roles += ", but exploratory on accuracy"
+        heading = f"Schema wording in {cohort.label}, on these prompts; {roles}"
+        yield Finding(heading, [line for line in lines if line])
 
 
 def _pair(row: Row) -> str:
-    return f"{row['field']} under {row['variant']}"
+    return f"`{row['field']}` under `{row['variant']}`"
 
 
-def _verdicts(verdicts: pl.DataFrame) -> Iterator[str]:
+def _changes(verdicts: pl.DataFrame, results: pl.DataFrame, alone: bool) -> Iterator[str]:
+    """Where these sentences stand `alone`, with no decision before them, they also say what is still open."""
+
     def share(rows: pl.DataFrame) -> str:
         return f"{len(rows)} of {w.count(len(verdicts), 'comparison')}"
 
-    def sized(rows: pl.DataFrame) -> str:
-        ranked = rows.sort("estimate", "field", "variant", descending=[True, False, False]).to_dicts()
-        return w.listed((f"{_pair(row)} ({_size(row)})" for row in ranked), _MOST_NAMED)
-
-    effects, moved = verdicts.filter(verdict="effect"), pl.col("variant") == "reordered"
-    if len(worded := effects.filter(~moved)):
-        yield f"The wording changes the answers in {share(worded)}: {sized(worded)}."
-    if len(ordered := effects.filter(moved)):
-        yield f"The order of the options changes the answers in {share(ordered)}: {sized(ordered)}."
-    if len(none := verdicts.filter(verdict="no_effect")):
-        yield f"No change larger than {none['bound'][0]:g} bits in {share(none)}."
-    if len(open_ := verdicts.filter(verdict="inconclusive")):
+    sizes = results.filter(metric="answers_changed").select("variant", "field", changed="estimate")
+    effects = verdicts.filter(verdict="effect").join(sizes, ["variant", "field"], "left")
+    if len(effects):
+        yield _effects(effects, verdicts["field"].n_unique() > 1)
+    if len(none := verdicts.filter(verdict="no_effect")) and (alone or effects.is_empty()):
+        yield f"The answers stay practically the same in {share(none)}."
+    if len(open_ := verdicts.filter(verdict="inconclusive")) and (alone or effects.is_empty()):
         row = open_.sort("prompts_needed", "field", "variant").row(-1, named=True)
-        yield f"Inconclusive in {share(open_)}, such as {_pair(row)} ({_size(row)}). {row['reason']}"
+        # The other obstacles are named by the reason's first sentence; this one gives the bound in bits.
+        reason = row["reason"].split(" bits. ")[-1]
+        yield f"A change of answers is neither shown nor ruled out in {share(open_)}. {reason}"
     if len(untested := verdicts.filter(verdict="not_applicable")):
-        yield f"Not tested in {share(untested)}. {' '.join(untested['reason'].drop_nulls().unique().sort())}"
+        reasons = " ".join(untested["reason"].drop_nulls().unique().sort())
+        yield f"A change of answers was not tested in {share(untested)}. {reasons}"
 
 
-def _size(row: Row) -> str:
-    small = row["verdict"] == "effect" and row["ci_high"] is not None and row["ci_high"] < row["bound"]
-    return f"{w.estimate(row, w.number)} bits" + (", less than the bound" if small else "")
+def _effects(effects: pl.DataFrame, several: bool) -> str:
+    """Each variant once, with the field that it changes most."""
+    ranked = effects.sort("changed", "field", "variant", descending=[True, False, False], nulls_last=True)
+    rows = ranked.unique("variant", keep="first", maintain_order=True).to_dicts()
+    parts = []
+    for row in rows:
+        hundred = round(100 * (row["changed"] or 0))
+        size = "some answers" if hundred < 1 else f"{w.count(hundred, 'answer')} in 100"
+        where = f" on `{row['field']}`" * several
+        parts.append(f"`{row['variant']}` changes {size}{where}")
+    sampled = effects["method"][0] == "sampled" and effects["temperature"][0] > 0
+    few_samples = sampled and any(row["changed"] != 1 for row in rows)
+    return f"Beyond chance, {w.listed(parts, _MOST_NAMED)}{' (a low estimate)' * few_samples}."
 
 
-def _anchor(results: pl.DataFrame) -> Iterator[str]:
+def _anchor(verdicts: pl.DataFrame, results: pl.DataFrame) -> Iterator[str]:
     """At temperature 0 there may be one sample and so no test, but the changed answers can be counted."""
-    flips = rows_by(results.filter(metric="mode_flip_rate", status="ok"), "field", "variant")
-    if flips:
+    flips = rows_by(results.filter(metric="mode_flip_rate", status="ok", temperature=0), "field", "variant")
+    if flips and "effect" not in verdicts["verdict"]:
         row = max(flips, key=lambda row: row["estimate"])
         where = f"most often for {_pair(row)}" if row["estimate"] else "in no comparison"
         yield f"At temperature 0 the answer changes {where}: on {w.estimate(row, w.percent)} of prompts."
@@ -65,12 +82,12 @@ def _validity(results: pl.DataFrame, verdicts: pl.DataFrame, least: float) -> It
     validity = results.filter(metric="validity")
     if len(low := validity.filter(pl.col("estimate") < least)):
         shares = w.listed(
-            f"{w.percent(row['estimate'])} under {row['variant']}" for row in rows_by(low, "variant")
+            f"{w.percent(row['estimate'])} under `{row['variant']}`" for row in rows_by(low, "variant")
         )
-        yield f"Few outputs are valid: {shares}. The rest are left out, which may bias these verdicts."
+        wrong = "count as wrong, and " * ("accuracy" in results["metric"])
+        yield f"Few outputs are valid: {shares}. The rest {wrong}may bias the count of changed answers."
     elif len(caveats := verdicts.drop_nulls("caveat")):
-        row = rows_by(caveats, "variant", "field")[0]
-        yield f"Caveats apply to {w.count(len(caveats), 'verdict')}, such as {_pair(row)}. {row['caveat']}"
+        yield f"Caveats apply to {w.count(len(caveats), 'comparison')} of answers; the report gives them."
 
 
 def guessing(tables: Tables, field: str) -> float:
@@ -79,15 +96,21 @@ def guessing(tables: Tables, field: str) -> float:
     return max(labels.unique_counts(), default=0) / max(len(labels), 1)
 
 
-def _accuracy(results: pl.DataFrame, tables: Tables) -> Iterator[str]:
-    rows = rows_by(results.filter(metric="accuracy", variant="baseline", status="ok"), "field")
-    # The weakest first, so that the cap cannot hide them.
-    rows.sort(key=lambda row: row["estimate"])
-    for row in rows[:_MOST_NAMED]:
-        chance, commonest, low = 1 / row["arity"], guessing(tables, row["field"]), row["ci_low"] or 0
-        line = f"Accuracy on {row['field']} with the baseline: {w.estimate(row, w.percent)}"
-        if low <= chance:
-            line += f", not shown to be above chance ({w.percent(chance)})"
+def chance(tables: Tables, row: Row) -> float | None:
+    """The accuracy of a random answer. A list has no natural one."""
+    return None if tables["schema_fields"].filter(field=row["field"])["repeated"].any() else 1 / row["arity"]
+
+
+def _near_guessing(results: pl.DataFrame, choices: pl.DataFrame, tables: Tables) -> Iterator[str]:
+    """Warns if the wording that the decision ends on may be no better than a guess."""
+    variant = next(iter(choices.filter("recommended")["variant"]), "baseline")
+    weak = []
+    for row in rows_by(results.filter(metric="accuracy", variant=variant, status="ok"), "field"):
+        random, commonest, low = chance(tables, row), guessing(tables, row["field"]), row["ci_low"] or 0
+        if random is not None and low <= random:
+            weak.append(f"chance on `{row['field']}` ({w.percent(random)})")
         elif low <= commonest:
-            line += f", not shown to beat always giving the commonest label ({w.percent(commonest)})"
-        yield f"{line}."
+            weak.append(f"always giving the commonest `{row['field']}` ({w.percent(commonest)})")
+    if weak:
+        name = "Your wording" if variant == "baseline" else f"Even `{variant}`"
+        yield f"{name} is not shown to beat {w.listed(weak, _MOST_NAMED)}."

@@ -33,6 +33,12 @@ def design(tables: Tables) -> Iterator[str]:
         "Intervals resample prompts, Holm's adjustment covers a cohort's fields and variants, and the bound "
         f"is {known.get('schema.equivalence')} bits."
     )
+    if len(choices := tables["schema_choices"]):
+        yield (
+            "Each variant's accuracy was compared with the baseline's by Gaffke's test, paired over prompts, "
+            "with its own Holm adjustment, which also widens its intervals, and a bound of "
+            f"{100 * choices['bound'][0]:g} points. These comparisons are exploratory."
+        )
     for source in tables["schema_labels"].filter(labelling=1)["source"].drop_nulls().unique().sort():
         if source.startswith("rule:"):
             yield f"Accuracy is against rule-labelled answers ({source}), not real outcomes."

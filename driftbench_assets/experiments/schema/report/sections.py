@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 import polars as pl
 
-from driftbench_assets.experiments.schema.report.findings import guessing
+from driftbench_assets.experiments.schema.report.findings import chance, guessing
+from driftbench_assets.experiments.schema.report.mistakes import mistakes
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Paragraph, Quotes, grid, headed
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, rows_by
@@ -19,7 +20,9 @@ def terms(tables: Tables) -> Iterator[str]:
     if len(tables["schema_verdicts"]):
         yield (
             "A comparison sets one field under one schema variant against the baseline; its size is the "
-            "divergence beyond sampling noise, from 0 bits (the same answers) to 1 (none in common)."
+            "divergence beyond sampling noise, from 0 bits (the same answers) to 1 (none in common). "
+            "“Yours” is the baseline, and “beyond chance” leaves out the answers that change between two "
+            "samples of one wording."
         )
 
 
@@ -48,15 +51,34 @@ def _cohort(tables: Tables, cohort: Cohort) -> Iterator[Block]:
         )
 
     key: Columns = {"Field": "field", "Variant": "variant"}
+    choices: Columns = {
+        **key,
+        "Verdict": lambda row: row["verdict"] + ", recommended" * row["recommended"],
+        "Accuracy": lambda row: w.percent(row["accuracy"]),
+        "Baseline": lambda row: w.percent(row["baseline_accuracy"]),
+        "Gain, in points": lambda row: w.estimate(row, w.fine_points),
+        "Holm p": lambda row: w.p_value(row["p_adjusted"]),
+        "Prompts": lambda row: w.whole(row["n"]),
+        "Prompts needed": lambda row: w.whole(row["prompts_needed"]),
+        "Extra input tokens": lambda row: w.whole(row["extra_tokens"]),
+    }
+    rows = rows_by(cohort.rows(tables["schema_choices"]), "field", "variant")
+    yield from grid("Which wording is more accurate (exploratory)", rows, choices)
+    yield from mistakes(tables, cohort)
     verdicts: Columns = {
         **key,
         "Verdict": w.verdict,
+        "Answers changed": metric("answers_changed", lambda share: w.percent(share and max(share, 0))),
         "Bits beyond noise": lambda row: w.estimate(row, w.number),
         "Holm p": lambda row: w.p_value(row["p_adjusted"]),
         "Role": "role",
         "Grounds": lambda row: " ".join(filter(None, (row["reason"], row["caveat"]))),
     }
-    yield from grid("Verdicts", rows_by(cohort.rows(tables["schema_verdicts"]), "field", "variant"), verdicts)
+    yield from grid(
+        "Whether the answers change",
+        rows_by(cohort.rows(tables["schema_verdicts"]), "field", "variant"),
+        verdicts,
+    )
     ranking: Columns = {
         "Rank": lambda row: str(row["rank"]),
         "Field": "field",
@@ -72,9 +94,8 @@ def _cohort(tables: Tables, cohort: Cohort) -> Iterator[Block]:
         **key,
         "Accuracy": metric("accuracy", w.percent),
         "Valid outputs": lambda row: w.percent(found["validity", row["variant"], None]["estimate"]),
-        "Against baseline, in points": metric("delta_accuracy", w.points),
         "Where labellings agree": metric("accuracy_agreed", w.percent),
-        "Chance": lambda row: w.percent(1 / row["arity"]),
+        "Chance": lambda row: w.percent(chance(tables, row)),
         "Commonest label": lambda row: w.percent(guessing(tables, row["field"]) or None),
     }
     rows = rows_by(metrics.filter(metric="accuracy"), "field", "variant")

@@ -1,7 +1,7 @@
 """A schema's leaf fields, and what an answer says about each."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,6 +53,25 @@ class Field:
 
 def value_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def list_text(values: Iterable[str]) -> str:
+    """A list as it is labelled and scored: order and repeats do not count."""
+    return json.dumps(sorted(set(values)), ensure_ascii=False)
+
+
+def list_answer(answer: Json, name: str) -> str:
+    """Goes by the field's name, which is all that the tables keep of it."""
+    return list_text(value_text(value) for path, value in _values(answer, ()) if ".".join(path) == name)
+
+
+def _values(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for item in _flatten([node]):
+        if isinstance(item, dict):
+            for key, child in item.items():
+                yield from _values(child, (*path, key))
+        else:
+            yield path, item
 
 
 def _flatten(values: list[Any]) -> list[Any]:
