@@ -86,8 +86,8 @@ def answer(panel: Panel, family: Sequence[Question], design: Design) -> tuple[li
         if why := question.absent(panel) or why_untestable(estimate):
             verdict |= {"verdict": "not_applicable", "reason": why}
         else:
-            verdict |= _decide(estimate, question.alternative, p_adjusted, len(family), design)
-            verdict["reason"] += _broken_pairs(panel, question, estimate.n)
+            decided = _decide(estimate, question.alternative, p_adjusted, len(family), design)
+            verdict |= decided | {"reason": decided["reason"] + _broken_pairs(panel, question, estimate.n)}
         verdicts.append(verdict)
     return results, verdicts
 
