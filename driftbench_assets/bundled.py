@@ -6,4 +6,4 @@ _PACKAGE = Path(__file__).resolve().parent
 ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
 DATA = ROOT / "data"
 SQL = ROOT / "sql"
-STUDIES = ("demo", "erosion", "schema")
+STUDIES = ("demo", "demo-smol", "erosion", "schema")

@@ -1,6 +1,6 @@
-"""The structured output under test. The class's docstring and the descriptions are sent to the model.
+"""Two wordings of one structured output. Docstrings and descriptions are sent to the model.
 
-Enums and bools come first: they are what is measured, and free text before them would sway them.
+Enums and bools are what is measured. Put them before any free text, which would sway them.
 """
 
 from typing import Literal
@@ -11,8 +11,12 @@ from pydantic import BaseModel, Field
 class Triage(BaseModel):
     """Triage of a message from a cyclist."""
 
-    urgency: Literal["high", "normal", "low"] = Field(
-        description="high if someone is hurt or stranded, normal for bookings and payments, otherwise low."
+    queue: Literal["ops", "fin", "res"] = Field(description="The queue for this message.")
+
+
+class ClearTriage(BaseModel):
+    """Triage of a message from a cyclist."""
+
+    topic: Literal["breakdown", "payment", "booking"] = Field(
+        description="breakdown if the bike is broken, payment for charges and refunds, booking for dates."
     )
-    send_van: bool = Field(description="Whether the rider needs roadside help.")
-    summary: str = Field(max_length=40, description="The request in a few words.")

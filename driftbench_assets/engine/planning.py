@@ -70,6 +70,7 @@ def plan_of(workspace: Workspace) -> Plan:
     models = [_plan_model(workspace, name, own.get(name, [])) for name in workspace.project.models]
     warnings = [*repeat_warnings(workspace, calls), *readiness.model_warnings(workspace, calls)]
     lines = [*status.heading(workspace), *notes, *status.partition_lines(staleness), *_model_lines(models)]
+    lines += (f"`{name}` is called only by `run --model {name}`." for name in study.on_request)
     lines += [*(f"Warning: {warning}" for warning in warnings), *status.spend_lines(workspace)]
     most = status.spent_usd(workspace) + sum(model.cost_usd[1] for model in models)
     if study.budget_usd is not None and most > study.budget_usd:

@@ -80,7 +80,10 @@ class Run:
                     readiness.check_calls(workspace, step, calls)
 
     def _is_chosen(self, step: Step, partition: Partition) -> bool:
-        return step.calls is None or self.model in (None, step.calls.model(self.workspace, partition))
+        if step.calls is None:
+            return True
+        name = step.calls.model(self.workspace, partition)
+        return name == self.model if self.model else name not in self.workspace.study.on_request
 
     def _may_start(self, step: Step, partition: Partition, state: State) -> bool:
         if Node(step.name, partition.key) in self.failures:

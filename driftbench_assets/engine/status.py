@@ -12,6 +12,7 @@ from driftbench_assets.engine.partitions import Node
 from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.tables import Tables
 from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.report.findings import unfinished
 from driftbench_assets.report.text_tables import render
 from driftbench_assets.storage.common_tables import GATES, PARTITIONS
 from driftbench_assets.storage.database import DATABASE
@@ -40,7 +41,7 @@ def status_of(workspace: Workspace) -> Status:
     tables = Tables(workspace, states)
     lines = [*heading(workspace), *partition_lines(staleness), *_gate_lines(staleness, tables[GATES.name])]
     lines += [*spend_lines(workspace), *output_lines(staleness)]
-    up_to_date = all(state.fresh for state in states.values())
+    up_to_date = unfinished(tables).is_empty()
     return Status(
         up_to_date, tables[PARTITIONS.name], tables[GATES.name], spent_usd(workspace), "\n".join(lines)
     )

@@ -88,6 +88,8 @@ class Model(Section):
     structured_output: Literal["tool", "output_config"] = "tool"
     schema_in_prompt: bool | None = None
     history_check: Literal["block", "warn"] = "block"
+    on_request: bool = False
+    """Whether `run` calls it only when `--model` names it."""
     request: Annotated[dict[str, JsonValue], AfterValidator(request_settings.in_key_order)] = {}
     omit: Annotated[list[str], AfterValidator(lambda fields: sorted(set(fields)))] = []
     headers: Annotated[dict[str, str], BeforeValidator(request_settings.checked_headers)] = {}
@@ -141,6 +143,10 @@ class StudySettings(Extensions):
     @property
     def primary_embedder(self) -> str:
         return next(iter(self.embedders))
+
+    @property
+    def on_request(self) -> list[str]:
+        return [name for name, model in self.models.items() if model.on_request]
 
     def has_section(self, name: str) -> bool:
         return getattr(self, _field_name(name), None) is not None

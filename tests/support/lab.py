@@ -10,6 +10,7 @@ import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 from unittest import mock
 
 import duckdb
@@ -67,6 +68,7 @@ class Lab:
     def __init__(self, folder, server):
         self.folder, self.server = folder, server
         shutil.copytree(STARTER, folder, copy_function=shutil.copyfile)
+        shutil.copytree(Path(__file__).with_name("lab_inputs"), folder, dirs_exist_ok=True)
         (folder / "schema.json").write_text(json.dumps(SCHEMA))
         self.file, self.warehouse = folder / "study.toml", folder / "warehouse" / "lab"
         self.study = {"name": "lab", "models": {"a": self.model()}}
