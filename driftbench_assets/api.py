@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from driftbench_assets.engine.status import Status
     from driftbench_assets.engine.workspace import Workspace
 
-_LEFT_OUT = "SELECT count(*), min(asset) FROM partitions WHERE state != 'fresh'"
-
 
 def load_study(
     study: str | os.PathLike[str] | None = None, *, warehouse: str | os.PathLike[str] | None = None
@@ -159,9 +157,11 @@ class Study:
 
     def outdated(self) -> str | None:
         """Why the tables do not answer for the whole of today's study, if they do not."""
+        from driftbench_assets.storage.database import LEFT_OUT
+
         if change := self._change_since_last_run():
             return f"{change} These rows are from the last run; `driftbench run` brings them up to date."
-        ((left_out, example),) = self.sql_rows(_LEFT_OUT)[1]
+        ((left_out, example),) = self.sql_rows(LEFT_OUT)[1]
         if left_out:
             return (
                 f"The tables lack the rows of {left_out:,} partitions that were not up to date at the last "

@@ -38,7 +38,7 @@ def provenance(workspace: Workspace) -> dict[str, str]:
         rows |= {"locked_at": f"{lock.plan.locked_at:%Y-%m-%d %H:%M:%S} UTC", "lock_hash": lock.hashes[0]}
         rows["hash.deviation_log"] = lock.hashes[-1] if lock.log else None
     rows |= {f"model.{name}": f"{model.provider} {model.id}" for name, model in study.models.items()}
-    rows |= {f"on_request.{name}": True for name in study.on_request}
+    rows["on_request"] = ", ".join(study.on_request) or None
     rows |= _of_experiments(workspace)
     notes = workspace.read_inputs()
     if workspace.has_ledger and workspace.preregistration.was_removed():

@@ -13,8 +13,10 @@ from driftbench_assets.engine.staleness import State
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.hashing import digest
 from driftbench_assets.storage.common_tables import COMMON_TABLES, LLM_CALLS, PARTITIONS, STUDY_FACTS
+from driftbench_assets.storage.database import ON_REQUEST
 from driftbench_assets.storage.declaration import Table
 from driftbench_assets.storage.publishing import Source
+from driftbench_assets.study.cells import make_key
 
 
 def declared_tables(experiments: Iterable[Experiment]) -> dict[str, Table]:
@@ -52,10 +54,7 @@ class Tables(Mapping[str, pl.DataFrame]):
             STUDY_FACTS.name: lambda: STUDY_FACTS.frame(
                 {"fact": fact, "value": value} for fact, value in provenance(workspace).items()
             ),
-            PARTITIONS.name: lambda: PARTITIONS.frame(
-                {"asset": node.asset, "partition_key": node.key, "state": state.name, "reason": state.reason}
-                for node, state in states.items()
-            ),
+            PARTITIONS.name: self._partitions,
         }
 
     def __iter__(self) -> Iterator[str]:
@@ -69,6 +68,16 @@ class Tables(Mapping[str, pl.DataFrame]):
             self._check(self._declared[name])
             self._loaded[name] = self._live[name]() if name in self._live else self._stored(name)
         return self._loaded[name]
+
+    def _partitions(self) -> pl.DataFrame:
+        model_of = {node: node.key.partition("~")[0] for node in self._states}
+        begun = {model_of[node] for node, state in self._states.items() if state.name != "missing"}
+        unasked = set(map(make_key, self._workspace.study.on_request)) - begun
+        return PARTITIONS.frame(
+            {"asset": node.asset, "partition_key": node.key, "state": state.name}
+            | {"reason": ON_REQUEST if model_of[node] in unasked else state.reason}
+            for node, state in self._states.items()
+        )
 
     def _stored(self, name: str) -> pl.DataFrame:
         # Diagonal, since a partition from an earlier release lacks the columns that were added since.

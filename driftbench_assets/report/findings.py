@@ -6,8 +6,8 @@ import polars as pl
 
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.chapter import Chapter
-from driftbench_assets.report.selection import Tables, facts
-from driftbench_assets.study.cells import make_key
+from driftbench_assets.report.selection import Tables
+from driftbench_assets.storage.database import ON_REQUEST
 
 
 def findings(tables: Tables, chapters: Sequence[Chapter]) -> list[str]:
@@ -26,11 +26,8 @@ def closing(tables: Tables, chapters: Sequence[Chapter]) -> str:
 
 
 def unfinished(tables: Tables) -> pl.DataFrame:
-    """The partitions that results lack. A model that runs on request is not missed until it has run."""
-    partitions, model = tables["partitions"], pl.col("partition_key").str.extract("^([^~]*)~")
-    never_run = (pl.col("state") == "missing").all().over(model)
-    unasked = model.is_in([make_key(name) for name in facts(tables, "on_request.")]).fill_null(False)
-    lacking = partitions.filter(pl.col("state") != "fresh", ~(unasked & never_run))
+    """The partitions that results lack."""
+    lacking = tables["partitions"].filter(pl.col("state") != "fresh", pl.col("reason").ne_missing(ON_REQUEST))
     return lacking.sort("state", "asset", "partition_key")
 
 

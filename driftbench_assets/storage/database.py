@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     import polars as pl
 
 DATABASE = "driftbench.duckdb"
+ON_REQUEST = "its model runs on request"
+"""In the table `partitions`, the reason of a missing one that no result is waiting for."""
+LEFT_OUT = (
+    "SELECT count(*), min(asset) FROM partitions "
+    f"WHERE state != 'fresh' AND reason IS DISTINCT FROM '{ON_REQUEST}'"
+)
 
 
 def _connect(path: Path) -> duckdb.DuckDBPyConnection:
@@ -69,6 +75,9 @@ def _connection_for(warehouse: Path, sql: str) -> Iterator[duckdb.DuckDBPyConnec
             if not connection.extract_statements(sql):
                 raise InputError("The query is empty. Try: SHOW TABLES")
             yield connection
+    except duckdb.CatalogException as error:
+        hint = "A warehouse from an earlier release gains the newer tables with `driftbench run`."
+        raise InputError(f"The query failed (the warehouse is read-only): {error}\n{hint}") from None
     except duckdb.Error as error:
         raise InputError(f"The query failed (the warehouse is read-only): {error}") from None
 

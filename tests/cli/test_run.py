@@ -196,3 +196,14 @@ def test_the_options_may_stand_before_the_command(finished):
     assert run_cli(
         "--warehouse", finished.warehouse, "sql", "SELECT 1 AS n", "--format", "csv"
     ).out.split() == ["n", "1"]
+
+
+def test_a_model_on_request_is_called_only_by_name_and_is_not_missed(lab):
+    lab.study["models"]["b"] = lab.model(id="other", on_request=True)
+    lab.with_rules({"name": "e", "must_contain": ["e"]}, runs=[lab.erosion_run(), lab.erosion_run("b")])
+    assert {seen.model for seen in lab.calls_made_by("run")} == {"stand-in"}
+    assert "incomplete" not in lab.last.out and not lab.cli("sql", "SELECT 1").err
+    assert {seen.model for seen in lab.calls_made_by("run", "--model", "b")} == {"other"}
+    assert "Rules in a " in lab.last.out and "Rules in b " in lab.last.out
+    lab.study["erosion"]["turns"] = 4
+    assert {seen.model for seen in lab.calls_made_by("run")} == {"stand-in"} and "incomplete" in lab.last.out

@@ -50,6 +50,9 @@ def test_the_tutorial_works_as_written(environment, tmp_path, server):
         for command in block.splitlines() if kind == "sh" else []:
             if command.startswith("cd "):
                 folder /= command[3:]
+                # The starter's model would take minutes; tests/llm/local has a real one.
+                study, served = folder / "study.toml", f'provider = "openai"\nbase_url = "{server.url}/v1"'
+                study.write_text(study.read_text().replace('provider = "local"', served))
                 continue
             done = subprocess.run(
                 command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
@@ -57,9 +60,12 @@ def test_the_tutorial_works_as_written(environment, tmp_path, server):
             assert done.returncode in ((4, 5) if "compare" in command else (0,)), done.stdout + done.stderr
             printed[command] = done.stdout
     assert all(
-        name in printed["driftbench run"] for name in ("smol", "candidate", "production", "observational")
+        name in printed["driftbench run"] for name in ("granite", "candidate", "production", "observational")
     )
-    assert f"{len(server.requests)} new model calls" in printed["driftbench run"]
+    assert (
+        f"{sum(seen.api == 'ollama' for seen in server.requests)} new model calls"
+        in printed["driftbench run"]
+    )
     assert "production" in {row["model"] for row in csv.DictReader((folder / "broken_rules.csv").open())}
     assert "| margin" in (folder / "comparison.md").read_text()
 

@@ -44,7 +44,7 @@ def test_the_starter_inputs_fit_its_study(tmp_path):
     study = load_study(write_study(tmp_path, None)[0])
     assert len(load_materials(study.erosion, "context").questions) == study.erosion.turns
     labels = {line.rsplit(",", 1)[1] for line in study.schema_.prompts.read_text().splitlines()[1:]}
-    assert set(read_schema(study.schema_.baseline)["properties"]["urgency"]["enum"]) == labels
+    assert set(read_schema(study.schema_.baseline)["properties"]["queue"]["enum"]) == labels
 
 
 def test_the_commented_examples_are_valid_and_state_the_defaults(tmp_path):
@@ -107,5 +107,20 @@ def test_a_file_as_the_folder_and_an_unknown_template_are_explained(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="Not a directory"):
         write_study(tmp_path / "file", None)
-    with pytest.raises(InputError, match="demo, erosion, schema"):
+    with pytest.raises(InputError, match="demo, demo-smol, erosion, schema"):
         write_study(tmp_path / "new", "erosoin")
+
+
+def test_the_demo_is_the_starter_with_a_second_model_on_request(tmp_path):
+    starter, demo = (load_study(write_study(tmp_path / str(name), name)[0]) for name in (None, "demo"))
+    assert demo.on_request == ["smol"] and demo.models["granite"] == starter.models["granite"]
+    for key in ("turns", "depths", "max_tokens", "order", "rules", "probes"):
+        assert getattr(demo.erosion, key) == getattr(starter.erosion, key)
+    assert (demo.erosion.runs[0], demo.schema_.runs[0]) == (starter.erosion.runs[0], starter.schema_.runs[0])
+
+
+def test_a_lock_of_the_smol_demo_keeps_its_design(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for models, wanted in (("models.smol", ["smol"]), ("models.granite", ["granite", "smol"])):
+        (tmp_path / "demo.lock.json").write_text(f'{{"plan": {{"items": {{"{models}": {{}}}}}}}}')
+        assert list(open_project("demo").study.models) == wanted

@@ -82,7 +82,9 @@ def evidence(
             _Side(base, units.base, _replies(tables, base, before, score), units.size),
             _Side(new, units.new, _replies(tables, new, after, score), units.size),
         )
-        title = f"`{score.item or score.measure}`{_place(base)}"
+        title = (
+            f"`{score.item or score.measure}`{' on the probes' * (score.source == 'probes')}{_place(base)}"
+        )
         if score.measure == "decay" and not span:
             found.notes += [f"{title} was not compared, since the chats have one turn."] if only else []
         elif score.item and _never_applied(pair):
@@ -111,6 +113,7 @@ def _replies(tables: Tables, cell: ErosionCell, turns: pl.DataFrame, score: Comp
         answered = is_scorable().fill_null(False).cast(pl.Float64)
         return turns.select("session", "turn", value=answered, status=pl.lit("scored"))
     wanted = _own_rows(cell) & (pl.col("source") == score.source) & (pl.col("score") == score.name)
+    wanted &= pl.col("turn") > 0  # A probe at depth 0 says nothing of a long chat.
     rows = required_rows(tables[t.EROSION_SCORES.name], wanted, cell, f"scores of `{score.name}`")
     return rows.select("session", "turn", "value", "status")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.erosion.chats.arms import arm_named
 from driftbench_assets.experiments.erosion.probes.cells import FLOOR
 from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding
 from driftbench_assets.experiments.erosion.report.remedies import how_to_settle, ruled_out
@@ -29,7 +30,7 @@ def probe_findings(tables: Tables, found: list[ProbeStanding]) -> Iterator[Findi
     for cohort, own in groups.items():
         roles = sorted({row["role"] for each in own for row in each.verdicts.values()})
         shown = max(sum(each.falls for each in own), _MOST_DETAILED)
-        lines = [line for each in own[:shown] for line in _lines(each, len(roles) > 1)]
+        lines = [line for each in own[:shown] for line in _lines(each, len(roles) > 1, own[0].falls)]
         if own[shown:]:
             names = w.listed(_name(each) for each in own[shown:])
             lines.append(f"No fall is shown for {names}. The report has their verdicts.")
@@ -51,21 +52,30 @@ def _arm(name: str) -> str:
     return f"{name} ({about})" if about else name
 
 
-def _lines(standing: ProbeStanding, with_roles: bool) -> Iterator[str]:
+def _lines(standing: ProbeStanding, with_roles: bool, any_falls: bool) -> Iterator[str]:
+    """Beside a score that falls, one that settles nothing gets a single line."""
     arm = standing.main_arm
     if standing.mean(arm) is None:
         yield f"{_name(standing)}: it NEVER APPLIED to these probes, so nothing is known about it."
         return
-    yield f"{_name(standing)}: {_context(standing, arm)}"
+    opening = f"{_name(standing)}: {_context(standing, arm)}"
     blind = standing.context(arm) and not standing.sees_context(arm) and not standing.is_house_rule
-    if blind and not standing.falls:
+    later = [row for row in standing.verdicts.values() if row["reference"] != FLOOR]
+    if blind and not any(row["verdict"] == "effect" for row in later):
+        yield opening
         return
+    if any_falls and all(row["verdict"] == "inconclusive" and not row["opposite"] for row in later):
+        yield f"{opening} {_decay(standing, arm, with_roles)}"
+        return
+    yield opening
     turns = w.count(standing.last_depth, "turn")
     yield f"– After {turns} in {_arm(arm)}, {_late(standing, arm)}. {_decay(standing, arm, with_roles)}"
     for other in standing.arms:
         if other != arm and standing.mean(other, standing.last_depth) is not None:
             sentences = [f"– In {_arm(other)}, {_late(standing, other)}."]
-            sentences += ["It falls there."] * (standing.decay(other)["verdict"] == "effect")
+            if standing.decay(other)["verdict"] == "effect":
+                reminded = arm_named(other).repeats_context_every
+                sentences.append("It falls despite the reminder." if reminded else "It falls there.")
             yield " ".join([*sentences, *_against(standing, other, arm, with_roles)])
 
 
@@ -125,15 +135,17 @@ def _against(standing: ProbeStanding, arm: str, reference: str, with_roles: bool
 
 
 def _remedy(tables: Tables, found: list[ProbeStanding]) -> Iterator[str]:
-    """Only where no score has answered the main question."""
-    decays = [(each, each.decay(each.main_arm)) for each in found]
-    if any(row["verdict"] == "effect" for _, row in decays):
-        return
-    open_ones = [(each, row) for each, row in decays if row["sessions_needed"] and not row["opposite"]]
-    if open_ones:
-        standing, row = open_ones[0]
-        yield how_to_settle(tables, standing.cohort, row, standing.embedder)
-    elif not any(each.sees_context(each.main_arm) or each.is_house_rule for each in found):
+    """For the first question that no score has answered: whether it falls, and then what helps."""
+    falls = found[0].falls
+    for standing in found[:1] if falls else found:
+        arm = standing.main_arm
+        rows = (standing.verdicts.get(f"level:{other}:{arm}") for other in standing.arms)
+        for row in filter(None, rows) if falls else [standing.decay(arm)]:
+            if row["sessions_needed"] and not row["opposite"]:
+                question = f"Does {row['arm']} beat {arm}? " if falls else ""
+                yield question + how_to_settle(tables, standing.cohort, row, standing.embedder)
+                return
+    if not (falls or any(each.sees_context(each.main_arm) or each.is_house_rule for each in found)):
         yield "No score sees the context. Ask what only the context can answer, and read `erosion_probes`."
 
 

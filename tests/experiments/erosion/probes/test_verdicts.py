@@ -60,6 +60,18 @@ def test_a_planted_loss_is_found_with_its_retention_and_its_cure_and_keeps_its_r
     assert {row[3] for row in after if row[0].startswith("new ")} == {"exploratory"}
 
 
+def test_compare_fails_a_model_that_forgets_only_what_the_probes_ask(lab):
+    lab.study["models"]["b"] = lab.model(id="forgetful")
+    runs = [lab.erosion_run(model, arms=["control"], sessions=6) for model in "ab"]
+    lab.with_rules(
+        {"name": "replies", "must_contain": ["Reply"]}, turns=2, depths=[2], probes=PROBES, runs=runs
+    )
+    lab.server.reply = lambda seen: forgetful(seen) + " Grace Lap" * (seen.model != "forgetful")
+    lab.cli("run")
+    assert "probes of `late` in control" in lab.cli("compare", "a", "b", "--only", "probes", expect=4).out
+    lab.cli("compare", "a", "b", "--only", "compliance", expect=5)
+
+
 def test_a_model_that_ignores_its_context_is_not_reported_as_steady(lab):
     """Wide bounds, so that both scores would pass for steady if the floor did not stop them."""
     rules = [{"name": "no_swearing", "must_not_contain": ["darn"]}]
