@@ -27,6 +27,7 @@ from driftbench_assets.llm.types import Call, Reply
 Task = tuple[Step, Partition]
 
 _SECONDS_BETWEEN_LOG_LINES = 10
+_SMALLEST_PREFETCH = 48
 
 
 def prepare_to_pay(workspace: Workspace, tasks: Sequence[Task], progress: Progress) -> list[PlannedCall]:
@@ -80,11 +81,17 @@ def make_calls(
     wanted, answered = Counter(planned.call.model for planned in calls), Counter[str]()
     errors: dict[Node, Exception] = {}
     logged_at = 0.0
+    # A local model leaves no core idle.
+    idle = warm_up and all(workspace.study.models[name].provider != "local" for name in wanted)
+    prefetches = [step.prefetch for step in staleness.steps.values() if idle and step.prefetch]
+    arrived: deque[tuple[Call, Reply]] = deque()
 
     def count(call: Call, reply: Reply, was_recorded: bool) -> None:
         if not was_recorded:
             answered[call.model] += 1
             progress.advance()
+            if prefetches:
+                arrived.append((call, reply))
 
     def log_counts(unless_within: float = _SECONDS_BETWEEN_LOG_LINES) -> None:
         nonlocal logged_at
@@ -101,6 +108,12 @@ def make_calls(
         while warm_ups and answered.keys() >= wanted.keys() and answered.total() < len(calls):
             with suppress(Exception), _frequent_thread_switches():  # The step itself reports what is wrong.
                 warm_ups.popleft()()
+        # In batches that grow with the run, so that a cache is not left in many small pieces.
+        if not warm_ups and len(arrived) >= max(_SMALLEST_PREFETCH, answered.total() // 10):
+            batch = [arrived.popleft() for _ in range(len(arrived))]
+            for prefetch in prefetches:
+                with suppress(Exception), _frequent_thread_switches():
+                    prefetch(workspace, batch)
 
     async def ask(work: Work, caller: Caller) -> None:
         assert work.step.calls

@@ -11,7 +11,7 @@ import polars as pl
 from driftbench_assets.engine.partitions import UNPARTITIONED, Axis, Partition
 from driftbench_assets.gate import Gate
 from driftbench_assets.llm.replay import Asker, Replay
-from driftbench_assets.llm.types import Call
+from driftbench_assets.llm.types import Call, Reply
 from driftbench_assets.storage.declaration import Table
 from driftbench_assets.storage.partitions import Receipt
 
@@ -102,6 +102,8 @@ class Step:
     """Whether a partition that an earlier `version` made is what this one would make."""
     warm_up: Callable[[], object] | None = None
     """Slow start-up that changes no result, such as imports. `run` does it while it waits for calls."""
+    prefetch: Callable[["Workspace", Sequence[tuple[Call, Reply]]], object] | None = None
+    """Fills a cache from replies that have just come, while `run` waits for the others."""
     kinds: tuple[str, ...] = ("python", "parquet")
     """The labels that Dagster shows on the asset."""
     name: str = ""

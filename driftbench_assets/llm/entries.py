@@ -90,4 +90,5 @@ def to_reply(row: Mapping[Any, Any], provider: Provider) -> Reply:
         endpoint=row["endpoint"],
         called_at=row["called_at"].replace(tzinfo=UTC),
         reasoning=completion.reasoning,
+        messages=completion.messages,
     )

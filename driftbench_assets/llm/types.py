@@ -9,9 +9,22 @@ Status = Literal["ok", "cut_off", "refused", "empty"]
 
 
 @dataclass(frozen=True)
+class ToolUse:
+    """An assistant's call to a tool."""
+
+    id: str
+    name: str
+    arguments: str
+    """JSON."""
+
+
+@dataclass(frozen=True)
 class Message:
-    role: Literal["user", "assistant"]
+    role: Literal["user", "assistant", "tool"]
     content: str
+    tool_calls: tuple[ToolUse, ...] = ()
+    tool_call_id: str | None = None
+    """In a `tool` message, the call whose result it is."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,8 @@ class Request:
     exact: bool = False
     """`local` only: reply with each enum's and bool's distribution, not a sample. The text is JSON:
     `{"parent.child": {"values": [...], "probabilities": [...], "valid_mass": 0.9, "exact": true}}`."""
+    tools: tuple[Json, ...] = ()
+    """The tools that the model may call, each with `name`, `description` and `parameters`."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,8 @@ class Completion:
     reasoning_tokens: int | None = None
     """The part of `output_tokens` that was reasoning, where the server says."""
     reasoning: str = ""
+    messages: tuple[Message, ...] = ()
+    """Where tools were called: the reply's assistant and tool messages, in order. Otherwise empty."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +91,7 @@ class Reply:
     called_at: datetime
     """When the request was sent, in UTC."""
     reasoning: str = ""
+    messages: tuple[Message, ...] = ()
 
 
 class Provider(Protocol):

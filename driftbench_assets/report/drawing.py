@@ -168,6 +168,11 @@ def render(tables: Tables, drawings: Mapping[str, Callable[[Tables], Figure | No
     return files
 
 
+def load_fonts() -> None:
+    """The first figure of a process is slow, since it loads the fonts and the writers."""
+    render({}, {"blank": lambda tables: panels(1, 1, "Title", "Note", {})[0]})
+
+
 def _saved(figure: Figure, kind: str, metadata: dict[str, None]) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=DPI, metadata=metadata)

@@ -14,11 +14,18 @@ from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_
 from driftbench_assets.study.settings import StudySettings
 
 
+def _load_drawing() -> None:
+    from driftbench_assets.report import drawing
+
+    importing(f"{__package__}.report.figures", f"{__package__}.report.chapter")()
+    drawing.load_fonts()
+
+
 @Step(
     group=output_steps.GROUP,
     version=2,
     partial=True,
-    warm_up=importing(f"{__package__}.report.figures", f"{__package__}.report.chapter"),
+    warm_up=_load_drawing,
     kinds=("matplotlib",),
 )
 def erosion_figures(work: Work) -> Result:
@@ -30,7 +37,7 @@ def erosion_figures(work: Work) -> Result:
 
 @Step(
     group=output_steps.GROUP,
-    version=1,
+    version=2,
     needs=("erosion_turns", "corpus_centroids", "erosion_margins"),
     partial=True,
     warm_up=umap_layout.start_early,

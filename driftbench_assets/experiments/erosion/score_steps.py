@@ -1,12 +1,19 @@
 """The steps that score the chats. Each adds its rows to `erosion_scores`."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from driftbench_assets.embedding.unknown_tokens import unknown_letters
 from driftbench_assets.engine.step import Check, Result, Step
 from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.cells import BY_CELL, BY_CELL_AND_EMBEDDER, ErosionCell
+from driftbench_assets.experiments.erosion.cells import (
+    BY_CELL,
+    BY_CELL_AND_EMBEDDER,
+    ErosionCell,
+    erosion_cells,
+)
 from driftbench_assets.experiments.erosion.chats.arms import arm_named
 from driftbench_assets.experiments.erosion.corpus_steps import embedder_settings
 from driftbench_assets.experiments.erosion.inputs import inputs_of, scorable_chats
@@ -15,6 +22,7 @@ from driftbench_assets.experiments.erosion.scores.reading_gates import READS_TEX
 from driftbench_assets.experiments.erosion.scores.rules import rule_checks
 from driftbench_assets.experiments.erosion.scores.scoring import CellChats, score_rows
 from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.llm.types import Call, Reply
 
 
 def margin_scorer(work: Work) -> MarginScorer:
@@ -26,6 +34,17 @@ def margin_scorer(work: Work) -> MarginScorer:
         partial(workspace.embed, embedder),
         partial(unknown_letters, workspace.study.embedders[embedder]),
     )
+
+
+def _embed_early(workspace: Workspace, answered: Sequence[tuple[Call, Reply]]) -> None:
+    cells = {cell.key for cell in erosion_cells(workspace.study)}
+    texts = [
+        text
+        for call, reply in answered
+        if call.cell in cells and call.request.schema is None
+        for text in (call.request.messages[-1].content, reply.text)
+    ]
+    workspace.embed(workspace.study.primary_embedder, [text for text in texts if text.strip()])
 
 
 @Step(
@@ -65,6 +84,7 @@ def erosion_own_scores(work: Work) -> Result:
     needs=("erosion_turns", "corpus_centroids"),
     settings=lambda workspace: {"the context": inputs_of(workspace).materials.context},
     partition_settings=embedder_settings,
+    prefetch=_embed_early,
     kinds=("huggingface", "parquet"),
 )
 def erosion_margins(work: Work) -> Result:

@@ -100,7 +100,7 @@ def _message(item: object, own: LogFields, where: str, shown: object) -> Message
 
 
 def _flat_records(values: Values, own: LogFields, path: Path, notes: Notes) -> Iterator[Record]:
-    rows = []
+    rows: list[Message] = []
     for where, value in values:
         if own.time and not rows:
             required(value, "time", own.time, where)

@@ -16,7 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 NEIGHBOURS = 10
-EPOCHS = 100
+EPOCHS = 30
+NEGATIVE_SAMPLES = 3
+"""With the epochs, a fifth of the work of 100 and 5, for a trustworthiness of 0.974 against 0.980."""
 
 
 _waiting: list[subprocess.Popen[bytes]] = []
@@ -57,7 +59,6 @@ def _packed(array: NDArray[np.floating]) -> bytes:
 
 
 def _fit(umap: Any, vectors: NDArray[np.floating]) -> NDArray[np.floating]:
-
     distances = np.clip(1 - vectors @ vectors.T, 0, None)
     np.fill_diagonal(distances, 0)
     left, sizes, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
@@ -66,6 +67,7 @@ def _fit(umap: Any, vectors: NDArray[np.floating]) -> NDArray[np.floating]:
     model = umap.UMAP(
         n_neighbors=NEIGHBOURS,
         n_epochs=EPOCHS,
+        negative_sample_rate=NEGATIVE_SAMPLES,
         min_dist=0.4,
         metric="precomputed",
         init=start,
@@ -78,5 +80,6 @@ def _fit(umap: Any, vectors: NDArray[np.floating]) -> NDArray[np.floating]:
 
 if __name__ == "__main__":
     library = import_module("umap")  # It claims to be typed, and is not.
+    _fit(library, np.eye(NEIGHBOURS + 2))  # The first fit imports more.
     if given := sys.stdin.buffer.read():
         sys.stdout.buffer.write(_packed(_fit(library, np.load(io.BytesIO(given)))))

@@ -86,7 +86,9 @@ def _turn_rows(work: Work, cells: Sequence[ErosionCell], roles: Roles) -> dict[T
     }
     if not inputs.erosion.has_margin:  # Otherwise the margin's analyses give it.
         failed = scores.filter(status="judge_failed")
-        rows[EROSION_COMPLIANCE] = compliance_rows(work.read(t.EROSION_RULE_CHECKS), failed, alpha)
+        rows[EROSION_COMPLIANCE] = compliance_rows(
+            work.read(t.EROSION_RULE_CHECKS), failed, alpha, unit_chats
+        )
     return rows
 
 

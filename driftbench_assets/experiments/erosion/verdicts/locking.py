@@ -1,5 +1,7 @@
 """What a lock holds of the family of confirmatory scores."""
 
+from pydantic import JsonValue
+
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.preregistration.lock_file import Items, read_lock
@@ -16,14 +18,14 @@ def locked_items(workspace: Workspace) -> Items:
     erosion = erosion_of(workspace.study)
     if not (erosion.rules or erosion.scorers or erosion.probes):
         return {}
-    return {
-        SCORE_FAMILY: {
-            "scores": "every rule and scorer in this plan",
-            "questions": ["decay:control", "level:treatment:control", "flattening:treatment:control"],
-            "without control": "the decay of each arm but no_context and amnesiac_control",
-        }
-        | ({"on the probes": _ON_PROBES} if erosion.probes else {})
+    family: dict[str, JsonValue] = {
+        "scores": "every rule and scorer in this plan",
+        "questions": ["decay:control", "level:treatment:control", "flattening:treatment:control"],
+        "without control": "the decay of each arm but no_context and amnesiac_control",
     }
+    if erosion.probes:
+        family["on the probes"] = _ON_PROBES
+    return {SCORE_FAMILY: family}
 
 
 def hypotheses(study: StudySettings) -> list[str]:
