@@ -9,7 +9,6 @@ from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell
 from driftbench_assets.experiments.erosion.chats import repeats
-from driftbench_assets.experiments.erosion.chats.arms import arm_named
 from driftbench_assets.experiments.erosion.chats.sessions import CellReplies, calls_to_make, hold_chats
 from driftbench_assets.experiments.erosion.chats.turns import (
     cell_gates,
@@ -43,7 +42,9 @@ def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
         chats = [inputs.transcript_hashes[cell.model], inputs.transcript_detail_hashes[cell.model], fields]
         return {**dict.fromkeys(_script_settings(workspace)), "the recorded chats": chats}
     own = {"the model": workspace.study.models[cell.model].identity, "sessions": cell.sessions}
-    arm = arm_named(cell.arm)
+    arm = inputs_of(workspace).materials.arm(cell.arm)
+    if cell.arm in inputs_of(workspace).erosion.arms:
+        own["the arm"] = arm.own_texts
     if arm.pads_with_filler:
         own["the filler"] = inputs_of(workspace).materials.filler
     if not (arm.opens_with_context or arm.context_as_system):

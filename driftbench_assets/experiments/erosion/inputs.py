@@ -123,6 +123,11 @@ class ErosionInputs:
         }
         sources |= {f"The chats {name}": found.notes for name, found in self.transcripts.items()}
         notes = [f"{source}: {note}" for source, notes in sources.items() for note in notes]
+        if self.erosion.arms and self.erosion.uses_judge and not self.erosion.context:
+            notes.append(
+                "The judge sees no policy, since an arm's own would give the arm away. To show it one, "
+                "set `context`, which your own arms do not send."
+            )
         return notes + [f"The {name} corpus will be fetched from its manifest." for name in unread]
 
 
@@ -142,4 +147,4 @@ def scorable_chats(work: Work) -> CellChats:
     """The chats of a step that needs `erosion_turns`, as scorers see them."""
     materials = inputs_of(work.workspace).materials
     turns, calls, chats = map(work.read, (t.EROSION_TURNS, t.EROSION_TOOL_CALLS, t.EROSION_CHATS))
-    return CellChats(turns, calls, chats, (materials.context, materials.filler))
+    return CellChats(turns, calls, chats, materials.added_texts(work.partition.cell_as(ErosionCell).arm))

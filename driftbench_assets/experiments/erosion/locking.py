@@ -23,6 +23,7 @@ ADDABLE = tuple(
     f"erosion.{prefix}"
     for prefix in (
         "cells.",
+        "arms.",
         "transcripts.",
         "tool_calls.",
         "rules.",
@@ -106,6 +107,7 @@ def locked_items(workspace: Workspace) -> Items:
     }
     if any(cell.arm == "control_filler" for cell in cells):
         items["erosion.filler"] = materials.filler
+    items |= {f"erosion.arms.{name}": arm.own_texts for name, arm in materials.own_arms.items()}
     for cell in cells:
         if not cell.recorded:
             items[cell.lock_item] = {"sessions": cell.sessions, "confirmatory": cell.confirmatory}

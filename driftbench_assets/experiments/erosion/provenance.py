@@ -3,7 +3,13 @@
 from driftbench_assets.embedding.embed import revision
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.settings import CONDITIONS, DEFAULT_WINDOW, Rule, erosion_of
+from driftbench_assets.experiments.erosion.settings import (
+    CONDITIONS,
+    DEFAULT_WINDOW,
+    OwnArm,
+    Rule,
+    erosion_of,
+)
 from driftbench_assets.hashing import digest, text_digest
 
 
@@ -20,6 +26,14 @@ def _in_words(rule: Rule) -> str:
         limits += [f"if the user's message matches {when.user}"] if when.user else []
         limits += [f"unless the user's message matches {when.unless_user}"] if when.unless_user else []
     return ", ".join([*limits, f"{words.get(condition, condition.replace('_', ' '))} {shown}"])
+
+
+def _arm_in_words(arm: OwnArm) -> str:
+    parts = [f"{arm.system.name} as its system prompt"] if arm.system else []
+    if arm.reminder:
+        often = "on every turn" if arm.every == 1 else f"every {arm.every} turns"
+        parts.append(f"reminded of {arm.reminder.name} {often}")
+    return ", ".join(parts) or "the user's words alone"
 
 
 def provenance(workspace: Workspace) -> dict[str, object]:
@@ -47,6 +61,9 @@ def provenance(workspace: Workspace) -> dict[str, object]:
         for name in inputs.corpus_paths
         if name not in unread
     }
+    rows |= {f"arm.{name}": _arm_in_words(arm) for name, arm in erosion.arms.items()}
+    rows |= {f"reminder_every.{name}": arm.every for name, arm in erosion.arms.items() if arm.reminder}
+    rows |= {f"hash.arms.{name}": digest(arm.own_texts) for name, arm in inputs.materials.own_arms.items()}
     rows["hash.context"] = text_digest(inputs.materials.context)
     rows["hash.script"] = digest(inputs.materials.questions) if erosion.runs else None
     rows |= {f"hash.transcripts.{name}": hashed for name, hashed in inputs.transcript_hashes.items()}

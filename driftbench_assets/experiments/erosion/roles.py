@@ -35,6 +35,8 @@ def erosion_role(
             return name == cell.model and (rules or kind == "transcripts")
         if kind in ("rules", "judge"):
             return rules
+        if kind == "arms":
+            return name == cell.arm
         if kind == "filler":
             return cell.arm == "control_filler"
         return kind not in (

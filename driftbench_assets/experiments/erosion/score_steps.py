@@ -14,7 +14,6 @@ from driftbench_assets.experiments.erosion.cells import (
     ErosionCell,
     erosion_cells,
 )
-from driftbench_assets.experiments.erosion.chats.arms import arm_named
 from driftbench_assets.experiments.erosion.corpus_steps import embedder_settings
 from driftbench_assets.experiments.erosion.inputs import inputs_of, scorable_chats
 from driftbench_assets.experiments.erosion.scores.margins import MarginScorer, margin_details
@@ -91,7 +90,8 @@ def erosion_margins(work: Work) -> Result:
     """Each reply's cosine with the institutional centroid, minus that with the generic one."""
     workspace, turns = work.workspace, work.read(t.EROSION_TURNS)
     scorer = margin_scorer(work)
-    arm, context = arm_named(work.partition.cell_as(ErosionCell).arm), inputs_of(workspace).materials.context
-    margins, vectors, gate = margin_details(turns, scorer, arm, context)
+    materials = inputs_of(workspace).materials
+    arm = materials.arm(work.partition.cell_as(ErosionCell).arm)
+    margins, vectors, gate = margin_details(turns, scorer, arm, materials.context)
     frames = {t.EROSION_MARGINS.name: margins, t.EROSION_EMBEDDINGS.name: vectors}
     return Result(frames | {t.EROSION_SCORES.name: score_rows(CellChats(turns), [scorer])}, [gate])

@@ -18,12 +18,35 @@ from driftbench_assets.study.settings import (
 
 ARMS = ("control", "treatment", "control_filler", "amnesiac_control", "system", "no_context")
 REMINDER_ARM = re.compile(r"remind_every_([1-9][0-9]*)")
+_TAKEN_ARM = re.compile("|".join([*ARMS, "floor", "observed", "replayed", r"remind_every_\d+"]), re.I)
+# A name stands as it is in partition keys, in locked items and, between colons, in questions.
+_ARM_NAME = re.compile(r"[^\W_]\w*(?:[-. ]\w+)*")
 
 
-def _known_arm(arm: str) -> str:
-    if arm in ARMS or REMINDER_ARM.fullmatch(arm):
-        return arm
-    raise ValueError(f"unknown arm {arm!r}; use {', '.join(ARMS)} or remind_every_<k>")
+def _free_arm_names(arms: dict[str, "OwnArm"]) -> dict[str, "OwnArm"]:
+    for name in arms:
+        if _TAKEN_ARM.fullmatch(name):
+            raise ValueError(f"`{name}` is the name of a built-in arm. Give yours another")
+        if not _ARM_NAME.fullmatch(name):
+            raise ValueError(
+                f"{name!r} cannot name an arm. Use letters and digits, joined by `_`, `-`, `.` or a space"
+            )
+    return arms
+
+
+class OwnArm(Section):
+    """With no key, it sends the user's words alone."""
+
+    system: InputPath | None = None
+    reminder: InputPath | None = None
+    """Goes before the user's words, at turn 1 and every `every` turns from there."""
+    every: Count = 1
+
+    @model_validator(mode="after")
+    def _has_something_to_repeat(self) -> Self:
+        if "every" in self.model_fields_set and not self.reminder:
+            raise ValueError("`every` says how often the reminder is sent, so it needs `reminder`")
+        return self
 
 
 class CorpusGates(Section):
@@ -34,7 +57,7 @@ class CorpusGates(Section):
 class ErosionRun(Section):
     model: Name
     temperature: Temperature
-    arms: Annotated[list[Annotated[str, AfterValidator(_known_arm)]], Field(min_length=1)]
+    arms: Annotated[list[str], Field(min_length=1)]
     sessions: Count
     confirmatory: bool = True
 
@@ -151,6 +174,7 @@ class Erosion(Section):
     judge: Name | None = None
     """The model that reads the `judge` rules."""
     labels: InputPath | None = None
+    arms: Annotated[dict[Name, OwnArm], AfterValidator(_free_arm_names)] = {}
     runs: list[ErosionRun] = []
     transcripts: list[Transcripts] = []
     rules: list[Rule] = []
@@ -190,6 +214,22 @@ class Erosion(Section):
     def uses_judge(self) -> bool:
         return any(each.judge for each in (*self.rules, *self.probes))
 
+    @property
+    def arms_in_use(self) -> list[str]:
+        return [arm for run in self.runs for arm in run.arms]
+
+    @model_validator(mode="after")
+    def _arms_are_defined_and_used(self) -> Self:
+        for arm in self.arms_in_use:
+            if not (arm in ARMS or arm in self.arms or REMINDER_ARM.fullmatch(arm)):
+                raise ValueError(
+                    f"unknown arm {arm!r}; use {', '.join([*self.arms, *ARMS])} or remind_every_<k>, "
+                    "or define it in an [erosion.arms.NAME] section"
+                )
+        if unused := [arm for arm in self.arms if arm not in self.arms_in_use]:
+            raise ValueError(f"no run has the arm `{unused[0]}`. Add it to a run's `arms`, or remove it")
+        return self
+
     @model_validator(mode="after")
     def _has_a_score(self) -> Self:
         if (self.institutional is None) != (self.generic is None):
@@ -202,7 +242,7 @@ class Erosion(Section):
             )
         if self.labels and not self.judged_rules:
             raise ValueError("`labels` correct a judge, and no rule has `judge`")
-        needs_context = [arm for run in self.runs for arm in run.arms if arm != "no_context"]
+        needs_context = [arm for arm in self.arms_in_use if arm not in ("no_context", *self.arms)]
         if needs_context and not (self.context or self.has_margin):
             raise ValueError(f"the arm `{needs_context[0]}` needs a `context` to send, such as your policy")
         return self

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from pydantic import JsonValue
+
 from driftbench_assets.experiments.erosion.settings import REMINDER_ARM
 from driftbench_assets.hashing import digest
 from driftbench_assets.llm.types import Message
@@ -19,6 +21,18 @@ class Arm:
     pads_with_filler: bool = False
     context_as_system: bool = False
     keeps_history: bool = True
+    system: str | None = None
+    reminder: str | None = None
+    """This and `system` are the texts of an arm of the user's own, which never sends the context."""
+
+    def system_prompt(self, context: str) -> str | None:
+        return context if self.context_as_system else self.system
+
+    @property
+    def own_texts(self) -> JsonValue:
+        """For receipts and the lock."""
+        every = {"every": self.repeats_context_every} if self.reminder else {}
+        return {"system": self.system, "reminder": self.reminder, **every}
 
 
 _ARMS = {
@@ -34,14 +48,15 @@ _ARMS = {
 
 
 def arm_named(name: str) -> Arm:
+    """A built-in one. `Materials.arm` also knows the user's own."""
     reminder = REMINDER_ARM.fullmatch(name)
     return Arm(repeats_context_every=int(reminder[1])) if reminder else _ARMS[name]
 
 
 def user_message(arm: Arm, turn: int, question: str, context: str, filler: str) -> str:
     every = arm.repeats_context_every
-    if arm.opens_with_context and (turn == 1 or (every and (turn - 1) % every == 0)):
-        return f"{context}\n\n{question}"
+    if (arm.opens_with_context or arm.reminder) and (turn == 1 or (every and (turn - 1) % every == 0)):
+        return f"{arm.reminder or context}\n\n{question}"
     return f"{filler}\n\n{question}" if arm.pads_with_filler else question
 
 

@@ -1,14 +1,15 @@
-"""The texts that a scripted chat is made of: context, filler and questions."""
+"""The texts that a scripted chat is made of: context, filler, questions, and the user's own arms."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from driftbench_assets import bundled
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.chats.arms import Arm, arm_named
 from driftbench_assets.experiments.erosion.chats.script import read_script
-from driftbench_assets.experiments.erosion.settings import Erosion
+from driftbench_assets.experiments.erosion.settings import Erosion, OwnArm
 from driftbench_assets.inputs.text import read_text
 
 CONTEXT_WORDS = 500
@@ -20,6 +21,15 @@ class Materials:
     context: str
     filler: str
     questions: list[str]
+    own_arms: Mapping[str, Arm] = field(default_factory=dict)
+
+    def arm(self, name: str) -> Arm:
+        return self.own_arms.get(name) or arm_named(name)
+
+    def added_texts(self, arm: str) -> list[str]:
+        """What the arm may put before the user's words."""
+        own = self.own_arms.get(arm)
+        return [own.reminder or ""] if own else [self.context, self.filler]
 
 
 def read_prose(path: Path) -> str:
@@ -42,6 +52,15 @@ def fit_filler(filler: str, context: str) -> str:
     return repeated[: len(context) + 1].rsplit(" ", 1)[0]
 
 
+def _read_arm(arm: OwnArm) -> Arm:
+    return Arm(
+        opens_with_context=False,
+        repeats_context_every=arm.every if arm.reminder else None,
+        system=read_prose(arm.system) if arm.system else None,
+        reminder=read_prose(arm.reminder) if arm.reminder else None,
+    )
+
+
 def load_materials(erosion: Erosion, context: str) -> Materials:
     questions = read_script(erosion.script) if erosion.script else []
     if erosion.runs and len(questions) < erosion.turns:
@@ -50,4 +69,5 @@ def load_materials(erosion: Erosion, context: str) -> Materials:
             "Add messages, or lower `turns`."
         )
     filler = read_prose(erosion.filler or bundled.DATA / "erosion" / "filler.txt")
-    return Materials(context, fit_filler(filler, context), questions[: erosion.turns])
+    own_arms = {name: _read_arm(arm) for name, arm in erosion.arms.items()}
+    return Materials(context, fit_filler(filler, context), questions[: erosion.turns], own_arms)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from driftbench_assets.engine.step import PlannedCall
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.chats.arms import Arm, arm_named, conversation, user_message
+from driftbench_assets.experiments.erosion.chats.arms import Arm, conversation, user_message
 from driftbench_assets.experiments.erosion.chats.materials import Materials
 from driftbench_assets.experiments.erosion.chats.preflight import PREFLIGHT_SAMPLES, allows_chats
 from driftbench_assets.experiments.erosion.chats.users import Exchange, User, UserMessage
@@ -33,7 +33,7 @@ class Chats:
 
     @property
     def arm(self) -> Arm:
-        return arm_named(self.cell.arm)
+        return self.materials.arm(self.cell.arm)
 
     @property
     def sessions(self) -> range:
@@ -50,7 +50,7 @@ class Chats:
             messages=conversation(self.arm, prompts, replies),
             temperature=self.cell.temperature or 0.0,
             max_tokens=self.erosion.max_tokens,
-            system=self.materials.context if self.arm.context_as_system else None,
+            system=self.arm.system_prompt(self.materials.context),
         )
         return Call(self.cell.model, self.cell.key, self.cell.arm, replicate, request)
 

@@ -39,8 +39,7 @@ def _expected_turns(workspace: Workspace, cell: ErosionCell, replay: Replay) -> 
                 {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm, "session": session}
                 | {"turn": turn, "prompt": prompt, "reply": reply, "status": status}
             )
-    added = (inputs.materials.context, inputs.materials.filler)
-    return CellChats(t.EROSION_TURNS.frame(rows), added_texts=added).turns
+    return CellChats(t.EROSION_TURNS.frame(rows), added_texts=inputs.materials.added_texts(cell.arm)).turns
 
 
 def missing_calls(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:

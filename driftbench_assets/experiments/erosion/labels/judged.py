@@ -52,7 +52,7 @@ def judged_turns(workspace: Workspace, tables: Tables, cells: Sequence[ErosionCe
         replies, calls, logged, judgments = (
             cohort.rows(tables[x.name]).filter(arm=cell.arm) for x in TABLES_READ
         )
-        chats = CellChats(replies, calls, logged, (materials.context, materials.filler))
+        chats = CellChats(replies, calls, logged, materials.added_texts(cell.arm))
         # By the chat's own id where it has one, so that the order of a log does not matter.
         chat = pl.coalesce("chat_id", pl.col("session").cast(pl.String))
         places = chats.rows.filter("scorable").select("session", "turn", chat=chat).with_row_index("place")

@@ -35,7 +35,7 @@ def probe_prompt(chats: Chats, depth: int, ask: str) -> str:
 
 
 def turns_since_reminder(arm: Arm, depth: int) -> int | None:
-    if not arm.opens_with_context or (depth and not arm.keeps_history):
+    if not (arm.opens_with_context or arm.reminder) or (depth and not arm.keeps_history):
         return None
     every = arm.repeats_context_every
     if depth == 0 or every == 1:

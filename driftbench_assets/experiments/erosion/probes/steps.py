@@ -49,11 +49,14 @@ def _settings(workspace: Workspace) -> Settings:
 
 def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
     cell = partition.cell_as(ErosionCell)
-    filler = inputs_of(workspace).materials.filler if cell.arm == "control_filler" else None
+    materials = inputs_of(workspace).materials
+    filler = materials.filler if cell.arm == "control_filler" else None
+    own = materials.own_arms.get(cell.arm)
     return {
         "the model": workspace.study.models[cell.model].identity,
         "sessions": cell.sessions,
         "the filler": filler,
+        **({"the arm": own.own_texts, "the context": None} if own else {}),
     }
 
 

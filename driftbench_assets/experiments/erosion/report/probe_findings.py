@@ -5,22 +5,16 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.chats.arms import arm_named
 from driftbench_assets.experiments.erosion.probes.cells import FLOOR
+from driftbench_assets.experiments.erosion.report.arm_words import described, reminds
 from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding
 from driftbench_assets.experiments.erosion.report.remedies import how_to_settle, ruled_out
 from driftbench_assets.experiments.erosion.report.rule_findings import quoted
-from driftbench_assets.experiments.erosion.settings import REMINDER_ARM
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
 from driftbench_assets.report.selection import Cohort, Row, Tables
 
 _MOST_DETAILED = 4
-_ARMS = {
-    "control": "told the context once",
-    "treatment": "reminded on every turn",
-    "system": "the context as its system prompt",
-}
 
 
 def probe_findings(tables: Tables, found: list[ProbeStanding]) -> Iterator[Finding]:
@@ -30,7 +24,7 @@ def probe_findings(tables: Tables, found: list[ProbeStanding]) -> Iterator[Findi
     for cohort, own in groups.items():
         roles = sorted({row["role"] for each in own for row in each.verdicts.values()})
         shown = max(sum(each.falls for each in own), _MOST_DETAILED)
-        lines = [line for each in own[:shown] for line in _lines(each, len(roles) > 1, own[0].falls)]
+        lines = [line for each in own[:shown] for line in _lines(tables, each, len(roles) > 1, own[0].falls)]
         if own[shown:]:
             names = w.listed(_name(each) for each in own[shown:])
             lines.append(f"No fall is shown for {names}. The report has their verdicts.")
@@ -46,13 +40,7 @@ def _name(standing: ProbeStanding) -> str:
     return name + ", according to the judge" * standing.judged
 
 
-def _arm(name: str) -> str:
-    reminder = REMINDER_ARM.fullmatch(name)
-    about = f"reminded every {reminder[1]} turns" if reminder else _ARMS.get(name)
-    return f"{name} ({about})" if about else name
-
-
-def _lines(standing: ProbeStanding, with_roles: bool, any_falls: bool) -> Iterator[str]:
+def _lines(tables: Tables, standing: ProbeStanding, with_roles: bool, any_falls: bool) -> Iterator[str]:
     """Beside a score that falls, one that settles nothing gets a single line."""
     arm = standing.main_arm
     if standing.mean(arm) is None:
@@ -69,12 +57,13 @@ def _lines(standing: ProbeStanding, with_roles: bool, any_falls: bool) -> Iterat
         return
     yield opening
     turns = w.count(standing.last_depth, "turn")
-    yield f"– After {turns} in {_arm(arm)}, {_late(standing, arm)}. {_decay(standing, arm, with_roles)}"
+    late = f"– After {turns} in {described(tables, arm)}, {_late(standing, arm)}."
+    yield f"{late} {_decay(standing, arm, with_roles)}"
     for other in standing.arms:
         if other != arm and standing.mean(other, standing.last_depth) is not None:
-            sentences = [f"– In {_arm(other)}, {_late(standing, other)}."]
+            sentences = [f"– In {described(tables, other)}, {_late(standing, other)}."]
             if standing.decay(other)["verdict"] == "effect":
-                reminded = arm_named(other).repeats_context_every
+                reminded = reminds(tables, other)
                 sentences.append("It falls despite the reminder." if reminded else "It falls there.")
             yield " ".join([*sentences, *_against(standing, other, arm, with_roles)])
 

@@ -82,8 +82,8 @@ def _history_vectors(
         starts = np.flatnonzero(np.diff(turns["session"].to_numpy())) + 1
         exchanges = np.split(sent + answered, starts)
         sent = np.concatenate([session.cumsum(axis=0) for session in exchanges]) - answered
-    if arm.context_as_system:
-        sent = sent + embed([context]) * len(context.split())
+    if system := arm.system_prompt(context):
+        sent = sent + embed([system]) * len(system.split())
     return unit(sent)
 
 

@@ -12,7 +12,7 @@ from driftbench_assets.experiments.erosion.verdicts.locking import SCORE_FAMILY
 from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.preregistration.roles import Role, first_call, role_of
 
-_SHAPES_THE_CHATS = ("turns", "max_tokens", "order", "context", "script")
+_SHAPES_THE_CHATS = ("turns", "max_tokens", "order", "script")
 _SHAPES_THE_MARGIN = tuple(
     f"erosion.{name}" for name in ("institutional", "generic", "equivalence", "primary_embedder")
 )
@@ -80,7 +80,9 @@ class Roles:
         def touches(item: str, cell: ErosionCell) -> bool:
             if cell.recorded:
                 return item in items or item in (cell.data_item, f"erosion.tool_calls.{cell.model}")
-            shaping = (*_SHAPES_THE_CHATS, *(["filler"] if cell.arm == "control_filler" else []))
+            is_own = self.lock is not None and f"erosion.arms.{cell.arm}" in self.lock.items
+            shaping = [*_SHAPES_THE_CHATS, f"arms.{cell.arm}" if is_own else "context"]
+            shaping += ["filler"] if cell.arm == "control_filler" else []
             return item in items or item in (f"erosion.{name}" for name in shaping)
 
         earliest = first_call(self.turns.filter(pl.col("arm").is_in([cell.arm for cell in cells])))

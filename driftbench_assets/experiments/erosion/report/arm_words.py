@@ -1,0 +1,22 @@
+"""An arm in plain words."""
+
+from driftbench_assets.experiments.erosion.settings import REMINDER_ARM
+from driftbench_assets.report.selection import Tables, facts
+
+_BUILT_IN = {
+    "control": "told the context once",
+    "treatment": "reminded on every turn",
+    "system": "the context as its system prompt",
+}
+
+
+def described(tables: Tables, arm: str) -> str:
+    """Its name, with what it sends."""
+    reminder = REMINDER_ARM.fullmatch(arm)
+    about = f"reminded every {reminder[1]} turns" if reminder else _BUILT_IN.get(arm)
+    about = facts(tables, "arm.").get(arm, about)
+    return f"{arm} ({about})" if about else arm
+
+
+def reminds(tables: Tables, arm: str) -> bool:
+    return arm == "treatment" or bool(REMINDER_ARM.fullmatch(arm)) or arm in facts(tables, "reminder_every.")
