@@ -183,15 +183,18 @@ class Study:
         except DriftBenchError as error:
             return f"The study may have changed since the last run, and cannot be checked: {error}"
 
-    def compare(self, base: str, new: str, *, only: str | Sequence[str] = ()) -> "Comparison":
+    def compare(
+        self, base: str, new: str, *, only: str | Sequence[str] = (), arms: bool = False
+    ) -> "Comparison":
         """Whether the model or the recorded chats `new` have regressed against `base`.
 
         `only` names the measures or scores to gate on, such as `compliance`. By default, all.
+        With `arms`, the names are two arms, which are compared in every model that runs both.
         """
         from driftbench_assets.engine.comparison.verdicts import compare_models
 
         with self._open() as workspace:
-            return compare_models(workspace, base, new, [only] if isinstance(only, str) else only)
+            return compare_models(workspace, base, new, [only] if isinstance(only, str) else only, arms)
 
     def label(self, count: int = 100) -> str:
         """Draws `count` judged turns at random, as a sheet for people to fill in. Says where it is."""

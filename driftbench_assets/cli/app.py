@@ -181,12 +181,13 @@ def compare(
         list[str] | None,
         typer.Option(metavar="MEASURE", help="Gate only on this measure or score. Repeatable."),
     ] = None,
+    arms: Annotated[bool, typer.Option("--arms", help="BASE and NEW are two arms, not two models.")] = False,
     output: FormatOption = Format.table,
     study: StudyOption = None,
     warehouse: WarehouseOption = None,
 ) -> None:
-    """Tell whether the model NEW has regressed against BASE."""
-    comparison = Study(study, warehouse).compare(base, new, only=only or ())
+    """Tell whether the model or arm NEW has regressed against BASE."""
+    comparison = Study(study, warehouse).compare(base, new, only=only or (), arms=arms)
     print_frame(comparison.rows, output.value)
     say(f"\n{comparison.summary}", aside=output in (Format.json, Format.csv))
     raise typer.Exit(comparison.exit_code)

@@ -54,6 +54,11 @@ class Cell(ABC):
         return self.condition
 
     @property
+    def is_arm(self) -> bool:
+        """Whether `compare --arms` may set it against another condition of its cohort."""
+        return False
+
+    @property
     def units(self) -> str:
         """What `compare` asks for more of."""
         return "units"

@@ -1,4 +1,4 @@
-"""Which cells of two models are compared, and the tables that they are compared on."""
+"""Which cells of two models or arms are compared, and the tables that they are compared on."""
 
 from collections.abc import Collection, Sequence
 
@@ -12,16 +12,18 @@ from driftbench_assets.storage.declaration import Table
 from driftbench_assets.study.cells import Cell
 from driftbench_assets.study.loading import did_you_mean
 
+Shared = tuple[list[tuple[Cell, Cell]], list[str]]
+"""Pairs of cells to compare, and what a reader must know about that choice."""
 
-def shared_cells(project: Project, base: str, new: str) -> tuple[list[tuple[Cell, Cell]], list[str]]:
-    """Pairs of cells to compare, and what a reader must know about that choice."""
+
+def shared_cells(project: Project, base: str, new: str) -> Shared:
     cells = project.cells
     known = list(dict.fromkeys([*project.study.models, *(cell.model for cell in cells)]))
     for name in (base, new):
         if name not in known:
-            raise InputError(
-                f"The study has no model or recorded chats `{name}`. {did_you_mean(name, known)}"
-            )
+            is_arm = any(cell.is_arm and cell.condition == name for cell in cells)
+            hint = "It is an arm: add --arms to compare two arms." if is_arm else did_you_mean(name, known)
+            raise InputError(f"The study has no model or recorded chats `{name}`. {hint}")
     if base == new:
         raise InputError(f"BASE and NEW are both `{base}`. Name two different models of the study.")
     before, after = (_by_place([cell for cell in cells if cell.model == name]) for name in (base, new))
@@ -41,6 +43,43 @@ def shared_cells(project: Project, base: str, new: str) -> tuple[list[tuple[Cell
             "This is observational: the chats may differ in their users and topics, not only the model."
         )
     return shared, notes
+
+
+def shared_arms(staleness: Staleness, base: str, new: str) -> Shared:
+    """The two arms, in every cohort that has both."""
+    project = staleness.workspace.project
+    cells = [cell for cell in project.cells if cell.is_arm]
+    known = list(dict.fromkeys(cell.condition for cell in cells))
+    for name in (base, new):
+        if name not in known:
+            hint = "It is a model: leave out --arms." if name in project.models else did_you_mean(name, known)
+            raise InputError(f"The study runs no arm `{name}`. {hint}")
+    if base == new:
+        raise InputError(f"BASE and NEW are both `{base}`. Name two different arms of the study.")
+    before, after = ({cell.cohort: cell for cell in cells if cell.condition == name} for name in (base, new))
+    shared = [(before[cohort], after[cohort]) for cohort in before if cohort in after]
+    alone = ", ".join((before | after)[cohort].key for cohort in sorted(before.keys() ^ after.keys()))
+    if not shared:
+        raise InputError(
+            f"No model runs both `{base}` and `{new}` at one temperature (the study has {alone}). "
+            "Put both in one run's `arms`, then run `driftbench run`."
+        )
+    notes = [f"Not compared, since the other arm is not run there: {alone}."] if alone else []
+    idle = [pair for pair in shared if all(_never_requested(staleness, cell) for cell in pair)]
+    if idle and idle != shared:
+        models = ", ".join(dict.fromkeys(f"`{cell.model}`" for cell, _ in idle))
+        notes.append(f"Not compared, since they run only on request and have not been run: {models}.")
+        shared = [pair for pair in shared if pair not in idle]
+    return shared, notes
+
+
+def _never_requested(staleness: Staleness, cell: Cell) -> bool:
+    return cell.model in staleness.workspace.study.on_request and all(
+        staleness.state(step, partition).name == "missing"
+        for step in staleness.steps.values()
+        for partition in staleness.partitions(step)
+        if partition.cell == cell.key
+    )
 
 
 def _by_place(cells: Sequence[Cell]) -> dict[object, Cell]:

@@ -1,4 +1,4 @@
-"""Has a new model regressed against a base model, on the cells that they share?"""
+"""Has a new model or arm regressed against a base one, on the cells that they share?"""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from driftbench_assets.engine.comparison.cells import fresh_tables, shared_cells
+from driftbench_assets.engine.comparison.cells import Shared, fresh_tables, shared_arms, shared_cells
 from driftbench_assets.engine.comparison.evidence import Measured
 from driftbench_assets.engine.comparison.intervals import Contrast, Standard, Verdict, contrast_of
 from driftbench_assets.engine.graph import staleness_now
@@ -50,7 +50,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class _Check:
+class Check:
     cell: Cell
     measured: Measured
     row: dict[str, Any]
@@ -58,19 +58,31 @@ class _Check:
     """If it is inconclusive, the number of units that would settle it."""
 
 
-def compare_models(workspace: Workspace, base: str, new: str, only: Sequence[str] = ()) -> Comparison:
+def compare_models(
+    workspace: Workspace, base: str, new: str, only: Sequence[str] = (), arms: bool = False
+) -> Comparison:
     workspace.preregistration.enforce()
-    project = workspace.project
-    cells = [cell.key for pair in shared_cells(project, base, new)[0] for cell in pair]
+    project, staleness = workspace.project, staleness_now(workspace)
+    shared = shared_arms(staleness, base, new) if arms else shared_cells(project, base, new)
+    cells = [cell.key for pair in shared[0] for cell in pair]
     unread = [step for experiment in project.experiments for step in experiment.unread_steps(workspace, only)]
-    return compare_on(workspace, fresh_tables(staleness_now(workspace), cells, unread), base, new, only)
+    return compare_on(workspace, fresh_tables(staleness, cells, unread), base, new, only, shared)
 
 
 def compare_on(
-    workspace: Workspace, tables: Tables, base: str, new: str, only: Sequence[str] = ()
+    workspace: Workspace,
+    tables: Tables,
+    base: str,
+    new: str,
+    only: Sequence[str] = (),
+    shared: Shared | None = None,
 ) -> Comparison:
-    chosen, notes = _gather(workspace, tables, base, new, only)
-    checks = [_check(cell, measured, workspace.study.alpha, len(chosen)) for cell, measured in chosen]
+    """By default, on the cells that the two models share."""
+    shared = shared or shared_cells(workspace.project, base, new)
+    chosen, notes = _gather(workspace, tables, base, new, only, shared)
+    checks = [check_of(cell, measured, workspace.study.alpha, len(chosen)) for cell, measured in chosen]
+    if all(cell.cohort == other.cohort for cell, other in shared[0]):  # Two arms: the model sets rows apart.
+        checks = [replace(check, row=check.row | {"cell": check.cell.model}) for check in checks]
     rows = pl.DataFrame([check.row for check in checks], _COLUMNS).fill_nan(None)
     verdicts = Counter(rows["verdict"])
     total = f"of {rows.height} checks"
@@ -94,10 +106,10 @@ def compare_on(
 
 
 def _gather(
-    workspace: Workspace, tables: Tables, base: str, new: str, only: Sequence[str]
+    workspace: Workspace, tables: Tables, base: str, new: str, only: Sequence[str], cells: Shared
 ) -> tuple[list[tuple[Cell, Measured]], list[str]]:
     """The rows to decide, each with its base cell, and the notes for the summary."""
-    experiments, (shared, notes) = workspace.project.experiments, shared_cells(workspace.project, base, new)
+    experiments, (shared, notes) = workspace.project.experiments, cells
     measures = {measure for experiment in experiments for measure in experiment.measures}
     chosen: list[tuple[Cell, Measured]] = []
     names: list[str] = []
@@ -132,7 +144,8 @@ def _contrast(measured: Measured) -> Contrast:
     return replace(observed, extremes=tuple(extremes))
 
 
-def _check(cell: Cell, measured: Measured, alpha: float, rows: int) -> _Check:
+def check_of(cell: Cell, measured: Measured, alpha: float, rows: int) -> Check:
+    """`rows` is how many are decided together."""
     contrast, standard = _contrast(measured), Standard(measured.tolerance, alpha, rows)
     (low, high), verdict, needed = standard.interval(contrast), standard.verdict(contrast), None
     if verdict != "inconclusive":
@@ -168,14 +181,14 @@ def _check(cell: Cell, measured: Measured, alpha: float, rows: int) -> _Check:
         "verdict": verdict,
         "reason": reason,
     }
-    return _Check(cell, measured, row, needed)
+    return Check(cell, measured, row, needed)
 
 
 def _basis(measured: Measured) -> str:
     return ", according to the judge" if measured.judged else ""
 
 
-def _describe(check: _Check) -> str:
+def _describe(check: Check) -> str:
     row = check.row
     item = f" of `{row['item']}`" if row["item"] else ""
     temperature = "" if row["temperature"] is None else f" at temperature {row['temperature']:g}"
@@ -185,7 +198,7 @@ def _describe(check: _Check) -> str:
     )
 
 
-def _remedies(checks: list[_Check]) -> list[str]:
+def _remedies(checks: list[Check]) -> list[str]:
     most: dict[str, int] = {}
     settings, other = [], []
     for check in checks:

@@ -35,6 +35,10 @@ class ErosionCell(Cell):
         return None if self.arm in DIAGNOSTIC_ARMS else self.arm
 
     @property
+    def is_arm(self) -> bool:
+        return self.arm not in ("observed", "replayed")
+
+    @property
     def units(self) -> str:
         return "chats a side" if self.recorded else "sessions per model"
 

@@ -1,6 +1,6 @@
 """What `compare` compares of two cells: for each score, a number for each chat."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -28,10 +28,7 @@ class _Side:
     replies: pl.DataFrame
     """The session, turn, value and status of each reply under one score."""
     unit_size: int
-
-    @property
-    def name(self) -> str:
-        return f"`{self.cell.model}`"
+    name: str
 
     def count(self, *statuses: str) -> int:
         return int(self.replies["status"].is_in(statuses).sum())
@@ -62,12 +59,24 @@ class _Pair(NamedTuple):
 def evidence(
     workspace: Workspace, tables: Tables, base: ErosionCell, new: ErosionCell, only: Collection[str]
 ) -> Evidence:
-    erosion = erosion_of(workspace.study)
     # A recorded message with no text is not a turn, so there `answered` would be 1 by construction.
     scores = [s for s in compared_scores(workspace) if not (base.recorded and s.measure == "answered")]
+    return evidence_on(scores, workspace, tables, base, new, only)
+
+
+def evidence_on(
+    scores: Sequence[ComparedScore],
+    workspace: Workspace,
+    tables: Tables,
+    base: ErosionCell,
+    new: ErosionCell,
+    only: Collection[str] = (),
+) -> Evidence:
+    erosion, two_arms = erosion_of(workspace.study), base.cohort == new.cohort
     found = Evidence(names=[name for score in scores for name in (score.measure, score.item) if name])
     if not (chosen := [score for score in scores if score.is_chosen(only)]):
         return found
+    names = [f"`{cell.arm if two_arms else cell.model}`" for cell in (base, new)]
     before, after = (_turns(tables, cell) for cell in (base, new))
     if base.recorded:
         units = by_chat_id(before, after)
@@ -79,12 +88,11 @@ def evidence(
     span = max(turn for turns in (before, after) for turn in turns["turn"].unique()) - 1
     for score in chosen:
         pair = _Pair(
-            _Side(base, units.base, _replies(tables, base, before, score), units.size),
-            _Side(new, units.new, _replies(tables, new, after, score), units.size),
+            _Side(base, units.base, _replies(tables, base, before, score), units.size, names[0]),
+            _Side(new, units.new, _replies(tables, new, after, score), units.size, names[1]),
         )
-        title = (
-            f"`{score.item or score.measure}`{' on the probes' * (score.source == 'probes')}{_place(base)}"
-        )
+        title = f"`{score.item or score.measure}`{' on the probes' * (score.source == 'probes')}"
+        title += _place(base, two_arms)
         if score.measure == "decay" and not span:
             found.notes += [f"{title} was not compared, since the chats have one turn."] if only else []
         elif score.item and _never_applied(pair):
@@ -118,8 +126,9 @@ def _replies(tables: Tables, cell: ErosionCell, turns: pl.DataFrame, score: Comp
     return rows.select("session", "turn", "value", "status")
 
 
-def _place(cell: ErosionCell) -> str:
-    return "" if cell.recorded else f" in {cell.arm} at temperature {cell.temperature:g}"
+def _place(cell: ErosionCell, two_arms: bool) -> str:
+    shared = cell.model if two_arms else cell.arm
+    return "" if cell.recorded else f" in {shared} at temperature {cell.temperature:g}"
 
 
 def _never_applied(pair: _Pair) -> bool:
