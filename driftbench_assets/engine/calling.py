@@ -5,15 +5,15 @@ The replies go to the ledger, where each partition's step finds them.
 
 import asyncio
 import logging
-import sys
 import time
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 
 from driftbench_assets.engine import readiness
 from driftbench_assets.engine.execution import verified_work
 from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.idle_work import IdleWork
 from driftbench_assets.engine.partitions import Node, Partition
 from driftbench_assets.engine.progress import Progress
 from driftbench_assets.engine.repeat_payments import repeat_warnings, require_whole_ledger
@@ -27,7 +27,6 @@ from driftbench_assets.llm.types import Call, Reply
 Task = tuple[Step, Partition]
 
 _SECONDS_BETWEEN_LOG_LINES = 10
-_SMALLEST_PREFETCH = 48
 
 
 def prepare_to_pay(workspace: Workspace, tasks: Sequence[Task], progress: Progress) -> list[PlannedCall]:
@@ -47,17 +46,6 @@ def prepare_to_pay(workspace: Workspace, tasks: Sequence[Task], progress: Progre
         for warning in (*repeat_warnings(workspace, calls), *readiness.model_warnings(workspace, calls)):
             progress.say(f"Warning: {warning}")
     return calls
-
-
-@contextmanager
-def _frequent_thread_switches() -> Iterator[None]:
-    """The calls' thread needs the interpreter many times a call, and by default waits 5 ms each time."""
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(0.0002)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(usual)
 
 
 def make_calls(
@@ -81,17 +69,13 @@ def make_calls(
     wanted, answered = Counter(planned.call.model for planned in calls), Counter[str]()
     errors: dict[Node, Exception] = {}
     logged_at = 0.0
-    # A local model leaves no core idle.
-    idle = warm_up and all(workspace.study.models[name].provider != "local" for name in wanted)
-    prefetches = [step.prefetch for step in staleness.steps.values() if idle and step.prefetch]
-    arrived: deque[tuple[Call, Reply]] = deque()
+    idle_work = IdleWork(workspace, staleness.steps.values() if warm_up else ())
 
     def count(call: Call, reply: Reply, was_recorded: bool) -> None:
         if not was_recorded:
             answered[call.model] += 1
             progress.advance()
-            if prefetches:
-                arrived.append((call, reply))
+            idle_work.note(call, reply)
 
     def log_counts(unless_within: float = _SECONDS_BETWEEN_LOG_LINES) -> None:
         nonlocal logged_at
@@ -100,20 +84,11 @@ def make_calls(
             with suppress(Exception):  # A log that cannot be written must not cancel calls in flight.
                 log.info("Replies: " + "; ".join(f"{m} {answered[m]:,} of {n:,}" for m, n in wanted.items()))
 
-    warm_ups = deque(step.warm_up for step in staleness.steps.values() if warm_up and step.warm_up)
-
     def meanwhile() -> None:
         log_counts()
         # Not before every model has answered, since two threads that import at once can deadlock.
-        while warm_ups and answered.keys() >= wanted.keys() and answered.total() < len(calls):
-            with suppress(Exception), _frequent_thread_switches():  # The step itself reports what is wrong.
-                warm_ups.popleft()()
-        # In batches that grow with the run, so that a cache is not left in many small pieces.
-        if not warm_ups and len(arrived) >= max(_SMALLEST_PREFETCH, answered.total() // 10):
-            batch = [arrived.popleft() for _ in range(len(arrived))]
-            for prefetch in prefetches:
-                with suppress(Exception), _frequent_thread_switches():
-                    prefetch(workspace, batch)
+        if answered.keys() >= wanted.keys():
+            idle_work.advance(lambda: answered.total() < len(calls))
 
     async def ask(work: Work, caller: Caller) -> None:
         assert work.step.calls

@@ -38,4 +38,6 @@ def timed(command, **options):
 
 def driftbench(lab, *arguments):
     compileall.compile_dir(driftbench_assets.__path__[0], quiet=1)  # as pip does with an installed package
-    return timed([sys.executable, "-m", "driftbench_assets", *arguments, "--study", str(lab.save().file)])
+    if arguments[0] != "sql":  # It would check a study that was saved since the last run.
+        lab.save()
+    return timed([sys.executable, "-m", "driftbench_assets", *arguments, "--study", str(lab.file)])
