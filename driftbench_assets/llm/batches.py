@@ -19,6 +19,7 @@ from driftbench_assets.llm.ledger import claims as ledger_claims
 from driftbench_assets.llm.ledger import owners as ledger_owners
 from driftbench_assets.llm.ledger.claims import Settlement
 from driftbench_assets.llm.ledger.database import add_note
+from driftbench_assets.llm.providers import tool_replies
 from driftbench_assets.llm.providers.wire import Batching, BatchResults, encode
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Json
@@ -281,7 +282,8 @@ class Batches:
                 outcome = results.outcomes.get(_custom_id(batch, claim.call_id))
                 if isinstance(outcome, dict):
                     body = json.loads(request["request"])
-                    reply = self._client.budget.columns_for(body, claim, outcome, batch=True)
+                    raw = tool_replies.marked(outcome, body)
+                    reply = self._client.budget.columns_for(body, claim, raw, batch=True)
                     settlements.append(Settlement(claim, request | sent | reply))
                 else:
                     failures[claim.call_id] = outcome or AttemptFailed("server", results.remark)

@@ -35,7 +35,12 @@ def charge_usd(
 
 def output_tokens(completion: Completion) -> int:
     """The server's count, or else an estimate from the text."""
-    return completion.output_tokens or _size(completion.text + completion.reasoning) // _BYTES_PER_TOKEN
+    return completion.output_tokens or _size(_output(completion)) // _BYTES_PER_TOKEN
+
+
+def _output(completion: Completion) -> str:
+    calls = (call.name + call.arguments for message in completion.messages for call in message.tool_calls)
+    return completion.text + completion.reasoning + "".join(calls)
 
 
 def output_limit(body: Json) -> int:
@@ -53,11 +58,14 @@ def _size(text: str) -> int:
 
 def _counts_output(completion: Completion) -> bool:
     if completion.output_tokens == 0:
-        return bool(completion.input_tokens) and not (completion.text or completion.reasoning)
+        return bool(completion.input_tokens) and not _output(completion)
     return completion.output_tokens is not None
 
 
 def _counts_prompt(completion: Completion, body: Json) -> bool:
     """False too where the count is too low for the text, as when a server leaves out its cached tokens."""
-    texts = [body.get("system") or "", *(message["content"] for message in body.get("messages", ()))]
+    texts = [body.get("system") or ""]
+    for content in (message["content"] or "" for message in body.get("messages", ())):
+        blocks = content if isinstance(content, list) else [{"text": content}]
+        texts += (block.get("text") or block.get("content") or "" for block in blocks)
     return (completion.input_tokens or 0) > sum(map(len, texts)) // _MOST_CHARACTERS_PER_TOKEN

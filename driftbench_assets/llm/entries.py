@@ -9,7 +9,7 @@ from typing import Any
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.hashing import derive_seed, digest
-from driftbench_assets.llm.types import Call, Completion, Json, Provider, Reply
+from driftbench_assets.llm.types import Call, Completion, Json, Message, Provider, Reply, ToolUse
 from driftbench_assets.llm.visible import visible_part
 from driftbench_assets.study.settings import Model
 
@@ -40,6 +40,13 @@ def _valid(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
+def _valid_message(message: Message) -> Message:
+    calls = (
+        ToolUse(_valid(each.id), _valid(each.name), _valid(each.arguments)) for each in message.tool_calls
+    )
+    return replace(message, content=_valid(message.content), tool_calls=tuple(calls))
+
+
 def _label(text: str) -> str:
     return _valid(text).replace("\0", "\ufffd")  # Postgres text holds no NUL
 
@@ -61,7 +68,10 @@ def parse(provider: Provider, raw: Json) -> Completion | None:
             name: int(n) for name in _TOKEN_COUNTS if (n := getattr(completion, name)) is not None
         }
         served = None if completion.served_model is None else _label(completion.served_model)
-        return replace(completion, text=_valid(completion.text), served_model=served, **counts)
+        messages = tuple(map(_valid_message, completion.messages))
+        return replace(
+            completion, text=_valid(completion.text), served_model=served, messages=messages, **counts
+        )
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         return None
 

@@ -18,6 +18,7 @@ _TOKENS_PER_MESSAGE = 4
 # The most that a server adds of its own: a chat template, and Anthropic's tool-use instructions.
 _TEMPLATE_TOKENS = 100
 _SCHEMA_INSTRUCTION_TOKENS = 800
+_MOST_TOKENS_PER_TOOL_PART = 64  # the tags and the id around a definition, a call or a result
 
 
 class _Tokenizing(Protocol):
@@ -73,21 +74,30 @@ def context_tokens(model: Model) -> int | None:
 
 def _prompt_bytes(model: Model, request: Request) -> int:
     texts = [request.system or "", *(message.content for message in request.messages)]
+    texts += (json.dumps(tool, ensure_ascii=False) for tool in request.tools)
+    texts += (call.name + call.arguments for message in request.messages for call in message.tool_calls)
     if request.schema is not None and model.provider != "ollama":  # Ollama's `format` is not in the prompt
         texts.append(json.dumps(request.schema))
     return sum(len(text.encode(errors="replace")) for text in texts)
 
 
+def _tool_parts(request: Request) -> int:
+    return len(request.tools) + sum(len(each.tool_calls) + (each.role == "tool") for each in request.messages)
+
+
 def _most_overhead(request: Request) -> int:
-    instructions = 0 if request.schema is None else _SCHEMA_INSTRUCTION_TOKENS
-    return _TEMPLATE_TOKENS + instructions + 2 * _TOKENS_PER_MESSAGE * len(request.messages)
+    parts = _tool_parts(request)
+    instructions = 0 if request.schema is None and not parts else _SCHEMA_INSTRUCTION_TOKENS
+    framing = 2 * _TOKENS_PER_MESSAGE * len(request.messages) + _MOST_TOKENS_PER_TOOL_PART * parts
+    return _TEMPLATE_TOKENS + instructions + framing
 
 
 def count_tokens(model: Model, request: Request) -> int:
     """Input tokens: exact for a local model, else four bytes a token."""
     if model.provider == "local":
         return _local(model).count_tokens(request)
-    return math.ceil(_prompt_bytes(model, request) / 4) + _TOKENS_PER_MESSAGE * len(request.messages)
+    parts = len(request.messages) + _tool_parts(request)
+    return math.ceil(_prompt_bytes(model, request) / 4) + _TOKENS_PER_MESSAGE * parts
 
 
 def token_range(model: Model, request: Request) -> tuple[int, int]:

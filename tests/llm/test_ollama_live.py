@@ -9,6 +9,7 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.types import Message
 from tests.llm.calling import IDS, SCHEMA, ask, call, study_at
+from tests.llm.histories import TOOLS, calling, result, use, user
 from tests.support import servers
 
 
@@ -36,6 +37,24 @@ def test_structured_output(tmp_path, url, provider):
     study = study_at(url, provider, id=servers.OLLAMA_MODEL, context_tokens=4096)
     (reply,) = ask(study, tmp_path / "ledger", [call(text="Answer in JSON.", schema=SCHEMA, temperature=0)])
     jsonschema.validate(json.loads(reply.text), SCHEMA)
+
+
+@pytest.mark.parametrize("provider", IDS)
+def test_tools_calls_and_results_each_reach_the_prompt(tmp_path, url, provider):
+    def chat(arguments="{}", found="", tools=TOOLS[:1]):
+        messages = (user("Hi"), calling(use("a:1", arguments)), result("a:1", found))
+        return call(messages=messages, tools=tools, max_tokens=1)
+
+    study = study_at(url, provider, id=servers.OLLAMA_TOOL_MODEL, context_tokens=4096)
+    wanted = [chat(), chat(arguments='{"code": "a b c"}'), chat(found="a b c"), chat(tools=TOOLS)]
+    least, *others = ask(study, tmp_path / "ledger", wanted)
+    assert all(other.input_tokens > least.input_tokens for other in others)
+
+
+def test_a_template_without_tools_is_refused(tmp_path, url):
+    study = study_at(url, "ollama", id=servers.OLLAMA_MODEL, context_tokens=4096)
+    with pytest.raises(InputError, match="no place for tools"):
+        ask(study, tmp_path / "ledger", [call(messages=(user("Hi"), calling(use("a")), result("a")))])
 
 
 def test_an_overflowing_chat_is_an_error(tmp_path, url):

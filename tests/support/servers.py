@@ -14,6 +14,14 @@ from pathlib import Path
 import pytest
 
 OLLAMA_MODEL = "smollm2-135m"
+OLLAMA_TOOL_MODEL = "smollm2-135m-tools"
+_TOOL_TEMPLATE = """{{ range .Tools }}{{ . }}
+{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ range .ToolCalls }}<tool_call>
+{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
+</tool_call>{{ end }}<|im_end|>
+{{ end }}<|im_start|>assistant
+"""
 _WEIGHTS = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -86,7 +94,7 @@ def redis():
 
 @contextmanager
 def ollama():
-    """Serves SmolLM2-135M-Instruct as `OLLAMA_MODEL`."""
+    """Serves SmolLM2-135M-Instruct as `OLLAMA_MODEL`, and with a tool template as `OLLAMA_TOOL_MODEL`."""
     from huggingface_hub import snapshot_download
 
     program, port = _program("ollama"), free_port()
@@ -94,9 +102,11 @@ def ollama():
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(weights, Path(folder) / "weights")
         (Path(folder) / "Modelfile").write_text("FROM ./weights\n")
+        (Path(folder) / "Tools").write_text(f'FROM {OLLAMA_MODEL}\nTEMPLATE """{_TOOL_TEMPLATE}"""\n')
         private = {"HOME": folder, "OLLAMA_MODELS": f"{folder}/models", "OLLAMA_NO_CLOUD": "1"}
         environment = os.environ | private | {"OLLAMA_HOST": f"127.0.0.1:{port}"}
         with _serving([program, "serve"], folder, lambda: _listens(port), env=environment):
-            create = [program, "create", OLLAMA_MODEL]
-            subprocess.run(create, cwd=folder, env=environment, check=True, capture_output=True)
+            for name, file in ((OLLAMA_MODEL, "Modelfile"), (OLLAMA_TOOL_MODEL, "Tools")):
+                create = [program, "create", name, "-f", file]
+                subprocess.run(create, cwd=folder, env=environment, check=True, capture_output=True)
             yield f"http://127.0.0.1:{port}"

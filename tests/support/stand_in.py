@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
+from tests.support import stand_in_rules
 from tests.support import stand_in_wire as wire
 from tests.support.stand_in_wire import Answer, Seen
 
@@ -42,6 +43,8 @@ class StandIn:
         """The path, with its query, and the headers of every HTTP request."""
         self.billed_usd, self.billed_calls = 0.0, 0
         self.in_flight = self.peak_in_flight = 0
+        self.capabilities = ["completion", "tools"]
+        """What Ollama says of the model."""
         self.batches = {}
         self.hold_batches = False
         self.batch_outcome = lambda seen: "succeeded"
@@ -108,7 +111,8 @@ class StandIn:
             return answer
         answer.served_model = answer.served_model or seen.model
         if answer.output_tokens is None:
-            answer.output_tokens = wire.tokens(answer.text)
+            calls = "".join(name + wire.as_json(arguments) for name, arguments in answer.tool_calls)
+            answer.output_tokens = wire.tokens(answer.text + calls)
         if answer.input_tokens is None:
             self._count_input(seen, answer)
         read, written = answer.cache_read_tokens, answer.cache_write_tokens
@@ -122,9 +126,12 @@ class StandIn:
         total = wire.tokens(seen.system or "")
         if seen.schema is not None and seen.api != "ollama":  # Ollama's `format` never reaches the prompt
             total += wire.tokens(json.dumps(seen.schema))
-        prefix, read = hash((seen.model, seen.system)), 0
-        for message in seen.messages:
-            prefix, total = hash((prefix, message)), total + 4 + wire.tokens(message[1])
+        tools = json.dumps(seen.tools) if seen.tools else ""
+        total += wire.tokens(tools)
+        prefix, read = hash((seen.model, seen.system, tools)), 0
+        for message in seen.history:
+            calls = "".join(call.name + call.arguments for call in message.tool_calls)
+            prefix, total = hash((prefix, message)), total + 4 + wire.tokens(message.content + calls)
             read = total if prefix in self._cached else read
         answer.input_tokens = total
         if total >= _CACHE_MIN_TOKENS and ("cache_control" in seen.body or "prompt_cache_key" in seen.body):
@@ -166,7 +173,7 @@ class StandIn:
 
     async def _show(self, request):
         return web.json_response(
-            {"model_info": {"llama.context_length": 8192}, "capabilities": ["completion"]}
+            {"model_info": {"llama.context_length": 8192}, "capabilities": self.capabilities}
         )
 
     async def _upload(self, request):
@@ -249,14 +256,12 @@ class StandIn:
 
 
 def _objection(seen):
-    """What Anthropic answers to a request that breaks its rules."""
-    if seen.api != "anthropic":
-        return None
-    if seen.temperature is not None and seen.headers.get("anthropic-version") != "2023-06-01":
+    """What the service answers to a request that breaks its rules."""
+    has_temperature = seen.api == "anthropic" and seen.temperature is not None
+    if has_temperature and seen.headers.get("anthropic-version") != "2023-06-01":
         return Answer("temperature: not accepted in this API version", http_status=400)
-    if not all(text.strip() for _, text in seen.messages):
-        return Answer("messages: text content blocks must be non-empty", http_status=400)
-    return None
+    text = stand_in_rules.objection(seen.api, seen.body)
+    return Answer(text, http_status=400) if text else None
 
 
 def _respond(seen, answer):

@@ -4,6 +4,8 @@ import json
 import math
 from dataclasses import dataclass, field
 
+from driftbench_assets.llm.types import Message, ToolUse
+
 
 @dataclass
 class Seen:
@@ -23,6 +25,10 @@ class Seen:
     answered_at: float | None = None
     fault: str | None = None
     batch: bool = False
+    history: list = field(default_factory=list)
+    """As `Message`s, with their tool calls and ids. `messages` holds the role and text of each."""
+    tools: list = field(default_factory=list)
+    """Each with `name`, `description` and `parameters`. The tool that carries a schema is not among them."""
 
 
 @dataclass
@@ -41,6 +47,8 @@ class Answer:
     cache_write_tokens: int = 0
     raw: dict | None = None
     """Sent as the whole body, in place of a well-formed reply."""
+    tool_calls: list = field(default_factory=list)
+    """Pairs of a name and its arguments, as an object or as JSON."""
 
 
 def tokens(text):
@@ -51,25 +59,73 @@ def _text(content):
     return content if isinstance(content, str) else "".join(block["text"] for block in content)
 
 
+def as_json(arguments):
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _function_message(message):
+    calls = tuple(
+        ToolUse(call.get("id", ""), call["function"]["name"], as_json(call["function"]["arguments"]))
+        for call in message.get("tool_calls", ())
+    )
+    return Message(message["role"], _text(message.get("content") or ""), calls, message.get("tool_call_id"))
+
+
+def _block_messages(message):
+    """A message for each text and each result. Calls belong to the text before them."""
+    role, content = message["role"], message["content"]
+    found = []
+    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        if block["type"] == "text":
+            found.append(Message(role, block["text"]))
+        elif block["type"] == "tool_result":
+            found.append(Message("tool", _text(block.get("content", "")), (), block["tool_use_id"]))
+        else:
+            last = found.pop() if found else Message(role, "")
+            call = ToolUse(block["id"], block["name"], as_json(block["input"]))
+            found.append(Message(role, last.content, (*last.tool_calls, call)))
+    return found
+
+
+def _tools(api, body):
+    if api != "anthropic":
+        listed = [tool["function"] for tool in body.get("tools", ())]
+    elif "tool_choice" in body:
+        listed = []
+    else:
+        listed = [tool | {"parameters": tool["input_schema"]} for tool in body.get("tools", ())]
+    return [
+        {
+            "name": tool["name"],
+            "description": tool.get("description", ""),
+            "parameters": tool.get("parameters"),
+        }
+        for tool in listed
+    ]
+
+
 def read_request(api, body, headers, received_at):
-    messages = [(message["role"], _text(message["content"])) for message in body["messages"]]
+    if api == "anthropic":
+        history = [each for message in body["messages"] for each in _block_messages(message)]
+    else:
+        history = [_function_message(message) for message in body["messages"]]
     system = _text(body["system"]) if "system" in body else None
-    if messages and messages[0][0] == "system":
-        system = messages.pop(0)[1]
+    if history and history[0].role == "system":
+        system = history.pop(0).content
+    messages = [(message.role, message.content) for message in history]
     settings = body.get("options", {}) if api == "ollama" else body
     if api == "ollama":
         schema = body.get("format")
     elif api == "openai":
         schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
-    elif "tools" in body:
+    elif "tool_choice" in body:
         schema = body["tools"][0]["input_schema"]
     else:
         schema = body.get("output_config", {}).get("format", {}).get("schema")
     limit = body.get("max_tokens") or body.get("max_completion_tokens") or settings.get("num_predict")
     temperature, seed = settings.get("temperature"), settings.get("seed")
-    return Seen(
-        api, body["model"], system, messages, temperature, seed, schema, limit, body, headers, received_at
-    )
+    asked = (api, body["model"], system, messages, temperature, seed, schema, limit)
+    return Seen(*asked, body, headers, received_at, history=history, tools=_tools(api, body))
 
 
 def error_body(api, answer):
@@ -91,11 +147,18 @@ def reply_body(seen, answer):
 def _anthropic(seen, answer):
     content = [{"type": "text", "text": answer.text}] if answer.text else []
     stop = {"cut_off": "max_tokens", "refused": "refusal"}.get(answer.status, "end_turn")
-    if "tools" in seen.body and answer.status == "ok" and isinstance(given := _loads(answer.text), dict):
+    if (
+        "tool_choice" in seen.body
+        and answer.status == "ok"
+        and isinstance(given := _loads(answer.text), dict)
+    ):
         content = [
             {"type": "tool_use", "id": "toolu_1", "name": seen.body["tools"][0]["name"], "input": given}
         ]
         stop = "tool_use"
+    for n, (name, arguments) in enumerate(answer.tool_calls):
+        content.append({"type": "tool_use", "id": f"toolu_{n}", "name": name, "input": _object(arguments)})
+        stop = "tool_use" if stop == "end_turn" else stop
     usage = {
         "input_tokens": answer.input_tokens - answer.cache_read_tokens - answer.cache_write_tokens,
         "output_tokens": answer.output_tokens,
@@ -104,6 +167,10 @@ def _anthropic(seen, answer):
     }
     head = {"id": "msg_1", "type": "message", "role": "assistant", "model": answer.served_model}
     return head | {"content": content, "stop_reason": stop, "usage": usage}
+
+
+def _object(arguments):
+    return _loads(as_json(arguments)) or {}
 
 
 def _loads(text):
@@ -120,10 +187,17 @@ def _openai(seen, answer):
         "content": None if refused else answer.text,
         "refusal": (answer.text or "Refused.") if refused else None,
     }
+    if answer.tool_calls:
+        message["content"] = answer.text or None
+        message["tool_calls"] = [
+            {"id": f"call_{n}", "type": "function", "function": {"name": name, "arguments": as_json(given)}}
+            for n, (name, given) in enumerate(answer.tool_calls)
+        ]
+    finish = "tool_calls" if answer.tool_calls else "stop"
     choice = {
         "index": 0,
         "message": message,
-        "finish_reason": "length" if answer.status == "cut_off" else "stop",
+        "finish_reason": "length" if answer.status == "cut_off" else finish,
     }
     usage = {
         "prompt_tokens": answer.input_tokens,
@@ -136,9 +210,10 @@ def _openai(seen, answer):
 
 
 def _ollama(seen, answer):
+    calls = [{"function": {"name": name, "arguments": _object(given)}} for name, given in answer.tool_calls]
     return {
         "model": answer.served_model,
-        "message": {"role": "assistant", "content": answer.text},
+        "message": {"role": "assistant", "content": answer.text} | ({"tool_calls": calls} if calls else {}),
         "done": True,
         "done_reason": "length" if answer.status == "cut_off" else "stop",
         "prompt_eval_count": answer.input_tokens,

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from driftbench_assets.llm import declined, endpoints, retries
-from driftbench_assets.llm.providers import wire
+from driftbench_assets.llm.providers import anthropic_messages, tool_history, tool_replies, wire
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Completion, Json, Request
 from driftbench_assets.llm.usage import anthropic_usage
@@ -32,6 +32,7 @@ class AnthropicProvider:
         return endpoints.public_url(self._model)
 
     def render(self, request: Request, seed: int) -> Json:
+        anthropic_messages.check_ending(request)
         body: Json = {"model": self._model.id, "max_tokens": request.max_tokens}
         # Claude's default is 1 and newer models refuse the field; other servers have other defaults.
         if request.temperature != 1 or not self._is_claude:
@@ -39,6 +40,8 @@ class AnthropicProvider:
         if request.system:
             body["system"] = request.system
         body["messages"] = wire.chat_messages(request, with_system=False)
+        if tool_history.uses_tools(request):
+            body |= anthropic_messages.tool_fields(request, self._is_claude)
         if self._model.reasoning_effort:
             body["output_config"] = {"effort": self._model.reasoning_effort}
         if request.schema is not None and self._model.structured_output == "tool":
@@ -49,10 +52,14 @@ class AnthropicProvider:
         return wire.merged(body, self._model.request)
 
     async def send(self, body: Json) -> Json:
-        structured = "tools" in body or "format" in body.get("output_config", {})
+        return tool_replies.marked(await self._send(anthropic_messages.without_blanks(body)), body)
+
+    async def _send(self, body: Json) -> Json:
+        has_schema_tool = "tools" in body and not tool_replies.are_expected(body)
+        structured = has_schema_tool or "format" in body.get("output_config", {})
         if self._is_claude and not structured and "cache_control" not in self._model.omit:
             body = body | {"cache_control": body.get("cache_control", {"type": "ephemeral"})}
-            body["messages"] = _with_history_cached(body["messages"], body["cache_control"])
+            body["messages"] = anthropic_messages.with_history_cached(body["messages"], body["cache_control"])
         elif self._is_claude and "system" in body and "cache_control" not in self._model.omit:
             # Structured calls differ in their messages, so only the system prompt is worth keeping.
             marked = {"type": "text", "text": body["system"], "cache_control": {"type": "ephemeral"}}
@@ -65,22 +72,30 @@ class AnthropicProvider:
     def parse(self, raw: Json) -> Completion:
         if declined.KEY in raw:
             return declined.completion(raw)
-        inputs = [block["input"] for block in raw["content"] if block["type"] == "tool_use"]
+        uses = [block for block in raw["content"] if block["type"] == "tool_use"]
+        calls, inputs = (uses, []) if tool_replies.KEY in raw else ([], [block["input"] for block in uses])
         if inputs:
             text = inputs[0] if isinstance(inputs[0], str) else json.dumps(inputs[0], ensure_ascii=False)
         else:
             text = "".join(block["text"] for block in raw["content"] if block["type"] == "text")
         usage, stop = raw.get("usage") or {}, raw.get("stop_reason")
-        return Completion(
+        completion = Completion(
             text=text,
             status=wire.status_of(text, refused=stop == "refusal", cut_off=stop in _CUT_OFF),
             served_model=raw.get("model"),
             reasoning="".join(block.get("thinking") or "" for block in raw["content"]),
             **anthropic_usage(usage),
         )
+        return tool_replies.with_calls(
+            completion,
+            (tool_replies.tool_use(n, c.get("id"), c["name"], c.get("input")) for n, c in enumerate(calls)),
+        )
 
     async def submit_batch(self, label: str, bodies: dict[str, Json]) -> str:
-        requests = [{"custom_id": custom_id, "params": body} for custom_id, body in bodies.items()]
+        requests = [
+            {"custom_id": custom_id, "params": anthropic_messages.without_blanks(body)}
+            for custom_id, body in bodies.items()
+        ]
         with_temperature = any("temperature" in body for body in bodies.values())
         content = await self._request(_BATCHES, {"requests": requests}, with_temperature)
         return str(wire.decode(content, lambda raw: raw["id"])["id"])
@@ -154,15 +169,6 @@ class AnthropicProvider:
         if self._client is not None:
             await self._client.close()
             self._client = None
-
-
-def _with_history_cached(messages: list[Json], control: Json) -> list[Json]:
-    """The automatic cache entry ends with the last message, which branches of one chat do not share."""
-    if len(messages) < 2:
-        return messages
-    *earlier, last_reply, question = messages
-    block = {"type": "text", "text": last_reply["content"], "cache_control": control}
-    return [*earlier, last_reply | {"content": [block]}, question]
 
 
 def _is_message(raw: Json) -> bool:

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from driftbench_assets.errors import InputError
 from driftbench_assets.llm import declined, endpoints, retries
-from driftbench_assets.llm.providers import wire
+from driftbench_assets.llm.providers import tool_history, tool_replies, wire
 from driftbench_assets.llm.types import Completion, Json, Request
 from driftbench_assets.study.settings import Model
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 # Ollama ignores a sampling setting that is not inside `options`, so `request` puts every other field there.
 _OUTSIDE_OPTIONS = ("options", "think", "keep_alive", "logprobs", "top_logprobs")
+_RULES = tool_history.Rules("Ollama", object_arguments=True)
 
 
 def num_ctx(model: Model) -> int:
@@ -28,12 +30,15 @@ class OllamaProvider:
         self._clients: list[AsyncClient] = []
         self._idle: list[AsyncClient] = []
         self._tls: SSLContext | None = None
+        self._takes_tools = False
 
     @property
     def endpoint(self) -> str:
         return endpoints.public_url(self._model)
 
     def render(self, request: Request, seed: int) -> Json:
+        tool_history.check_not_empty(_RULES.service, request)
+        tool_history.check_not_continued(_RULES.service, request)
         body: Json = {
             "model": self._model.id,
             "messages": wire.chat_messages(request),
@@ -46,6 +51,8 @@ class OllamaProvider:
             "truncate": False,
             "shift": False,
         }
+        if tool_history.uses_tools(request):
+            body |= wire.template_fields(request, _RULES, "tool_name")
         if effort := self._model.reasoning_effort:
             body["think"] = False if effort == "none" else effort
         if request.schema is not None:
@@ -57,30 +64,45 @@ class OllamaProvider:
         return body | {"options": wire.without(body["options"], self._model.omit)}
 
     async def send(self, body: Json) -> Json:
+        if tool_replies.are_expected(body) and not self._takes_tools:
+            await self._check_takes_tools()
+        # Nothing is ever truncated, so the context's size changes no reply and stays out of the ledger key.
+        options = body["options"] | {"num_ctx": num_ctx(self._model)}
+        content = await self._post("/api/chat", body | {"options": options, "stream": False})
+        return tool_replies.marked(wire.decode(content, lambda raw: isinstance(raw["message"], dict)), body)
+
+    async def _check_takes_tools(self) -> None:
+        """A template with no place for tool messages leaves them out, and Ollama still answers."""
+        shown = wire.decode(await self._post("/api/show", {"model": self._model.id}))
+        if "tools" not in shown.get("capabilities", ["tools"]):
+            raise InputError(
+                f"Ollama's template for {self._model.id} has no place for tools or tool messages. "
+                "Use a model for which `ollama show` lists `tools`."
+            )
+        self._takes_tools = True
+
+    async def _post(self, path: str, body: Json) -> bytes:
         import httpx
 
         if not self._idle:
             self._add_client()
         http = self._idle.pop()
-        # Nothing is ever truncated, so the context's size changes no reply and stays out of the ledger key.
-        options = body["options"] | {"num_ctx": num_ctx(self._model)}
         try:
-            content = wire.encode(body | {"options": options, "stream": False})
-            response = await http.post("/api/chat", content=content)
+            response = await http.post(path, content=wire.encode(body))
         except httpx.HTTPError as error:
             raise retries.from_transport(error) from None
         finally:
             self._idle.append(http)
         if not response.is_success:
             raise retries.from_status(response.status_code, response.text, response.headers)
-        return wire.decode(response.content, lambda raw: isinstance(raw["message"], dict))
+        return response.content
 
     def parse(self, raw: Json) -> Completion:
         if declined.KEY in raw:
             return declined.completion(raw)
         text = raw["message"].get("content") or ""
         cut_off = raw.get("done_reason") == "length" or raw.get("done") is False
-        return Completion(
+        completion = Completion(
             text=text,
             status=wire.status_of(text, refused=False, cut_off=cut_off),
             served_model=raw.get("model"),
@@ -88,6 +110,7 @@ class OllamaProvider:
             output_tokens=raw.get("eval_count"),
             reasoning=raw["message"].get("thinking") or "",
         )
+        return tool_replies.with_calls(completion, tool_replies.function_calls(raw, raw["message"]))
 
     def connect(self) -> None:
         if not self._clients:

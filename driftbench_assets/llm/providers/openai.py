@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from driftbench_assets.hashing import digest
 from driftbench_assets.llm import declined, endpoints, retries
-from driftbench_assets.llm.providers import wire
+from driftbench_assets.llm.providers import tool_history, tool_replies, wire
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Completion, Json, Request
 from driftbench_assets.llm.usage import openai_usage
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 _OPENAI_ID = re.compile(r"gpt-(?!oss)|o\d|chatgpt|chat-latest|codex-|ft:")
 _NO_REASONING_BY_DEFAULT = re.compile(r"gpt-5\.[12](-\d{4}-\d\d-\d\d)?$")
 _ENDED = ("completed", "expired", "failed", "cancelled")
+_SERVICE = "OpenAI's API"
+_TOOL_NAME = "[a-zA-Z0-9_-]{1,64}"
+_ANY_SERVER = tool_history.Rules(_SERVICE, paired=True)
+_OPENAI = tool_history.Rules(_SERVICE, paired=True, defined_name=_TOOL_NAME, called_name=_TOOL_NAME)
 
 
 def reasoning_effort(model: Model) -> str | None:
@@ -38,6 +42,7 @@ class OpenAIProvider:
         return endpoints.public_url(self._model)
 
     def render(self, request: Request, seed: int) -> Json:
+        tool_history.check_not_empty(_SERVICE, request)
         # OpenAI's newer models refuse `max_tokens`, and other servers ignore `max_completion_tokens`.
         limit = "max_completion_tokens" if self._is_openai else "max_tokens"
         body: Json = {
@@ -47,6 +52,12 @@ class OpenAIProvider:
             limit: request.max_tokens,
             "seed": seed,
         }
+        if tool_history.uses_tools(request):
+            is_openai = _OPENAI_ID.match(self._model.id.removeprefix("openai/"))
+            body |= wire.function_fields(request, _OPENAI if is_openai else _ANY_SERVER)
+            for message in body["messages"]:
+                if "tool_calls" in message and not message["content"]:
+                    message["content"] = None  # as OpenAI writes it; some gateways refuse an empty text
         if effort := reasoning_effort(self._model):
             body["reasoning_effort"] = effort
         if request.schema is not None:
@@ -58,7 +69,8 @@ class OpenAIProvider:
         settled = {"response_format", "prompt_cache_key"} & {*body, *self._model.omit}
         if self._is_openai and not settled:
             body = body | {"prompt_cache_key": digest(body["messages"][0])[:32]}
-        return wire.decode(await self._request("/chat/completions", body), _is_completion)
+        raw = wire.decode(await self._request("/chat/completions", body), _is_completion)
+        return tool_replies.marked(raw, body)
 
     def parse(self, raw: Json) -> Completion:
         if declined.KEY in raw:
@@ -69,13 +81,14 @@ class OpenAIProvider:
             content = "".join(part["text"] for part in content if part["type"] == "text")
         text, finish = content or refusal or "", choice.get("finish_reason")
         reasoning = choice["message"].get("reasoning_content") or choice["message"].get("reasoning")
-        return Completion(
+        completion = Completion(
             text=text,
             status=wire.status_of(text, bool(refusal) or finish == "content_filter", finish == "length"),
             served_model=raw.get("model"),
             reasoning=reasoning if isinstance(reasoning, str) else "",
             **openai_usage(usage),
         )
+        return tool_replies.with_calls(completion, tool_replies.function_calls(raw, choice["message"]))
 
     async def submit_batch(self, label: str, bodies: dict[str, Json]) -> str:
         path = "/v1/chat/completions"

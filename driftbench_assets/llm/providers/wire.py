@@ -9,8 +9,9 @@ from typing import Any, Protocol, runtime_checkable
 from urllib.parse import quote, urlsplit
 
 from driftbench_assets.llm import endpoints, retries
+from driftbench_assets.llm.providers import tool_history
 from driftbench_assets.llm.retries import AttemptFailed
-from driftbench_assets.llm.types import Json, Request, Status
+from driftbench_assets.llm.types import Json, Message, Request, Status
 from driftbench_assets.study.settings import Model
 
 SCHEMA_NAME = "x"
@@ -82,6 +83,37 @@ def without(body: Json, omit: list[str]) -> Json:
 def chat_messages(request: Request, with_system: bool = True) -> list[Json]:
     system = [{"role": "system", "content": request.system}] if with_system and request.system else []
     return system + [{"role": message.role, "content": message.content} for message in request.messages]
+
+
+def function_fields(request: Request, rules: tool_history.Rules) -> Json:
+    """`messages` and `tools` in OpenAI's form, which Ollama and chat templates follow."""
+    tools = [{"type": "function", "function": tool} for tool in tool_history.definitions(request, rules)]
+    system = [{"role": "system", "content": request.system}] if request.system else []
+    messages = [_function_message(message) for message in tool_history.arranged(request, rules)]
+    return {"messages": system + messages} | ({"tools": tools} if tools else {})
+
+
+def _function_message(message: Message) -> Json:
+    sent: Json = {"role": message.role, "content": message.content}
+    if message.tool_calls:
+        sent["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in message.tool_calls
+        ]
+    return sent | ({"tool_call_id": message.tool_call_id} if message.tool_call_id else {})
+
+
+def template_fields(request: Request, rules: tool_history.Rules, name_field: str) -> Json:
+    """Templates take arguments as an object, and know a result by its tool's name."""
+    fields, names = function_fields(request, rules), {}
+    for message in fields["messages"]:
+        for call in message.get("tool_calls", ()):
+            names[call["id"]] = call["function"]["name"]
+            if (arguments := tool_history.as_object(call["function"]["arguments"])) is not None:
+                call["function"]["arguments"] = arguments
+        if "tool_call_id" in message:
+            message[name_field] = names[message["tool_call_id"]]
+    return fields
 
 
 def encode(body: Json) -> bytes:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.llm.providers.local.tool_calls import split_calls
 from driftbench_assets.llm.types import Json
 from driftbench_assets.study.settings import Model
 
@@ -34,15 +35,23 @@ class Checkpoint:
     def served_model(self) -> str:
         return f"{self.id}@{self.commit}" if self.commit else self.id
 
-    def encode(self, messages: list[Json]) -> tuple[int, ...]:
+    def encode(self, messages: list[Json], tools: list[Json] | None = None) -> tuple[int, ...]:
         from jinja2 import TemplateError
 
+        if tools or any("tool_calls" in each or each["role"] == "tool" for each in messages):
+            self._check_takes_tools()
         # Tokenizers reject lone surrogates, which JSON can carry.
-        messages = [{**m, "content": m["content"].encode(errors="replace").decode()} for m in messages]
+        messages, tools = json.loads(
+            json.dumps([messages, tools], ensure_ascii=False).encode(errors="replace")
+        )
         try:
             with _one_at_a_time:
                 ids = self.tokenizer.apply_chat_template(
-                    messages, add_generation_prompt=True, return_dict=False, sanitize_control_tokens=True
+                    messages,
+                    tools=tools,
+                    add_generation_prompt=True,
+                    return_dict=False,
+                    sanitize_control_tokens=True,
                 )
         except TemplateError as error:
             raise InputError(
@@ -55,6 +64,38 @@ class Checkpoint:
                 "Use another model, or drop the `system` arm."
             )
         return tuple(ids)
+
+    def _check_takes_tools(self) -> None:
+        if not self._takes_tools:
+            raise InputError(
+                f"The chat template of {self.id} has no place for tools and their results, or does not "
+                "write calls as JSON in <tool_call> tags. Use a model whose template does, such as "
+                "ibm-granite/granite-4.0-350m, or serve this one with Ollama or vLLM."
+            )
+
+    @cached_property
+    def _takes_tools(self) -> bool:
+        """Whether a tool, a call and a result all reach the prompt, with the call in a form that is read."""
+        from jinja2 import TemplateError
+
+        parameters = {"type": "object", "properties": {}}
+        tool = {"name": "probe", "description": "TOOL-PROBE", "parameters": parameters}
+        call = {"id": "call00001", "type": "function", "function": {"name": "probe", "arguments": {"n": 1}}}
+        chat = [
+            {"role": "user", "content": "Hello"},
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+            {"role": "tool", "content": "RESULT-PROBE", "tool_call_id": call["id"], "name": "probe"},
+        ]
+        try:
+            with _one_at_a_time:
+                ids = self.tokenizer.apply_chat_template(
+                    chat, tools=[{"type": "function", "function": tool}], return_dict=False
+                )
+        except (TemplateError, TypeError):
+            return False
+        text = self.decode(tuple(ids))
+        is_read = any(each.name == "probe" for each in split_calls(text)[1])
+        return is_read and "TOOL-PROBE" in text and "RESULT-PROBE" in text
 
     @cached_property
     def _keeps_system_prompt(self) -> bool:

@@ -177,7 +177,7 @@ def _tokenize(jobs: list[Job]) -> None:
         return
     for job in jobs:
         try:
-            job.prompt = loaded.encode(job.body["messages"])
+            job.prompt = loaded.encode(job.body["messages"], job.body.get("tools"))
             _check_fit(job)
         except Exception as error:
             job.fail(error)
