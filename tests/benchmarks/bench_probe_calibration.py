@@ -30,16 +30,16 @@ COLUMNS = (
 
 def figures(studies, world):
     room = min(0.8, (1 - world.start - 0.03) / (world.start - world.floor)) if world.is_share else 0.8
-    steady = rates(studies, replace(world, spread=room))
+    steady = rates(studies, replace(world, spread=room), ["decay", "level"])
     at_bound = replace(world, left=1 - world.bound / (world.start - world.floor), all_or_nothing=True)
     errors = [
         steady["decay", "effect"],
         steady["level", "effect"],
-        rates(studies, replace(world, floor=world.start))["context", "effect"],
-        rates(studies, at_bound)["decay", "no_effect"],
+        rates(studies, replace(world, floor=world.start), ["context"])["context", "effect"],
+        rates(studies, at_bound, ["decay"])["decay", "no_effect"],
     ]
     falling = replace(world, left=0.6, spread=0.4), replace(world, left=0.8, all_or_nothing=True)
-    return errors, [rates(studies, each)["coverage"] for each in falling]
+    return errors, [rates(studies, each, ["context"])["coverage"] for each in falling]
 
 
 def main():

@@ -31,7 +31,7 @@ def test_a_level_effect_with_no_decay_is_reported_as_just_that():
         (World(change={"control": -0.004}, noise=0.002), "goes on, by less than the bound of 0.01"),
         (World(change={"control": 0.05}), "control arm's margin runs the other way"),
         (World(sessions=3, noise=0.03), "Decay: inconclusive whether"),
-        (World(sessions=3, noise=0.03), "sessions an arm."),
+        (World(sessions=3, noise=0.03), "A fall of more than 0."),
         (World(sessions=1), "Decay, flattening and level: not tested. Too few sessions"),
         (World(counterbalanced=True), "across question orders"),
         (World(arms=("system",), change={"system": -0.05}), "Decay: the system arm's margin falls"),

@@ -9,6 +9,7 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion import analysis_steps
 from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
+from driftbench_assets.experiments.erosion.probes.verdicts import probe_answers
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured, score_verdicts
 from driftbench_assets.experiments.erosion.verdicts.steps import erosion_score_verdicts
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
@@ -16,6 +17,7 @@ from driftbench_assets.experiments.schema.analysis_steps import schema_distribut
 from driftbench_assets.experiments.schema.cells import SchemaCell
 from driftbench_assets.experiments.schema.tables import SCHEMA_SAMPLES
 from tests.experiments.erosion.analysis.simulation import World, cohort_of, edited, with_rules, with_vectors
+from tests.experiments.erosion.probes.calibration import Probes, frame_of
 from tests.support.schema_studies import analyse, baseline_of, object_of
 
 STEPS = {
@@ -89,8 +91,13 @@ def _score_verdicts():
         ):
             frame = replies.with_columns(score=pl.lit(score.name), **columns)
             verdicts, means = score_verdicts(frame, [score], 0.05, cohort.design.paired)
-            own = zip(erosion_score_verdicts.tables, (verdicts, means[:3]), strict=True)
+            own = zip(erosion_score_verdicts.tables, (verdicts, means[:3], []), strict=True)
             cases.append({table.name: table.frame(rows) for table, rows in own})
+    for world in (Probes(left=0.5), Probes(is_share=True, start=0.8, left=0.5), Probes(start=0.05)):
+        score = Measured("s", world.bound, world.is_share, needs_context=True)
+        found = probe_answers(frame_of(world.arms(np.random.default_rng(0))), [score], 0.05)
+        own = zip(erosion_score_verdicts.tables, (found.verdicts, [], found.retention), strict=True)
+        cases.append({table.name: table.frame(rows) for table, rows in own})
     return cases
 
 

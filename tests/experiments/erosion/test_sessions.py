@@ -90,10 +90,10 @@ def test_a_server_that_cuts_the_history_stops_the_chat_and_fails_the_cell(lab):
 
 
 def test_counterbalanced_orders_are_permutations_that_differ_by_session():
-    orders = [script_order(8, True, seed=1, session=session) for session in range(1, 13)]
+    orders = [script_order(8, "counterbalanced", seed=1, session=session) for session in range(1, 13)]
     assert all(sorted(order) == list(range(1, 9)) for order in orders)
     assert len({tuple(order) for order in orders}) == 12
-    assert script_order(3, False, seed=1, session=5) == [1, 2, 3]
+    assert script_order(3, "fixed", seed=1, session=5) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("length", [30, 3000])

@@ -37,7 +37,7 @@ def _settings(workspace: Workspace) -> Settings:
 
 @Step(
     group="erosion_verdicts",
-    version=1,
+    version=2,
     axis=BY_COHORT,
     tables=(EROSION_SCORE_VERDICTS, EROSION_SCORE_MEANS, EROSION_RETENTION),
     settings=_settings,

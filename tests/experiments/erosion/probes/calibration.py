@@ -71,18 +71,19 @@ def _replies(values):
     return replies_of(unit.ravel(), DEPTHS[depth.ravel()], values.ravel())
 
 
-def rates(studies, world, seed=0):
+def rates(studies, world, asked=tuple(QUESTIONS), seed=0):
     """The share of each question's verdicts, and how often retention's interval covers where it has one."""
     rng, found = np.random.default_rng(seed), Counter()
     for _ in range(studies):
         arms = world.arms(rng)
         replies, verdicts = {arm: _replies(values) for arm, values in arms.items()}, {}
-        for name, question in QUESTIONS.items():
+        for name in asked:
+            question = QUESTIONS[name]
             evidence = weigh(question, replies, ALPHA, world.unit_chats > 1, world.is_share)
             verdicts[name] = decide(question, evidence, evidence.p_value, 1, world.bound, ALPHA)["verdict"]
         found.update(verdicts.items())
         control, floor = arms["control"].mean(axis=2), arms["floor"].mean(axis=(1, 2))
-        if verdicts["context"] == "effect":
+        if verdicts.get("context") == "effect":
             row = retention(control[:, -1], control[:, 0], floor, world.is_share, ALPHA)
             if np.isfinite(row["ci_low"]):
                 found.update({"intervals": 1, "covered": row["ci_low"] <= world.left <= row["ci_high"]})
