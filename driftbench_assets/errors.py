@@ -23,5 +23,11 @@ class RefusedError(DriftBenchError):
     exit_code = 3
 
 
+class ApplicationError(DriftBenchError):
+    """The function of a `python` model failed. The run calls that model no more."""
+
+    model = ""
+
+
 class OutdatedWarning(UserWarning):
     """The rows of a query do not answer for the whole of today's study."""

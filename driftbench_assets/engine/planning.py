@@ -35,6 +35,8 @@ class ModelPlan:
     tokens_needed: int
     context_tokens: int | None
     key_problem: str | None
+    is_application: bool = False
+    """Then only `calls` is known: its tokens and its spending are outside the plan and the budget."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,9 @@ def _token_ranges(model: Model, calls: Sequence[PlannedCall]) -> Iterator[tuple[
 
 def _plan_model(workspace: Workspace, name: str, calls: Sequence[PlannedCall]) -> ModelPlan:
     model = workspace.study.models[name]
+    if model.is_application:
+        problem = _key_problem(name, model) if calls else None
+        return ModelPlan(name, len(calls), (0, 0), 0, (0.0, 0.0), 0.0, 0, None, problem, is_application=True)
     inputs = list(_token_ranges(model, calls))
     outputs = [requirements.most_output_tokens(model, planned.call.request) for planned in calls]
     costs = [
@@ -144,7 +149,9 @@ def _model_lines(models: list[ModelPlan]) -> Iterator[str]:
         return
     columns = ["model", "calls needed", "input tokens", "output tokens", "cost", "time", "longest request"]
     rows = [
-        [
+        [model.name, model.calls, "unknown", "unknown", "outside the budget", "unknown", "unknown"]
+        if model.is_application
+        else [
             model.name,
             model.calls,
             "{:,} to {:,}".format(*model.input_tokens),
@@ -157,5 +164,6 @@ def _model_lines(models: list[ModelPlan]) -> Iterator[str]:
         for model in models
     ]
     yield "\n" + render(columns, rows, "table")
-    yield "The upper ends take every reply to run to max_tokens. No model is known to refuse its settings."
+    if not all(model.is_application for model in models):
+        yield "The upper ends take every reply to run to max_tokens. No model is known to refuse its settings."
     yield from (f"Before `run`: {model.key_problem}" for model in models if model.key_problem)

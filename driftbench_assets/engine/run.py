@@ -14,7 +14,7 @@ from driftbench_assets.engine.scheduler import Batch, Scheduler, waves
 from driftbench_assets.engine.staleness import State
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.errors import InputError
+from driftbench_assets.errors import ApplicationError, InputError
 from driftbench_assets.study.loading import did_you_mean
 
 
@@ -90,7 +90,9 @@ class Run:
             return False
         if step.calls:  # A failed gate in any experiment stops all spending.
             gate_failed = any(self._waves[node.asset] == 0 for node in self.failures)
-            return self._is_chosen(step, partition) and not gate_failed
+            broken = {error.model for error in self.failures.values() if isinstance(error, ApplicationError)}
+            is_broken = step.calls.model(self.workspace, partition) in broken
+            return self._is_chosen(step, partition) and not (gate_failed or is_broken)
         # After bad input, the last report and database are worth more than new ones that lack it.
         return not step.partial or not any(
             isinstance(error, InputError) and not self._steps[node.asset].calls

@@ -12,6 +12,7 @@ from driftbench_assets.embedding.embed import embed_texts
 from driftbench_assets.engine.project import Project
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm.ledger.database import Ledger
+from driftbench_assets.llm.providers.python.notes import application_notes
 from driftbench_assets.llm.replay import Replay
 from driftbench_assets.preregistration.enforcement import CurrentPlan, Preregistration
 from driftbench_assets.preregistration.lock_file import Items
@@ -45,7 +46,11 @@ class Workspace:
 
     def read_inputs(self) -> list[str]:
         """Fails on a bad input. Says what was read, skipped, merged or split on the way in."""
-        return [note for experiment in self.project.experiments for note in experiment.read_inputs(self)]
+        notes = [note for experiment in self.project.experiments for note in experiment.read_inputs(self)]
+        for name in self.project.models:
+            if (model := self.study.models[name]).is_application:
+                notes += application_notes(name, model, self.ledger if self.has_ledger else None)
+        return notes
 
     @property
     def has_ledger(self) -> bool:

@@ -13,10 +13,12 @@ from driftbench_assets.llm.entries import Entry
 from driftbench_assets.llm.ledger.claims import Claim, Settlement, Verdict
 from driftbench_assets.llm.ledger.writer import LedgerWriter
 from driftbench_assets.llm.providers import registry
+from driftbench_assets.llm.providers.python.provider import CallFailed
 from driftbench_assets.llm.providers.wire import Served
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.throttle import Throttle
 from driftbench_assets.llm.types import Json
+from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.settings import Model
 
 T = TypeVar("T")
@@ -116,6 +118,10 @@ class ModelClient:
         """One request. A failure has given up its claim by the time it is returned."""
         try:
             raw = declined.as_record(await self.timed(self.provider.send(entry.body)), self.model)
+        except CallFailed as failure:
+            self.stop(named := failure.in_call(entry.call, entry.body))
+            await self.writer.settle(Settlement(claim, lost=str(named)))
+            raise named from None
         except Exception as error:
             self.stop(error)
             await self.writer.settle(Settlement(claim, lost=type(error).__name__))
@@ -131,7 +137,7 @@ class ModelClient:
 
     async def timed(self, request: Awaitable[T]) -> T | AttemptFailed:
         """A failure is returned, not raised, so that no later error chains to text that may hold the key."""
-        seconds = None if self.model.provider == "local" else self.model.timeout_seconds
+        seconds = self.model.timeout_seconds if self.model.provider in SERVICES else None
         try:
             async with asyncio.timeout(seconds):
                 result = await request

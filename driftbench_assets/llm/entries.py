@@ -9,6 +9,7 @@ from typing import Any
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.hashing import derive_seed, digest
+from driftbench_assets.llm.providers.python.provider import session_id
 from driftbench_assets.llm.types import Call, Completion, Json, Message, Provider, Reply, ToolUse
 from driftbench_assets.llm.visible import visible_part
 from driftbench_assets.study.settings import Model
@@ -28,6 +29,8 @@ def prepare(call: Call, model: Model, provider: Provider, study_seed: int) -> En
     """Renders the call and derives its key. Changing either makes every study pay again."""
     request = replace(call.request, temperature=float(call.request.temperature) + 0.0)
     body = provider.render(request, derive_seed(study_seed, call.model, call.arm, call.replicate))
+    if model.is_application:
+        body["session"] = session_id(call, model, study_seed)
     key = [model.provider, call.model, model.id, body, call.arm, call.replicate, study_seed]
     return Entry(call, digest(key), body)
 

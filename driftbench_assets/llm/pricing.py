@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 _ANTHROPIC_CACHE_SHARES = (0.1, 1.25)  # of the input rate: a read, and a write that lasts five minutes
+_UNBILLED = ("local", "ollama", "python")  # An application's spending cannot be seen.
 _WITH_MAKER = re.compile(r"(?:openai|anthropic)/([\w.-]+)")
 # A gateway's route to a paid host, such as `groq/llama-3.3-70b`, and Bedrock's ids.
 _HOSTED_ROUTE = re.compile(
@@ -53,7 +54,7 @@ def _look_up(model_id: str) -> "ModelInfo | None":
 
 def listing(model: Model) -> "ModelInfo | None":
     """The entry of a known hosted model. Open weights cost what their host asks, so they have none."""
-    if model.provider in ("local", "ollama") or "gpt-oss" in model.id:
+    if model.provider in _UNBILLED or "gpt-oss" in model.id:
         return None
     prefixed = _WITH_MAKER.fullmatch(model.id)
     return _look_up(prefixed[1] if prefixed else model.id)
@@ -108,7 +109,7 @@ def is_priced(name: str, model: Model) -> bool:
         return any(model.usd_per_mtok.model_dump().values())
     if listing(model) is not None:
         return True
-    if model.provider in ("local", "ollama") or (endpoints.is_loopback(model) and not is_hosted(model.id)):
+    if model.provider in _UNBILLED or (endpoints.is_loopback(model) and not is_hosted(model.id)):
         return False
     raise InputError(
         f"The price of model {name!r} ({model.id}) is not known. Check its id, or give it "

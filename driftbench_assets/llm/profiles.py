@@ -56,7 +56,7 @@ def profile_of(model: Model) -> Profile:
         for pattern, profile in _PROFILES.items():
             if re.match(pattern, name):
                 return profile
-    return Profile(thinks=model.provider != "local" and bool(_OPEN_THINKERS.match(name)))
+    return Profile(thinks=model.provider not in ("local", "python") and bool(_OPEN_THINKERS.match(name)))
 
 
 def accepted_efforts(model: Model) -> tuple[str, ...] | None:

@@ -42,6 +42,16 @@ class Replay:
             )
         return replies
 
+    def by_id(self, model: str, call_ids: Sequence[str]) -> dict[str, Reply]:
+        """The replies that a table's rows refer to."""
+        provider, found = make_provider(self._study.models[model]), dict[str, Reply]()
+        for start in range(0, len(call_ids), _LOOKUP_SIZE):
+            rows = self._ledger.stored(list(call_ids[start : start + _LOOKUP_SIZE])) if self._ledger else {}
+            found |= {call_id: entries.to_reply(row, provider) for call_id, row in rows.items()}
+        if lacking := len(set(call_ids) - found.keys()):
+            raise DriftBenchError(f"The ledger lacks {lacking:,} replies of model {model!r}. Restore it.")
+        return found
+
     async def ask(self, call: Call) -> Reply:
         return (await self.ask_many([call]))[0]
 

@@ -9,6 +9,7 @@ from typing import Protocol, cast
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm import compatibility, endpoints, pricing
 from driftbench_assets.llm.providers import ollama
+from driftbench_assets.llm.providers.python import function
 from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.llm.types import Request
 from driftbench_assets.study.settings import Model
@@ -33,7 +34,10 @@ def _local(model: Model) -> _Tokenizing:
 
 
 def check_key(name: str, model: Model) -> None:
-    if model.provider == "local":
+    """An application needs no key, but its function must load."""
+    if model.is_application:
+        function.load(model)
+    if model.provider in ("local", "python"):
         return
     variable, key = endpoints.shown_key_variable(model), endpoints.api_key(model)
     if not re.fullmatch(r"[A-Za-z_]\w*", endpoints.key_variable(model)):

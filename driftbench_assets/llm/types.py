@@ -55,6 +55,8 @@ class Call:
     replicate: str
     """Tells apart equal requests within an arm, and derives the call's seed."""
     request: Request
+    chat: str = ""
+    """What the calls of one chat share, for an application's session id. Empty if the call stands alone."""
 
 
 @dataclass(frozen=True)

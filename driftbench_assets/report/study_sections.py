@@ -62,25 +62,32 @@ def cost(tables: Tables) -> Iterator[Block]:
     lost = f" Calls whose replies were lost may have cost {w.dollars(presumed)} more." * (presumed > 0)
     unpriced = calls["cost_usd"].null_count()
     spent = w.dollars(float(calls["cost_usd"].sum()))
+    applications = [name for name, model in facts(tables, "model.").items() if model.startswith("python ")]
     yield Paragraph(
         f"The ledger holds {w.count(len(calls), 'call')}, which cost {spent}. "
         f"That includes any that today's study no longer uses.{budget}{lost}"
         + f" The cost of {w.count(unpriced, 'call')} is unknown."
         * (unpriced > 0)
+        + f" The spending of {w.listed(applications)} is outside the budget and these figures: DriftBench "
+        "cannot see what an application spends." * bool(applications)
     )
     totals = calls.group_by("model").agg(
         pl.len(),
         pl.col("input_tokens", "cache_read_tokens", "output_tokens", "cost_usd").sum(),
         pl.col("served_model").drop_nulls().unique().sort(),
     )
+
+    def counted(column: str) -> Callable[[Row], str]:
+        return lambda row: "unknown" if row["model"] in applications else w.whole(row[column])
+
     columns: Columns = {
         "Model": "model",
         "Served as": lambda row: w.listed(row["served_model"]),
         "Calls": _whole("len"),
-        "Input tokens": _whole("input_tokens"),
-        "Of them cached": _whole("cache_read_tokens"),
-        "Output tokens": _whole("output_tokens"),
-        "Cost": lambda row: w.dollars(row["cost_usd"]),
+        "Input tokens": counted("input_tokens"),
+        "Of them cached": counted("cache_read_tokens"),
+        "Output tokens": counted("output_tokens"),
+        "Cost": lambda row: "unknown" if row["model"] in applications else w.dollars(row["cost_usd"]),
     }
     yield from grid("By model", rows_by(totals, "model"), columns)
 

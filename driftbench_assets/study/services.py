@@ -18,4 +18,4 @@ SERVICES = {
     # Ollama queues what it cannot run at once.
     "ollama": Service("http://127.0.0.1:11434", "OLLAMA_HOST", "OLLAMA_API_KEY", 4),
 }
-PROVIDERS = (*SERVICES, "local")
+PROVIDERS = (*SERVICES, "local", "python")

@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    PrivateAttr,
     ValidationInfo,
     create_model,
     model_validator,
@@ -58,7 +59,9 @@ _SENT_TO_THE_MODEL = {
     "schema_in_prompt",
     "request",
     "omit",
+    "version",
 }
+_APPLICATION_KEYS = {"provider", "id", "version", "concurrency", "timeout_seconds", "on_request"}
 
 
 class Section(BaseModel):
@@ -77,6 +80,8 @@ class Price(Section):
 class Model(Section):
     provider: Annotated[str, AfterValidator(_known_provider)]
     id: Name
+    version: Name | None = None
+    """Of an application. Its replies are reused until this changes."""
     base_url: str | None = None
     api_key_env: str | None = None
     concurrency: Count | None = None
@@ -94,6 +99,16 @@ class Model(Section):
     omit: Annotated[list[str], AfterValidator(lambda fields: sorted(set(fields)))] = []
     headers: Annotated[dict[str, str], BeforeValidator(request_settings.checked_headers)] = {}
     """Each header's name, and the environment variable that holds its value."""
+    _source: Path = PrivateAttr(Path())
+
+    @property
+    def is_application(self) -> bool:
+        return self.provider == "python"
+
+    @property
+    def source(self) -> Path:
+        """An application's `file.py:function`. Only `id`, which holds no folder, enters keys and locks."""
+        return self._source
 
     @property
     def identity(self) -> JsonValue:
@@ -102,6 +117,24 @@ class Model(Section):
 
     def __hash__(self) -> int:
         return hash((self.provider, self.id))  # a model is a cache key, and its tables have no hash
+
+    @model_validator(mode="after")
+    def _fits_an_application(self, info: ValidationInfo) -> Self:
+        if not self.is_application:
+            if self.version:
+                raise ValueError('`version` is for provider = "python"; a model\'s `id` names its version')
+            return self
+        if not re.fullmatch(r".+\.py:\w+", self.id):
+            raise ValueError('`id` names a file and a function in it, as in id = "app.py:reply"')
+        if not self.version:
+            raise ValueError(
+                'an application needs a `version`, such as version = "1". Its replies are reused until you '
+                "change that"
+            )
+        if unused := sorted(self.model_fields_set - _APPLICATION_KEYS):
+            raise ValueError(f"`{unused[0]}` has no effect on an application, which calls its own model")
+        self._source = _beside_study(Path(self.id), info)
+        return self
 
     @model_validator(mode="after")
     def _keeps_the_treatment(self) -> Self:

@@ -77,6 +77,8 @@ class ErosionExperiment(Experiment):
         erosion = erosion_of(study)
         if erosion.has_margin and not study.embedders:
             yield "the margin between `institutional` and `generic` needs an [embedders.NAME] section."
+        if erosion.judge in study.models and study.models[erosion.judge].is_application:
+            yield f"the judge `{erosion.judge}` is an application, which only holds chats. Name a model."
         for chats in erosion.transcripts:
             if chats.name in study.models:
                 yield f"`{chats.name}` names both a model and recorded chats. Rename one."

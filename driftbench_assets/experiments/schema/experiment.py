@@ -52,7 +52,9 @@ class SchemaExperiment(Experiment):
     def contradictions(self, study: StudySettings) -> Iterator[str]:
         for run in schema_of(study).runs:
             provider = study.models[run.model].provider if run.model in study.models else None
-            if provider and run.method == "exact" and provider != "local":
+            if provider == "python":
+                yield f"`{run.model}` is an application, which only holds chats. A schema run needs a model."
+            elif provider and run.method == "exact" and provider != "local":
                 yield f'method = "exact" reads token probabilities: `{run.model}` needs provider = "local".'
             if provider and run.batch and provider not in ("anthropic", "openai"):
                 yield f"batch = true needs a batch API, which `{run.model}` ({provider}) does not have."

@@ -13,7 +13,9 @@ FLOOR = "floor"
 def probe_cells(study: StudySettings) -> list[ErosionCell]:
     cells = [cell for cell in erosion_cells(study) if not cell.recorded]
     largest = {cell.cohort: cell for cell in sorted(cells, key=lambda cell: cell.sessions)}
-    cohorts = dict.fromkeys(cell.cohort for cell in cells)
+    # An application's own context cannot be taken away.
+    applications = {name for name, model in study.models.items() if model.is_application}
+    cohorts = dict.fromkeys(cell.cohort for cell in cells if cell.model not in applications)
     return [*cells, *(replace(largest[cohort], arm=FLOOR, confirmatory=False) for cohort in cohorts)]
 
 

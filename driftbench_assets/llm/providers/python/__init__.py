@@ -1,0 +1,1 @@
+"""The `python` provider: the user's own application, called as a function."""
