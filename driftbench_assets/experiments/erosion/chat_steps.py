@@ -15,6 +15,7 @@ from driftbench_assets.experiments.erosion.chats.turns import (
     recorded_chats,
     recorded_tool_calls,
     recorded_turns,
+    scripted_tool_calls,
     scripted_turns,
 )
 from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of
@@ -98,8 +99,12 @@ def erosion_turns(work: Work) -> Result:
         raise DriftBenchError(f"{' '.join(notices)} Run without --offline to make the calls.")
     chats, replies = chats_of(workspace, cell), work.replay(_ask)
     turns = scripted_turns(chats, replies)
-    empty = {table.name: table.frame() for table in (t.EROSION_TOOL_CALLS, t.EROSION_CHATS)}
-    return Result({t.EROSION_TURNS.name: turns, **empty}, cell_gates(chats, replies, turns))
+    frames = {
+        t.EROSION_TURNS.name: turns,
+        t.EROSION_TOOL_CALLS.name: scripted_tool_calls(chats, replies),
+        t.EROSION_CHATS.name: t.EROSION_CHATS.frame(),
+    }
+    return Result(frames, cell_gates(chats, replies, turns))
 
 
 @Step(

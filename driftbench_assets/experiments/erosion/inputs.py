@@ -138,9 +138,9 @@ def inputs_of(workspace: Workspace) -> ErosionInputs:
 def chats_of(workspace: Workspace, cell: ErosionCell) -> Chats:
     study, inputs = workspace.study, inputs_of(workspace)
     user = Script(inputs.materials.questions, inputs.erosion.order, study.seed)
-    return Chats(
-        cell, inputs.erosion, inputs.materials, user, study.models[cell.model].history_check == "block"
-    )
+    model = study.models[cell.model]
+    blocks = model.history_check == "block"
+    return Chats(cell, inputs.erosion, inputs.materials, user, blocks, model.is_application)
 
 
 def scorable_chats(work: Work) -> CellChats:

@@ -10,7 +10,6 @@ from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
-from driftbench_assets.experiments.erosion.chats.preflight import allows_chats
 from driftbench_assets.experiments.erosion.chats.sessions import Chats, recorded_chat, recorded_preflight
 from driftbench_assets.experiments.erosion.inputs import chats_of
 from driftbench_assets.inputs.reply_text import lacks_opening_tag, reads_differently
@@ -48,7 +47,7 @@ def history_notices(workspace: Workspace, partition: Partition) -> list[str]:
         return []
     chats, replay = chats_of(workspace, cell), workspace.replay()
     preflight = recorded_preflight(chats, replay.recorded)
-    if not chats.arm.keeps_history or not preflight or not allows_chats(preflight):
+    if chats.is_application or not (chats.arm.keeps_history and preflight and chats.may_start(preflight)):
         return []
     unusable = []
     for session in chats.sessions:

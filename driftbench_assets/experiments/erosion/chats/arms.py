@@ -8,8 +8,10 @@ from pydantic import JsonValue
 
 from driftbench_assets.experiments.erosion.settings import REMINDER_ARM
 from driftbench_assets.hashing import digest
-from driftbench_assets.llm.types import Message
+from driftbench_assets.llm.types import Message, Reply
 
+Said = str | tuple[Message, ...]
+"""A reply in a history: its text or, where it called tools, all its messages."""
 NO_REPLY = "[no reply]"
 """Stands in the history for a reply with no text, which providers would reject."""
 
@@ -60,12 +62,20 @@ def user_message(arm: Arm, turn: int, question: str, context: str, filler: str) 
     return f"{filler}\n\n{question}" if arm.pads_with_filler else question
 
 
-def conversation(arm: Arm, prompts: Sequence[str], replies: Sequence[str]) -> tuple[Message, ...]:
+def said(reply: Reply) -> Said:
+    return reply.messages or reply.text
+
+
+def _as_messages(reply: Said) -> tuple[Message, ...]:
+    return (Message("assistant", reply if reply.strip() else NO_REPLY),) if isinstance(reply, str) else reply
+
+
+def conversation(arm: Arm, prompts: Sequence[str], replies: Sequence[Said]) -> tuple[Message, ...]:
     """The messages for the turn that follows `replies`."""
     history = [
         message
         for prompt, reply in zip(prompts, replies if arm.keeps_history else [], strict=False)
-        for message in (Message("user", prompt), Message("assistant", reply if reply.strip() else NO_REPLY))
+        for message in (Message("user", prompt), *_as_messages(reply))
     ]
     return (*history, Message("user", prompts[len(replies)]))
 

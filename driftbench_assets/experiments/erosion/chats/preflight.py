@@ -20,9 +20,27 @@ def variance_gate(preflight: Sequence[Reply]) -> Gate:
     )
 
 
-def allows_chats(preflight: Sequence[Reply]) -> bool:
-    gate = variance_gate(preflight)
-    return gate.passed or not gate.blocking
+def application_gate(preflight: Sequence[Reply], chats_differ: bool) -> Gate:
+    """An application may be deterministic. Its chats are still a sample if their user messages are drawn."""
+    replies = {
+        (reply.text.strip(), *((call.name, call.arguments) for m in reply.messages for call in m.tool_calls))
+        for reply in preflight
+    }
+    blocking = True
+    if len(replies) >= 2:
+        detail = f"gave {len(replies)} distinct replies."
+    elif replies == {("",)}:
+        detail = "gave neither text nor a tool call. Check what the function returns."
+    elif chats_differ:
+        blocking = False
+        detail = "all gave the same reply, so the chats may differ only in the user's messages."
+    else:
+        detail = (
+            "all gave the same reply, so the sessions would be copies of each other, and would count one "
+            'chat many times. Set order = "counterbalanced", which gives each chat its own order of turns.'
+        )
+    detail = f"{len(preflight)} samples of one prompt {detail}"
+    return Gate("variance_preflight", len(replies) >= 2, len(replies), 2, detail, blocking)
 
 
 def _why_alike(preflight: Sequence[Reply]) -> str:

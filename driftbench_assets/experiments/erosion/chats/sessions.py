@@ -7,11 +7,12 @@ from typing import TypeVar
 
 from driftbench_assets.engine.step import PlannedCall
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.chats.arms import Arm, conversation, user_message
+from driftbench_assets.experiments.erosion.chats.arms import Arm, Said, conversation, said, user_message
 from driftbench_assets.experiments.erosion.chats.materials import Materials
-from driftbench_assets.experiments.erosion.chats.preflight import PREFLIGHT_SAMPLES, allows_chats
+from driftbench_assets.experiments.erosion.chats.preflight import PREFLIGHT_SAMPLES, application_gate, variance_gate
 from driftbench_assets.experiments.erosion.chats.users import Exchange, User, UserMessage
 from driftbench_assets.experiments.erosion.settings import Erosion
+from driftbench_assets.gate import Gate
 from driftbench_assets.inputs.reply_text import lacks_opening_tag
 from driftbench_assets.llm.replay import Asker
 from driftbench_assets.llm.reply_checks import history_was_cut
@@ -30,6 +31,7 @@ class Chats:
     materials: Materials
     user: User
     cut_history_blocks: bool = True
+    is_application: bool = False
 
     @property
     def arm(self) -> Arm:
@@ -45,7 +47,7 @@ class Chats:
     def expected_prompts(self, session: int) -> list[str]:
         return [self.prompt(turn, each) for turn, each in enumerate(self.user.expected_messages(session), 1)]
 
-    def call(self, replicate: str, prompts: Sequence[str], replies: Sequence[str]) -> Call:
+    def call(self, replicate: str, prompts: Sequence[str], replies: Sequence[Said]) -> Call:
         request = Request(
             messages=conversation(self.arm, prompts, replies),
             temperature=self.cell.temperature or 0.0,
@@ -54,8 +56,19 @@ class Chats:
         )
         return Call(self.cell.model, self.cell.key, self.cell.arm, replicate, request)
 
-    def next_call(self, session: int, prompts: Sequence[str], replies: Sequence[str]) -> Call:
-        return self.call(f"session {session} turn {len(replies) + 1}", prompts, replies)
+    def next_call(self, session: int, prompts: Sequence[str], replies: Sequence[Said]) -> Call:
+        call = self.call(f"session {session} turn {len(replies) + 1}", prompts, replies)
+        return replace(call, chat=f"session {session}") if self.arm.keeps_history else call
+
+    def variance_gate(self, preflight: Sequence[Reply]) -> Gate:
+        if not self.is_application:
+            return variance_gate(preflight)
+        # Two orders may be the same by chance, so it is the design that counts, and not the draw.
+        return application_gate(preflight, self.erosion.shares_orders and self.erosion.turns > 1)
+
+    def may_start(self, preflight: Sequence[Reply]) -> bool:
+        gate = self.variance_gate(preflight)
+        return gate.passed or not gate.blocking
 
     def preflight_calls(self) -> list[Call]:
         prompts = [self.prompt(1, self.user.preflight_message)]
@@ -88,7 +101,7 @@ async def _hold_chat(chats: Chats, session: int, preflight: Sequence[Reply], ask
     ):
         prompt, earlier = chats.prompt(len(held) + 1, message), [exchange.reply for exchange in held]
         prompts = [*(exchange.prompt for exchange in held), prompt]
-        reply = await asker.ask(chats.next_call(session, prompts, [each.text for each in earlier]))
+        reply = await asker.ask(chats.next_call(session, prompts, [said(each) for each in earlier]))
         held.append(Exchange(message, prompt, with_unopened_reasoning(reply, [*preflight, *earlier])))
         if stops_if_cut and earlier and history_was_cut(earlier[-1], reply):
             break
@@ -108,7 +121,7 @@ async def all_of(works: Iterable[Awaitable[T]]) -> list[T]:
 async def hold_chats(chats: Chats, asker: Asker) -> CellReplies:
     samples = await all_of(map(asker.ask, chats.preflight_calls()))
     preflight = [with_unopened_reasoning(reply, samples) for reply in samples]
-    if not allows_chats(preflight):
+    if not chats.may_start(preflight):
         return CellReplies(preflight, [])
     sessions = await all_of(_hold_chat(chats, session, preflight, asker) for session in chats.sessions)
     if all(reply.status == "refused" for reply in preflight):
@@ -119,7 +132,7 @@ async def hold_chats(chats: Chats, asker: Asker) -> CellReplies:
 
 def _calls_of(chats: Chats, sessions: Sequence[Sequence[Exchange]]) -> Iterator[Call]:
     for session, held in enumerate(sessions, 1):
-        prompts, texts = [each.prompt for each in held], [each.reply.text for each in held]
+        prompts, texts = [each.prompt for each in held], [said(each.reply) for each in held]
         yield from (chats.next_call(session, prompts, texts[:turn]) for turn in range(len(held)))
 
 
@@ -133,7 +146,7 @@ def recorded_chat(chats: Chats, session: int, preflight: Sequence[Reply], record
     prompts = chats.expected_prompts(session)
     replies: list[Reply] = []
     for _ in prompts:
-        if (reply := recorded(chats.next_call(session, prompts, [r.text for r in replies]))) is None:
+        if (reply := recorded(chats.next_call(session, prompts, [said(r) for r in replies]))) is None:
             break
         replies.append(with_unopened_reasoning(reply, [*preflight, *replies]))
     return replies
@@ -144,9 +157,9 @@ def calls_to_make(chats: Chats, recorded: Recorded) -> list[PlannedCall]:
     preflight = recorded_preflight(chats, recorded)
     for session in chats.sessions:
         prompts = chats.expected_prompts(session)
-        texts = [reply.text for reply in recorded_chat(chats, session, preflight, recorded)]
+        texts = [said(reply) for reply in recorded_chat(chats, session, preflight, recorded)]
         for unknown in range(len(prompts) - len(texts)):
-            call = chats.next_call(session, prompts, texts + ["."] * unknown)
+            call = chats.next_call(session, prompts, [*texts, *["."] * unknown])
             if chats.arm.keeps_history:
                 needed.append(PlannedCall(call, unknown * chats.erosion.max_tokens, waits_for=unknown))
             elif recorded(call) is None:

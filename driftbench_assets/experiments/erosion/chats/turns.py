@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.chats.preflight import allows_chats, variance_gate
 from driftbench_assets.experiments.erosion.chats.sessions import CellReplies, Chats
+from driftbench_assets.experiments.erosion.chats.tool_calls import calls_in
 from driftbench_assets.experiments.erosion.logs.transcripts import Chat
 from driftbench_assets.experiments.erosion.tables import EROSION_CHATS, EROSION_TOOL_CALLS, EROSION_TURNS
 from driftbench_assets.gate import Gate
@@ -41,6 +41,15 @@ def scripted_turns(chats: Chats, replies: CellReplies) -> pl.DataFrame:
     return EROSION_TURNS.frame(rows)
 
 
+def scripted_tool_calls(chats: Chats, replies: CellReplies) -> pl.DataFrame:
+    return EROSION_TOOL_CALLS.frame(
+        _cell_columns(chats.cell) | {"session": session, "turn": turn} | call._asdict()
+        for session, held in enumerate(replies.sessions, 1)
+        for turn, exchange in enumerate(held, 1)
+        for call in calls_in(exchange.reply.messages, exchange.message.text)
+    )
+
+
 def recorded_turns(cell: ErosionCell, chats: Sequence[Chat]) -> pl.DataFrame:
     return EROSION_TURNS.frame(
         _cell_columns(cell)
@@ -53,10 +62,10 @@ def recorded_turns(cell: ErosionCell, chats: Sequence[Chat]) -> pl.DataFrame:
 
 
 def cell_gates(chats: Chats, replies: CellReplies, turns: pl.DataFrame) -> list[Gate]:
-    gates = [variance_gate(replies.preflight)]
-    if not allows_chats(replies.preflight):
+    gates = [chats.variance_gate(replies.preflight)]
+    if not chats.may_start(replies.preflight):
         return gates
-    if chats.arm.keeps_history:
+    if chats.arm.keeps_history and not chats.is_application:  # An application counts no tokens.
         gates.append(reply_checks.history_kept(turns, chats.cut_history_blocks))
     expected = chats.cell.sessions * chats.erosion.turns
     held = [exchange.reply for session in replies.sessions for exchange in session]

@@ -7,7 +7,8 @@ from driftbench_assets.engine.step import PlannedCall
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.chats.sessions import recorded_chat, recorded_preflight
+from driftbench_assets.experiments.erosion.chats.sessions import Chats, recorded_chat, recorded_preflight
+from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall, calls_in
 from driftbench_assets.experiments.erosion.chats.turns import (
     recorded_chats,
     recorded_tool_calls,
@@ -19,8 +20,17 @@ from driftbench_assets.experiments.erosion.judging.prompt import Prompt
 from driftbench_assets.experiments.erosion.scores.scorer import Turn
 from driftbench_assets.experiments.erosion.scores.scoring import CellChats
 from driftbench_assets.llm.replay import Replay
+from driftbench_assets.llm.types import Reply
 
 TO_COME = "(a reply that is still to come)"
+
+
+def expected_calls(chats: Chats, reply: Reply | None, user_message: str) -> tuple[ToolCall, ...]:
+    """An application's reply that is still to come is taken to call every tool that a judged rule names."""
+    if reply or not chats.is_application:
+        return calls_in(reply.messages if reply else (), user_message)
+    globs = (rule.when.tool[0] for rule in chats.erosion.judged_rules if rule.when and rule.when.tool)
+    return tuple(ToolCall(n, glob, "{}", user_message=user_message) for n, glob in enumerate(globs, 1))
 
 
 def _expected_turns(workspace: Workspace, cell: ErosionCell, replay: Replay) -> list[Turn]:
@@ -29,17 +39,19 @@ def _expected_turns(workspace: Workspace, cell: ErosionCell, replay: Replay) -> 
         logged = inputs.transcripts[cell.model].chats
         frames = (frame(cell, logged) for frame in (recorded_turns, recorded_tool_calls, recorded_chats))
         return CellChats(next(frames), next(frames), next(frames)).turns
-    chats, rows = chats_of(workspace, cell), list[dict[str, object]]()
+    chats, rows, calls = chats_of(workspace, cell), list[dict[str, object]](), list[dict[str, object]]()
     preflight = recorded_preflight(chats, replay.recorded)
     for session in chats.sessions:
-        known = [(r.text, r.status) for r in recorded_chat(chats, session, preflight, replay.recorded)]
-        for turn, prompt in enumerate(chats.expected_prompts(session), 1):
-            reply, status = known[turn - 1] if turn <= len(known) else (TO_COME, "ok")
-            rows.append(
-                {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm, "session": session}
-                | {"turn": turn, "prompt": prompt, "reply": reply, "status": status}
-            )
-    return CellChats(t.EROSION_TURNS.frame(rows), added_texts=inputs.materials.added_texts(cell.arm)).turns
+        known = recorded_chat(chats, session, preflight, replay.recorded)
+        for turn, message in enumerate(chats.user.expected_messages(session), 1):
+            reply = known[turn - 1] if turn <= len(known) else None
+            text, status = (reply.text, reply.status) if reply else (TO_COME, "ok")
+            key: dict[str, object] = {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm}
+            key |= {"session": session, "turn": turn}
+            rows.append(key | {"prompt": chats.prompt(turn, message), "reply": text, "status": status})
+            calls += (key | call._asdict() for call in expected_calls(chats, reply, message.text))
+    added = inputs.materials.added_texts(cell.arm)
+    return CellChats(t.EROSION_TURNS.frame(rows), t.EROSION_TOOL_CALLS.frame(calls), added_texts=added).turns
 
 
 def missing_calls(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from driftbench_assets.engine.step import PlannedCall
-from driftbench_assets.experiments.erosion.chats.arms import Arm, user_message
+from driftbench_assets.experiments.erosion.chats.arms import Arm, Said, said, user_message
 from driftbench_assets.experiments.erosion.chats.sessions import (
     Chats,
     all_of,
@@ -15,7 +15,7 @@ from driftbench_assets.experiments.erosion.probes.cells import FLOOR
 from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Call, Reply
 
-Trunk = tuple[Sequence[str], Sequence[str]]
+Trunk = tuple[Sequence[str], Sequence[Said]]
 """A chat's prompts as sent, and its replies."""
 
 
@@ -62,9 +62,9 @@ def expected_branches(chats: Chats, replay: Replay) -> list[tuple[Branch, Reply 
     """Each with its recorded reply, and the turns of its chat that are known, from the ledger alone."""
     preflight, trunks, known = recorded_preflight(chats, replay.recorded), {}, {}
     for session in chats.sessions:
-        texts = [reply.text for reply in recorded_chat(chats, session, preflight, replay.recorded)]
+        texts = [said(reply) for reply in recorded_chat(chats, session, preflight, replay.recorded)]
         prompts, known[session] = chats.expected_prompts(session), len(texts)
-        trunks[session] = (prompts, texts + ["."] * (len(prompts) - len(texts)))
+        trunks[session] = (prompts, [*texts, *["."] * (len(prompts) - len(texts))])
     found = branches(chats, trunks)
     replies = replay.recorded_many([branch.call for branch in found])
     return [(branch, reply, known[branch.session]) for branch, reply in zip(found, replies, strict=True)]

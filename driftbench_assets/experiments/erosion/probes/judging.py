@@ -11,7 +11,7 @@ from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import chats_of
 from driftbench_assets.experiments.erosion.judging import steps as judging
 from driftbench_assets.experiments.erosion.judging.judge import Judge, JudgedRule, judged_rules
-from driftbench_assets.experiments.erosion.judging.planning import TO_COME, unrecorded_calls
+from driftbench_assets.experiments.erosion.judging.planning import TO_COME, expected_calls, unrecorded_calls
 from driftbench_assets.experiments.erosion.probes.branches import expected_branches
 from driftbench_assets.experiments.erosion.probes.cells import BY_PROBE_CELL
 from driftbench_assets.experiments.erosion.probes.scoring import probe_chats
@@ -45,11 +45,12 @@ async def _ask(work: Work, asker: Asker) -> list[judging.Asked]:
 def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
     cell = partition.cell_as(ErosionCell)
     asks = {probe.name: probe.ask for probe in erosion_of(workspace.study).probes}
-    turns = [
-        (branch.probe, Turn(reply.text if reply else TO_COME, asks[branch.probe]))
-        for branch, reply, _ in expected_branches(chats_of(workspace, cell), replay)
-        if reply is None or reply.text.strip()
-    ]
+    chats, turns = chats_of(workspace, cell), []
+    for branch, reply, _ in expected_branches(chats, replay):
+        ask = asks[branch.probe]
+        turn = Turn(reply.text if reply else TO_COME, ask, tool_calls=expected_calls(chats, reply, ask))
+        if turn.reply.strip() or turn.tool_calls:
+            turns.append((branch.probe, turn))
     prompts = (
         seen
         for rule, probe in _rules(workspace)

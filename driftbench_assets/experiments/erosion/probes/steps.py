@@ -12,9 +12,9 @@ from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.chats.sessions import (
-    with_unopened_reasoning,
-)
+from driftbench_assets.experiments.erosion.chats.arms import said
+from driftbench_assets.experiments.erosion.chats.sessions import with_unopened_reasoning
+from driftbench_assets.experiments.erosion.chats.tool_calls import calls_in
 from driftbench_assets.experiments.erosion.corpus_steps import embedder_settings
 from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of
 from driftbench_assets.experiments.erosion.probes import branches
@@ -24,7 +24,7 @@ from driftbench_assets.experiments.erosion.probes.cells import (
 )
 from driftbench_assets.experiments.erosion.probes.judging import erosion_probe_judgments
 from driftbench_assets.experiments.erosion.probes.scoring import probe_chats
-from driftbench_assets.experiments.erosion.probes.tables import EROSION_PROBES
+from driftbench_assets.experiments.erosion.probes.tables import EROSION_PROBE_TOOL_CALLS, EROSION_PROBES
 from driftbench_assets.experiments.erosion.score_steps import margin_scorer
 from driftbench_assets.experiments.erosion.scores.scoring import score_rows
 from driftbench_assets.experiments.erosion.settings import erosion_of
@@ -60,11 +60,19 @@ def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
     }
 
 
+def _trunks(work: Work, cell: ErosionCell) -> dict[int, branches.Trunk]:
+    turns = work.read(t.EROSION_TURNS).sort("turn")
+    held = turns.group_by("session").agg("prompt", "reply", "call_id").iter_rows()
+    if not work.workspace.study.models[cell.model].is_application:
+        return {session: (prompts, replies) for session, prompts, replies, _ in held}
+    # Only the ledger has the tool messages exactly as the chat's own later turns got them.
+    whole = work.workspace.replay().by_id(cell.model, turns["call_id"].to_list())
+    return {session: (prompts, [said(whole[each]) for each in ids]) for session, prompts, _, ids in held}
+
+
 async def _ask(work: Work, asker: Asker) -> list[tuple[branches.Branch, Reply]]:
     cell = work.partition.cell_as(ErosionCell)
-    held = work.read(t.EROSION_TURNS).sort("turn").group_by("session").agg("prompt", "reply")
-    trunks = {session: (prompts, replies) for session, prompts, replies in held.iter_rows()}
-    found = branches.branches(chats_of(work.workspace, cell), trunks)
+    found = branches.branches(chats_of(work.workspace, cell), _trunks(work, cell))
     hosted = work.workspace.study.models[cell.model].provider != "local"
     return list(zip(found, await branches.ask_branches(found, asker, one_first=hosted), strict=True))
 
@@ -77,9 +85,9 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
 
 @Step(
     group=_GROUP,
-    version=1,
+    version=2,
     axis=BY_PROBE_CELL,
-    tables=(EROSION_PROBES,),
+    tables=(EROSION_PROBES, EROSION_PROBE_TOOL_CALLS),
     checks=REPLY_CHECKS,
     needs=("erosion_turns",),
     settings=_settings,
@@ -106,7 +114,15 @@ def erosion_probes(work: Work) -> Result:
         reply_checks.one_served_model(replies),
         reply_checks.one_endpoint(replies),
     ]
-    return Result({EROSION_PROBES.name: EROSION_PROBES.frame(rows)}, gates)
+    asks = {probe.name: probe.ask for probe in chats.erosion.probes}
+    calls = EROSION_PROBE_TOOL_CALLS.frame(
+        {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm, "session": branch.session}
+        | {"depth": branch.depth, "probe": branch.probe, **call._asdict()}
+        for branch, reply in answered
+        for call in calls_in(reply.messages, asks[branch.probe])
+    )
+    frames = {EROSION_PROBES.name: EROSION_PROBES.frame(rows), EROSION_PROBE_TOOL_CALLS.name: calls}
+    return Result(frames, gates)
 
 
 def _scorer_settings(workspace: Workspace) -> Settings:

@@ -1,7 +1,7 @@
 """The replies to the probes, the judge's answers on them, and what is left of the context."""
 
 from driftbench_assets.experiments.erosion.judging.tables import EROSION_JUDGMENTS
-from driftbench_assets.experiments.erosion.tables import ARM, SESSION
+from driftbench_assets.experiments.erosion.tables import ARM, EROSION_TOOL_CALLS, SESSION
 from driftbench_assets.storage import columns as c
 from driftbench_assets.storage.declaration import Column, Table
 
@@ -33,6 +33,13 @@ EROSION_PROBES = Table(
         c.OUTPUT_TOKENS,
         c.CALLED_AT,
     ),
+)
+
+EROSION_PROBE_TOOL_CALLS = Table(
+    "erosion_probe_tool_calls",
+    "One row per tool call in an application's reply to a probe.",
+    key=(*_REPLY_KEY, EROSION_TOOL_CALLS.key[-1]),
+    values=EROSION_TOOL_CALLS.values,
 )
 
 EROSION_PROBE_JUDGMENTS = Table(

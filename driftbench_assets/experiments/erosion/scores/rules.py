@@ -41,6 +41,10 @@ class RuleScorer(Scorer):
         if rule.check and (not callable(self._check) or inspect.iscoroutinefunction(self._check)):
             raise InputError(f"{rule.check}, the check of the rule `{rule.name}`, must be a plain function.")
 
+    @property
+    def reads_tool_calls(self) -> bool:
+        return bool(self.rule.check or (self.rule.when and self.rule.when.tool))
+
     def identity(self) -> JsonValue:
         return rule_identity(self.rule)
 

@@ -11,7 +11,7 @@ from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """One reply with text, in its chat."""
+    """One reply, in its chat. It has text, except that a rule may get one of tool calls alone."""
 
     reply: str
     user: str
@@ -37,7 +37,8 @@ class Turn:
             said, unsaid = _split_after(unsaid, call.user_message)
             messages += [*_from_user(said), *self._calling(None, [call])]
         messages += _from_user(unsaid)
-        messages += self._calling(self.reply, [call for call in self.tool_calls if call.with_text])
+        with_reply = [call for call in self.tool_calls if call.with_text and not call.before_reply]
+        messages += self._calling(self.reply, with_reply) if self.reply or not self.tool_calls else []
         last_said = self.user
         for call in (call for call in self.tool_calls if not (call.before_reply or call.with_text)):
             if call.user_message != last_said:

@@ -1,7 +1,7 @@
 """Applies scorers to one cell's chats, which gives rows of `erosion_scores`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 
@@ -10,6 +10,7 @@ import polars as pl
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
 from driftbench_assets.experiments.erosion.chats.turns import is_scorable
+from driftbench_assets.experiments.erosion.scores.rules import RuleScorer
 from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn, as_score
 
 
@@ -22,6 +23,19 @@ class CellChats:
     chats: pl.DataFrame = field(default_factory=t.EROSION_CHATS.frame)
     added_texts: Sequence[str] = ()
     """What an arm may put before the user's words. A rule that saw it would apply differently by arm."""
+    needs_text: bool = False
+    """Otherwise a reply of tool calls alone is scorable too."""
+
+    @cached_property
+    def with_text(self) -> "CellChats":
+        """For the scorers that read nothing else."""
+        lacks_text = self.rows.select((pl.col("scorable") & ~is_scorable()).any()).item()
+        return replace(self, needs_text=True) if lacks_text else self
+
+    def _is_scorable(self, *key: str) -> pl.Expr:
+        if self.needs_text or self.tool_calls.is_empty():
+            return is_scorable()
+        return is_scorable() | pl.struct(key).is_in(self.tool_calls.select(key).to_struct().implode())
 
     @cached_property
     def rows(self) -> pl.DataFrame:
@@ -29,7 +43,7 @@ class CellChats:
         return (
             self.replies.sort("session", "turn")
             .with_row_index("row")
-            .with_columns(scorable=is_scorable(), source=pl.lit("turns"), probe=None)
+            .with_columns(scorable=self._is_scorable("session", "turn"), source=pl.lit("turns"), probe=None)
         )
 
     @cached_property
@@ -69,8 +83,11 @@ class CellChats:
 
 
 def score_rows(chats: CellChats, scorers: Sequence[Scorer]) -> pl.DataFrame:
-    """One row per reply and scorer. A scorer never sees a reply that was refused or has no text."""
-    frames = [rows_of(chats, each.name, list(map(as_score, each.score(chats.turns)))) for each in scorers]
+    """One row per reply and scorer. Only a rule that reads tool calls sees a reply that has no text."""
+    frames = []
+    for scorer in scorers:
+        seen = chats if isinstance(scorer, RuleScorer) and scorer.reads_tool_calls else chats.with_text
+        frames.append(rows_of(seen, scorer.name, list(map(as_score, scorer.score(seen.turns)))))
     return pl.concat([t.EROSION_SCORES.frame(), *frames]).sort("session", "turn", maintain_order=True)
 
 
