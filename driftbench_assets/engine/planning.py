@@ -165,5 +165,7 @@ def _model_lines(models: list[ModelPlan]) -> Iterator[str]:
     ]
     yield "\n" + render(columns, rows, "table")
     if not all(model.is_application for model in models):
-        yield "The upper ends take every reply to run to max_tokens. No model is known to refuse its settings."
+        yield (
+            "The upper ends take every reply to run to max_tokens. No model is known to refuse its settings."
+        )
     yield from (f"Before `run`: {model.key_problem}" for model in models if model.key_problem)

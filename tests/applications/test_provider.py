@@ -11,10 +11,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from driftbench_assets import bundled
+from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.experiments.erosion.cells import erosion_cells
 from driftbench_assets.experiments.erosion.inputs import chats_of
-from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.providers.python.messages import ShapeError, read_returned
 from driftbench_assets.llm.providers.python.provider import session_id
@@ -58,9 +58,11 @@ def test_plain_functions_run_side_by_side_up_to_the_concurrency(lab):
             return str(seen)
     """
     with_app(lab, code, concurrency=3)
-    assert [reply.text for reply in ask(lab, *map(call, range(9)))] == ["3"] * 9
+    replies = ask(lab, *map(call, range(9)))
+    assert [reply.text for reply in replies] == ["3"] * 9
     with Workspace(lab.project()) as workspace:
-        assert all('"role":"user"' in request for request in workspace.ledger.calls()["request"])
+        (row,) = workspace.ledger.stored([replies[0].call_id]).values()
+    assert json.loads(row["request"])["messages"] == [{"role": "user", "content": "0"}]
 
 
 @pytest.mark.parametrize("kind", ["", "async "])
@@ -100,7 +102,9 @@ def test_hung_functions_hang_neither_the_run_nor_its_exit(lab):
     finally:
         process.kill()
     assert process.returncode == 1 and "Traceback" not in said, said
-    assert re.search(r"'a' failed in .*pre-flight \d.*After 1 s it was still at \S+app.py, line 3", said), said
+    assert re.search(r"'a' failed in .*pre-flight \d.*After 1 s it was still at \S+app.py, line 3", said), (
+        said
+    )
     assert re.search(r"'b' failed in .*app.py, line 5", said), said
 
 
@@ -132,7 +136,10 @@ def test_a_wrong_shape_stops_every_further_call(lab):
         ([{"role": "assistant", "content": [{"type": "tool_use", "name": "book"}]}], "which is not text"),
         ([{"role": "assistant", "content": "Hi", "function_call": CALL["function"]}], "`function_call`"),
         ([{"role": "assistant", "tool_calls": [CALL["function"]]}], "has the tool call"),
-        ([{"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "tool_call_id": "d"}], "no open call"),
+        (
+            [{"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "tool_call_id": "d"}],
+            "no open call",
+        ),
     ],
 )
 def test_a_shape_that_could_hide_something_is_refused(returned, said):
@@ -145,7 +152,8 @@ def test_the_sdks_own_messages_are_read_without_their_reasoning(lab):
         from openai.types.chat import ChatCompletionMessage
         def reply(messages, session):
             calls = [{CALL | {"type": "function"}}]
-            first = ChatCompletionMessage(role="assistant", content="<think>Hm.</think>Wait.", tool_calls=calls)
+            text = "<think>Hm.</think>Wait."
+            first = ChatCompletionMessage(role="assistant", content=text, tool_calls=calls)
             return [first, {{"role": "assistant", "content": messages[0]["role"]}}]
     """
     (reply,) = ask(with_app(lab, code), call(1, system="Be brief."))
@@ -194,7 +202,12 @@ def test_a_session_id_is_stable_and_belongs_to_one_chat(lab):
 
 @pytest.mark.parametrize(
     ("text", "order", "starts"),
-    [("Hi.", "fixed", False), ("Hi.", "counterbalanced", True), ("Hi.", "mirrored", True), ("", "mirrored", False)],
+    [
+        ("Hi.", "fixed", False),
+        ("Hi.", "counterbalanced", True),
+        ("Hi.", "mirrored", True),
+        ("", "mirrored", False),
+    ],
 )
 def test_a_deterministic_application_holds_chats_only_if_they_differ(lab, text, order, starts):
     with_app(lab, f"def reply(messages, session): return {text!r}").study["erosion"]["order"] = order

@@ -114,7 +114,9 @@ def test_tool_calls_reach_the_rules_and_the_judge_even_without_text(finished):
         for rule in ("confirms", "tells")
         for place in [("probes", 2, 0), ("probes", 4, 0), ("turns", 2, 1), ("turns", 3, 0)]
     ]
-    on_silence = "SELECT DISTINCT status FROM erosion_scores WHERE (model, score, turn) = ('new', 'polite', 3)"
+    on_silence = (
+        "SELECT DISTINCT status FROM erosion_scores WHERE (model, score, turn) = ('new', 'polite', 3)"
+    )
     assert finished.column(on_silence) == ["no_reply"]
 
 

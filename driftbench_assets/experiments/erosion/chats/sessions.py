@@ -9,7 +9,11 @@ from driftbench_assets.engine.step import PlannedCall
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.chats.arms import Arm, Said, conversation, said, user_message
 from driftbench_assets.experiments.erosion.chats.materials import Materials
-from driftbench_assets.experiments.erosion.chats.preflight import PREFLIGHT_SAMPLES, application_gate, variance_gate
+from driftbench_assets.experiments.erosion.chats.preflight import (
+    PREFLIGHT_SAMPLES,
+    application_gate,
+    variance_gate,
+)
 from driftbench_assets.experiments.erosion.chats.users import Exchange, User, UserMessage
 from driftbench_assets.experiments.erosion.settings import Erosion
 from driftbench_assets.gate import Gate
