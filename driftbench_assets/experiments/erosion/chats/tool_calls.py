@@ -26,14 +26,14 @@ class ToolCall(NamedTuple):
 
 def calls_in(messages: Sequence[Message], user_message: str) -> tuple[ToolCall, ...]:
     """The calls among the messages of one reply, with their results."""
-    texts = [place for place, each in enumerate(messages) if each.role == "assistant" and each.content]
+    texts = [n for n, each in enumerate(messages) if each.role == "assistant" and each.content.strip()]
     last_text = texts[-1] if texts else len(messages)
     calls: list[ToolCall] = []
     unanswered: dict[str | None, list[int]] = {}
     for place, message in enumerate(messages):
         for use in message.tool_calls:
             unanswered.setdefault(use.id, []).append(len(calls))
-            details = (None, bool(message.content), user_message, place < last_text)
+            details = (None, place in texts, user_message, place < last_text)
             calls.append(ToolCall(len(calls) + 1, use.name, use.arguments, *details))
         if waiting := unanswered.get(message.tool_call_id):
             answered = waiting.pop(0)

@@ -3,11 +3,10 @@
 import asyncio
 import copy
 import uuid
-from dataclasses import replace
 
 from driftbench_assets.errors import ApplicationError, InputError
 from driftbench_assets.hashing import digest
-from driftbench_assets.inputs.reply_text import is_blank, split_reasoning, without_invisible
+from driftbench_assets.inputs.reply_text import is_blank, split_reasoning
 from driftbench_assets.llm.providers.python import function
 from driftbench_assets.llm.providers.python.messages import ShapeError, as_dict, read_returned
 from driftbench_assets.llm.types import Call, Completion, Json, Message, Request
@@ -93,16 +92,16 @@ class PythonProvider:
 
     def parse(self, raw: Json) -> Completion:
         """The reply's text is all that the assistant's messages say."""
-        messages, reasoning, texts = read_returned(raw["messages"]), "", []
-        for place, message in enumerate(messages):
-            if message.role == "assistant":
-                inline, text = split_reasoning(message.content)
-                text, reasoning = "" if is_blank(text) else without_invisible(text), reasoning + inline
-                messages[place] = replace(message, content=text)
-                texts += filter(None, [text])
-        used_tools = tuple(messages) if any(message.tool_calls for message in messages) else ()
+        messages = read_returned(raw["messages"])
+        parts = [split_reasoning(message.content) for message in messages if message.role == "assistant"]
         return Completion(
-            "\n\n".join(texts), "ok", raw["served_as"], None, None, reasoning=reasoning, messages=used_tools
+            text="\n\n".join(text for _, text in parts if not is_blank(text)),
+            status="ok",
+            served_model=raw["served_as"],
+            input_tokens=None,
+            output_tokens=None,
+            reasoning="".join(reasoning for reasoning, _ in parts),
+            messages=tuple(messages) if any(message.tool_calls for message in messages) else (),
         )
 
     async def aclose(self) -> None:
