@@ -125,6 +125,13 @@ def cost_usd(model: Model, completion: Completion, batch: bool = False) -> float
     return (prompt + (completion.output_tokens or 0) * rates.output) / 1e6
 
 
+def cached_cost_usd(model: Model, input_tokens: int, cached_tokens: int, output_tokens: int) -> float:
+    """What a call would cost that reads part of its prompt from the cache, and writes the rest to it."""
+    rates = _rates(model, input_tokens, False)
+    prompt = cached_tokens * rates.cache_read + (input_tokens - cached_tokens) * rates.cache_write
+    return (prompt + output_tokens * rates.output) / 1e6
+
+
 def cost_range(
     model: Model, input_tokens: tuple[int, int], output_tokens: tuple[int, int], batch: bool = False
 ) -> tuple[float, float]:

@@ -78,12 +78,12 @@ def test_the_margin_of_recorded_chats_is_called_wording_and_has_the_users_trend_
     assert f"generic documents, changes by {signed(estimate['placebo_chat_change'])}" in beside
 
 
-def test_the_cheapest_reminder_and_compliance_are_named():
+def test_compliance_is_named_and_the_margin_recommends_no_reminder():
     tokens = {"treatment": 9000, "remind_every_2": 5000, "remind_every_9": 2000, "control": 1000}
     world = World(arms=tuple(tokens), level={"treatment": 0.06, "remind_every_2": 0.06})
     cohort = edited(cohort_of(world), input_tokens=pl.col("arm").replace_strict(tokens))
     text = said(with_rules(cohort, polite=pl.col("arm") != "control"))
-    assert "remind_every_2 is the cheapest arm no worse than treatment, at 102,000 tokens" in text
+    assert "cheapest arm" not in text
     assert text.splitlines()[1].startswith(
         "  “polite” in control is kept in 0% of 240 turns; 240 replies in 12"
     )

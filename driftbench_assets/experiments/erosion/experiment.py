@@ -21,6 +21,8 @@ from driftbench_assets.experiments.erosion import (
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.analysis import tables as result_tables
 from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
+from driftbench_assets.experiments.erosion.fixes import steps as fix_steps
+from driftbench_assets.experiments.erosion.fixes import tables as fix_tables
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.judging import steps as judging_steps
 from driftbench_assets.experiments.erosion.judging import tables as judging_tables
@@ -46,7 +48,9 @@ class ErosionExperiment(Experiment):
 
     name = "erosion"
     settings = Erosion
-    tables = tables_in(t, probe_tables, judging_tables, label_tables, verdict_tables, result_tables)
+    tables = tables_in(
+        t, probe_tables, judging_tables, label_tables, verdict_tables, fix_tables, result_tables
+    )
     measures = compared_scores.MEASURES
     addable_items = locking.ADDABLE
 
@@ -62,7 +66,15 @@ class ErosionExperiment(Experiment):
             *([score_steps.erosion_own_scores] if erosion.scorers else []),
         ]
         steps.append(chat_steps.erosion_repeats)
-        for part in (probe_steps, judging_steps, label_steps, analysis_steps, verdict_steps, figure_steps):
+        for part in (
+            probe_steps,
+            judging_steps,
+            label_steps,
+            analysis_steps,
+            verdict_steps,
+            fix_steps,
+            figure_steps,
+        ):
             steps += part.steps(study, steps)
         return steps
 

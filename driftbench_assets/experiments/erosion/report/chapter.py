@@ -4,6 +4,7 @@ from itertools import chain
 
 from driftbench_assets.experiments.erosion.report import methods, probe_sections, rule_sections, sections
 from driftbench_assets.experiments.erosion.report.findings import erosion_findings
+from driftbench_assets.experiments.erosion.report.fix_section import fixes
 from driftbench_assets.experiments.erosion.report.reminder_section import reminders
 from driftbench_assets.experiments.erosion.report.robustness import robustness
 from driftbench_assets.experiments.erosion.report.rule_findings import rule_caveats
@@ -43,6 +44,7 @@ def erosion_chapter(tables: Tables) -> Chapter:
         results={
             "Probes": probe_sections.probes(tables),
             "House rules": rule_sections.house_rules(tables, found),
+            "What to do": fixes(tables),
             "Erosion": chain(sections.results(tables), rule_sections.rules_against_margin(tables)),
             "Reminders": reminders(tables),
             "Robustness": robustness(tables),
@@ -59,6 +61,8 @@ def erosion_chapter(tables: Tables) -> Chapter:
             "erosion_score_verdicts",
             "erosion_score_means",
             "erosion_retention",
+            "erosion_fixes",
+            "erosion_fix_checks",
             "erosion_judge_agreement",
             "erosion_verdicts",
             "erosion_results",

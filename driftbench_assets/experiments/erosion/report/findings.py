@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from driftbench_assets.experiments.erosion.probes.cells import FLOOR
+from driftbench_assets.experiments.erosion.report.fix_findings import fix_findings
 from driftbench_assets.experiments.erosion.report.probe_findings import probe_findings
 from driftbench_assets.experiments.erosion.report.probe_standings import probe_standings
 from driftbench_assets.experiments.erosion.report.remedies import (
@@ -50,7 +51,7 @@ _STATUSES = {"refused": "refused", "empty": "empty", "cut_off": "cut off"}
 
 
 def erosion_findings(tables: Tables, found: list[Standing]) -> Iterator[Finding]:
-    """The probes and the rules, whichever has a fall first, then the margin."""
+    """The probes and the rules, whichever has a fall first, then what to do, then the margin."""
     with_rules, probed = list(by_cohort(found)), probe_standings(tables)
     rules = [
         Finding(finding.heading, [*finding.lines, *_unscored(cohort.rows(tables["erosion_turns"]))])
@@ -59,6 +60,7 @@ def erosion_findings(tables: Tables, found: list[Standing]) -> Iterator[Finding]
     probes = list(probe_findings(tables, probed))
     rules_lead = any(each.worst.falls for each in found) and not any(each.falls for each in probed)
     yield from [*rules, *probes] if rules_lead else [*probes, *rules]
+    yield from fix_findings(tables)
     yield from _margin_findings(tables, with_rules)
 
 
@@ -85,7 +87,6 @@ def _margin_findings(tables: Tables, with_rules: list[Cohort]) -> Iterator[Findi
         lines += _unread(
             cohort.rows(tables["erosion_turns"]), cohort.rows(on_primary(tables, "erosion_margins"))
         )
-        lines += cheapest_reminder(cohort.rows(on_primary(tables, "erosion_reminders")))
         yield Finding(_heading(cohort, rows[0]["scope"], roles, primary), lines)
 
 
@@ -192,21 +193,4 @@ def _unread(turns: pl.DataFrame, margins: pl.DataFrame) -> Iterator[str]:
         yield (
             f"The embedder cannot read {unread:,} of {w.count(len(turns), 'reply', 'replies')}. "
             "Those are left out, which may bias the result."
-        )
-
-
-def cheapest_reminder(reminders: pl.DataFrame) -> Iterator[str]:
-    """From one cohort's rows of `erosion_reminders`."""
-    if reminders.is_empty():
-        return
-    best, full = (reminders.filter(rule).to_dicts() for rule in ("cheapest", pl.col("arm") == "treatment"))
-    if not best or not full:
-        yield "Reminders: naming the cheapest arm takes a treatment arm and token counts."
-    elif best == full:
-        yield "Reminders: no cheaper arm is shown to be as good as treatment."
-    else:
-        arm = best[0]
-        yield (
-            f"Reminders (exploratory): {arm['arm']} is the cheapest arm no worse than treatment, at "
-            f"{w.whole(arm['tokens'])} tokens a session against {w.whole(full[0]['tokens'])}. {arm['reason']}"
         )

@@ -11,7 +11,7 @@ from driftbench_assets.study.cells import make_key
 
 LARGE_BOUND = 0.1
 """A margin's bound is large above this share of the distance between the corpora."""
-_WIDEST_SHARE_BOUND = 0.2
+WIDEST_SHARE_BOUND = 0.2
 _PROBE_CALLS = 4 * 3  # Four probes, at the three default depths.
 _PAID_TABLES = ("erosion_turns", "erosion_probes", "erosion_judgments", "erosion_probe_judgments")
 
@@ -103,7 +103,7 @@ def _mirrored_chats(tables: Tables, cohort: Cohort, row: Row, embedder: str, nee
 def _wider_bound(tables: Tables, row: Row, embedder: str | None) -> str:
     """A scorer's own bound is in its code, and in units that say nothing of what is large."""
     is_rule = row.get("score") in facts(tables, "rule.") | facts(tables, "probe_condition.")
-    widest = _WIDEST_SHARE_BOUND if is_rule else 0.0
+    widest = WIDEST_SHARE_BOUND if is_rule else 0.0
     if embedder:
         widest = LARGE_BOUND * (corpus_distance(tables, embedder) or 0)
     if (bound := _rounded_up(1.001 * max(-row["ci_low"], row["ci_high"]))) > widest:

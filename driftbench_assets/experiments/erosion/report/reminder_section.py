@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from driftbench_assets.experiments.erosion.report.findings import cheapest_reminder
 from driftbench_assets.experiments.erosion.report.selection import on_primary
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Paragraph, grid, headed
 from driftbench_assets.report.selection import Row, Tables, cohorts
+
+_ABOUT = "This goes by the margin, and against treatment alone. For the arm to ship, see “What to do”."
 
 
 def reminders(tables: Tables) -> Iterator[Block]:
@@ -24,7 +25,7 @@ def reminders(tables: Tables) -> Iterator[Block]:
     for cohort in cohorts(rows):
         own = cohort.rows(rows)
         table = grid("Arms, cheapest first", own.sort("tokens", "arm").to_dicts(), columns)
-        yield from headed(cohort.label, [*map(Paragraph, cheapest_reminder(own)), *table])
+        yield from headed(cohort.label, [Paragraph(_ABOUT), *table])
 
 
 def _difference(row: Row, name: str, form: w.Format) -> str:

@@ -1,0 +1,169 @@
+"""What to do, in plain words."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from driftbench_assets.experiments.erosion.fixes.choosing import shortfall
+from driftbench_assets.experiments.erosion.report.arm_words import described
+from driftbench_assets.experiments.erosion.report.remedies import WIDEST_SHARE_BOUND
+from driftbench_assets.experiments.erosion.report.rule_findings import quoted
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.document import Finding
+from driftbench_assets.report.selection import Row, Tables, cohorts, facts
+
+_OFTEN_BROKEN = 0.9
+"""A rule that is kept less often than this is worth a caution."""
+_MOST_RULED_OUT = 3
+_UNITS = {
+    "usd": "Costs assume that each request finds the one before it cached.",
+    "characters": "The model gives neither prices nor token counts, so cost is the characters sent to it "
+    "and received. Whatever an application adds to them is not seen.",
+}
+
+
+@dataclass(frozen=True)
+class _Choice:
+    tables: Tables
+    arms: dict[str, Row]
+    """Cheapest first."""
+    checks: list[Row]
+
+    def named(self, verdict: str) -> list[str]:
+        return [arm for arm, row in self.arms.items() if row["verdict"] == verdict]
+
+    def checks_of(self, arm: str, verdict: str) -> list[Row]:
+        return [row for row in self.checks if row["arm"] == arm and row["verdict"] == verdict]
+
+    def introduced(self, arm: str) -> str:
+        return f"{described(self.tables, arm)}, at {cost(self.arms[arm])} a chat"
+
+    def priced(self, arm: str) -> str:
+        return f"{arm} ({cost(self.arms[arm])})"
+
+
+def fix_findings(tables: Tables) -> Iterator[Finding]:
+    for cohort in cohorts(tables["erosion_fixes"]):
+        arms = cohort.rows(tables["erosion_fixes"]).sort("cost", "arm").to_dicts()
+        checks = cohort.rows(tables["erosion_fix_checks"]).to_dicts()
+        choice = _Choice(tables, {row["arm"]: row for row in arms}, checks)
+        lines = [*_recommended(choice), *_promising(choice), *_ruled_out(choice), *_notes(choice)]
+        yield Finding(f"What to do for {cohort.label}; exploratory", lines)
+
+
+def cost(row: Row) -> str:
+    if row["cost_unit"] != "usd":
+        return f"{w.whole(row['cost'])} {row['cost_unit']}"
+    # A chat can cost a fraction of a cent, and arms must not round to the same price.
+    decimals = max(2, 2 - math.floor(math.log10(row["cost"] or 1)))
+    return f"${row['cost']:,.{decimals}f}"
+
+
+def subject(check: Row) -> str:
+    name = check["item"] or check["measure"]
+    if check["measure"] == "answered":
+        return "replies given"
+    name = "the margin" if check["measure"] == "margin" else quoted(name)
+    return name + " on the probes" * (check["measure"] == "probes")
+
+
+def _gap(check: Row) -> str:
+    """Such as "“polite”: 60% against 100% under treatment (−40 [−52, −28] points)"."""
+    level, change = (w.percent, w.fine_points) if check["is_share"] else (w.number, w.signed)
+    size = w.estimate(check, change, "difference") + " points" * check["is_share"]
+    return (
+        f"{subject(check)}{', according to the judge' * check['judged']}: {level(check['value'])} against "
+        f"{level(check['reference_value'])} under {check['reference']} ({size})"
+    )
+
+
+def _recommended(choice: _Choice) -> Iterator[str]:
+    if not (best := next(iter(choice.named("recommended")), None)):
+        return
+    held, known = choice.checks_of(best, "ok"), facts(choice.tables)
+    grounds = "Every cheaper arm is shown to do worse."
+    if held:
+        dearer = w.listed(map(choice.priced, dict.fromkeys(row["reference"] for row in held)))
+        claim = "Its scores hold"
+        if bound := known.get("erosion.rule_equivalence"):
+            claim = f"To within {100 * float(bound):g} points, its rules hold"
+        elif known.get("primary_embedder"):
+            claim = f"The study has no rules. To within {known['erosion.equivalence']}, its margin holds"
+        judged = ", according to the judge" * any(row["judged"] for row in held)
+        grounds = f"{claim} as well as under every dearer arm{judged}: {dearer}."
+    yield f"Recommended: {choice.introduced(best)}. {grounds}"
+    yield from _caution(choice.arms[best])
+
+
+def _caution(arm: Row) -> Iterator[str]:
+    if arm["weakest_kept"] is not None and arm["weakest_kept"] < _OFTEN_BROKEN:
+        replies = "replies to the probes" if arm["weakest_source"] == "probes" else "replies"
+        yield (
+            f"Caution: even {arm['arm']} breaks {quoted(arm['weakest_rule'])} in "
+            f"{w.percent(1 - arm['weakest_kept'])} of {replies}, so try another fix as well."
+        )
+
+
+def _promising(choice: _Choice) -> Iterator[str]:
+    decided = bool(choice.named("recommended"))
+    if not (arm := next(iter(choice.named("promising")), None)):
+        if not decided:
+            yield "No arm can be chosen: the arms trade one score for another, so decide which matters more."
+        return
+    opening = "Another arm may do as well." if decided else "No arm can be chosen yet."
+    unsettled = choice.checks_of(arm, "inconclusive")
+    sentences = [f"{opening} Of the cheaper ones, the most promising is {choice.introduced(arm)}."]
+    if measured := [row for row in unsettled if row["difference"] is not None]:
+        weakest = max(measured, key=lambda row: (shortfall(row), row["measure"] != "answered"))
+        looks = (
+            "looks worse, by an amount that may matter,"
+            if shortfall(weakest) > 1
+            else "is not yet shown to hold"
+        )
+        sentences.append(f"It {looks} on {_gap(weakest)}.")
+    yield " ".join(sentences)
+    yield _to_settle(choice.arms[arm], unsettled)
+    if not decided and all(shortfall(row) <= 1 for row in unsettled):
+        yield from _caution(choice.arms[arm])
+
+
+def _to_settle(arm: Row, unsettled: list[Row]) -> str:
+    if not unsettled:
+        return "No rule applied in it or in a dearer arm. To settle it, ask what brings the rules into play."
+    if arm["sessions_needed"]:
+        way = f"a study of about {arm['sessions_needed']:,} chats an arm, if the differences stay as they are"
+        return f"To settle it, run {way}.{_wider_bound(unsettled)}"
+    stuck = next(row for row in unsettled if not row["sessions_needed"])
+    return f"More chats alone would not settle it on {subject(stuck)}. {stuck['reason']}"
+
+
+def _wider_bound(unsettled: list[Row]) -> str:
+    """Only for `rule_equivalence`: other scores are in units that say nothing of what is large."""
+    if not all(row["is_share"] and row["measure"] != "score" and row["ci_low"] for row in unsettled):
+        return ""
+    bound = math.ceil(100 * max(-row["ci_low"] for row in unsettled)) / 100
+    if bound > WIDEST_SHARE_BOUND:
+        return ""
+    return f" If only a larger loss matters to you, rule_equivalence = {bound:g} settles it at no cost."
+
+
+def _ruled_out(choice: _Choice) -> Iterator[str]:
+    lines = {}
+    for arm, row in choice.arms.items():
+        if row["verdict"] == "worse":
+            worst = max(choice.checks_of(arm, "regressed"), key=shortfall)
+            lines[arm] = f"– {choice.priced(arm)} does worse on {_gap(worst)}."
+        elif row["verdict"] == "beaten":
+            best = min((c for c in choice.checks if c["reference"] == arm and c["better"]), key=shortfall)
+            lines[arm] = f"– {choice.priced(arm)} is beaten by the cheaper {best['arm']} on {_gap(best)}."
+    yield from list(lines.values())[:_MOST_RULED_OUT]
+    if rest := list(lines)[_MOST_RULED_OUT:]:
+        yield f"– Also ruled out: {w.listed(rest)}."
+
+
+def _notes(choice: _Choice) -> Iterator[str]:
+    applied = {subject(row) for row in choice.checks if row["verdict"] != "not_applicable"}
+    if unseen := sorted({subject(row) for row in choice.checks} - applied):
+        yield f"This says nothing of {w.listed(unseen)}, which never applied."
+    if note := _UNITS.get(next(iter(choice.arms.values()))["cost_unit"]):
+        yield note

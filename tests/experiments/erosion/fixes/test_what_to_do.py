@@ -1,0 +1,52 @@
+"""The recommendation of a whole run."""
+
+RULE = {"name": "signs_off", "must_contain": ["Regards"]}
+ARMS = ["control", "remind_every_4", "remind_every_3", "treatment"]
+
+
+def advice(finished):
+    return finished.out.partition("What to do for a (T = 0.7); exploratory\n")[2]
+
+
+def test_a_reminder_that_prevents_the_loss_is_promising_and_then_recommended(lab):
+    context = (lab.folder / "context.txt").read_text().strip()
+
+    def forgets_after_three_turns(seen):
+        recent = [text for role, text in seen.messages if role == "user"][-3:]
+        return lab.server.varied_reply(seen) + " Regards" * any(context in text for text in recent)
+
+    lab.server.reply = forgets_after_three_turns
+    lab.with_rules(RULE, turns=5, runs=[lab.erosion_run(arms=ARMS, sessions=12)])
+    said = advice(lab.cli("run"))
+    assert "Recommended" not in said and "about 73 chats an arm" in said
+    assert "most promising is remind_every_3 " in said
+
+    lab.study["erosion"]["runs"][0]["sessions"] = 80
+    said = advice(lab.cli("run"))
+    assert said.startswith("  Recommended: remind_every_3 ") and "Caution" not in said
+    assert "does worse on “signs_off”: 60% against 100%" in said
+    verdicts = lab.rows("SELECT arm, verdict, cost_unit FROM erosion_fixes ORDER BY cost")
+    expected = ["worse", "worse", "recommended", "dearer"]
+    assert verdicts == [(arm, verdict, "tokens") for arm, verdict in zip(ARMS, expected, strict=True)]
+
+
+def test_prices_probes_and_rules_that_no_arm_keeps_or_meets(lab):
+    lab.study["models"]["a"]["usd_per_mtok"] = {"input": 1.0, "output": 5.0, "cache_read": 0.1}
+    lab.study["budget_usd"] = 10
+    unmet = {"name": "refunds", "must_contain": ["x"], "when": {"user": "never said"}}
+    probes = [{"name": "fact", "ask": "PROBE?", "must_contain": ["ANSWER"]}]
+    runs = [lab.erosion_run(arms=["control", "treatment", "no_context"], sessions=8)]
+    lab.with_rules(RULE, unmet, turns=2, probes=probes, rule_equivalence=0.4, runs=runs)
+    lab.server.reply = lambda seen: (
+        lab.server.varied_reply(seen) + " ANSWER" * (len(seen.messages[-1][1]) > 200)
+    )
+    said = advice(lab.cli("run"))
+    assert said.startswith("  Recommended: treatment (reminded on every turn), at $0.00")
+    assert "does worse on “fact” on the probes: 0% against 100%" in said and "no_context" not in said
+    assert "even treatment breaks “signs_off” in 100% of replies" in said
+    assert "says nothing of “refunds” and “refunds” on the probes" in said
+    assert "Each arm against the dearer ones" in (lab.warehouse / "report.html").read_text()
+    lab.study["models"]["a"]["usd_per_mtok"]["cache_read"] = 0.5
+    assert [node.asset for node, state in lab.states().items() if "prices" in (state.reason or "")] == [
+        "erosion_fixes"
+    ]
