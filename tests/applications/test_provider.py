@@ -9,6 +9,7 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import sqlalchemy as sa
 
 from driftbench_assets import bundled
 from driftbench_assets.engine.workspace import Workspace
@@ -16,6 +17,7 @@ from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.experiments.erosion.cells import erosion_cells
 from driftbench_assets.experiments.erosion.inputs import chats_of
 from driftbench_assets.llm.caller import Caller
+from driftbench_assets.llm.ledger.schema import CALLS
 from driftbench_assets.llm.providers.python.messages import ShapeError, read_returned
 from driftbench_assets.llm.providers.python.provider import session_id
 from driftbench_assets.llm.types import Call, Message, Request
@@ -61,8 +63,8 @@ def test_plain_functions_run_side_by_side_up_to_the_concurrency(lab):
     replies = ask(lab, *map(call, range(9)))
     assert [reply.text for reply in replies] == ["3"] * 9
     with Workspace(lab.project()) as workspace:
-        (row,) = workspace.ledger.stored([replies[0].call_id]).values()
-    assert json.loads(row["request"])["messages"] == [{"role": "user", "content": "0"}]
+        recorded = list(workspace.ledger.scan(sa.select(CALLS.c.request)))
+    assert [len(json.loads(request)["messages"]) for (request,) in recorded] == [1] * 9
 
 
 @pytest.mark.parametrize("kind", ["", "async "])

@@ -181,6 +181,11 @@ def _unscored(turns: pl.DataFrame) -> Iterator[str]:
         if counts["refused"] or counts["empty"]:
             effect = "Refused and empty ones are left out, which may bias the result."
         yield f"Of {w.count(len(turns), 'reply', 'replies')}, {found}. {effect}"
+    if silent := turns.filter(pl.col("reply").str.strip_chars() == "", status="ok").height:
+        yield (
+            f"Of {w.count(len(turns), 'reply', 'replies')}, {silent:,} had tool calls and no text. "
+            "Only rules with `when.tool`, `check` or `judge` score those."
+        )
 
 
 def _unread(turns: pl.DataFrame, margins: pl.DataFrame) -> Iterator[str]:

@@ -44,7 +44,7 @@ def _lines(tables: Tables, standing: ProbeStanding, with_roles: bool, any_falls:
     """Beside a score that falls, one that settles nothing gets a single line."""
     arm = standing.main_arm
     if standing.mean(arm) is None:
-        yield f"{_name(standing)}: it NEVER APPLIED to these probes, so nothing is known about it."
+        yield f"{_name(standing)}: {_without_start(standing)}"
         return
     opening = f"{_name(standing)}: {_context(standing, arm)}"
     blind = standing.context(arm) and not standing.sees_context(arm) and not standing.is_house_rule
@@ -66,6 +66,21 @@ def _lines(tables: Tables, standing: ProbeStanding, with_roles: bool, any_falls:
                 reminded = reminds(tables, other)
                 sentences.append("It falls despite the reminder." if reminded else "It falls there.")
             yield " ".join([*sentences, *_against(standing, other, arm, with_roles)])
+
+
+def _without_start(standing: ProbeStanding) -> str:
+    """A rule on a tool may apply only late in a chat, which is then the finding."""
+    means = standing.means.filter(pl.col("arm") != FLOOR).drop_nulls("mean").sort("arm", "turn")
+    if means.is_empty():
+        return "it NEVER APPLIED to these probes, so nothing is known about it."
+    levels = w.listed(
+        f"{standing.level(row['mean'])} after {w.count(row['turn'], 'turn')} in {row['arm']}"
+        for row in means.to_dicts()
+    )
+    return (
+        f"it did not apply at the start of a chat in {standing.main_arm}. "
+        f"Where it applied, it is {'kept in ' * standing.is_share}{levels}."
+    )
 
 
 def _context(standing: ProbeStanding, arm: str) -> str:
@@ -142,7 +157,10 @@ def _lost(tables: Tables, cohort: Cohort) -> Iterator[str]:
     scores = cohort.rows(tables["erosion_scores"]).filter(source="probes")
     counts = {
         words: scores.filter(status=status).n_unique(["arm", "session", "turn", "probe"])
-        for status, words in (("no_reply", "refused or empty"), ("judge_failed", "failed by the judge"))
+        for status, words in (
+            ("no_reply", "refused or without text"),
+            ("judge_failed", "failed by the judge"),
+        )
     }
     if lost := [f"{n:,} {words}" for words, n in counts.items() if n]:
-        yield f"Replies to probes: {w.listed(lost)}. That chat's probe is then left out at every depth."
+        yield f"Replies to probes: {w.listed(lost)}. A score that lacks one drops that chat's probe entirely."
