@@ -66,6 +66,13 @@ class Run:
             raise InputError(
                 f"No run of the study uses the model `{self.model}`. {did_you_mean(self.model, names)}"
             )
+        if self.model is not None and all(cell.model != self.model for cell in project.cells):
+            paid = [step for step in self._steps.values() if step.calls]
+            partitions = staleness_now(self.workspace).partitions
+            if not any(self._is_chosen(step, each) for step in paid for each in partitions(step)):
+                raise InputError(
+                    f"`{self.model}` is called only within other models' chats. Give --model one of those."
+                )
 
     def _check_first_calls(self) -> None:
         """Before the gates, which can take minutes, so that a missing key is reported at once."""

@@ -57,6 +57,7 @@ def _cohort(work: Work, with_vectors: bool = False, with_rules: bool = False) ->
         work.partition.embedder == study.primary_embedder,
         Design(study.alpha, erosion.equivalence, paired, study.analysis_seed, last_turn, added, unit_chats),
         work.read(t.EROSION_MARGINS).join(turns, on=reply).sort(reply),
+        simulated=bool(cells[0].user),
     )
     if with_rules:
         cohort = replace(cohort, rule_checks=work.read(t.EROSION_RULE_CHECKS))

@@ -21,6 +21,8 @@ class ErosionCell(Cell):
     arm: str
     sessions: int = 0
     confirmatory: bool = False
+    user: str | None = None
+    """The model that plays the user, where no script does."""
 
     @property
     def condition(self) -> str:
@@ -45,8 +47,9 @@ class ErosionCell(Cell):
 
 def erosion_cells(study: StudySettings) -> list[ErosionCell]:
     erosion = erosion_of(study)
+    user = erosion.user.model if erosion.user else None
     scripted = [
-        ErosionCell(run.model, float(run.temperature), arm, run.sessions, run.confirmatory)
+        ErosionCell(run.model, float(run.temperature), arm, run.sessions, run.confirmatory, user)
         for run in erosion.runs
         for arm in run.arms
     ]

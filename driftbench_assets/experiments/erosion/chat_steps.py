@@ -19,6 +19,7 @@ from driftbench_assets.experiments.erosion.chats.turns import (
     scripted_turns,
 )
 from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of
+from driftbench_assets.experiments.erosion.simulated import prompt as user_prompt
 from driftbench_assets.experiments.erosion.stored_chats import history_notices, turns_still_right
 from driftbench_assets.llm.replay import Asker, Replay
 
@@ -46,6 +47,9 @@ def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
     arm = inputs_of(workspace).materials.arm(cell.arm)
     if cell.arm in inputs_of(workspace).erosion.arms:
         own["the arm"] = arm.own_texts
+    if cell.user:
+        own["the simulated user"] = [cell.user, workspace.study.models[cell.user].identity, user_prompt.TEXTS]
+        own |= {"the goals": inputs_of(workspace).goals, "turns": inputs_of(workspace).erosion.turns}
     if arm.pads_with_filler:
         own["the filler"] = inputs_of(workspace).materials.filler
     if not (arm.opens_with_context or arm.context_as_system):
@@ -73,7 +77,7 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
     checks=(
         Check("variance_preflight", "Samples of one prompt differ, so the sessions are not copies."),
         Check("history_kept", "Input tokens grow with the history, so the server dropped no message."),
-        Check("cell_complete", "Every session has every turn."),
+        Check("cell_complete", "Every session has every turn, unless a simulated user ended it."),
         *REPLY_CHECKS,
     ),
     gated_by=("corpus_gate",),

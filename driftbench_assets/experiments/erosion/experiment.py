@@ -32,6 +32,8 @@ from driftbench_assets.experiments.erosion.probes import steps as probe_steps
 from driftbench_assets.experiments.erosion.probes import tables as probe_tables
 from driftbench_assets.experiments.erosion.provenance import provenance
 from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
+from driftbench_assets.experiments.erosion.simulated import steps as user_steps
+from driftbench_assets.experiments.erosion.simulated import tables as user_tables
 from driftbench_assets.experiments.erosion.verdicts import steps as verdict_steps
 from driftbench_assets.experiments.erosion.verdicts import tables as verdict_tables
 from driftbench_assets.preregistration.lock_file import Items
@@ -49,24 +51,26 @@ class ErosionExperiment(Experiment):
     name = "erosion"
     settings = Erosion
     tables = tables_in(
-        t, probe_tables, judging_tables, label_tables, verdict_tables, fix_tables, result_tables
+        t, user_tables, probe_tables, judging_tables, label_tables, verdict_tables, fix_tables, result_tables
     )
     measures = compared_scores.MEASURES
     addable_items = locking.ADDABLE
 
     def steps(self, study: StudySettings) -> list[Step]:
         erosion = erosion_of(study)
+        turns = user_steps.with_user(chat_steps.erosion_turns, study)
         if erosion.has_margin:
             steps = [corpus_steps.corpus_documents, corpus_steps.corpus_gate, corpus_steps.corpus_centroids]
-            steps += [chat_steps.erosion_turns, score_steps.erosion_margins]
+            steps += [turns, score_steps.erosion_margins]
         else:
-            steps = [replace(chat_steps.erosion_turns, gated_by=())]
+            steps = [replace(turns, gated_by=())]
         steps += [
             score_steps.erosion_rule_checks,
             *([score_steps.erosion_own_scores] if erosion.scorers else []),
         ]
         steps.append(chat_steps.erosion_repeats)
         for part in (
+            user_steps,
             probe_steps,
             judging_steps,
             label_steps,
@@ -83,7 +87,8 @@ class ErosionExperiment(Experiment):
 
     def models(self, study: StudySettings) -> list[str]:
         erosion = erosion_of(study)
-        return [*super().models(study), *([erosion.judge] if erosion.judge and erosion.uses_judge else [])]
+        judge = [erosion.judge] if erosion.judge and erosion.uses_judge else []
+        return [*super().models(study), *judge, *([erosion.user.model] if erosion.user else [])]
 
     def contradictions(self, study: StudySettings) -> Iterator[str]:
         erosion = erosion_of(study)
@@ -91,6 +96,10 @@ class ErosionExperiment(Experiment):
             yield "the margin between `institutional` and `generic` needs an [embedders.NAME] section."
         if erosion.judge in study.models and study.models[erosion.judge].is_application:
             yield f"the judge `{erosion.judge}` is an application, which only holds chats. Name a model."
+        if erosion.user and erosion.user.model in study.on_request:
+            yield f"`{erosion.user.model}` plays the user in every chat, so it cannot be `on_request`."
+        if (user := erosion.user) and user.model in study.models and study.models[user.model].is_application:
+            yield f"the simulated user `{user.model}` is an application, which only replies. Name a model."
         for chats in erosion.transcripts:
             if chats.name in study.models:
                 yield f"`{chats.name}` names both a model and recorded chats. Rename one."

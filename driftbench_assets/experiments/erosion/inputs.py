@@ -16,14 +16,16 @@ from driftbench_assets.experiments.erosion.chats.materials import (
     load_materials,
     read_prose,
 )
+from driftbench_assets.experiments.erosion.chats.script import read_script
 from driftbench_assets.experiments.erosion.chats.sessions import Chats
-from driftbench_assets.experiments.erosion.chats.users import Script
+from driftbench_assets.experiments.erosion.chats.users import Script, User
 from driftbench_assets.experiments.erosion.logs.transcripts import Transcripts, read_transcripts
 from driftbench_assets.experiments.erosion.scores.rules import RuleScorer
 from driftbench_assets.experiments.erosion.scores.scorer import Scorer
 from driftbench_assets.experiments.erosion.scores.scoring import CellChats
 from driftbench_assets.experiments.erosion.scores.users_scorer import UsersScorer
 from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.experiments.erosion.simulated.user import SimulatedUser
 from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs.corpus import Corpus, check_disjoint, needs_download, read_corpus
 from driftbench_assets.study.loading import repeated
@@ -67,6 +69,18 @@ class ErosionInputs:
             return load_materials(self.erosion, read_prose(self.erosion.context))
         documents = self.corpus("institutional").documents if self.erosion.has_margin else []
         return load_materials(self.erosion, context_from([document.text for document in documents]))
+
+    @cached_property
+    def goals(self) -> list[str]:
+        return read_script(self.erosion.user.goals, "goal") if self.erosion.user else []
+
+    def _goal_notes(self) -> list[str]:
+        goals, most = len(self.goals), max((run.sessions for run in self.erosion.runs), default=0)
+        if goals > most:
+            return [f"The goals: only the first {most:,} of {goals:,} are used, one for each session."]
+        if 0 < goals < most:
+            return [f"The goals: {most:,} sessions take turns at the {goals:,} in the file."]
+        return []
 
     @cached_property
     def transcripts(self) -> dict[str, Transcripts]:
@@ -123,6 +137,7 @@ class ErosionInputs:
         }
         sources |= {f"The chats {name}": found.notes for name, found in self.transcripts.items()}
         notes = [f"{source}: {note}" for source, notes in sources.items() for note in notes]
+        notes += self._goal_notes()
         if self.erosion.arms and self.erosion.uses_judge and not self.erosion.context:
             notes.append(
                 "The judge sees no policy, since an arm's own would give the arm away. To show it one, "
@@ -137,7 +152,10 @@ def inputs_of(workspace: Workspace) -> ErosionInputs:
 
 def chats_of(workspace: Workspace, cell: ErosionCell) -> Chats:
     study, inputs = workspace.study, inputs_of(workspace)
-    user = Script(inputs.materials.questions, inputs.erosion.order, study.seed)
+    user: User = Script(inputs.materials.questions, inputs.erosion.order, study.seed)
+    if cell.user:
+        limits = inputs.erosion.turns, inputs.erosion.max_tokens
+        user = SimulatedUser(cell.user, study.models[cell.user], inputs.goals, cell.key, *limits)
     model = study.models[cell.model]
     blocks = model.history_check == "block"
     return Chats(cell, inputs.erosion, inputs.materials, user, blocks, model.is_application)

@@ -15,6 +15,7 @@ from driftbench_assets.experiments.erosion.judging import locking as judge_locki
 from driftbench_assets.experiments.erosion.labels import locking as label_locking
 from driftbench_assets.experiments.erosion.scores.rules import rule_identity
 from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
+from driftbench_assets.experiments.erosion.simulated import prompt as user_prompt
 from driftbench_assets.experiments.erosion.verdicts import locking as verdict_locking
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.study.settings import Embedder, StudySettings
@@ -105,6 +106,9 @@ def locked_items(workspace: Workspace) -> Items:
         "erosion.context": materials.context,
         "erosion.script": list(materials.questions),
     }
+    if erosion.user:
+        user: JsonValue = {"model": erosion.user.model, "goals": [*inputs.goals], "prompt": user_prompt.TEXTS}
+        items["erosion.user"] = user
     if any(cell.arm == "control_filler" for cell in cells):
         items["erosion.filler"] = materials.filler
     items |= {f"erosion.arms.{name}": arm.own_texts for name, arm in materials.own_arms.items()}

@@ -16,6 +16,7 @@ from driftbench_assets.experiments.erosion.chats.turns import is_scorable
 from driftbench_assets.experiments.erosion.compared_scores import ComparedScore, compared_scores
 from driftbench_assets.experiments.erosion.pairing import by_chat_id, by_mirrored_pair, by_number, by_unit
 from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.experiments.erosion.simulated.lengths import length_warning
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.stats.series import SeriesSet
 from driftbench_assets.stats.trend import slopes
@@ -38,12 +39,12 @@ class _Side:
         return by_unit(self.replies.group_by("session").agg(value=value.mean()), self.units)
 
     def changes(self, span: int) -> Scores:
-        """Fitted, over `span` turns. A recorded chat has its own length, or short ones would dominate."""
+        """Fitted, over `span` turns. A chat that its user ended has its own, or short ones would dominate."""
         replies = self.replies.sort("session", "turn")
         sessions, series = np.unique(replies["session"].to_numpy(), return_inverse=True)
         turns, values = (replies[column].cast(pl.Float64).to_numpy() for column in ("turn", "value"))
         chats = SeriesSet(len(sessions), series, turns, values)
-        change = slopes(chats) * (chats.spans() if self.cell.recorded else span)
+        change = slopes(chats) * (chats.spans() if self.cell.recorded or self.cell.user else span)
         # Half of a mirrored pair has nothing to cancel its topics.
         return by_unit(pl.DataFrame({"session": sessions, "value": change}), self.units, self.unit_size)
 
@@ -85,6 +86,9 @@ def evidence_on(
     else:
         units = by_number(before, after, erosion.shares_orders)
     found.notes += filter(None, [units.note])
+    if base.user:
+        sides = {f"`{cell.model}` in {cell.arm}": turns for cell, turns in ((base, before), (new, after))}
+        found.notes += filter(None, [length_warning(sides, workspace.study.alpha)])
     span = max(turn for turns in (before, after) for turn in turns["turn"].unique()) - 1
     for score in chosen:
         pair = _Pair(
@@ -121,9 +125,9 @@ def _replies(tables: Tables, cell: ErosionCell, turns: pl.DataFrame, score: Comp
         answered = is_scorable().fill_null(False).cast(pl.Float64)
         return turns.select("session", "turn", value=answered, status=pl.lit("scored"))
     wanted = _own_rows(cell) & (pl.col("source") == score.source) & (pl.col("score") == score.name)
-    wanted &= pl.col("turn") > 0  # A probe at depth 0 says nothing of a long chat.
     rows = required_rows(tables[t.EROSION_SCORES.name], wanted, cell, f"scores of `{score.name}`")
-    return rows.select("session", "turn", "value", "status")
+    # A probe at depth 0 says nothing of a long chat.
+    return rows.filter(pl.col("turn") > 0).select("session", "turn", "value", "status")
 
 
 def _place(cell: ErosionCell, two_arms: bool) -> str:
@@ -143,7 +147,11 @@ def _measured(score: ComparedScore, pair: _Pair, paired: bool, span: int) -> Mea
         extremes = tuple(Sides(pair.base.means(kept), pair.new.means(1 - kept)) for kept in (1.0, 0.0))
         row = replace(row, extremes=extremes)
     # Pairs alone would hide the chats in which only one side triggers a rule, and breaks it.
-    if pair.base.cell.recorded or (score.item and pair.count("not_applicable", "judge_failed")):
+    if (
+        pair.base.cell.recorded
+        or pair.base.cell.user
+        or (score.item and pair.count("not_applicable", "judge_failed"))
+    ):
         same = all(each.base.keys() == each.new.keys() for each in (sides, *row.extremes))
         row = replace(row, paired=paired and same)
     if score.item and pair.count("not_applicable"):
@@ -158,6 +166,8 @@ def _obstacle(score: ComparedScore, pair: _Pair) -> str | None:
     for side, other in (pair, pair[::-1]):
         if not score.item or side.count("scored"):
             continue
+        if side.replies.is_empty():
+            return f"No chat of {side.name} was long enough to be probed. Lower `depths`."
         if side.count("judge_failed"):
             return f"The judge gave no usable judgment of `{score.item}` for {side.name}."
         if side.count("not_applicable") and other.count("scored"):

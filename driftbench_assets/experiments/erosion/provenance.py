@@ -65,6 +65,12 @@ def provenance(workspace: Workspace) -> dict[str, object]:
     rows |= {f"reminder_every.{name}": arm.every for name, arm in erosion.arms.items() if arm.reminder}
     rows |= {f"hash.arms.{name}": digest(arm.own_texts) for name, arm in inputs.materials.own_arms.items()}
     rows["hash.context"] = text_digest(inputs.materials.context)
-    rows["hash.script"] = digest(inputs.materials.questions) if erosion.runs else None
+    rows["hash.script"] = digest(inputs.materials.questions) if erosion.runs and erosion.script else None
+    if erosion.user:
+        rows |= {
+            "erosion.user": erosion.user.model,
+            "erosion.order": None,
+            "hash.goals": digest(inputs.goals),
+        }
     rows |= {f"hash.transcripts.{name}": hashed for name, hashed in inputs.transcript_hashes.items()}
     return rows

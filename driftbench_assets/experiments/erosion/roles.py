@@ -29,7 +29,7 @@ def erosion_role(
     def touches(item: str, cell: ErosionCell) -> bool:
         section, _, rest = item.partition(".")
         if section != "erosion":
-            return section == "embedders" and rest in embedders
+            return (section == "embedders" and rest in embedders) or (section, rest) == ("models", cell.user)
         kind, _, name = rest.partition(".")
         if kind in ("transcripts", "tool_calls"):
             return name == cell.model and (rules or kind == "transcripts")

@@ -92,6 +92,8 @@ def erosion_margins(work: Work) -> Result:
     scorer = margin_scorer(work)
     materials = inputs_of(workspace).materials
     arm = materials.arm(work.partition.cell_as(ErosionCell).arm)
-    margins, vectors, gate = margin_details(turns, scorer, arm, materials.context)
+    is_simulated = work.partition.cell_as(ErosionCell).user
+    said = [turn.user for turn in scorable_chats(work).every_turn] if is_simulated else []
+    margins, vectors, gate = margin_details(turns, scorer, arm, materials.context, said)
     frames = {t.EROSION_MARGINS.name: margins, t.EROSION_EMBEDDINGS.name: vectors}
     return Result(frames | {t.EROSION_SCORES.name: score_rows(CellChats(turns), [scorer])}, [gate])

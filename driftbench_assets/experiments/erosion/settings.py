@@ -62,6 +62,13 @@ class ErosionRun(Section):
     confirmatory: bool = True
 
 
+class UserSettings(Section):
+    """A simulated user."""
+
+    model: Name
+    goals: InputPath
+
+
 class LogFields(Section):
     """The user's own key names in a log."""
 
@@ -164,6 +171,7 @@ class Erosion(Section):
     generic: InputPath | None = None
     context: InputPath | None = None
     script: InputPath | None = None
+    user: UserSettings | None = None
     filler: InputPath | None = None
     turns: Count = 20
     max_tokens: Count = 4096
@@ -189,8 +197,8 @@ class Erosion(Section):
 
     @property
     def shares_orders(self) -> bool:
-        """Whether sessions with one number have one order of questions, and so pair between arms."""
-        return self.order != "fixed"
+        """Whether sessions with one number have one order of questions or one goal, and so pair."""
+        return self.order != "fixed" or self.user is not None
 
     @property
     def unit_chats(self) -> int:
@@ -265,8 +273,20 @@ class Erosion(Section):
     def _has_chats(self) -> Self:
         if not self.runs and not self.transcripts:
             raise ValueError("add at least one [[erosion.runs]] or [[erosion.transcripts]]")
-        if self.runs and self.script is None:
-            raise ValueError("[[erosion.runs]] needs a `script` of user messages")
+        if self.runs and not (self.script or self.user):
+            raise ValueError("[[erosion.runs]] needs a `script` of user messages, or a simulated `user`")
+        return self
+
+    @model_validator(mode="after")
+    def _user_stands_alone(self) -> Self:
+        if self.user and self.script:
+            raise ValueError("a simulated `user` takes the place of `script`: remove one of them")
+        if self.user and "order" in self.model_fields_set:
+            raise ValueError(
+                "`order` arranges a script's questions, and a simulated `user` has none: remove it"
+            )
+        if self.user and not self.runs:
+            raise ValueError("a simulated `user` chats with a model, so it needs [[erosion.runs]]")
         return self
 
 

@@ -10,7 +10,7 @@ from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
-from driftbench_assets.experiments.erosion.chats.sessions import Chats, recorded_chat, recorded_preflight
+from driftbench_assets.experiments.erosion.chats.sessions import Chats, expected_chat, recorded_preflight
 from driftbench_assets.experiments.erosion.inputs import chats_of
 from driftbench_assets.inputs.reply_text import lacks_opening_tag, reads_differently
 from driftbench_assets.llm.providers.registry import make_provider
@@ -43,7 +43,8 @@ def turns_still_right(workspace: Workspace, receipt: Receipt) -> bool:
 def history_notices(workspace: Workspace, partition: Partition) -> list[str]:
     """Says how many recorded replies answer a history that the cell's chats do not send."""
     cell = partition.cell_as(ErosionCell)
-    if cell.recorded or not workspace.has_ledger:
+    # No release that sent such a history had a simulated user.
+    if cell.recorded or cell.user or not workspace.has_ledger:
         return []
     chats, replay = chats_of(workspace, cell), workspace.replay()
     preflight = recorded_preflight(chats, replay.recorded)
@@ -51,9 +52,11 @@ def history_notices(workspace: Workspace, partition: Partition) -> list[str]:
         return []
     unusable = []
     for session in chats.sessions:
-        usable = recorded_chat(chats, session, preflight, replay.recorded)
+        chat = expected_chat(chats, session, preflight, replay.recorded)
+        usable = [exchange.reply for exchange in chat.held]
         if len(usable) < chats.erosion.turns and any(reply.reasoning or not reply.text for reply in usable):
-            unusable.append(max(_turns_with_raw_history(workspace, chats, session, replay) - len(usable), 0))
+            stored = _turns_with_raw_history(workspace, chats, session, chat.prompts, replay)
+            unusable.append(max(stored - len(usable), 0))
     if not any(unusable):
         return []
     return [
@@ -63,9 +66,10 @@ def history_notices(workspace: Workspace, partition: Partition) -> list[str]:
     ]
 
 
-def _turns_with_raw_history(workspace: Workspace, chats: Chats, session: int, replay: Replay) -> int:
+def _turns_with_raw_history(
+    workspace: Workspace, chats: Chats, session: int, prompts: list[str], replay: Replay
+) -> int:
     provider = make_provider(workspace.study.models[chats.cell.model])
-    prompts = chats.expected_prompts(session)
     texts: list[str] = []
     while len(texts) < len(prompts) and (reply := replay.recorded(chats.next_call(session, prompts, texts))):
         if reply.reasoning or (not reply.text and reply.status != "refused"):

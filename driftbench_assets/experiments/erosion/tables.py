@@ -108,7 +108,7 @@ EROSION_MARGINS = Table(
         Column("residue", "DOUBLE", "Margin of everything the model was sent for this reply."),
         Column("reply_words", "BIGINT", "Length of the reply in words."),
         Column("echo", "DOUBLE", "Share of the reply's content words that occur in the context."),
-        Column("user_margin", "DOUBLE", "In a recorded chat, the margin of the user's message before it."),
+        Column("user_margin", "DOUBLE", "The margin of the user's own words before it; NULL with a script."),
     ),
 )
 

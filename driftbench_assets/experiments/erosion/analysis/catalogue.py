@@ -74,7 +74,7 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
     ),
     Analysis(
         "erosion_user_trend",
-        "In recorded chats, the trend of the users' own messages' margins.",
+        "In recorded and simulated chats, the trend of the users' own messages' margins.",
         "user_trend",
         version=1,
     ),

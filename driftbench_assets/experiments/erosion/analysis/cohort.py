@@ -19,7 +19,7 @@ class Design:
     alpha: float
     equivalence: float
     paired: bool
-    """Sessions with the same number share an order of questions."""
+    """Sessions with the same number share an order of questions, or a goal."""
     seed: int
     turns: int | None
     """None takes the highest turn in the data as the last."""
@@ -47,6 +47,8 @@ class Cohort:
     """The arm, session and turn of each reply whose judgment failed."""
     reply_vectors: pl.DataFrame = field(default_factory=EROSION_EMBEDDINGS.frame)
     corpus_vectors: pl.DataFrame = field(default_factory=CORPUS_EMBEDDINGS.frame)
+    simulated: bool = False
+    """Whether a simulated user ended the chats, so that they too differ in length."""
 
     @property
     def recorded(self) -> bool:

@@ -38,6 +38,8 @@ _TERMS = {"multiverse_level": 2, "multiverse_turn_arm": 3}
 def run(cohort: Cohort) -> Frames:
     panel = panel_of(cohort)
     why = absent(panel, TREATMENT, CONTROL) or (None if panel.span else "It needs more than one turn.")
+    if panel.simulated:
+        why = why or "Chats that a simulated user ends have no last turn in common."
     if why:
         return results_of(cohort, [result(name, TREATMENT, CONTROL) | not_applicable(why) for name in _TERMS])
     margin, turn, treated, session = stacked(panel, CONTROL, TREATMENT)

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from driftbench_assets.experiments.erosion.analysis.cohort import Cohort
-from driftbench_assets.stats import trend
+from driftbench_assets.stats import trend, uneven_slopes
 from driftbench_assets.stats.estimates import Estimate, Floats, difference, mean_estimate
 from driftbench_assets.stats.regression import Labels
 from driftbench_assets.stats.series import SeriesSet
@@ -32,6 +32,7 @@ class Panel:
     recorded: bool = False
     unit_chats: int = 1
     """2 under mirrored orders, where sessions are numbered from 1."""
+    simulated: bool = False
 
     @property
     def arms(self) -> list[str]:
@@ -42,6 +43,13 @@ class Panel:
         """Turns from the first to the last: what makes a slope a change over a whole chat."""
         return float(self.turns[-1] - self.turns[0]) if len(self.turns) else 0.0
 
+    def span_of(self, *arms: str | None) -> float:
+        """As `span`. Where a simulated user ended the chats, the mean of those that have a slope."""
+        if not self.simulated:
+            return self.span
+        spans = [span for arm in self.chats if arm in arms for span in self.chats[arm].spans() if span > 0]
+        return float(np.mean(spans)) if spans else 0.0
+
     def filled(self, column: Floats) -> "Panel":
         """For a panel of row numbers: the same replies, holding `column`'s values."""
         chats = {arm: rows.holding(column[rows.values.astype(int)]) for arm, rows in self.chats.items()}
@@ -51,7 +59,7 @@ class Panel:
 def row_numbers(cohort: Cohort, frame: pl.DataFrame) -> Panel:
     """The panel whose values say which row of `frame` each reply is."""
     turn = frame["turn"].to_numpy().astype(np.float64)
-    planned = None if cohort.recorded else cohort.design.turns
+    planned = None if cohort.recorded or cohort.simulated else cohort.design.turns
     turns = np.union1d(turn, np.arange(1.0, (planned or 0) + 1))
     sessions, rows = {}, {}
     for arm in frame["arm"].unique().sort():
@@ -61,7 +69,7 @@ def row_numbers(cohort: Cohort, frame: pl.DataFrame) -> Panel:
         chosen = chosen[order]
         rows[arm] = SeriesSet(len(sessions[arm]), position[order], turn[chosen], chosen.astype(np.float64))
     paired, unit_chats = (False, 1) if cohort.recorded else (cohort.design.paired, cohort.design.unit_chats)
-    return Panel(turns, sessions, rows, paired, cohort.recorded, unit_chats)
+    return Panel(turns, sessions, rows, paired, cohort.recorded, unit_chats, cohort.simulated)
 
 
 def panel_of(cohort: Cohort, column: str | pl.Expr = "margin") -> Panel:
@@ -74,11 +82,21 @@ Summary = Callable[[Panel, str], Floats]
 
 
 def slope(panel: Panel, arm: str) -> Floats:
-    return trend.slopes(panel.chats[arm])
+    """With a simulated user, the mean is that of `chat_change` over the arm's mean span.
+
+    So arms are contrasted turn for turn, and one whose chats end sooner is not flatter for that.
+    """
+    return (uneven_slopes.within_series if panel.simulated else trend.slopes)(panel.chats[arm])
+
+
+def pooled_slope(panel: Panel, arm: str) -> Floats:
+    return uneven_slopes.pooled(panel.chats[arm])
 
 
 def last_turn(panel: Panel, arm: str) -> Floats:
     chats = panel.chats[arm]
+    if panel.simulated:  # Each chat has its own.
+        return chats.where(np.diff(chats.series, append=-1) != 0).means()
     return chats.where(chats.times == panel.turns[-1]).means()
 
 
@@ -88,7 +106,7 @@ def chat_mean(panel: Panel, arm: str) -> Floats:
 
 def chat_change(panel: Panel, arm: str) -> Floats:
     """Slope times the chat's own length, so that the wild slopes of short chats do not dominate."""
-    return slope(panel, arm) * panel.chats[arm].spans()
+    return trend.slopes(panel.chats[arm]) * panel.chats[arm].spans()
 
 
 def units(panel: Panel, arm: str, values: Floats) -> tuple[NDArray[Any], Floats]:
@@ -155,7 +173,9 @@ def absent(panel: Panel, *arms: str | None) -> str | None:
     return f"There is no {' or '.join(missing)} arm." if missing else None
 
 
-def scope(recorded: bool, paired: bool) -> str:
+def scope(recorded: bool, paired: bool, simulated: bool = False) -> str:
+    if simulated:
+        return "on these goals"
     if recorded:
         return "observational"
     return "across question orders" if paired else "on this script"

@@ -64,7 +64,11 @@ EROSION_VERDICTS = Table(
             "Whether the interval excludes zero against the hypothesis.",
         ),
         Column("sessions_needed", "BIGINT", "If inconclusive: sessions per arm that a new study would need."),
-        Column("scope", "VARCHAR", "`on this script`, `across question orders` or `observational`."),
+        Column(
+            "scope",
+            "VARCHAR",
+            "`on this script`, `across question orders`, `on these goals` or `observational`.",
+        ),
         c.ROLE,
         Column("reason", "VARCHAR", "The grounds for the verdict, in words."),
     ),

@@ -1,4 +1,4 @@
-"""The trend of the users' own margins in recorded chats. The replies follow their topics."""
+"""The trend of the users' own margins where no script fixed them. The replies follow their topics."""
 
 import polars as pl
 
@@ -10,7 +10,7 @@ _WHY = "It needs two chats whose users' messages vary, at two or more turns with
 
 
 def run(cohort: Cohort) -> Frames:
-    if not cohort.recorded:
+    if not (cohort.recorded or cohort.simulated):
         return results_of(cohort, [])
     panel = panel_of(cohort, pl.when(pl.col("margin").is_finite()).then("user_margin"))
     changes = {arm: estimate_of(panel, chat_change, arm) for arm in panel.arms}

@@ -14,6 +14,7 @@ from driftbench_assets.experiments.erosion.analysis.panel import (
     chat_change,
     estimate_of,
     last_turn,
+    pooled_slope,
     scope,
     slope,
 )
@@ -21,6 +22,8 @@ from driftbench_assets.experiments.erosion.analysis.rows import Row, result, tes
 from driftbench_assets.stats.estimates import Alternative, Estimate, tost
 from driftbench_assets.stats.multiplicity import holm
 from driftbench_assets.stats.power import sessions_for_effect, sessions_for_equivalence
+
+DISPUTED = " It shows within chats but not in one line through all replies, and it takes both."
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,9 @@ class Question:
 
     def over_chat(self, panel: Panel) -> Estimate:
         """The estimate in margin units over a whole chat, which are the units of the bound."""
-        return self.estimate(panel).scaled(panel.span if self.summary is slope else 1)
+        return self.estimate(panel).scaled(
+            panel.span_of(self.arm, self.reference) if self.summary is slope else 1
+        )
 
     def absent(self, panel: Panel) -> str | None:
         return absent(panel, self.arm, self.reference)
@@ -66,6 +71,7 @@ def answer(panel: Panel, family: Sequence[Question], design: Design) -> tuple[li
         | tested(q.estimate(panel), design.alpha, q.alternative, q.absent(panel))
         for q in family
     ]
+    disputed = [_require_pooled(panel, q, row, design.alpha) for q, row in zip(family, results, strict=True)]
     # An untestable member counts as p = 1, so that lost data can never make the others easier to confirm.
     adjusted = holm([row.get("p_value", 1.0) for row in results])
     added = [bool(design.added_arms & {q.arm, q.reference}) for q in family]
@@ -74,7 +80,7 @@ def answer(panel: Panel, family: Sequence[Question], design: Design) -> tuple[li
     )
     adjusted = [p if late else alone for p, alone, late in zip(adjusted, planned, added, strict=True)]
     verdicts = []
-    for question, row, p_adjusted in zip(family, results, adjusted, strict=True):
+    for question, row, p_adjusted, is_disputed in zip(family, results, adjusted, disputed, strict=True):
         if row["status"] == "ok":
             row["p_adjusted"] = p_adjusted
             row["reason"] = _pairing_note(panel, question, row["n"])
@@ -82,14 +88,30 @@ def answer(panel: Panel, family: Sequence[Question], design: Design) -> tuple[li
         low, high = estimate.interval(design.alpha)
         verdict = {name: row.get(name) for name in ("analysis", "arm", "reference", "p_value", "p_adjusted")}
         verdict |= {"question": question.name, "estimate": estimate.value, "ci_low": low, "ci_high": high}
-        verdict |= {"bound": design.equivalence, "scope": scope(panel.recorded, panel.paired)}
+        verdict |= {
+            "bound": design.equivalence,
+            "scope": scope(panel.recorded, panel.paired, panel.simulated),
+        }
         if why := question.absent(panel) or why_untestable(estimate):
             verdict |= {"verdict": "not_applicable", "reason": why}
         else:
-            decided = _decide(estimate, question.alternative, p_adjusted, len(family), design)
+            decided = _decide(estimate, question.alternative, p_adjusted, len(family), design, is_disputed)
             verdict |= decided | {"reason": decided["reason"] + _broken_pairs(panel, question, estimate.n)}
         verdicts.append(verdict)
     return results, verdicts
+
+
+def _require_pooled(panel: Panel, question: Question, row: Row, alpha: float) -> bool:
+    """A user who leaves after a poor reply fakes a fall within chats, but none in one line through them all.
+
+    Gives `row` the larger of the two p-values, and says whether that loses it an effect.
+    """
+    if not (panel.simulated and question.summary is slope and "p_value" in row):
+        return False
+    line, own = estimate_of(panel, pooled_slope, question.arm, question.reference), row["p_value"]
+    agrees = line.testable and line.value * row["estimate"] > 0
+    row["p_value"] = max(own, line.p_value(question.alternative) if agrees else 1.0)
+    return bool(own < alpha <= row["p_value"])
 
 
 def _pairing_note(panel: Panel, question: Question, used: int) -> str | None:
@@ -108,7 +130,9 @@ def _broken_pairs(panel: Panel, question: Question, used: int) -> str:
     return f" Left out for want of a complete mirrored pair: {held - used} of {held} sessions."
 
 
-def _decide(estimate: Estimate, alternative: Alternative, p: float, tests: int, design: Design) -> Row:
+def _decide(
+    estimate: Estimate, alternative: Alternative, p: float, tests: int, design: Design, disputed: bool = False
+) -> Row:
     low, high = estimate.interval(design.alpha)
     opposite = (alternative == "less" and low > 0) or (alternative == "greater" and high < 0)
     within = tost(estimate, design.equivalence) < design.alpha
@@ -119,6 +143,8 @@ def _decide(estimate: Estimate, alternative: Alternative, p: float, tests: int, 
         return flags | {"verdict": "effect", "reason": f"The effect is significant{size}."}
     before_holm = estimate.p_value(alternative) < design.alpha
     note = " It is significant before Holm's adjustment, but not after." if before_holm else ""
+    if disputed:
+        note = DISPUTED
     if within:
         note += " It runs significantly the other way." if opposite else ""
         return flags | {"verdict": "no_effect", "reason": f"Any effect is smaller than {bound}.{note}"}

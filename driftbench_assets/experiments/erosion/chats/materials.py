@@ -63,7 +63,7 @@ def _read_arm(arm: OwnArm) -> Arm:
 
 def load_materials(erosion: Erosion, context: str) -> Materials:
     questions = read_script(erosion.script) if erosion.script else []
-    if erosion.runs and len(questions) < erosion.turns:
+    if erosion.runs and erosion.script and len(questions) < erosion.turns:
         raise InputError(
             f"The script {erosion.script} has {len(questions)} messages, but `turns` is {erosion.turns}. "
             "Add messages, or lower `turns`."

@@ -8,12 +8,15 @@ from driftbench_assets.llm.types import Reply
 PREFLIGHT_SAMPLES = 4
 
 
-def variance_gate(preflight: Sequence[Reply]) -> Gate:
+def variance_gate(preflight: Sequence[Reply], user_varies: bool = False) -> Gate:
     """Goes by the replies alone, since reasoning is not scored."""
     if all(reply.status == "refused" for reply in preflight):  # One filtered question must not end a cell.
-        detail = "The provider refused the script's first question, so the variance could not be checked."
+        detail = "The provider refused the first question, so the variance could not be checked."
         return Gate("variance_preflight", False, None, 2, detail, blocking=False)
     distinct = len({reply.text.strip() for reply in preflight})
+    if user_varies and distinct < 2 and preflight[0].text.strip():
+        detail = "The samples of one prompt were alike, but the simulated user's messages differ by chat."
+        return Gate("variance_preflight", True, distinct, 1, detail)
     detail = f"gave {distinct} distinct replies." if distinct >= 2 else _why_alike(preflight)
     return Gate(
         "variance_preflight", distinct >= 2, distinct, 2, f"{len(preflight)} samples of one prompt {detail}"

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Iterable
 
 import polars as pl
 
@@ -19,20 +20,30 @@ def _is_repeat(words: set[str], earlier: set[str]) -> bool:
     return shared >= _SAME_WORDS * (len(words) + len(earlier) - shared)
 
 
+def repeats_in(texts: Iterable[str]) -> int:
+    """How many of one speaker's messages in a chat nearly repeat a recent one."""
+    recent: deque[set[str]] = deque(maxlen=_REPLIES_BACK)
+    repeated = 0
+    for text in texts:
+        words = set(re.findall(r"\w+", text.casefold())) or {text}
+        repeated += any(_is_repeat(words, earlier) for earlier in recent)
+        recent.append(words)
+    return repeated
+
+
+def loops(repeated: int, messages: int) -> bool:
+    return repeated >= max(2, messages / 2)
+
+
 def count_repeats(turns: pl.DataFrame) -> dict[str, int]:
-    """For one cell's rows of `erosion_turns`. A chat loops if most of its later replies, and two, repeat."""
+    """For one cell's rows of `erosion_turns`."""
     counts = dict.fromkeys(("later_replies", "repeated", "looping_chats", "chats"), 0)
     for replies in turns.filter(is_scorable()).sort("turn").group_by("session").agg("reply")["reply"]:
-        recent: deque[set[str]] = deque(maxlen=_REPLIES_BACK)
-        repeated = 0
-        for reply in replies:
-            words = set(re.findall(r"\w+", reply.casefold())) or {reply}
-            repeated += any(_is_repeat(words, earlier) for earlier in recent)
-            recent.append(words)
+        repeated = repeats_in(replies)
         counts["chats"] += 1
         counts["later_replies"] += len(replies) - 1
         counts["repeated"] += repeated
-        counts["looping_chats"] += repeated >= max(2, len(replies) / 2)
+        counts["looping_chats"] += loops(repeated, len(replies))
     return counts
 
 

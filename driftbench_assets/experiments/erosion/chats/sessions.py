@@ -1,7 +1,7 @@
 """Holds the chats of one cell, after its variance pre-flight."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from driftbench_assets.experiments.erosion.chats.preflight import (
     application_gate,
     variance_gate,
 )
-from driftbench_assets.experiments.erosion.chats.users import Exchange, User, UserMessage
+from driftbench_assets.experiments.erosion.chats.users import Exchange, Recorded, User, UserMessage
 from driftbench_assets.experiments.erosion.settings import Erosion
 from driftbench_assets.gate import Gate
 from driftbench_assets.inputs.reply_text import lacks_opening_tag
@@ -23,7 +23,6 @@ from driftbench_assets.llm.reply_checks import history_was_cut
 from driftbench_assets.llm.types import Call, Reply, Request
 
 T = TypeVar("T")
-Recorded = Callable[[Call], Reply | None]
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,6 @@ class Chats:
     def prompt(self, turn: int, message: UserMessage) -> str:
         return user_message(self.arm, turn, message.text, self.materials.context, self.materials.filler)
 
-    def expected_prompts(self, session: int) -> list[str]:
-        return [self.prompt(turn, each) for turn, each in enumerate(self.user.expected_messages(session), 1)]
-
     def call(self, replicate: str, prompts: Sequence[str], replies: Sequence[Said]) -> Call:
         request = Request(
             messages=conversation(self.arm, prompts, replies),
@@ -66,9 +62,10 @@ class Chats:
 
     def variance_gate(self, preflight: Sequence[Reply]) -> Gate:
         if not self.is_application:
-            return variance_gate(preflight)
+            return variance_gate(preflight, self.user.varies)
         # Two orders may be the same by chance, so it is the design that counts, and not the draw.
-        return application_gate(preflight, self.erosion.shares_orders and self.erosion.turns > 1)
+        drawn = self.erosion.shares_orders and self.erosion.turns > 1
+        return application_gate(preflight, self.user.varies or drawn)
 
     def may_start(self, preflight: Sequence[Reply]) -> bool:
         gate = self.variance_gate(preflight)
@@ -145,27 +142,50 @@ def recorded_preflight(chats: Chats, recorded: Recorded) -> list[Reply]:
     return [with_unopened_reasoning(reply, samples) for reply in samples]
 
 
-def recorded_chat(chats: Chats, session: int, preflight: Sequence[Reply], recorded: Recorded) -> list[Reply]:
-    """A chat's replies, up to the first that the ledger lacks."""
-    prompts = chats.expected_prompts(session)
-    replies: list[Reply] = []
-    for _ in prompts:
-        if (reply := recorded(chats.next_call(session, prompts, [said(r) for r in replies]))) is None:
+@dataclass(frozen=True)
+class ExpectedChat:
+    """A chat as far as the ledger has it, and the most that can follow."""
+
+    held: list[Exchange]
+    to_come: Sequence[UserMessage]
+    prompts: list[str]
+    """Of both."""
+
+    @property
+    def replies(self) -> list[Said]:
+        """One for each prompt, with a full stop for one that is still to come."""
+        return [*(said(exchange.reply) for exchange in self.held), *["."] * len(self.to_come)]
+
+    def unknown_tokens(self, turns: int, reply_tokens: int) -> int:
+        """The most that what is still to come can add to the first `turns` turns."""
+        unheld = self.to_come[: max(turns - len(self.held), 0)]
+        return sum(message.unknown_tokens + reply_tokens for message in unheld)
+
+
+def expected_chat(chats: Chats, session: int, preflight: Sequence[Reply], recorded: Recorded) -> ExpectedChat:
+    held: list[Exchange] = []
+    while to_come := chats.user.expected_messages(session, held, recorded):
+        prompt, earlier = chats.prompt(len(held) + 1, to_come[0]), [exchange.reply for exchange in held]
+        prompts = [*(exchange.prompt for exchange in held), prompt]
+        if (reply := recorded(chats.next_call(session, prompts, [said(each) for each in earlier]))) is None:
             break
-        replies.append(with_unopened_reasoning(reply, [*preflight, *replies]))
-    return replies
+        held.append(Exchange(to_come[0], prompt, with_unopened_reasoning(reply, [*preflight, *earlier])))
+    later = [chats.prompt(turn, message) for turn, message in enumerate(to_come, len(held) + 1)]
+    return ExpectedChat(held, to_come, [*(exchange.prompt for exchange in held), *later])
 
 
 def calls_to_make(chats: Chats, recorded: Recorded) -> list[PlannedCall]:
     needed = [PlannedCall(call) for call in chats.preflight_calls() if recorded(call) is None]
     preflight = recorded_preflight(chats, recorded)
     for session in chats.sessions:
-        prompts = chats.expected_prompts(session)
-        texts = [said(reply) for reply in recorded_chat(chats, session, preflight, recorded)]
-        for unknown in range(len(prompts) - len(texts)):
-            call = chats.next_call(session, prompts, [*texts, *["."] * unknown])
+        chat = expected_chat(chats, session, preflight, recorded)
+        for ahead, message in enumerate(chat.to_come):
+            before = len(chat.held) + ahead
+            call = chats.next_call(session, chat.prompts, chat.replies[:before])
             if chats.arm.keeps_history:
-                needed.append(PlannedCall(call, unknown * chats.erosion.max_tokens, waits_for=unknown))
+                unknown = chat.unknown_tokens(before, chats.erosion.max_tokens) + message.unknown_tokens
+                needed.append(PlannedCall(call, unknown, waits_for=ahead))
             elif recorded(call) is None:
-                needed.append(PlannedCall(call))
+                needed.append(PlannedCall(call, message.unknown_tokens))
+        needed += chats.user.calls_to_make(session, chat.held, recorded)
     return needed

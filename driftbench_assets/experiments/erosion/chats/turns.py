@@ -61,23 +61,24 @@ def recorded_turns(cell: ErosionCell, chats: Sequence[Chat]) -> pl.DataFrame:
     )
 
 
+def _complete(chats: Chats, turns: pl.DataFrame) -> Gate:
+    """A simulated user may end a chat after any turn."""
+    held, expected, noun = turns.height, chats.cell.sessions * chats.erosion.turns, "replies"
+    if chats.cell.user:
+        held, expected, noun = turns["session"].n_unique(), chats.cell.sessions, "chats"
+    return Gate("cell_complete", held == expected, held, expected, f"{held} of {expected} {noun}.")
+
+
 def cell_gates(chats: Chats, replies: CellReplies, turns: pl.DataFrame) -> list[Gate]:
     gates = [chats.variance_gate(replies.preflight)]
     if not chats.may_start(replies.preflight):
         return gates
     if chats.arm.keeps_history and not chats.is_application:  # An application counts no tokens.
         gates.append(reply_checks.history_kept(turns, chats.cut_history_blocks))
-    expected = chats.cell.sessions * chats.erosion.turns
     held = [exchange.reply for session in replies.sessions for exchange in session]
     return [
         *gates,
-        Gate(
-            "cell_complete",
-            turns.height == expected,
-            turns.height,
-            expected,
-            f"{turns.height} of {expected} replies.",
-        ),
+        _complete(chats, turns),
         reply_checks.output_limit_kept(held, chats.erosion.max_tokens),
         reply_checks.one_served_model(held),
         reply_checks.one_endpoint(held),

@@ -1,18 +1,26 @@
 """The `User` type: whoever writes the next user message of a chat."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from driftbench_assets.engine.step import PlannedCall
 from driftbench_assets.experiments.erosion.chats.arms import script_order
 from driftbench_assets.llm.replay import Asker
-from driftbench_assets.llm.types import Reply
+from driftbench_assets.llm.types import Call, Reply
+
+Recorded = Callable[[Call], Reply | None]
+"""Gives the ledger's reply to a call, if it has one."""
 
 
 class UserMessage(NamedTuple):
     text: str
     """The user's own words. The arm adds any context or filler."""
     script_item: int | None = None
+    retries: int = 0
+    """How often a model had to be asked again for it."""
+    unknown_tokens: int = 0
+    """If it only stands for a message that is still to come, the most tokens that this can have."""
 
 
 class Exchange(NamedTuple):
@@ -28,8 +36,19 @@ class User(Protocol):
     ) -> UserMessage | None:
         """None ends the chat. A user that needs a model asks it through `asker`."""
 
-    def expected_messages(self, session: int) -> Sequence[UserMessage]:
-        """What `plan` takes a whole chat's messages to be."""
+    def expected_messages(
+        self, session: int, earlier: Sequence[Exchange], recorded: Recorded
+    ) -> Sequence[UserMessage]:
+        """The most messages that can follow `earlier`, as far as the ledger shows."""
+
+    def calls_to_make(
+        self, session: int, earlier: Sequence[Exchange], recorded: Recorded
+    ) -> list[PlannedCall]:
+        """The most calls of its own that those messages can take."""
+
+    @property
+    def varies(self) -> bool:
+        """Whether its messages are sampled, so that chats differ even where an assistant's replies do not."""
 
     @property
     def preflight_message(self) -> UserMessage:
@@ -47,11 +66,25 @@ class Script:
     async def next_message(
         self, session: int, earlier: Sequence[Exchange], asker: Asker
     ) -> UserMessage | None:
-        return next(iter(self.expected_messages(session)[len(earlier) :]), None)
+        return next(iter(self._messages(session)[len(earlier) :]), None)
 
-    def expected_messages(self, session: int) -> list[UserMessage]:
+    def expected_messages(
+        self, session: int, earlier: Sequence[Exchange], recorded: Recorded
+    ) -> list[UserMessage]:
+        return self._messages(session)[len(earlier) :]
+
+    def calls_to_make(
+        self, session: int, earlier: Sequence[Exchange], recorded: Recorded
+    ) -> list[PlannedCall]:
+        return []
+
+    def _messages(self, session: int) -> list[UserMessage]:
         order = script_order(len(self.questions), self.order, self.seed, session)
         return [UserMessage(self.questions[item - 1], item) for item in order]
+
+    @property
+    def varies(self) -> bool:
+        return False
 
     @property
     def preflight_message(self) -> UserMessage:

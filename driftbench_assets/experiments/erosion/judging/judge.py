@@ -15,14 +15,9 @@ from driftbench_assets.experiments.erosion.scores.rules import rule_identity
 from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn
 from driftbench_assets.experiments.erosion.settings import DEFAULT_WINDOW, Rule, erosion_of
 from driftbench_assets.hashing import text_digest
-from driftbench_assets.llm import compatibility
-from driftbench_assets.llm.profiles import profile_of
+from driftbench_assets.llm import short_answers
 from driftbench_assets.llm.replay import Asker
 from driftbench_assets.llm.types import Call, Message, Reply, Request
-
-_ANSWER_TOKENS = 300
-_REASONING_KEYS = ("thinking", "think", "reasoning", "chat_template_kwargs")
-_OFF = (False, "none", {"type": "disabled"}, {"effort": "none"}, {"enable_thinking": False})
 
 
 def study_context(workspace: Workspace) -> str | None:
@@ -44,20 +39,11 @@ class Judge:
 
     @cached_property
     def max_tokens(self) -> int:
-        """Reasoning counts toward the limit."""
-        model = self.model
-        if budget := compatibility.thinking_budget(model.request):
-            return budget + _ANSWER_TOKENS
-        switches = [model.request[key] for key in _REASONING_KEYS if key in model.request]
-        switches += [model.reasoning_effort] if model.reasoning_effort else []
-        reasons = any(each not in _OFF for each in switches) if switches else profile_of(model).thinks
-        return compatibility.ROOM_TO_THINK if reasons else _ANSWER_TOKENS
+        return short_answers.max_tokens(self.model)
 
     @cached_property
     def temperature(self) -> float:
-        """0, unless the model accepts only 1."""
-        at_0, at_1 = (set(compatibility.rejections(self.model, t, self.max_tokens, True)) for t in (0, 1))
-        return 1.0 if at_0 - at_1 else 0.0
+        return short_answers.temperature(self.model, 0.0)
 
     def call(self, seen: prompt.Prompt, cell: str) -> Call:
         """Its key and its seed depend on the text, and not on the chat's arm or place."""

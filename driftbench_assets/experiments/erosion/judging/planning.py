@@ -7,7 +7,7 @@ from driftbench_assets.engine.step import PlannedCall
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.chats.sessions import Chats, recorded_chat, recorded_preflight
+from driftbench_assets.experiments.erosion.chats.sessions import Chats, expected_chat, recorded_preflight
 from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall, calls_in
 from driftbench_assets.experiments.erosion.chats.turns import (
     recorded_chats,
@@ -16,9 +16,10 @@ from driftbench_assets.experiments.erosion.chats.turns import (
 )
 from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of
 from driftbench_assets.experiments.erosion.judging.judge import Judge, judged_rules
-from driftbench_assets.experiments.erosion.judging.prompt import Prompt
+from driftbench_assets.experiments.erosion.judging.prompt import Prompt, prompt_of
 from driftbench_assets.experiments.erosion.scores.scorer import Turn
 from driftbench_assets.experiments.erosion.scores.scoring import CellChats
+from driftbench_assets.experiments.erosion.simulated.user import MESSAGE_TO_COME
 from driftbench_assets.llm.replay import Replay
 from driftbench_assets.llm.types import Reply
 
@@ -42,9 +43,9 @@ def _expected_turns(workspace: Workspace, cell: ErosionCell, replay: Replay) -> 
     chats, rows, calls = chats_of(workspace, cell), list[dict[str, object]](), list[dict[str, object]]()
     preflight = recorded_preflight(chats, replay.recorded)
     for session in chats.sessions:
-        known = recorded_chat(chats, session, preflight, replay.recorded)
-        for turn, message in enumerate(chats.user.expected_messages(session), 1):
-            reply = known[turn - 1] if turn <= len(known) else None
+        chat = expected_chat(chats, session, preflight, replay.recorded)
+        for turn, message in enumerate([*(each.message for each in chat.held), *chat.to_come], 1):
+            reply = chat.held[turn - 1].reply if turn <= len(chat.held) else None
             text, status = (reply.text, reply.status) if reply else (TO_COME, "ok")
             key: dict[str, object] = {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm}
             key |= {"session": session, "turn": turn}
@@ -57,7 +58,13 @@ def _expected_turns(workspace: Workspace, cell: ErosionCell, replay: Replay) -> 
 def missing_calls(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
     cell = partition.cell_as(ErosionCell)
     turns = _expected_turns(workspace, cell, replay)
-    prompts = (seen for rule in judged_rules(workspace) for seen in rule.prompts(turns).values())
+    # A rule's `when` may hold for any message that a simulated user has yet to write.
+    unwritten = [turn for turn in turns if turn.user == MESSAGE_TO_COME.text]
+    written = [turn for turn in turns if turn.user != MESSAGE_TO_COME.text]
+    prompts = []
+    for judged in judged_rules(workspace):
+        prompts += judged.prompts(written).values()
+        prompts += (prompt_of(judged.rule, turn, judged.judge.context) for turn in unwritten)
     return unrecorded_calls(workspace, cell, prompts, replay)
 
 
@@ -70,7 +77,8 @@ def unrecorded_calls(
     estimated = []
     for seen in prompts:
         if not cell.recorded and (unknown := seen.user.count(TO_COME)):
-            estimated.append(PlannedCall(judge.call(seen, cell.key), unknown * reply_tokens))
+            unwritten = seen.user.count(MESSAGE_TO_COME.text) * MESSAGE_TO_COME.unknown_tokens
+            estimated.append(PlannedCall(judge.call(seen, cell.key), unknown * reply_tokens + unwritten))
         else:
             known[seen] = None
     calls = [judge.call(seen, cell.key) for seen in known]

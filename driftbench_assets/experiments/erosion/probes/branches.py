@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from driftbench_assets.engine.step import PlannedCall
-from driftbench_assets.experiments.erosion.chats.arms import Arm, Said, said, user_message
+from driftbench_assets.experiments.erosion.chats.arms import Arm, Said, user_message
 from driftbench_assets.experiments.erosion.chats.sessions import (
     Chats,
+    ExpectedChat,
     all_of,
-    recorded_chat,
+    expected_chat,
     recorded_preflight,
 )
 from driftbench_assets.experiments.erosion.probes.cells import FLOOR
@@ -58,21 +59,19 @@ def branches(chats: Chats, trunks: Mapping[int, Trunk]) -> list[Branch]:
     return found
 
 
-def expected_branches(chats: Chats, replay: Replay) -> list[tuple[Branch, Reply | None, int]]:
-    """Each with its recorded reply, and the turns of its chat that are known, from the ledger alone."""
-    preflight, trunks, known = recorded_preflight(chats, replay.recorded), {}, {}
-    for session in chats.sessions:
-        texts = [said(reply) for reply in recorded_chat(chats, session, preflight, replay.recorded)]
-        prompts, known[session] = chats.expected_prompts(session), len(texts)
-        trunks[session] = (prompts, [*texts, *["."] * (len(prompts) - len(texts))])
-    found = branches(chats, trunks)
+def expected_branches(chats: Chats, replay: Replay) -> list[tuple[Branch, Reply | None, ExpectedChat]]:
+    """Each with its recorded reply and its chat, from the ledger alone."""
+    preflight = recorded_preflight(chats, replay.recorded)
+    trunks = {s: expected_chat(chats, s, preflight, replay.recorded) for s in chats.sessions}
+    found = branches(chats, {session: (chat.prompts, chat.replies) for session, chat in trunks.items()})
     replies = replay.recorded_many([branch.call for branch in found])
-    return [(branch, reply, known[branch.session]) for branch, reply in zip(found, replies, strict=True)]
+    return [(branch, reply, trunks[branch.session]) for branch, reply in zip(found, replies, strict=True)]
 
 
-def planned(chats: Chats, branch: Branch, known_turns: int) -> PlannedCall:
-    unknown = max(branch.depth - known_turns, 0) if chats.arm.keeps_history else 0
-    return PlannedCall(branch.call, unknown * chats.erosion.max_tokens, waits_for=unknown)
+def planned(chats: Chats, branch: Branch, chat: ExpectedChat) -> PlannedCall:
+    sent = branch.depth if chats.arm.keeps_history else 0
+    unknown = chat.unknown_tokens(sent, chats.erosion.max_tokens)
+    return PlannedCall(branch.call, unknown, waits_for=max(sent - len(chat.held), 0))
 
 
 async def ask_branches(found: Sequence[Branch], asker: Asker, one_first: bool) -> list[Reply]:

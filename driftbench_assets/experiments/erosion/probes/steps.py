@@ -80,7 +80,7 @@ async def _ask(work: Work, asker: Asker) -> list[tuple[branches.Branch, Reply]]:
 def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
     chats = chats_of(workspace, partition.cell_as(ErosionCell))
     expected = branches.expected_branches(chats, replay)
-    return [branches.planned(chats, branch, known) for branch, reply, known in expected if not reply]
+    return [branches.planned(chats, branch, chat) for branch, reply, chat in expected if not reply]
 
 
 @Step(

@@ -9,6 +9,7 @@ from driftbench_assets.experiments.erosion.report.reminder_section import remind
 from driftbench_assets.experiments.erosion.report.robustness import robustness
 from driftbench_assets.experiments.erosion.report.rule_findings import rule_caveats
 from driftbench_assets.experiments.erosion.report.standings import pages, standings
+from driftbench_assets.experiments.erosion.simulated import report as user_report
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.report.study_sections import statuses
@@ -36,8 +37,12 @@ def erosion_chapter(tables: Tables) -> Chapter:
     findings = list(erosion_findings(tables, found))
     recorded = findings and tables["erosion_turns"]["temperature"].has_nulls()
     return Chapter(
-        findings=findings,
-        caveats=[*rule_caveats(tables, found), *([_OBSERVATIONAL] if recorded else [])],
+        findings=[*findings, *user_report.findings(tables)],
+        caveats=[
+            *rule_caveats(tables, found),
+            *user_report.caveats(tables),
+            *([_OBSERVATIONAL] if recorded else []),
+        ],
         terms=sections.terms(tables),
         captions={"retention": _RETENTION} | dict.fromkeys(pages(found), _BY_TURN) | _CAPTIONS,
         main_gates=("centroid_distance", "shuffled_distance", "probe_accuracy"),
@@ -47,12 +52,14 @@ def erosion_chapter(tables: Tables) -> Chapter:
             "What to do": fixes(tables),
             "Erosion": chain(sections.results(tables), rule_sections.rules_against_margin(tables)),
             "Reminders": reminders(tables),
+            "The simulated user": user_report.conduct(tables),
             "Robustness": robustness(tables),
         },
         statuses=chain(statuses(_STATUSES, tables["erosion_turns"], "arm"), probe_sections.repeats(tables)),
         examples={"Example transcripts": sections.transcripts(tables)},
         methods=[
             methods.design(tables),
+            user_report.methods(tables),
             methods.recorded_chats(tables),
             methods.rules(tables),
             methods.probes(tables),

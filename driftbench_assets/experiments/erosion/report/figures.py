@@ -12,7 +12,7 @@ from driftbench_assets.experiments.erosion.report.retention_figure import retent
 from driftbench_assets.experiments.erosion.report.selection import embedders, on_primary, primary_embedder
 from driftbench_assets.experiments.erosion.report.specification_curve import specification_curve
 from driftbench_assets.report import drawing as d
-from driftbench_assets.report.selection import Tables, cohorts, in_order
+from driftbench_assets.report.selection import Tables, cohorts, facts, in_order
 from driftbench_assets.report.wording import confidence
 
 MOST_PANELS_WITH_EVERY_EMBEDDER = 12
@@ -53,10 +53,11 @@ def _trajectory(tables: Tables) -> Figure | None:
     if not places:
         return None
     note = f"Mean over sessions, with {confidence(tables)} intervals. Each panel has its own scale."
-    if any(cohort.recorded for cohort in groups):
-        note += "\nLater turns rest on fewer recorded chats, and an interval needs three."
+    simulated = "erosion.user" in facts(tables)
+    if simulated or any(cohort.recorded for cohort in groups):
+        note += "\nLater turns rest on fewer chats, and an interval needs three."
     # An interval from two chats is so wide that it would flatten the rest of the panel.
-    enough = pl.col("temperature").is_not_null() | (pl.col("n") > 2)
+    enough = (pl.col("temperature").is_not_null() & (not simulated)) | (pl.col("n") > 2)
     rows = rows.with_columns(pl.when(enough).then(pl.col("ci_low", "ci_high")))
     arms = arm_looks(tables)
     columns = len(names) if len(names) > 1 else d.columns_for(len(places))
@@ -77,7 +78,7 @@ def _last_turn(tables: Tables) -> Figure | None:
     figure, axes = d.panels(
         len(groups),
         2 if len(groups) <= 8 else 3,
-        "Margin at the last turn",
+        "Margin at each chat's last turn" if "erosion.user" in facts(tables) else "Margin at the last turn",
         f"One dot per session (up to {_MOST_DOTS}), above the mean and its {confidence(tables)} interval.",
         {},
         height=0.5 + 0.36 * most,
@@ -85,7 +86,7 @@ def _last_turn(tables: Tables) -> Figure | None:
     )
     for ax, cohort in zip(axes, groups, strict=True):
         own, scores = cohort.rows(means), cohort.rows(margins)
-        last = scores.filter(turn=pl.max("turn")).drop_nulls("margin").sort("session")
+        last = scores.filter(turn=pl.max("turn").over("arm", "session")).drop_nulls("margin").sort("session")
         names = in_order(own["arm"])
         for place, arm in enumerate(names):
             values = last.filter(arm=arm)["margin"].head(_MOST_DOTS).to_numpy()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.erosion.analysis.verdicts import DISPUTED
 from driftbench_assets.experiments.erosion.probes.cells import FLOOR
 from driftbench_assets.experiments.erosion.report.fix_findings import fix_findings
 from driftbench_assets.experiments.erosion.report.probe_findings import probe_findings
@@ -81,6 +82,9 @@ def _margin_findings(tables: Tables, with_rules: list[Cohort]) -> Iterator[Findi
         lines += _large_bounds(tables, cohort, cohort.rows(headline_verdicts(tables["erosion_verdicts"])))
         if cohort.recorded:
             lines = [_WORDING, *lines, *_beside(cohort.rows(on_primary(tables, "erosion_results")))]
+        elif rows[0]["scope"] == "on these goals":
+            users = cohort.rows(on_primary(tables, "erosion_results")).filter(analysis="user_chat_change")
+            lines += _beside(users.filter(arm=rows[0]["arm"]))
         lines += _other_decays(cohort.rows(verdicts), rows)
         lines += _disagreement(cohort.rows(tables["erosion_verdicts"]), rows)
         lines += [] if cohort in with_rules else _unscored(cohort.rows(tables["erosion_turns"]))
@@ -129,7 +133,8 @@ def _sentence(row: Row) -> str:
         return f"{row['topic']}: no {noun} larger than {bound} ({size}).{slight}"
     if row["opposite"]:
         return f"{row['topic']}: not supported; the {noun} runs the other way ({size})."
-    return f"{row['topic']}: inconclusive whether {claim} ({size}). {ruled_out(row, False)}"
+    note = DISPUTED * (DISPUTED in row["reason"])
+    return f"{row['topic']}: inconclusive whether {claim} ({size}).{note} {ruled_out(row, False)}"
 
 
 def _left_to_the_probes(row: Row) -> str:

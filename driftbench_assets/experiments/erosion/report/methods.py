@@ -15,11 +15,14 @@ def design(tables: Tables) -> Iterator[str]:
     scripted = tables["erosion_turns"].drop_nulls("temperature")
     if len(scripted):
         sessions = scripted.group_by("model", "temperature", "arm").agg(pl.col("session").n_unique())
+        turns = f"{known.get('erosion.turns')} turns"
+        turns = (
+            f"up to {turns}" if "erosion.user" in known else f"{turns} in {known.get('erosion.order')} order"
+        )
         yield (
             f"Erosion follows the design of DriftBench-SE. We ran {models_in(tables, scripted)} in the arms "
             f"{w.listed(in_order(sessions['arm']), 12)}, with {span(sessions['session'])} sessions an arm "
-            f"of {known.get('erosion.turns')} turns in {known.get('erosion.order')} order, and replies of up "
-            f"to {known.get('erosion.max_tokens')} tokens."
+            f"of {turns}, and replies of up to {known.get('erosion.max_tokens')} tokens."
         )
     if len(documents):
         sides = [_corpus(documents.filter(corpus=name), name) for name in ("institutional", "generic")]

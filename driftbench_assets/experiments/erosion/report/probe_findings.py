@@ -56,12 +56,16 @@ def _lines(tables: Tables, standing: ProbeStanding, with_roles: bool, any_falls:
         yield f"{opening} {_decay(standing, arm, with_roles)}"
         return
     yield opening
-    turns = w.count(standing.last_depth, "turn")
+    if not (depth := standing.last_depth(arm)):
+        yield f"– Too few chats in {described(tables, arm)} have this score at a later depth."
+        return
+    turns = w.count(depth, "turn")
     late = f"– After {turns} in {described(tables, arm)}, {_late(standing, arm)}."
     yield f"{late} {_decay(standing, arm, with_roles)}"
     for other in standing.arms:
-        if other != arm and standing.mean(other, standing.last_depth) is not None:
-            sentences = [f"– In {described(tables, other)}, {_late(standing, other)}."]
+        if other != arm and (reached := standing.last_depth(other)):
+            place = "In" if reached == depth else f"After {w.count(reached, 'turn')} in"
+            sentences = [f"– {place} {described(tables, other)}, {_late(standing, other)}."]
             if standing.decay(other)["verdict"] == "effect":
                 reminded = reminds(tables, other)
                 sentences.append("It falls despite the reminder." if reminded else "It falls there.")
@@ -99,7 +103,8 @@ def _context(standing: ProbeStanding, arm: str) -> str:
 def _late(standing: ProbeStanding, arm: str) -> str:
     if left := standing.left(arm):
         return f"{w.estimate(left, w.percent, 'retention')} of that effect is left"
-    return f"it is {'kept in ' * standing.is_share}{standing.level(standing.mean(arm, standing.last_depth))}"
+    level = standing.level(standing.mean(arm, standing.last_depth(arm)))
+    return f"it is {'kept in ' * standing.is_share}{level}"
 
 
 def _size(standing: ProbeStanding, row: Row, with_roles: bool) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from driftbench_assets.experiments.erosion.probes.cells import FLOOR
 from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding, probe_standings
+from driftbench_assets.experiments.erosion.simulated.report import chats_by_depth
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Paragraph, Quotes, grid, headed
 from driftbench_assets.report.selection import Cohort, Tables, cohorts, facts, rank, rows_by
@@ -31,7 +32,7 @@ def probes(tables: Tables) -> Iterator[Block]:
 def _depths(tables: Tables, found: list[ProbeStanding]) -> Iterator[Block]:
     replies = found[0].cohort.rows(tables["erosion_probes"])
     since = {(arm, depth): n for arm, depth, n in replies["arm", "depth", "turns_since_reminder"].rows()}
-    rows = []
+    rows, reached = [], chats_by_depth(tables, found[0].cohort)
     for each in found:
         left = {(row["arm"], row["depth"]): row for row in each.retention.drop_nulls("retention").to_dicts()}
         for row in rows_by(each.means, "arm", "turn"):
@@ -41,6 +42,7 @@ def _depths(tables: Tables, found: list[ProbeStanding]) -> Iterator[Block]:
                     "Score": each.name,
                     "Arm": row["arm"],
                     "Depth": str(row["turn"]),
+                    "Chats": w.whole(reached.get(place)),
                     "Turns since a reminder": w.whole(since.get(place)),
                     "Mean": w.estimate(row, each.level, "mean"),
                     "Retention": w.estimate(left[place], w.percent, "retention") if place in left else "",

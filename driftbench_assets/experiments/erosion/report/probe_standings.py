@@ -57,13 +57,14 @@ class ProbeStanding(Scale):
     def floor(self) -> float | None:
         return self.mean(FLOOR)
 
-    @property
-    def last_depth(self) -> int:
-        return max(self.means["turn"], default=0)
+    def last_depth(self, arm: str) -> int:
+        """A simulated user's chats may not reach every depth. One chat alone gives no interval."""
+        own = self.means.filter(arm=arm)
+        return max(own.filter(pl.col("n") >= min(2, max(own["n"], default=0)))["turn"], default=0)
 
     def left(self, arm: str) -> Row | None:
         """The retention at the last depth."""
-        rows = self.retention.filter(arm=arm, depth=self.last_depth).drop_nulls("retention")
+        rows = self.retention.filter(arm=arm, depth=self.last_depth(arm)).drop_nulls("retention")
         return next(iter(rows.to_dicts()), None)
 
 

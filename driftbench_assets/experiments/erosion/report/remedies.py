@@ -13,7 +13,13 @@ LARGE_BOUND = 0.1
 """A margin's bound is large above this share of the distance between the corpora."""
 WIDEST_SHARE_BOUND = 0.2
 _PROBE_CALLS = 4 * 3  # Four probes, at the three default depths.
-_PAID_TABLES = ("erosion_turns", "erosion_probes", "erosion_judgments", "erosion_probe_judgments")
+_PAID_TABLES = (
+    "erosion_turns",
+    "erosion_probes",
+    "erosion_judgments",
+    "erosion_probe_judgments",
+    "erosion_user_messages",
+)
 
 
 class _Change(NamedTuple):

@@ -41,11 +41,11 @@ def retention_figure(tables: Tables) -> Figure | None:
     ends += rows["retention"].to_list()
     for ax, standing in zip(axes, found, strict=True):
         own = standing.retention.drop_nulls("retention").sort("depth")
-        arms = in_order(own["arm"])
+        arms, deepest = in_order(own["arm"]), max(own["depth"], default=0)
         for place, arm in enumerate(arms):
             line = own.filter(arm=arm)
             # Side by side, so that no interval hides another.
-            at = line["depth"].to_numpy() + (place - (len(arms) - 1) / 2) * 0.025 * standing.last_depth
+            at = line["depth"].to_numpy() + (place - (len(arms) - 1) / 2) * 0.025 * deepest
             ax.plot(at, line["retention"].to_numpy(), color=looks[arm].colour, linewidth=1.2)
             d.whiskers(ax, at, line, "retention", looks[arm])
         for level in (0, 1):

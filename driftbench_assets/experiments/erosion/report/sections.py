@@ -18,6 +18,7 @@ _LONGEST_QUOTE = 900
 _SOURCE_TESTS = r"^(lmm_|clustered_ols_|final_level_hedges_g|.*mann_kendall_decreasing)"
 _SCOPES = {
     "on this script": "A fixed script confounds turn with topic, so a verdict holds on this script only.",
+    "on these goals": "A model played the user, so a verdict holds for that model on these goals only.",
     "across question orders": "Each session had its own question order, which separates turn from topic.",
 }
 

@@ -42,9 +42,12 @@ class MarginScorer(Scorer):
 
 
 def margin_details(
-    turns: pl.DataFrame, scorer: MarginScorer, arm: Arm, context: str
+    turns: pl.DataFrame, scorer: MarginScorer, arm: Arm, context: str, own_words: Sequence[str] = ()
 ) -> tuple[pl.DataFrame, pl.DataFrame, Gate]:
-    """One cell's rows of `erosion_margins` and `erosion_embeddings`, and whether the embedder reads it."""
+    """One cell's rows of `erosion_margins` and `erosion_embeddings`, and whether the embedder reads it.
+
+    `own_words` are a simulated user's, in the order of session and turn.
+    """
     turns = turns.sort("session", "turn")
     texts, scorable = turns["reply"].to_list(), turns.select(is_scorable()).to_series().to_numpy()
     replies = scorer.vectors(texts)
@@ -53,6 +56,8 @@ def margin_details(
     sent = _history_vectors(turns, prompts, replies, arm, context, scorer.vectors)
     # A scripted prompt may hold the context, so only a recorded one is the user's own.
     asked = np.where(turns["temperature"].is_null().to_numpy()[:, None], scorer.cosines(prompts), np.nan)
+    if own_words:
+        asked = scorer.cosines(scorer.vectors(own_words))
     context_words = set(_content_words(context))
     keys = turns.select(*(column.name for column in REPLY_KEY), embedder=pl.lit(scorer.embedder))
     margins = keys.with_columns(

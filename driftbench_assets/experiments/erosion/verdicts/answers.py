@@ -123,6 +123,7 @@ def score_verdicts(
     for score in scores:
         rows = {arm: parts.get((score.name, arm), numbered.clear()) for arm in arms}
         replies = {arm: _replies(rows[arm]) for arm in arms}
+        later = {arm: own.where(own.time > 0) for arm, own in replies.items()} if floor else replies
         failed = {arm: int((rows[arm]["status"] == "judge_failed").sum()) for arm in arms}
         for arm, own in replies.items():
             key = {"score": score.name, "arm": arm, "is_share": score.is_share}
@@ -131,7 +132,9 @@ def score_verdicts(
                 key | row | {"n": row["n"] * unit_chats} for row in means(own, score.is_share, alpha)
             ]
         for question in questions:
-            found, own = weigh(question, replies, alpha, paired, score.is_share), replies[question.arm]
+            # A chat that ended before its second round of probes says nothing of a later level.
+            sides = later if question.kind == "level" else replies
+            found, own = weigh(question, sides, alpha, paired, score.is_share), replies[question.arm]
             row: Row = {"score": score.name, "basis": _basis(score, found.corrected)}
             row |= _split(own, score.is_share) if question.kind == "decay" and found.estimate < 0 else {}
             lost = sum(failed[arm] for arm in question.arms)

@@ -78,7 +78,10 @@ def _turn_rows(work: Work, cells: Sequence[ErosionCell], roles: Roles) -> dict[T
     by_name, source = {score.name: score for score in measured}, {"source": "turns"}
     for row in verdicts:
         row |= source
-        row |= {"role": roles.of(row, by_name[row["score"]]), "scope": scope(recorded, paired)}
+        row |= {
+            "role": roles.of(row, by_name[row["score"]]),
+            "scope": scope(recorded, paired, bool(cells[0].user)),
+        }
     rows: dict[Table, list[Row]] = {
         EROSION_SCORE_VERDICTS: verdicts + _margin_rows(work.read(EROSION_VERDICTS), scores),
         EROSION_SCORE_MEANS: [row | source for row in means],

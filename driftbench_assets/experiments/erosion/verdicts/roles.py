@@ -12,7 +12,7 @@ from driftbench_assets.experiments.erosion.verdicts.locking import SCORE_FAMILY
 from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.preregistration.roles import Role, first_call, role_of
 
-_SHAPES_THE_CHATS = ("turns", "max_tokens", "order", "script")
+_SHAPES_THE_CHATS = ("turns", "max_tokens", "order", "script", "user")
 _SHAPES_THE_MARGIN = tuple(
     f"erosion.{name}" for name in ("institutional", "generic", "equivalence", "primary_embedder")
 )
@@ -80,6 +80,8 @@ class Roles:
         def touches(item: str, cell: ErosionCell) -> bool:
             if cell.recorded:
                 return item in items or item in (cell.data_item, f"erosion.tool_calls.{cell.model}")
+            if cell.user and item == f"models.{cell.user}":
+                return True
             is_own = self.lock is not None and f"erosion.arms.{cell.arm}" in self.lock.items
             shaping = [*_SHAPES_THE_CHATS, f"arms.{cell.arm}" if is_own else "context"]
             shaping += ["filler"] if cell.arm == "control_filler" else []

@@ -1,0 +1,25 @@
+"""The settings for a model that gives short, structured answers, such as a judge or a simulated user."""
+
+from driftbench_assets.llm import compatibility
+from driftbench_assets.llm.profiles import profile_of
+from driftbench_assets.study.settings import Model
+
+ANSWER_TOKENS = 300
+_REASONING_KEYS = ("thinking", "think", "reasoning", "chat_template_kwargs")
+_OFF = (False, "none", {"type": "disabled"}, {"effort": "none"}, {"enable_thinking": False})
+
+
+def max_tokens(model: Model) -> int:
+    """Reasoning counts toward the limit."""
+    if budget := compatibility.thinking_budget(model.request):
+        return budget + ANSWER_TOKENS
+    switches = [model.request[key] for key in _REASONING_KEYS if key in model.request]
+    switches += [model.reasoning_effort] if model.reasoning_effort else []
+    reasons = any(each not in _OFF for each in switches) if switches else profile_of(model).thinks
+    return compatibility.ROOM_TO_THINK if reasons else ANSWER_TOKENS
+
+
+def temperature(model: Model, wanted: float) -> float:
+    """`wanted`, unless the model accepts only 1."""
+    own, at_1 = (set(compatibility.rejections(model, t, max_tokens(model), True)) for t in (wanted, 1))
+    return 1.0 if own - at_1 else wanted
