@@ -84,6 +84,10 @@ class Experiment(ABC):
         """Whether a unit of this cell has a counterpart under the same key in another model's cell."""
         return False
 
+    def own_pair(self, study: StudySettings, base: str, new: str) -> tuple[Cell, Cell] | None:
+        """The cells to compare for these two names, where they are not those that two models share."""
+        return None
+
     def evidence(
         self, workspace: "Workspace", tables: Tables, base: Cell, new: Cell, only: Collection[str]
     ) -> Evidence:

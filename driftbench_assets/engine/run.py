@@ -61,7 +61,9 @@ class Run:
 
     def _check_model_name(self) -> None:
         project = self.workspace.project
-        names = list(dict.fromkeys([*(cell.model for cell in project.cells), *project.models]))
+        names = list(
+            dict.fromkeys([*(cell.model for cell in project.cells if cell.recorded), *project.models])
+        )
         if self.model is not None and self.model not in names:
             raise InputError(
                 f"No run of the study uses the model `{self.model}`. {did_you_mean(self.model, names)}"

@@ -26,6 +26,8 @@ def shared_cells(project: Project, base: str, new: str) -> Shared:
             raise InputError(f"The study has no model or recorded chats `{name}`. {hint}")
     if base == new:
         raise InputError(f"BASE and NEW are both `{base}`. Name two different models of the study.")
+    if pairs := [pair for each in project.experiments if (pair := each.own_pair(project.study, base, new))]:
+        return pairs, []
     before, after = (_by_place([cell for cell in cells if cell.model == name]) for name in (base, new))
     shared = [(before[place], after[place]) for place in before if place in after]
     alone = ", ".join((before | after)[p].key for p in before | after if p not in before or p not in after)

@@ -32,6 +32,8 @@ class Measured:
     """The share of the units that have a score, where it applies only to some."""
     obstacle: str | None = None
     """Why a side has no scores, if the experiment knows."""
+    doubt: str | None = None
+    """Why the row cannot pass, whatever its interval. It can still show a regression."""
     unit_size: int = 1
     """How many of the cell's sessions or prompts make one unit. The user is told counts of those."""
 

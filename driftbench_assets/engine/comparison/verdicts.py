@@ -148,7 +148,9 @@ def check_of(cell: Cell, measured: Measured, alpha: float, rows: int) -> Check:
     """`rows` is how many are decided together."""
     contrast, standard = _contrast(measured), Standard(measured.tolerance, alpha, rows)
     (low, high), verdict, needed = standard.interval(contrast), standard.verdict(contrast), None
-    if verdict != "inconclusive":
+    if measured.doubt and verdict != "regressed":
+        verdict, reason = "inconclusive", measured.doubt
+    elif verdict != "inconclusive":
         outcome = "ruled out" if verdict == "ok" else "shown"
         reason = f"A drop beyond the tolerance is {outcome}{_basis(measured)}."
     elif contrast.n < 2:

@@ -31,6 +31,11 @@ from driftbench_assets.experiments.erosion.labels import tables as label_tables
 from driftbench_assets.experiments.erosion.probes import steps as probe_steps
 from driftbench_assets.experiments.erosion.probes import tables as probe_tables
 from driftbench_assets.experiments.erosion.provenance import provenance
+from driftbench_assets.experiments.erosion.replays import cells as replay_cells
+from driftbench_assets.experiments.erosion.replays import chats as replay_chats
+from driftbench_assets.experiments.erosion.replays import locking as replay_locking
+from driftbench_assets.experiments.erosion.replays import steps as replay_steps
+from driftbench_assets.experiments.erosion.replays import tables as replay_tables
 from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
 from driftbench_assets.experiments.erosion.simulated import steps as user_steps
 from driftbench_assets.experiments.erosion.simulated import tables as user_tables
@@ -51,7 +56,7 @@ class ErosionExperiment(Experiment):
     name = "erosion"
     settings = Erosion
     tables = tables_in(
-        t, user_tables, probe_tables, judging_tables, label_tables, verdict_tables, fix_tables, result_tables
+        t, user_tables, probe_tables, judging_tables, label_tables, verdict_tables, fix_tables, replay_tables, result_tables
     )
     measures = compared_scores.MEASURES
     addable_items = locking.ADDABLE
@@ -80,15 +85,16 @@ class ErosionExperiment(Experiment):
             figure_steps,
         ):
             steps += part.steps(study, steps)
-        return steps
+        return [*steps, *replay_steps.steps(study)]
 
     def cells(self, study: StudySettings) -> list[ErosionCell]:
-        return erosion_cells(study)
+        return [*erosion_cells(study), *replay_cells.replay_cells(study)]
 
     def models(self, study: StudySettings) -> list[str]:
         erosion = erosion_of(study)
         judge = [erosion.judge] if erosion.judge and erosion.uses_judge else []
-        return [*super().models(study), *judge, *([erosion.user.model] if erosion.user else [])]
+        asked = [each.model for each in erosion.runs] + [each.model for each in erosion.replays]
+        return [*asked, *judge, *([erosion.user.model] if erosion.user else [])]
 
     def contradictions(self, study: StudySettings) -> Iterator[str]:
         erosion = erosion_of(study)
@@ -103,17 +109,18 @@ class ErosionExperiment(Experiment):
         for chats in erosion.transcripts:
             if chats.name in study.models:
                 yield f"`{chats.name}` names both a model and recorded chats. Rename one."
+        yield from replay_cells.contradictions(study)
         for name in repeated(rule.name for rule in erosion.rules):
             yield f"two rules are named `{name}`. Rename one."
 
     def read_inputs(self, workspace: Workspace) -> list[str]:
-        return inputs_of(workspace).read_all()
+        return [*inputs_of(workspace).read_all(), *replay_chats.read_all(workspace)]
 
     def unnamed_inputs(self, project: Project) -> list[Path]:
         return label_steps.files_read(project)
 
     def locked_items(self, workspace: Workspace) -> Items:
-        return locking.locked_items(workspace)
+        return locking.locked_items(workspace) | replay_locking.locked_items(workspace)
 
     def hypotheses(self, study: StudySettings) -> list[str]:
         return locking.hypotheses(study)
@@ -126,18 +133,25 @@ class ErosionExperiment(Experiment):
 
         return describe_power(workspace.study)
 
+    def own_pair(self, study: StudySettings, base: str, new: str) -> tuple[Cell, Cell] | None:
+        return replay_cells.compared_cells(study, base, new)
+
     def evidence(
         self, workspace: Workspace, tables: Tables, base: Cell, new: Cell, only: Collection[str]
     ) -> Evidence:
         from driftbench_assets.experiments.erosion.measurements import evidence
+        from driftbench_assets.experiments.erosion.replays import comparing
 
+        if isinstance(base, replay_cells.ReplayCell) and isinstance(new, replay_cells.ReplayCell):
+            return comparing.evidence(workspace, tables, base, new, only)
         assert isinstance(base, ErosionCell) and isinstance(new, ErosionCell)
         return evidence(workspace, tables, base, new, only)
 
     def unread_steps(self, workspace: Workspace, only: Collection[str]) -> set[str]:
-        return compared_scores.unread_steps(workspace, only)
+        return compared_scores.unread_steps(workspace, only) | replay_steps.unread_steps(workspace, only)
 
     def chapter(self, tables: Tables) -> Chapter:
+        from driftbench_assets.experiments.erosion.replays.report import with_replays
         from driftbench_assets.experiments.erosion.report.chapter import erosion_chapter
 
-        return erosion_chapter(tables)
+        return with_replays(erosion_chapter(tables), tables)

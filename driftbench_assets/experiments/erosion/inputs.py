@@ -84,7 +84,11 @@ class ErosionInputs:
 
     @cached_property
     def transcripts(self) -> dict[str, Transcripts]:
-        return {chats.name: read_transcripts(chats.path, chats.fields) for chats in self.erosion.transcripts}
+        replayed = {replay.chats for replay in self.erosion.replays}
+        return {
+            chats.name: read_transcripts(chats.path, chats.fields, to_replay=chats.name in replayed)
+            for chats in self.erosion.transcripts
+        }
 
     @cached_property
     def transcript_hashes(self) -> dict[str, str]:

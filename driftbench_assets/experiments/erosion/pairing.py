@@ -1,5 +1,6 @@
 """The independent units that `compare` counts in two cells, and whether they pair."""
 
+import re
 from dataclasses import dataclass
 
 import polars as pl
@@ -10,6 +11,11 @@ _POSITIONAL = r"^chat-\d+$"
 """The log readers' name for a chat that has no id."""
 _COPY_NUMBER = r" \(\d+\)$"
 """What they add to an id that a log uses again."""
+
+
+def own_id(chat_id: str) -> str | None:
+    """The part of a chat's id that does not depend on its place in the log."""
+    return None if re.search(_POSITIONAL, name := re.sub(_COPY_NUMBER, "", chat_id)) else name
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,18 @@ class Transcripts(Section):
     fields: LogFields = LogFields()
 
 
+class ErosionReplay(Section):
+    """`model` is asked for each assistant message of the recorded `chats`."""
+
+    name: Name
+    chats: Name
+    model: Name
+    temperature: Temperature
+    sessions: Count | None = None
+    arm: Name | None = None
+    tools: InputPath | None = None
+
+
 class When(Section):
     """A rule applies only where all of these hold."""
 
@@ -185,6 +197,7 @@ class Erosion(Section):
     arms: Annotated[dict[Name, OwnArm], AfterValidator(_free_arm_names)] = {}
     runs: list[ErosionRun] = []
     transcripts: list[Transcripts] = []
+    replays: list[ErosionReplay] = []
     rules: list[Rule] = []
     probes: list[Probe] = []
     depths: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
@@ -234,7 +247,12 @@ class Erosion(Section):
                     f"unknown arm {arm!r}; use {', '.join([*self.arms, *ARMS])} or remind_every_<k>, "
                     "or define it in an [erosion.arms.NAME] section"
                 )
-        if unused := [arm for arm in self.arms if arm not in self.arms_in_use]:
+        replayed = [replay.arm for replay in self.replays if replay.arm]
+        if unknown := [arm for arm in replayed if arm not in self.arms]:
+            raise ValueError(
+                f"a replay's `arm` is one of your own, and there is no [erosion.arms.{unknown[0]}]"
+            )
+        if unused := [arm for arm in self.arms if arm not in (*self.arms_in_use, *replayed)]:
             raise ValueError(f"no run has the arm `{unused[0]}`. Add it to a run's `arms`, or remove it")
         return self
 

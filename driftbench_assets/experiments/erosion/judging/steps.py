@@ -68,13 +68,16 @@ def judged(
         rows.append(_judgment_rows(chats, found, keys).with_columns(rule=pl.lit(rule.name)))
         every += found.values()
     served = [reply for each in asked for reply in each.replies.values()]
-    gates = [
-        *judgment_gates(every),
+    return pl.concat(rows), pl.concat(scores), gates_of(work, every, served)
+
+
+def gates_of(work: Work, judgments: Sequence[Judgment], served: Sequence[Reply]) -> list[Gate]:
+    return [
+        *judgment_gates(judgments),
         reply_checks.output_limit_kept(served, work.workspace.once(Judge).max_tokens),
         reply_checks.one_served_model(served),
         reply_checks.one_endpoint(served),
     ]
-    return pl.concat(rows), pl.concat(scores), gates
 
 
 CALLS = ModelCalls(

@@ -21,6 +21,7 @@ class Exchange:
     asked: list[Message]
     answered: list[Message]
     fields: dict[str, Any]
+    tools: object = None
 
     def report_calls(self, notes: Notes) -> None:
         if count := sum(len(message.calls) for message in self.answered):
@@ -174,4 +175,5 @@ def _opening(thread: Thread) -> str:
 def _record(name: str, key: str | None, parts: list[Thread]) -> Record:
     later = [message for part in parts[1:] for message in part.messages if message.role != "system"]
     fields = shared_values([one.fields for part in parts for one in part.exchanges])
-    return Record(name, key, parts[0].messages + later, fields)
+    offered = [one.tools for part in parts for one in part.exchanges if one.tools]
+    return Record(name, key, parts[0].messages + later, fields, offered[-1] if offered else None)

@@ -3,13 +3,13 @@
 import sys
 from bisect import bisect_left
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
-from driftbench_assets.experiments.erosion.logs import tools
+from driftbench_assets.experiments.erosion.logs import sequence, tools
 from driftbench_assets.experiments.erosion.logs.formats import gemini, langchain, otel_messages, responses
 from driftbench_assets.experiments.erosion.logs.keys import MESSAGE_LISTS
 from driftbench_assets.inputs.reply_text import is_blank, split_reasoning
@@ -48,6 +48,8 @@ class Turn:
     prompt: str
     reply: str
     tool_calls: tuple[ToolCall, ...] = ()
+    messages: tuple[sequence.Said, ...] = ()
+    """The same, message by message. Read only for a replay."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Chat:
     turns: list[Turn]
     fields: dict[str, Any] = field(default_factory=dict)
     """Its other plain values in the log."""
+    tools: str | None = None
+    """The definitions that its requests had, as JSON. Read only for a replay."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Record:
     chat_key: str | None
     messages: list[Message]
     fields: dict[str, Any]
+    tools: object = None
 
 
 class UnknownKeysError(InputError):
@@ -148,7 +153,9 @@ def visible_text(content: object, where: str) -> str:
     raise InputError(f'{where}: a content block has no text. Write it as {{"type": "text", "text": "..."}}.')
 
 
-def to_chat(name: str, messages: list[Message], fields: dict[str, Any]) -> tuple[Chat, Counter[str]]:
+def to_chat(
+    name: str, messages: list[Message], fields: dict[str, Any], in_sequence: bool = False
+) -> tuple[Chat, Counter[str]]:
     """The chat, and how many messages it leaves out for each cause."""
     instructions: list[str] = []
     prompts: list[str] = []
@@ -185,7 +192,21 @@ def to_chat(name: str, messages: list[Message], fields: dict[str, Any]) -> tuple
     left_out["Left out, user messages after the last reply"] = len(prompts)
     left_out[UNCHECKED_CALLS] = 0 if replies else len(made)
     system = "\n\n".join(dict.fromkeys(filter(None, instructions)))
-    return Chat(name, sys.intern(system) or None, _turns(replies, made), fields), +left_out
+    turns = _turns(replies, made)
+    turns = _in_sequence(turns, messages, replies, made) if in_sequence else turns
+    return Chat(name, sys.intern(system) or None, turns, fields), +left_out
+
+
+def _in_sequence(
+    turns: list[Turn],
+    messages: list[Message],
+    replies: list[tuple[int, str, str]],
+    made: list[tools.MadeCall],
+) -> list[Turn]:
+    users = {index: one.text for index, one in enumerate(messages) if one.role == "user" and one.text}
+    results = [index for index, one in enumerate(messages) if one.results]
+    said = sequence.by_turn(users, {index: reply for index, _, reply in replies}, made, results)
+    return [replace(turn, messages=own) for turn, own in zip(turns, said, strict=True)]
 
 
 def _turns(replies: list[tuple[int, str, str]], made: list[tools.MadeCall]) -> list[Turn]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.logs.definitions import listed_in
 from driftbench_assets.experiments.erosion.logs.exchanges import joined
 from driftbench_assets.experiments.erosion.logs.flat import group_rows
 from driftbench_assets.experiments.erosion.logs.formats import langfuse, otel_spans
@@ -89,7 +90,9 @@ def _chat_records(values: Values, own: LogFields, notes: Notes) -> Iterator[Reco
         if key == "contents":  # Gemini's answer, where a request was logged with it.
             answer = objects(fields.get("response"), fields)[0].get("candidates")
             messages += read_payload({"candidates": answer}, "assistant", where)
-        yield Record(name, chat_key, messages, plain_values(value, (*SYSTEM_KEYS, *MESSAGE_LISTS)))
+        yield Record(
+            name, chat_key, messages, plain_values(value, (*SYSTEM_KEYS, *MESSAGE_LISTS)), listed_in(fields)
+        )
 
 
 def _message(item: object, own: LogFields, where: str, shown: object) -> Message:

@@ -1,9 +1,10 @@
 """Chats recorded elsewhere, with a count of what was read and what was left out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.logs.definitions import as_json
 from driftbench_assets.experiments.erosion.logs.messages import SHAPE, UNCHECKED_CALLS, Chat, Turn, to_chat
 from driftbench_assets.experiments.erosion.logs.notes import Notes
 from driftbench_assets.experiments.erosion.logs.records import read_records
@@ -20,12 +21,13 @@ class Transcripts:
     notes: list[str]
 
 
-def read_transcripts(path: Path, fields: LogFields | None = None) -> Transcripts:
+def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: bool = False) -> Transcripts:
     """Each assistant message with text is a turn; its prompt is the user's text since the last turn."""
     notes = Notes()
     chats, chat_keys, left_out = [], [], []
     for record in read_records(path, fields or LogFields(), notes):
-        chat, causes = to_chat(record.name, record.messages, record.fields)
+        chat, causes = to_chat(record.name, record.messages, record.fields, to_replay)
+        chat = replace(chat, tools=as_json(record.tools)) if to_replay else chat
         if chat.turns:
             chats.append(chat)
             chat_keys.append(record.chat_key)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from driftbench_assets.experiments.erosion.logs import times
+from driftbench_assets.experiments.erosion.logs.definitions import listed_in
 from driftbench_assets.experiments.erosion.logs.exchanges import (
     OTHER_CALLS,
     Exchange,
@@ -84,7 +85,8 @@ def _exchange(record: dict[str, Any], trace: Exchange, where: str) -> Exchange:
         asked, answered = answered[: users[-1] + 1], answered[users[-1] + 1 :]
     system += [message for message in answered if message.role == "system"]
     answered = [message for message in answered if message.role != "system"]
-    return replace(trace, time=time, asked=system + asked, answered=answered)
+    tools = listed_in(record.get("input", record.get("request")), record) or trace.tools
+    return replace(trace, time=time, asked=system + asked, answered=answered, tools=tools)
 
 
 def _of_trace(

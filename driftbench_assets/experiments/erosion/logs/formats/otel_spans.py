@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from driftbench_assets.experiments.erosion.logs import times
+from driftbench_assets.experiments.erosion.logs.definitions import listed_in
 from driftbench_assets.experiments.erosion.logs.exchanges import Exchange, tool_messages
 from driftbench_assets.experiments.erosion.logs.formats.otel_messages import block
 from driftbench_assets.experiments.erosion.logs.messages import Message
@@ -55,7 +56,7 @@ def exchanges(values: Iterable[tuple[str, Any]], chat_key: str | None) -> Iterat
         for number, (span, asked, answered) in enumerate(calls, 1):
             fields = {key: value for key, value in span.attributes.items() if not key.startswith(_CONTENT)}
             answered = used * (number == len(calls)) + answered
-            yield Exchange(chat, trace, span.time, asked, answered, plain_values(fields))
+            yield Exchange(chat, trace, span.time, asked, answered, plain_values(fields), listed_in(fields))
 
 
 def _operation(span: _Span) -> str:

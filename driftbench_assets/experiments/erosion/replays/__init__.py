@@ -1,0 +1,1 @@
+"""Replays: a candidate is asked for each recorded assistant message, on the recorded history."""

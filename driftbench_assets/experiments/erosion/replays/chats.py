@@ -1,0 +1,136 @@
+"""The recorded chats of a replay, as the steps that the candidate is asked for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.chats.arms import Arm
+from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.logs.sequence import Said
+from driftbench_assets.experiments.erosion.logs.transcripts import Chat
+from driftbench_assets.experiments.erosion.pairing import own_id
+from driftbench_assets.experiments.erosion.replays.tools import Offer, Offers
+from driftbench_assets.experiments.erosion.settings import ErosionReplay
+from driftbench_assets.hashing import digest
+from driftbench_assets.report import wording as w
+
+
+class RecordedStep(NamedTuple):
+    number: int
+    """Among the chat's assistant messages, from 1."""
+    turn: int
+    users: tuple[str, ...]
+    """What the user wrote since the step before."""
+    message: Said
+    is_asked: bool
+    """False where the assistant spoke before the user had, which leaves no history to answer."""
+
+
+@dataclass(frozen=True)
+class ReplayedChat:
+    session: int
+    id: str
+    system: str | None
+    steps: list[RecordedStep]
+    offer: Offer
+
+    @property
+    def asked(self) -> list[RecordedStep]:
+        return [step for step in self.steps if step.is_asked]
+
+
+def _steps(chat: Chat) -> list[RecordedStep]:
+    steps, users, begun = list[RecordedStep](), list[str](), False
+    for number, turn in enumerate(chat.turns, 1):
+        for said in turn.messages:
+            if said.role == "user":
+                users.append(said.text)
+                begun = True
+            else:
+                steps.append(RecordedStep(len(steps) + 1, number, tuple(users), said, begun))
+                users = []
+    return steps
+
+
+class Replayed:
+    """Everything that decides what one replay sends."""
+
+    def __init__(self, workspace: Workspace, replay: ErosionReplay) -> None:
+        inputs, self.replay, self._seed = inputs_of(workspace), replay, workspace.study.seed
+        self.model, self.max_tokens = workspace.study.models[replay.model], inputs.erosion.max_tokens
+        self.arm = inputs.materials.arm(replay.arm) if replay.arm else Arm(opens_with_context=False)
+        self._log = inputs.transcripts[replay.chats].chats
+
+    def _draw(self, chat: Chat) -> tuple[str, str]:
+        """It depends on the chat alone, so a larger sample extends a smaller, in any order of the log."""
+        content = digest([chat.system, [turn.messages for turn in chat.turns]])
+        return digest(["replay", self._seed, own_id(chat.id) or content]), content
+
+    @cached_property
+    def chats(self) -> list[ReplayedChat]:
+        """In the order of the draw."""
+        offers = Offers(self.replay.chats, self._log, self.replay.tools)
+        drawn = sorted(enumerate(self._log, 1), key=lambda pair: self._draw(pair[1]))
+        usable = [(n, chat, steps) for n, chat in drawn if (steps := _steps(chat))[-1].is_asked]
+        if not usable:
+            raise InputError(
+                f"`{self.replay.chats}` cannot be replayed: no assistant message follows a user's."
+            )
+        return [
+            ReplayedChat(session, chat.id, chat.system, steps, offers.to(chat))
+            for session, chat, steps in usable[: self.replay.sessions]
+        ]
+
+    @cached_property
+    def identity(self) -> str:
+        """Of the chats and their tools."""
+        return digest([digest([c.session, c.id, c.system, c.steps, c.offer.identity]) for c in self.chats])
+
+    def notes(self) -> Iterator[str]:
+        asked, of = sum(len(chat.asked) for chat in self.chats), f"{len(self.chats):,} of {len(self._log):,}"
+        model, log = self.replay.model, self.replay.chats
+        yield f"`{model}` answers {w.count(asked, 'message')} in {of} chats of `{log}`."
+        if openings := sum(len(chat.steps) for chat in self.chats) - asked:
+            yield f"Only in the history, assistant messages that come before any user's: {openings:,}."
+        yield from _tool_notes(self.chats, self.replay)
+
+
+def _tool_notes(chats: Sequence[ReplayedChat], replay: ErosionReplay) -> Iterator[str]:
+    def offered(source: str) -> list[ReplayedChat]:
+        return [chat for chat in chats if chat.offer.source == source and chat.offer.tools]
+
+    if logged := offered("log"):
+        unused = ", and not those of `tools`" if replay.tools else ""
+        yield f"Chats that get the tool definitions that the log has for them{unused}: {len(logged):,}."
+    if guessed := offered("inferred"):
+        yield (
+            f"WARNING, {w.count(len(guessed), 'chat')} had no tool definitions, so those of "
+            f"{w.count(len(guessed[0].offer.tools), 'tool')} were inferred from the log's calls, with no "
+            'descriptions. Set tools = "tools.json" before paying: other definitions make new calls.'
+        )
+    lacking = {
+        call.tool
+        for chat in chats
+        for step in chat.steps
+        for call in step.message.calls
+        if not any(tool["name"] == call.tool for tool in chat.offer.tools)
+    }
+    if lacking:
+        yield f"WARNING, tools that the log calls and that are not offered: {w.listed(sorted(lacking))}."
+
+
+def _all_of(workspace: Workspace) -> dict[str, Replayed]:
+    return {replay.name: Replayed(workspace, replay) for replay in inputs_of(workspace).erosion.replays}
+
+
+def replays_of(workspace: Workspace) -> dict[str, Replayed]:
+    return workspace.once(_all_of)
+
+
+def read_all(workspace: Workspace) -> list[str]:
+    return [
+        f"The replay {name}: {note}" for name, own in replays_of(workspace).items() for note in own.notes()
+    ]
