@@ -87,6 +87,8 @@ def _is_conditional(rule: Rule, *sides: SideScores) -> bool:
 
 def _doubt(score: ComparedScore, base: SideScores, new: SideScores) -> str | None:
     """A side that avoids a rule cannot break it. Only the base's kept occasions count as owed."""
+    if 2 * new.count("no_reply") > len(new.rows):
+        return f"{new.name} gave no reply at most steps, so its scores cannot pass."
     owed = base.count("scored") - (base.broken if score.measure == "compliance" else 0)
     if score.name is None or 2 * (new.count("scored") + new.count("judge_failed")) >= owed:
         return None

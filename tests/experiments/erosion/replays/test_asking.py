@@ -181,8 +181,9 @@ def test_a_history_that_is_too_long_is_refused_before_any_call(lab):
 )
 def test_bad_settings(lab, settings, message):
     (lab.folder / "bad.json").write_text('[{"description": "?"}]')
+    one_replay(lab).study["erosion"]["replays"][0] |= settings
     with pytest.raises(InputError, match=message):
-        plan(one_replay(lab, **settings))
+        plan(lab)
 
 
 def test_the_judge_reads_both_sides_alike(lab):

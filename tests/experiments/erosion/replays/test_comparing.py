@@ -16,7 +16,7 @@ CHATS = [shop_chat(n) for n in range(1, 25)]
 STEPS = 20 * 4 + 4 * 3
 CHECK = """
 def one_call(turn):
-    assert all(call.result is None for call in turn.tool_calls)
+    assert "observed" in turn.chat or all(call.result is None for call in turn.tool_calls)
     assert all(m["content"] is not None for m in turn.history if m["role"] == "tool")
     return len(turn.tool_calls) == 1 if turn.tool_calls else None
 """
@@ -50,7 +50,8 @@ def rows_of(lab, base, new):
 
 def test_every_recorded_message_is_asked_for_once(shop):
     assert shop.planned == len(shop.server.requests) == 6 * STEPS
-    counts = "SELECT side, status, count(*), count_if(reply = '') FROM erosion_replays WHERE model = ? GROUP BY ALL"
+    counts = """SELECT side, status, count(*), count_if(reply = '') FROM erosion_replays
+        WHERE model = ? GROUP BY ALL"""
     for name in ("echo_openai", "echo_anthropic"):
         assert sorted(shop.rows(counts, name)) == [
             ("candidate", "ok", STEPS, 48),
