@@ -56,7 +56,15 @@ class ErosionExperiment(Experiment):
     name = "erosion"
     settings = Erosion
     tables = tables_in(
-        t, user_tables, probe_tables, judging_tables, label_tables, verdict_tables, fix_tables, replay_tables, result_tables
+        t,
+        user_tables,
+        probe_tables,
+        judging_tables,
+        label_tables,
+        verdict_tables,
+        fix_tables,
+        replay_tables,
+        result_tables,
     )
     measures = compared_scores.MEASURES
     addable_items = locking.ADDABLE

@@ -93,7 +93,7 @@ def _tool_rows(cell: ReplayCell, replayed: Replayed) -> pl.DataFrame:
 
 def _notices(workspace: Workspace, partition: Partition) -> Sequence[str]:
     replayed = replayed_in(workspace, partition)
-    if replayed.model.provider != "python":
+    if not replayed.model.is_application:
         return []
     return [
         f"`{replayed.replay.model}` is your own application: it gets the recorded chats, and runs whatever "
@@ -126,8 +126,9 @@ def erosion_replays(work: Work) -> Result:
     calls, replies = work.replay(_ask)
     messages = EROSION_REPLAYS.frame(message_rows(cell, calls, replies))
     sent = messages.filter(side="candidate").select("session", "input_tokens", turn="step")
+    kept = reply_checks.history_kept(sent, replayed.model.history_check == "block")
     gates = [
-        reply_checks.history_kept(sent, replayed.model.history_check == "block"),
+        *([] if replayed.model.is_application else [kept]),  # An application counts no tokens.
         reply_checks.output_limit_kept(replies, replayed.max_tokens),
         reply_checks.one_served_model(replies),
         reply_checks.one_endpoint(replies),

@@ -58,9 +58,7 @@ def _message_columns(text: str, calls: Iterable[tuple[str, str]], status: str) -
     text = "" if is_blank(text) else without_invisible(text)
     if status in ("ok", "empty"):
         status = "ok" if text or listed else "empty"
-    # A call may spell half a surrogate pair, which no table can hold.
-    encoded = json.dumps(listed, ensure_ascii=False).encode(errors="replace").decode()
-    return {"reply": text, "tool_calls": encoded, "status": status}
+    return {"reply": text, "tool_calls": json.dumps(listed, ensure_ascii=False), "status": status}
 
 
 def _candidate_columns(reply: Reply) -> Row:

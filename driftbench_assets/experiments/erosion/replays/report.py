@@ -15,7 +15,7 @@ from driftbench_assets.report.document import Block, Columns, Finding, Quotes, g
 from driftbench_assets.report.selection import Row, Tables
 from driftbench_assets.report.study_sections import statuses
 
-_VERDICTS = {"regressed": "regressed", "inconclusive": "inconclusive", "ok": "no regression"}
+_VERDICTS = ("regressed", "inconclusive", "ok", "not_applicable")
 _UNITS = {"chats": " of chats", "messages": " of messages", "mean": ""}
 _MOST_LINES = 8
 _EXAMPLES = 3
@@ -29,8 +29,7 @@ _METHOD = (
 
 
 def _worst_first(rows: pl.DataFrame) -> list[Row]:
-    ranks = [*_VERDICTS, "not_applicable"]
-    return sorted(rows.to_dicts(), key=lambda row: (ranks.index(row["verdict"]), not row["caution"]))
+    return sorted(rows.to_dicts(), key=lambda row: (_VERDICTS.index(row["verdict"]), not row["caution"]))
 
 
 def _value(row: Row, side: str) -> str:
@@ -47,8 +46,10 @@ def _line(row: Row) -> str:
         return f"{name}: applied to no message on either side."
     verb = "no break in " if row["basis"] == "chats" or row["measure"] == "unbroken" else ""
     verb = verb or ("kept in " if row["measure"] == "compliance" else "")
+    bound = f"{row['tolerance']:g}" if row["basis"] == "mean" else f"{100 * row['tolerance']:g} points"
+    verdict = f"no drop beyond {bound}" if row["verdict"] == "ok" else row["verdict"]
     line = (
-        f"{name}: {_VERDICTS[row['verdict']]}{', according to the judge' * row['judged']}; {verb}"
+        f"{name}: {verdict}{', according to the judge' * row['judged']}; {verb}"
         f"{_value(row, 'candidate')}{_UNITS[row['basis']]}, against {_value(row, 'recorded')} as recorded: "
         f"{_difference(row)}{' points' * (row['basis'] != 'mean')}."
     )
@@ -66,6 +67,8 @@ def _finding(tables: Tables, name: str, results: pl.DataFrame) -> Finding:
     lines = list(map(_line, rows[:_MOST_LINES]))
     if len(rows) > _MOST_LINES:
         lines.append(f"The report has {len(rows) - _MOST_LINES:,} more.")
+    if rows and rows[0]["verdict"] == "inconclusive" and not rows[0]["caution"]:
+        lines.append(f"To settle {rows[0]['item'] or rows[0]['measure']}: {rows[0]['reason']}")
     if cut := len(asked.filter(status="cut_off")):
         lines.append(f"{w.count(cut, 'message')} reached `max_tokens`, and may lack a call or an ending.")
     if len(tables[t.EROSION_REPLAY_TOOLS.name].filter(model=name, source="inferred")):

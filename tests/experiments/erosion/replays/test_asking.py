@@ -227,3 +227,23 @@ def test_the_margin_is_compared_on_messages_with_text(lab):
     assert lab.rows(query) == [("candidate", 20, 10), ("recorded", 20, 10)]
     rows = load_study(lab.file).compare("production", "new").rows
     assert rows.filter(measure="margin")["difference"].to_list() == [pytest.approx(0, abs=1e-6)]
+
+
+APPLICATION = """
+def reply(messages, session):
+    call = {"id": "a", "type": "function", "function": {"name": "cancel_order", "arguments": "{}"}}
+    return [
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "done"},
+        {"role": "assistant", "content": "It is cancelled."},
+    ]
+"""
+
+
+def test_only_an_applications_first_message_is_scored(lab):
+    (lab.folder / "app.py").write_text(APPLICATION)
+    one_replay(lab).study["models"]["m_new"] = {"provider": "python", "id": "app.py:reply", "version": "1"}
+    finished = lab.cli("run")
+    assert "runs whatever tools it runs" in finished.out + finished.err and "history_kept" not in finished.out
+    query = "SELECT DISTINCT reply, tool_calls ->> '$[0].tool' FROM erosion_replays WHERE side = 'candidate'"
+    assert lab.rows(query) == [("", "cancel_order")]
