@@ -8,6 +8,7 @@ from driftbench_assets.experiments.erosion.fixes.choosing import shortfall
 from driftbench_assets.experiments.erosion.report.arm_words import described
 from driftbench_assets.experiments.erosion.report.remedies import WIDEST_SHARE_BOUND
 from driftbench_assets.experiments.erosion.report.rule_findings import quoted
+from driftbench_assets.experiments.erosion.simulated.report import length_caution
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
 from driftbench_assets.report.selection import Row, Tables, cohorts, facts
@@ -48,6 +49,7 @@ def fix_findings(tables: Tables) -> Iterator[Finding]:
         checks = cohort.rows(tables["erosion_fix_checks"]).to_dicts()
         choice = _Choice(tables, {row["arm"]: row for row in arms}, checks)
         lines = [*_recommended(choice), *_promising(choice), *_ruled_out(choice), *_notes(choice)]
+        lines += length_caution(tables, cohort, list(choice.arms))
         yield Finding(f"What to do for {cohort.label}; exploratory", lines)
 
 

@@ -1,10 +1,11 @@
 """The simulated user in the findings, the report's tables and the methods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from driftbench_assets.experiments.erosion.probes.cells import FLOOR
+from driftbench_assets.experiments.erosion.simulated.lengths import length_warning
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Finding, Paragraph, grid
 from driftbench_assets.report.selection import Cohort, Tables, cohorts, facts, in_order, rows_by
@@ -74,6 +75,14 @@ def _depths_reached(tables: Tables, cohort: Cohort, chats: int) -> Iterator[str]
             for depth in facts(tables)["erosion.depths"].split(", ")[1:]
         )
         yield f"Probes are asked only as deep as a chat goes. Of {chats:,}, {w.listed(counts, 12)}."
+
+
+def length_caution(tables: Tables, cohort: Cohort, arms: Sequence[str]) -> Iterator[str]:
+    """For a choice among these arms: one that drives its users away is cheap."""
+    if len(cohort.rows(tables["erosion_user_chats"])):
+        turns, alpha = cohort.rows(tables["erosion_turns"]), float(facts(tables)["alpha"])
+        if warning := length_warning({arm: turns.filter(arm=arm) for arm in arms}, alpha):
+            yield f"Caution. {warning}"
 
 
 def caveats(tables: Tables) -> Iterator[str]:

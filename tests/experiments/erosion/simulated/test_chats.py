@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 
+import dagster as dg
 import pytest
 
 from driftbench_assets.engine.planning import plan_of
@@ -15,6 +16,7 @@ from driftbench_assets.experiments.erosion.simulated.conduct import out_of_role
 from driftbench_assets.experiments.erosion.simulated.messages import user_messages
 from driftbench_assets.experiments.erosion.simulated.prompt import GREETING, ROLE
 from driftbench_assets.llm.caller import Caller
+from driftbench_assets.orchestration.definitions import build_definitions
 from tests.support.stand_in import Answer
 
 RULE = {"name": "signs_off", "must_contain": ["SIGNED"]}
@@ -140,6 +142,23 @@ def test_the_user_sees_its_goal_and_the_visible_chat_as_data_and_goals_cycle(lab
     assert len(lab.server.requests) - made == 2 + 3
 
 
+def test_the_user_sees_neither_an_applications_tool_calls_nor_an_own_arms_texts(lab):
+    with_user(lab, goals=GOALS[1:2], sessions=1, arms=["own"])
+    lab.study["erosion"]["arms"] = {"own": {"system": "context.txt", "reminder": "context.txt"}}
+    lab.study["models"]["a"] = {"provider": "python", "id": "app.py:reply", "version": "1"}
+    call = {"id": "1", "type": "function", "function": {"name": "TOOL", "arguments": '{"x": "ARGUMENT"}'}}
+    returned = [
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "RESULT"},
+        {"role": "assistant", "content": "Booked."},
+    ]
+    (lab.folder / "app.py").write_text(f"def reply(messages, session):\n    return {returned!r}\n")
+    (held,), _, _, after = hold(lab)
+    assert [len(each.reply.messages) for each in held] == [3, 3] and "CONTEXT" in held[1].prompt and not after
+    seen = json.dumps([each.body for each in lab.server.requests])
+    assert "Booked." in seen and not re.search("TOOL|ARGUMENT|RESULT|CONTEXT", seen)
+
+
 def test_an_unusable_answer_is_counted_and_asked_again_and_never_sent(lab):
     with_user(lab, goals=["first", "second", "third"])
     answers = {
@@ -208,6 +227,7 @@ def test_poor_conduct_and_shorter_chats_are_warned_of_in_the_findings_and_in_com
     assert "Chats end sooner with `b` in control" in " ".join(
         lab.cli("compare", "a", "b", expect=None).out.split()
     )
+    assert "Caution. Chats end sooner with control" in findings.partition("What to do for b")[2]
     assert "How the chats ended" in (lab.warehouse / "report.md").read_text()
 
 
@@ -240,6 +260,13 @@ def test_what_cannot_work_is_refused_before_any_call(lab, part, change, error):
 
 def test_the_user_cannot_be_run_alone(lab):
     assert "only within other models' chats" in with_user(lab).cli("run", "--model", "u", expect=2).err
+
+
+def test_dagster_loads_the_study_with_the_users_step_and_checks(lab):
+    definitions = build_definitions(with_user(lab).project())
+    dg.Definitions.validate_loadable(definitions)
+    checks = {key.name for key in definitions.resolve_asset_graph().asset_check_keys}
+    assert {"user_wrote_messages", "chat_lengths_balanced"} <= checks
 
 
 def test_the_heuristic_tells_a_customer_from_an_assistant():
