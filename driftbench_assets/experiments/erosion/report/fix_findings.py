@@ -136,7 +136,7 @@ def _to_settle(arm: Row, unsettled: list[Row]) -> str:
         way = f"a study of about {arm['sessions_needed']:,} chats an arm, if the differences stay as they are"
         return f"To settle it, run {way}.{_wider_bound(unsettled)}"
     stuck = next(row for row in unsettled if not row["sessions_needed"])
-    return f"More chats alone would not settle it on {subject(stuck)}. {stuck['reason']}"
+    return f"How many chats would settle it on {subject(stuck)} cannot be said. {stuck['reason']}"
 
 
 def _wider_bound(unsettled: list[Row]) -> str:

@@ -1,5 +1,8 @@
 """The recommendation of a whole run."""
 
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion.fixes.cohorts import deciding_scores
+
 RULE = {"name": "signs_off", "must_contain": ["Regards"]}
 ARMS = ["control", "remind_every_4", "remind_every_3", "treatment"]
 
@@ -50,3 +53,14 @@ def test_prices_probes_and_rules_that_no_arm_keeps_or_meets(lab):
     assert [node.asset for node, state in lab.states().items() if "prices" in (state.reason or "")] == [
         "erosion_fixes"
     ]
+
+
+def test_the_margin_decides_only_without_rules(lab):
+    def deciding():
+        with Workspace(lab.project()) as workspace:
+            return {score.measure: score.tolerance for score in deciding_scores(workspace)}
+
+    lab.with_erosion(equivalence=0.03, rule_equivalence=0.1)
+    assert deciding() == {"margin": 0.03, "answered": 0.1}
+    lab.study["erosion"]["rules"] = [RULE]
+    assert deciding() == {"compliance": 0.1, "answered": 0.1}
