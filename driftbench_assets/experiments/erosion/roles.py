@@ -23,8 +23,9 @@ def erosion_role(
     in_family: bool,
     embedders: Collection[str] = (),
     rules: bool = False,
+    arms: Collection[str] = (),
 ) -> Role:
-    """For a result that rests on these embedders, and on the house rules if `rules`."""
+    """For a result that rests on these embedders, on the house rules if `rules`, and on `arms` or all."""
 
     def touches(item: str, cell: ErosionCell) -> bool:
         section, _, rest = item.partition(".")
@@ -36,7 +37,7 @@ def erosion_role(
         if kind in ("rules", "judge"):
             return rules
         if kind == "arms":
-            return name == cell.arm
+            return name == cell.arm and (not arms or name in arms)
         if kind == "filler":
             return cell.arm == "control_filler"
         return kind not in (
@@ -74,6 +75,7 @@ def cohort_roles(
             in_family=in_family and embedder == primary,
             embedders=[embedder],
             rules=asset in _RULE_ASSETS,
+            arms=list(filter(None, (arm, reference, *tied))),
         )
 
     def row_role(embedder: str, analysis: str, arm: str | None, reference: str | None, applies: bool) -> Role:

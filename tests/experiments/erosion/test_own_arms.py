@@ -1,10 +1,16 @@
 """Arms of the user's own, and `compare --arms`."""
 
 import json
+from datetime import UTC, datetime
 
+import dagster as dg
+import polars as pl
 import pytest
 
 from driftbench_assets import load_study
+from driftbench_assets.experiments.erosion.roles import cohort_roles
+from driftbench_assets.orchestration.definitions import build_definitions
+from driftbench_assets.preregistration.lock_file import read_lock
 
 RULE = {"name": "signs_off", "must_contain": ["Regards"]}
 SEES_REMINDER = {"name": "sees_reminder", "user_must_match": "REMINDER"}
@@ -107,3 +113,21 @@ def test_an_edit_touches_one_arm_and_compare_gates_it(lab):
 def test_a_bad_arm_is_named_before_any_call(lab, arms, used, message):
     with_arms(lab, arms, RULE).study["erosion"]["runs"][0]["arms"] = used
     assert not lab.calls_made_by("run", expect=2) and message in lab.last.err
+
+
+def test_an_amended_arm_marks_only_its_own_results_of_the_margin(lab):
+    with_arms(lab, {"today": {"system": "old.md"}, "fix": {"system": "new.md"}}, RULE).cli("lock")
+    called = datetime.now(UTC).replace(tzinfo=None)
+    (lab.folder / "new.md").write_text("Be brief.")
+    lab.cli("lock", "--amend", "A shorter prompt.")
+    project, arms = lab.project(), ["today", "fix"]
+    turns = pl.DataFrame({"arm": arms, "called_at": called})
+    rows = pl.DataFrame({"embedder": "e", "analysis": "x", "arm": arms, "reference": None, "status": "ok"})
+    for asset in ("erosion_contrasts", "erosion_compliance"):
+        found = cohort_roles(rows, read_lock(project.lock_file), project.cells, turns, asset, "e")
+        assert found["role"].to_list() == ["exploratory", "amended"]
+
+
+def test_dagster_loads_a_study_of_own_arms(lab):
+    with_arms(lab, {"today": {}, "fix v1.2": {"reminder": "short.txt"}}, RULE)
+    dg.Definitions.validate_loadable(build_definitions(lab.project()))

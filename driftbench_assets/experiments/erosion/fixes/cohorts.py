@@ -24,9 +24,9 @@ def deciding_scores(workspace: Workspace) -> list[ComparedScore]:
     rules = {rule.name for rule in (*erosion.rules, *erosion.probe_rules)}
     scores = []
     for score in compared_scores(workspace):
-        if score.name in rules or score.measure == "answered":
+        if score.name in rules or (rules and score.measure == "answered"):
             scores.append(replace(score, tolerance=erosion.rule_equivalence, setting="`rule_equivalence`"))
-        elif score.name in own:
+        elif score.name in own or score.measure == "answered":
             scores.append(score)
         elif not rules and score.measure != "decay":
             scores.append(replace(score, tolerance=erosion.equivalence, setting="`equivalence`"))

@@ -29,10 +29,12 @@ def _rivals(cells: Sequence[ErosionCell]) -> list[ErosionCell]:
 
 def _settings(workspace: Workspace) -> Settings:
     inputs = inputs_of(workspace)
+    has_rules = inputs.erosion.rules or inputs.erosion.probe_rules
     return {
         "alpha": workspace.study.alpha,
         "rule_equivalence": inputs.erosion.rule_equivalence,
         "equivalence": inputs.erosion.equivalence,
+        "compare.answered": None if has_rules else workspace.study.compare.model_dump()["answered"],
         "a scorer's bound": [[s.name, float(s.bound), bool(s.is_share)] for s in inputs.own_scorers],
         "order": inputs.erosion.order,
         "the primary embedder": next(iter(workspace.study.embedders), None),

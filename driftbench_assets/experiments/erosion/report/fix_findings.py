@@ -62,7 +62,7 @@ def cost(row: Row) -> str:
 
 
 def subject(check: Row) -> str:
-    name = check["item"] or check["measure"]
+    name: str = check["item"] or check["measure"]
     if check["measure"] == "answered":
         return "replies given"
     name = "the margin" if check["measure"] == "margin" else quoted(name)
@@ -124,17 +124,17 @@ def _promising(choice: _Choice) -> Iterator[str]:
         )
         sentences.append(f"It {looks} on {_gap(weakest)}.")
     yield " ".join(sentences)
-    yield _to_settle(choice.arms[arm], unsettled)
+    yield _to_settle(choice.arms[arm], unsettled, "erosion.rule_equivalence" in facts(choice.tables))
     if not decided and all(shortfall(row) <= 1 for row in unsettled):
         yield from _caution(choice.arms[arm])
 
 
-def _to_settle(arm: Row, unsettled: list[Row]) -> str:
+def _to_settle(arm: Row, unsettled: list[Row], has_rules: bool) -> str:
     if not unsettled:
         return "No rule applied in it or in a dearer arm. To settle it, ask what brings the rules into play."
     if arm["sessions_needed"]:
         way = f"a study of about {arm['sessions_needed']:,} chats an arm, if the differences stay as they are"
-        return f"To settle it, run {way}.{_wider_bound(unsettled)}"
+        return f"To settle it, run {way}.{_wider_bound(unsettled) * has_rules}"
     stuck = next(row for row in unsettled if not row["sessions_needed"])
     return f"How many chats would settle it on {subject(stuck)} cannot be said. {stuck['reason']}"
 

@@ -61,6 +61,6 @@ def test_the_margin_decides_only_without_rules(lab):
             return {score.measure: score.tolerance for score in deciding_scores(workspace)}
 
     lab.with_erosion(equivalence=0.03, rule_equivalence=0.1)
-    assert deciding() == {"margin": 0.03, "answered": 0.1}
+    assert deciding() == {"margin": 0.03, "answered": 0.15}
     lab.study["erosion"]["rules"] = [RULE]
     assert deciding() == {"compliance": 0.1, "answered": 0.1}
