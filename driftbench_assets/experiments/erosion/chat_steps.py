@@ -49,7 +49,7 @@ def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
         own["the arm"] = arm.own_texts
     if cell.user:
         own["the simulated user"] = [cell.user, workspace.study.models[cell.user].identity, user_prompt.TEXTS]
-        own |= {"the goals": inputs_of(workspace).goals, "turns": inputs_of(workspace).erosion.turns}
+        own |= {"the goals": [*inputs_of(workspace).goals], "turns": inputs_of(workspace).erosion.turns}
     if arm.pads_with_filler:
         own["the filler"] = inputs_of(workspace).materials.filler
     if not (arm.opens_with_context or arm.context_as_system):

@@ -147,11 +147,7 @@ def _measured(score: ComparedScore, pair: _Pair, paired: bool, span: int) -> Mea
         extremes = tuple(Sides(pair.base.means(kept), pair.new.means(1 - kept)) for kept in (1.0, 0.0))
         row = replace(row, extremes=extremes)
     # Pairs alone would hide the chats in which only one side triggers a rule, and breaks it.
-    if (
-        pair.base.cell.recorded
-        or pair.base.cell.user
-        or (score.item and pair.count("not_applicable", "judge_failed"))
-    ):
+    if pair.base.cell.recorded or (score.item and pair.count("not_applicable", "judge_failed")):
         same = all(each.base.keys() == each.new.keys() for each in (sides, *row.extremes))
         row = replace(row, paired=paired and same)
     if score.item and pair.count("not_applicable"):

@@ -61,7 +61,7 @@ def missing_calls(workspace: Workspace, partition: Partition, replay: Replay) ->
     # A rule's `when` may hold for any message that a simulated user has yet to write.
     unwritten = [turn for turn in turns if turn.user == MESSAGE_TO_COME.text]
     written = [turn for turn in turns if turn.user != MESSAGE_TO_COME.text]
-    prompts = []
+    prompts: list[Prompt] = []
     for judged in judged_rules(workspace):
         prompts += judged.prompts(written).values()
         prompts += (prompt_of(judged.rule, turn, judged.judge.context) for turn in unwritten)

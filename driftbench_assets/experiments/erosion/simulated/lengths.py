@@ -25,7 +25,7 @@ def _p_value(first: pl.DataFrame, second: pl.DataFrame) -> float:
 def length_warning(sides: Mapping[str, pl.DataFrame], alpha: float) -> str | None:
     """From the session and turn of each side's replies. A large gap distorts even if it came by chance."""
     lengths = {name: turns.group_by("session").agg(turns=pl.max("turn")) for name, turns in sides.items()}
-    means = {name: own["turns"].sum() / len(own) for name, own in lengths.items()}
+    means = {name: float(own["turns"].sum()) / len(own) for name, own in lengths.items()}
     pairs = list(combinations(sorted(sides, key=lambda name: (means[name], name)), 2))
     for short, long in sorted(pairs, key=lambda pair: means[pair[0]] / means[pair[1]]):
         is_large = means[short] < _LEAST_RATIO * means[long]
