@@ -66,7 +66,7 @@ def subject(check: Row) -> str:
     if check["measure"] == "answered":
         return "replies given"
     name = "the margin" if check["measure"] == "margin" else quoted(name)
-    return name + " on the probes" * (check["measure"] == "probes")
+    return f"{name} on the probes" if check["measure"] == "probes" else name
 
 
 def _gap(check: Row) -> str:
