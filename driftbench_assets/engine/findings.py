@@ -33,6 +33,8 @@ def findings_of(staleness: Staleness, calls_before: int) -> Findings | None:
     calls = max(workspace.ledger.count() - calls_before, 0) if workspace.has_ledger else 0
     spent, lines = status.spent_usd(workspace), ["", *receipt.notes, ""]
     if workspace.has_ledger:
-        lines.append(f"{calls:,} new model calls. The study has cost ${spent:,.2f} in all.")
+        unseen = any(workspace.study.models[name].is_application for name in workspace.project.models)
+        scope = ", besides what your application spent" if unseen else " in all"
+        lines.append(f"{calls:,} new model calls. The study has cost ${spent:,.2f}{scope}.")
     text = "\n".join([*lines, *status.output_lines(staleness)])
     return Findings(receipt.notes, workspace.project.warehouse / REPORT, calls, spent, text)

@@ -72,6 +72,7 @@ def test_the_plan_counts_the_calls_and_leaves_the_spending_out(finished):
     assert calls["j"] >= len(finished.server.requests) > 0
     assert "spending is outside the budget" in str(finished.plan)
     assert "is outside the budget and these figures" in (finished.warehouse / "report.html").read_text()
+    assert "besides what your application spent" in finished.ran.out
     assert planned(finished).calls == 0
     dg.Definitions.validate_loadable(build_definitions(finished.project()))
 
