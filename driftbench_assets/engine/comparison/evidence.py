@@ -27,6 +27,8 @@ class Measured:
     """Where the user sets the tolerance, in words."""
     extremes: tuple[Sides, ...] = ()
     """The sides with any failed judgments at their worst and their best. A verdict must hold for both."""
+    extremes_cause: str | None = None
+    """Why they leave the row open, and what to do, if not for failed judgments."""
     judged: bool = False
     coverage: float = 1.0
     """The share of the units that have a score, where it applies only to some."""

@@ -162,7 +162,8 @@ def check_of(cell: Cell, measured: Measured, alpha: float, rows: int) -> Check:
         needed = math.ceil(needed / measured.coverage) * measured.unit_size
         reason = f"It would take about {needed} {cell.units}{_basis(measured)}."
     elif contrast.extremes:
-        reason = f"The failed judgments of `{measured.item}` could decide it. Try another judge."
+        failed = f"The failed judgments of `{measured.item}` could decide it. Try another judge."
+        reason = measured.extremes_cause or failed
     else:
         reason = (
             f"The difference lies too near the tolerance to settle{_basis(measured)}. "

@@ -19,6 +19,10 @@ CAVEAT = (
     "A replay measures the next message on the old model's history, not where the candidate would have led "
     "the chat."
 )
+_FOLLOWING_BREAKS = (
+    "It turns on breaks that follow one in the recorded history. Replay the old model too, and compare the "
+    "two replays."
+)
 _BASES = {"chats": "the share of chats with no break", "messages": "each chat's share of messages"}
 
 
@@ -26,7 +30,8 @@ _BASES = {"chats": "the share of chats with no break", "messages": "each chat's 
 class SideScores:
     name: str
     rows: pl.DataFrame
-    """The session, value, status and `has_text` of each message under one score."""
+    """The session, step, value, status and `has_text` of each message under one score."""
+    is_recorded: bool = False
 
     def count(self, status: str) -> int:
         return int((self.rows["status"] == status).sum())
@@ -77,7 +82,7 @@ def _side(tables: Tables, cell: ReplayCell, messages: pl.DataFrame, score: Compa
     wanted = _own(cell) & (pl.col("score") == score.name)
     rows = required_rows(tables[EROSION_REPLAY_SCORES.name], wanted, cell, f"scores of `{score.name}`")
     rows = rows.join(messages.select("session", "step", has_text=has_text), ["session", "step"])
-    return SideScores(f"`{cell.name}`", rows.sort("session", "step"))
+    return SideScores(f"`{cell.name}`", rows.sort("session", "step"), cell.side == "recorded")
 
 
 def _is_conditional(rule: Rule, *sides: SideScores) -> bool:
@@ -98,17 +103,39 @@ def _doubt(score: ComparedScore, base: SideScores, new: SideScores) -> str | Non
     )
 
 
-def _measured(score: ComparedScore, base: SideScores, new: SideScores, basis: str) -> Measured:
-    def sides(base_failed_as: float | None = None, new_failed_as: float | None = None) -> Sides:
-        return Sides(base.per_chat(basis, base_failed_as), new.per_chat(basis, new_failed_as))
+def _until_recorded_break(base: SideScores, new: SideScores) -> list[tuple[SideScores, SideScores]]:
+    """Both sides without the steps after the log's first break in each chat, if that changes a chat.
 
+    A break in the history invites the next. The log has both in one chat, but a candidate that is no worse
+    gets the second in the log's bad chats and the first in others, and so seems to break more chats.
+    """
+    if not (log := next((side for side in (base, new) if side.is_recorded), None)):
+        return []
+    first = log.rows.filter(value=0).group_by("session").agg(first=pl.min("step"))
+    in_time = pl.col("first").is_null() | (pl.col("step") <= pl.col("first"))
+    before, after = (
+        replace(s, rows=s.rows.join(first, "session", "left").filter(in_time)) for s in (base, new)
+    )
+    same = all(
+        cut.per_chat("chats") == whole.per_chat("chats") for cut, whole in ((before, base), (after, new))
+    )
+    return [] if same else [(before, after)]
+
+
+def measured_row(score: ComparedScore, base: SideScores, new: SideScores, basis: str) -> Measured:
     failures = base.count("judge_failed") + new.count("judge_failed")
-    observed, extremes = sides(), (sides(1.0, 0.0), sides(0.0, 1.0)) if failures else ()
+    readings = [(base, new), *(_until_recorded_break(base, new) if basis == "chats" else ())]
+    observed, *others = (
+        Sides(before.per_chat(basis, failed_as[0]), after.per_chat(basis, failed_as[1]))
+        for before, after in readings
+        for failed_as in [(None, None), *([(1.0, 0.0), (0.0, 1.0)] if failures else ())]
+    )
+    extremes, cause = tuple(others), None if failures else _FOLLOWING_BREAKS
     # Pairs alone would hide the chats that only one side has a score in.
     paired = all(each.base.keys() == each.new.keys() for each in (observed, *extremes))
     measure, doubt = "unbroken" if basis == "unbroken" else score.measure, _doubt(score, base, new)
     row = Measured(measure, score.item, observed, paired, score.is_share, score.tolerance, score.setting)
-    return replace(row, extremes=extremes, judged=score.judged, doubt=doubt)
+    return replace(row, extremes=extremes, extremes_cause=cause, judged=score.judged, doubt=doubt)
 
 
 def compared(
@@ -129,10 +156,10 @@ def compared(
         ):
             yield Compared(score, before, after, basis, None)
             continue
-        yield Compared(score, before, after, basis, row := _measured(score, before, after, basis))
+        yield Compared(score, before, after, basis, row := measured_row(score, before, after, basis))
         # A chat that already has a break cannot show more, so where most have, messages are counted too.
         if basis == "chats" and 2 * sum(row.sides.base.values()) < len(row.sides.base):
-            yield Compared(score, before, after, "messages", _measured(score, before, after, "unbroken"))
+            yield Compared(score, before, after, "messages", measured_row(score, before, after, "unbroken"))
 
 
 def _notes(found: Compared) -> Iterator[str]:

@@ -103,6 +103,36 @@ def test_parts_of_one_reply_are_one_step_and_a_greeting_is_only_history(lab):
     assert "come before any user's: 1" in str(plan(lab))
 
 
+def test_other_formats_give_the_same_requests(lab):
+    usual = [user("Hi"), assistant("Wait.", ("find_order", {"order": 1})), result("open"), assistant("Open.")]
+    use = {"type": "tool_use", "id": "t", "name": "find_order", "input": {"order": 1}}
+    blocks = [
+        assistant([{"type": "text", "text": "Wait."}, use]),
+        user([{"type": "tool_result", "tool_use_id": "t", "content": "open"}]),
+    ]
+    items = [
+        assistant("Wait."),
+        {"type": "function_call", "call_id": "t", "name": "find_order", "arguments": '{"order": 1}'},
+        {"type": "function_call_output", "call_id": "t", "output": "open"},
+    ]
+    spans = [
+        {"traceId": "t", "spanId": str(n), "startTimeUnixNano": 10**18 + n * 10**9}
+        | {
+            "attributes": {
+                "gen_ai.input.messages": json.dumps(usual[:n]),
+                "gen_ai.output.messages": json.dumps([usual[n]]),
+                "gen_ai.tool.definitions": json.dumps([{"type": "function", **FIND}]),
+            }
+        }
+        for n in (1, 3)
+    ]
+    expected = requests_of(one_replay(lab, [{"messages": usual, "tools": [AS_OPENAI]}]))
+    assert len(expected) == 2
+    logs = [[{"messages": [usual[0], *part, usual[3]], "tools": [AS_ANTHROPIC]}] for part in (blocks, items)]
+    for log in (*logs, spans):
+        assert requests_of(one_replay(lab, log)) == expected
+
+
 def test_an_own_arm_changes_what_is_sent(lab):
     (lab.folder / "v2.md").write_text("New policy.")
     (lab.folder / "short.txt").write_text("Ask first.")
