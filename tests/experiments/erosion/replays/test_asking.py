@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -53,6 +54,8 @@ def test_a_larger_sample_and_a_changed_log_repeat_no_call(lab):
     assert "has no reply" in lab.cli("run", "--offline", expect=1).err
     lab.cli("lock")
     assert len(lab.calls_made_by("run")) == 8
+    shutil.rmtree(lab.warehouse)
+    assert lab.calls_made_by("run", "--offline") == []
     assert "same 8 steps of 2 chats" in lab.cli("compare", "production", "new", expect=5).out
     lab.study["erosion"]["replays"][0]["sessions"] = 3
     assert "erosion.cells.new~t0.3~replayed" in lab.cli("plan", expect=3).err
