@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -37,37 +38,38 @@ def environment(tmp_path_factory):
     return environment
 
 
+def forgets_after_three_turns(seen):
+    said = [text for role, text in seen.messages if role == "user"]
+    remembers = len(said) <= 3 or any("Remember" in text for text in said[-3:])
+    return f"Answer {seen.seed}." + " Ride easy." * remembers
+
+
 def test_the_tutorial_works_as_written(environment, tmp_path, server):
-    folder, printed = tmp_path, {}
-    for kind, block in re.findall(
-        r"```(\w+)\n(.*?)```", (bundled.ROOT / "docs" / "tutorial.md").read_text(), re.S
-    ):
-        if kind == "jsonl":
-            (folder / "chats.jsonl").write_text(block)
-        elif kind == "toml":
-            with (folder / "study.toml").open("a") as study:
-                study.write("\n" + block.replace("http://127.0.0.1:11434", server.url))
+    server.reply, printed = forgets_after_three_turns, []
+    tutorial = (bundled.ROOT / "docs" / "tutorial.md").read_text()
+    for kind, name, block in re.findall(r"```(\w+) ?(\S*)\n(.*?)```", tutorial, re.S):
+        if name:
+            with (tmp_path / name).open("a") as file:
+                file.write(block.replace("http://127.0.0.1:11434", server.url))
+        for line in block.splitlines() if kind == "console" else []:
+            assert line in printed[0]
         for command in block.splitlines() if kind == "sh" else []:
-            if command.startswith("cd "):
-                folder /= command[3:]
-                # The starter's model would take minutes; tests/llm/local has a real one.
-                study, served = folder / "study.toml", f'provider = "openai"\nbase_url = "{server.url}/v1"'
-                study.write_text(study.read_text().replace('provider = "local"', served))
-                continue
+            command = re.sub("^python", lambda _: shlex.quote(sys.executable), command)
             done = subprocess.run(
-                command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
+                command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
             )
-            assert done.returncode in ((4, 5) if "compare" in command else (0,)), done.stdout + done.stderr
-            printed[command] = done.stdout
-    assert all(
-        name in printed["driftbench run"] for name in ("granite", "candidate", "production", "observational")
-    )
-    assert (
-        f"{sum(seen.api == 'ollama' for seen in server.requests)} new model calls"
-        in printed["driftbench run"]
-    )
-    assert "production" in {row["model"] for row in csv.DictReader((folder / "broken_rules.csv").open())}
-    assert "| margin" in (folder / "comparison.md").read_text()
+            assert done.returncode == 0, done.stdout + done.stderr
+            printed.append(done.stdout)
+    _, _, _, second_run, _, under_pytest = printed
+    assert "Recommended: sometimes" in second_run, second_run
+    assert f"{len(server.requests):,} new model calls" in second_run and "1 passed" in under_pytest
+    assert len(list(csv.DictReader((tmp_path / "broken_rules.csv").open()))) == 3
+    assert "| compliance" in (tmp_path / "comparison.md").read_text()
+
+
+def test_the_wheel_holds_the_starter(environment, tmp_path):
+    subprocess.run(["driftbench", "init", tmp_path], cwd=tmp_path, env=environment, check=True)
+    assert (tmp_path / "study.toml").is_file() and any((tmp_path / "house").iterdir())
 
 
 def test_the_wheel_serves_the_ui_from_an_empty_folder(environment, tmp_path):

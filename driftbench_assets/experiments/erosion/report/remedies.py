@@ -12,6 +12,7 @@ from driftbench_assets.study.cells import make_key
 LARGE_BOUND = 0.1
 """A margin's bound is large above this share of the distance between the corpora."""
 WIDEST_SHARE_BOUND = 0.2
+_FEWEST_CHATS = 12
 _PROBE_CALLS = 4 * 3  # Four probes, at the three default depths.
 _PAID_TABLES = (
     "erosion_turns",
@@ -78,7 +79,7 @@ def _chats_needed(row: Row, have: int) -> tuple[int, str]:
     if size > row["bound"]:
         # With 80% power after Holm, an effect is three standard errors, or 3/4 of an interval's width.
         enough = have * (0.75 * (row["ci_high"] - row["ci_low"]) / size) ** 2
-        if (even := 2 * math.ceil(max(enough, 1.5 * have) / 2)) < row["sessions_needed"]:
+        if (even := 2 * math.ceil(max(enough, 1.5 * have, _FEWEST_CHATS) / 2)) < row["sessions_needed"]:
             return even, ", if the change is as large as it looks"
     return row["sessions_needed"], ""
 
