@@ -7,7 +7,8 @@ from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.study.cells import Cell
 from driftbench_assets.study.settings import StudySettings
 
-DIAGNOSTIC_ARMS = ("no_context", "amnesiac_control")
+NO_CONTEXT = "no_context"
+DIAGNOSTIC_ARMS = (NO_CONTEXT, "amnesiac_control")
 """They test the instrument, by withholding the context. Nobody deploys them."""
 
 

@@ -5,6 +5,9 @@ from driftbench_assets.experiments.erosion.tables import ARM, EROSION_TOOL_CALLS
 from driftbench_assets.storage import columns as c
 from driftbench_assets.storage.declaration import Column, Table
 
+LOST = {"no_reply": "refused or without text", "judge_failed": "failed by the judge"}
+"""The statuses of a score that drop a chat's probe at every depth, in words."""
+
 _DEPTH = Column("depth", "BIGINT", "How many turns of the chat came before the probe.")
 _REPLY_KEY = (
     c.MODEL,

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import polars as pl
 
+from driftbench_assets.experiments.erosion.cells import NO_CONTEXT
 from driftbench_assets.experiments.erosion.probes.cells import FLOOR
 from driftbench_assets.experiments.erosion.probes.retention import retention_rows
+from driftbench_assets.experiments.erosion.probes.tables import LOST
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured, Plan, score_verdicts
 from driftbench_assets.experiments.erosion.verdicts.deciding import Row
 
@@ -23,7 +25,7 @@ class ProbeAnswers(NamedTuple):
 
 def comparable(scores: pl.DataFrame) -> pl.DataFrame:
     """A probe that a chat lost at one depth is left out at all: a change of questions would fake a decay."""
-    lost = pl.col("status").is_in(["no_reply", "judge_failed"]).any().over("score", "arm", "session", "probe")
+    lost = pl.col("status").is_in(list(LOST)).any().over("score", "arm", "session", "probe")
     return scores.with_columns(pl.when(~lost).then("value"))
 
 
@@ -37,8 +39,9 @@ def probe_answers(
 ) -> ProbeAnswers:
     """`frame` is as `score_verdicts` takes it, with the depth as its time, and the floor as an arm."""
     verdicts, means = score_verdicts(frame, scores, alpha, paired, plan, floor=FLOOR, unit_chats=unit_chats)
+    # At depth 0 `no_context` is sent what the floor is, so an effect there is chance.
     seen = {
-        (row["score"], row["arm"]): row["verdict"] == "effect"
+        (row["score"], row["arm"]): row["verdict"] == "effect" and row["arm"] != NO_CONTEXT
         for row in verdicts
         if row["reference"] == FLOOR
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from driftbench_assets.experiments.erosion.analysis.verdicts import DISPUTED
+from driftbench_assets.experiments.erosion.cells import NO_CONTEXT
 from driftbench_assets.experiments.erosion.probes.cells import FLOOR
 from driftbench_assets.experiments.erosion.report.fix_findings import fix_findings
 from driftbench_assets.experiments.erosion.report.probe_findings import probe_findings
@@ -75,7 +76,8 @@ def _margin_findings(tables: Tables, with_rules: list[Cohort]) -> Iterator[Findi
         roles = {row["role"] for row in rows}
         lines = [_sentence(row) + (f" ({row['role']})" if len(roles) > 1 else "") for row in _answered(rows)]
         open_ones = [row for row in rows if row["verdict"] == "inconclusive" and not row["opposite"]]
-        if len(open_ones) == len(rows) and len(cohort.rows(tables["erosion_probes"])):
+        probed = cohort.rows(tables["erosion_score_verdicts"]).filter(source="probes")
+        if len(open_ones) == len(rows) and "effect" in probed["verdict"]:
             lines = [_left_to_the_probes(rows[0])]
         elif open_ones:
             lines.append(how_to_settle(tables, cohort, open_ones[0], primary))
@@ -144,15 +146,19 @@ def _left_to_the_probes(row: Row) -> str:
 
 def _large_bounds(tables: Tables, cohort: Cohort, verdicts: pl.DataFrame) -> Iterator[str]:
     """`no_effect` says little where the bound is much of all that the embedder can tell apart."""
-    contexts = cohort.rows(tables["erosion_score_verdicts"]).filter(reference=FLOOR, verdict="effect")
+    contexts = cohort.rows(tables["erosion_score_verdicts"]).filter(reference=FLOOR)
+    seeing = contexts.filter(pl.col("arm") != NO_CONTEXT, verdict="effect")["score"]
+    advice = "" if cohort.recorded else " Probes show whether this margin sees the context at all."
+    if len(contexts):
+        advice = " The probes do not show that this margin sees the context at all."
     steady = verdicts.filter(verdict="no_effect").unique("embedder").sort("embedder")
     for embedder, bound in steady["embedder", "bound"].rows():
         distance = corpus_distance(tables, embedder)
-        if distance and bound > LARGE_BOUND * distance and f"margin:{embedder}" not in contexts["score"]:
+        if distance and bound > LARGE_BOUND * distance and f"margin:{embedder}" not in seeing:
             yield (
                 f"Caution: on {embedder}, the bound of {bound:g} is {w.percent(bound / distance)} of the "
                 f"whole distance between your corpora ({w.number(distance)}), so “no change” could hide a "
-                "real loss. Probes show whether this margin sees the context at all."
+                f"real loss.{advice}"
             )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
+from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS, NO_CONTEXT
 from driftbench_assets.experiments.erosion.probes.cells import FLOOR
 from driftbench_assets.experiments.erosion.report.selection import primary_embedder
 from driftbench_assets.experiments.erosion.report.standings import Scale
@@ -40,11 +40,22 @@ class ProbeStanding(Scale):
         return self.verdicts[f"decay:{arm}"]
 
     def context(self, arm: str) -> Row | None:
-        """None where there is no floor."""
-        return self.verdicts.get(f"context:{arm}")
+        """None where there is no floor, or the arm has no context."""
+        return None if arm == NO_CONTEXT else self.verdicts.get(f"context:{arm}")
 
     def sees_context(self, arm: str) -> bool:
         return bool((row := self.context(arm)) and row["verdict"] == "effect")
+
+    def against(self, arm: str, reference: str) -> Row | None:
+        """The contrast of their last levels, whichever way round it was tested."""
+        if not (row := self.verdicts.get(f"level:{reference}:{arm}")) or row["verdict"] == "not_applicable":
+            return self.verdicts.get(f"level:{arm}:{reference}")
+        turned = {"estimate": -row["estimate"], "ci_low": -row["ci_high"], "ci_high": -row["ci_low"]}
+        return row | turned | {"arm": arm, "reference": reference}
+
+    @property
+    def ever_sees_context(self) -> bool:
+        return any(map(self.sees_context, self.arms))
 
     @property
     def falls(self) -> bool:
@@ -91,6 +102,4 @@ def probe_standings(tables: Tables, every_embedder: bool = False) -> list[ProbeS
                         retention=cohort.rows(tables["erosion_retention"]).filter(score=name),
                     )
                 )
-    return sorted(
-        found, key=lambda s: (not s.falls, not s.sees_context(s.main_arm), bool(s.embedder), rank(s.name))
-    )
+    return sorted(found, key=lambda s: (not s.falls, not s.ever_sees_context, bool(s.embedder), rank(s.name)))
