@@ -55,8 +55,10 @@ def test_a_planted_loss_is_found_with_its_retention_and_its_cure_and_keeps_its_r
     lab.study["erosion"]["probes"] = [*PROBES, {"name": "new", "ask": "NEW?", "must_contain": ["Reply"]}]
     lab.server.reply = lambda seen: f"Reply {seen.seed}. Ride easy."
     assert len(lab.calls_made_by("run")) == 50
+    lab.study["erosion"]["runs"].append(lab.erosion_run(arms=["system"], sessions=12))
+    lab.cli("run")
     after = sorted(lab.rows(VERDICTS.format("estimate, p_adjusted, role")))
-    assert [row for row in after if not row[0].startswith("new ")] == before
+    assert [row for row in after if not row[0].startswith("new ") and "system" not in row[0]] == before
     assert {row[3] for row in after if row[0].startswith("new ")} == {"exploratory"}
 
 

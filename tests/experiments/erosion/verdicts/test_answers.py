@@ -6,7 +6,7 @@ import pytest
 
 from driftbench_assets.experiments.erosion.analysis.shares import compliance_rows
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured, Plan, score_verdicts
-from driftbench_assets.experiments.erosion.verdicts.cohorts import with_labels
+from driftbench_assets.experiments.erosion.verdicts.turn_rows import with_labels
 from tests.experiments.erosion.verdicts.calibration import LEVEL, Chats, rates
 
 
