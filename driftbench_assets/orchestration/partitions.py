@@ -21,12 +21,28 @@ def partitions_of(axis: Axis, study: StudySettings) -> "dg.PartitionsDefinition 
     )
 
 
+def _by_shared_cells(upstream: Axis, downstream: Axis, study: StudySettings) -> dg.PartitionMapping:
+    """So that a backfill of one cell's chats does not go on to pay for every cell's probes.
+
+    A cell that only the child has, such as the floor, follows its cohort, or no backfill would reach it.
+    """
+    parents = upstream.partitions(study)
+    children: dict[str, list[str]] = {}
+    for child in downstream.partitions(study):
+        own = [each for each in parents if each.overlaps(child)]
+        for parent in own or [each for each in parents if each.cohort == child.cohort]:
+            children.setdefault(parent.key, []).append(child.key)
+    return dg.StaticPartitionMapping(children)
+
+
 def mapping_between(upstream: Axis, downstream: Axis, study: StudySettings) -> dg.PartitionMapping | None:
     """None leaves it to Dagster: the same partition, or all of them."""
     if upstream == downstream or UNPARTITIONED in (upstream, downstream):
         return None
     if upstream.unit is None and downstream.by_embedder:
         return dg.MultiToSingleDimensionPartitionMapping("embedder")
+    if upstream.cells != downstream.cells and not (upstream.by_embedder or downstream.by_embedder):
+        return _by_shared_cells(upstream, downstream, study)
     # Dagster has no exact mapping for the rest, such as from cells to cohort × embedder.
     cells_to_cohorts = (upstream.unit, downstream.unit) == ("cell", "cohort")
     exact = upstream.unit == downstream.unit or (

@@ -103,6 +103,25 @@ def test_dagster_maps_partitions_as_the_workflow_reads_them(sparse):
                     assert parents(child.name, partition.key, parent.name) == read, (child.name, parent.name)
 
 
+def test_a_backfill_of_one_cells_chats_reaches_only_its_own_probes_and_floor(sparse):
+    probes = [{"name": "late", "ask": "Late?", "judge": "Is polite."}]
+    sparse.study["erosion"] |= {"probes": probes, "judge": "b"}
+    definitions = build_definitions(sparse.project())
+    dg.Definitions.validate_loadable(definitions)
+    graph = definitions.resolve_asset_graph()
+
+    def children(parent, key, child):
+        return set(graph.get_child_partition_keys_of_parent(key, dg.AssetKey(parent), dg.AssetKey(child)))
+
+    for paid in ("erosion_probes", "erosion_probe_judgments"):
+        assert children("erosion_turns", "a~t0.7~control", paid) == {"a~t0.7~control", "a~t0.7~floor"}
+    assert children("erosion_probe_scores", "b~t0.3~floor", "erosion_score_verdicts") == {"b~t0.3"}
+    (sensor,) = definitions.get_repository_def().sensor_defs
+    unfollowed = names(graph.materializable_asset_keys - sensor.asset_selection.resolve(graph))
+    assert {"erosion_probes", "erosion_probe_judgments"} <= set(unfollowed)
+    test_every_group_can_be_backfilled(sparse)
+
+
 def test_every_step_that_is_read_is_a_parent(sparse):
     graph = graph_of(sparse)
     for step in build_graph(sparse.project()).values():

@@ -147,6 +147,15 @@ def test_the_sensor_does_all_that_is_free_and_publishes_a_failed_gate(lab):
         assert lab.column("SELECT gate FROM gates WHERE blocking AND NOT passed") == ["schemas_isomorphic"]
 
 
+def test_probes_wait_for_their_chats_and_the_floor_for_none(lab):
+    probes = [{"name": "late", "ask": "Late?", "must_contain": ["e"]}]
+    lab.with_rules(turns=1, probes=probes, runs=[lab.erosion_run(arms=["control"])])
+    materialize(lab, ["preregistration"])
+    assert "erosion_turns" in materialize(lab, ["erosion_probes"], CHATS)[0] and lab.server.requests == []
+    assert materialize(lab, ["erosion_probes", "erosion_probe_scores"], "a~t0.7~floor") == []
+    assert len(lab.server.requests) == 2
+
+
 def test_a_new_ui_cancels_the_backfill_that_the_last_one_left(lab):
     left = PartitionBackfill("left", BulkActionStatus.REQUESTED, False, {}, backfill_timestamp=1.0)
     with open_instance(lab.with_schema().project()) as instance:
