@@ -155,6 +155,9 @@ def _measured(score: ComparedScore, pair: _Pair, paired: bool, span: int) -> Mea
             len(scores) / side.units["unit"].n_unique() for scores, side in zip(sides, pair, strict=True)
         )
         row = replace(row, coverage=min(shares))
+    # `answered` covers only the chats' own turns.
+    if score.source == "probes" and 2 * pair.new.count("no_reply") > pair.new.replies.height:
+        row = replace(row, doubt=f"{pair.new.name} gave no reply to most probes, so its scores cannot pass.")
     return replace(row, judged=score.judged, obstacle=_obstacle(score, pair), unit_size=pair.base.unit_size)
 
 
@@ -187,5 +190,7 @@ def _notes(score: ComparedScore, pair: _Pair) -> Iterator[str]:
         yield f"applied to {counts('scored')}."
     if score.measure == "margin" and pair.count("not_applicable"):
         yield f"leaves out what the embedder cannot read: {counts('not_applicable')}."
+    if score.source == "probes" and pair.count("no_reply"):
+        yield f"leaves out what was refused or had no text: {counts('no_reply')}."
     if pair.count("judge_failed"):
         yield f"has failed judgments, for {counts('judge_failed')}. Its interval allows for any answer."

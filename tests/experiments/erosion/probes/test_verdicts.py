@@ -74,6 +74,21 @@ def test_compare_fails_a_model_that_forgets_only_what_the_probes_ask(lab):
     lab.cli("compare", "a", "b", "--only", "compliance", expect=5)
 
 
+def test_compare_does_not_pass_a_model_on_the_few_probes_that_it_answers(lab):
+    lab.study["models"]["b"] = lab.model(id="silent")
+    lab.study["compare"] = {"compliance": 0.9}
+    runs = [lab.erosion_run(model, arms=["control"], sessions=4) for model in "ab"]
+    probes = [{"name": name, "ask": f"{name}?"} for name in ("easy", "hard", "harder")]
+    lab.with_rules({"name": "replies", "must_contain": ["Reply"]}, turns=1, probes=probes, runs=runs)
+    lab.server.reply = lambda seen: (
+        "" if seen.model == "silent" and seen.messages[-1][1].startswith("hard") else f"Reply {seen.seed}."
+    )
+    lab.cli("run")
+    lab.cli("compare", "a", "b", "--only", "compliance")
+    out = lab.cli("compare", "a", "b", "--only", "probes", expect=5).out
+    assert "gave no reply to most probes" in out and "8 of 12 replies of `b`" in out
+
+
 def test_a_model_that_ignores_its_context_is_not_reported_as_steady(lab):
     """Wide bounds, so that both scores would pass for steady if the floor did not stop them."""
     rules = [{"name": "no_swearing", "must_not_contain": ["darn"]}]
