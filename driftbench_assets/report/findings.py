@@ -6,8 +6,9 @@ import polars as pl
 
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.chapter import Chapter
-from driftbench_assets.report.selection import Tables
+from driftbench_assets.report.selection import Tables, facts
 from driftbench_assets.storage.database import ON_REQUEST
+from driftbench_assets.study.cells import make_key
 
 
 def findings(tables: Tables, chapters: Sequence[Chapter]) -> list[str]:
@@ -31,6 +32,15 @@ def unfinished(tables: Tables) -> pl.DataFrame:
     return lacking.sort("state", "asset", "partition_key")
 
 
+def _on_request(tables: Tables, lacking: pl.DataFrame) -> str:
+    """A plain `run` never brings these up to date."""
+    models = {key.partition("~")[0] for key in lacking["partition_key"].drop_nulls()}
+    names = [
+        name for name in facts(tables).get("on_request", "").split(", ") if name and make_key(name) in models
+    ]
+    return "".join(f" Only `run --model {name}` calls `{name}`." for name in names)
+
+
 def cautions(tables: Tables) -> Iterator[str]:
     failed = tables["gates"].filter(~pl.col("passed")).sort("gate", "partition_key")
     for blocking, name in ((True, "Failed gate"), (False, "Warning")):
@@ -44,6 +54,7 @@ def cautions(tables: Tables) -> Iterator[str]:
             f"{n:,} {state}" for state, n in lacking["state"].value_counts().sort("state").rows()
         )
         assets = w.listed(lacking["asset"].unique(maintain_order=True), 3)
-        yield f"The results are incomplete. Partitions left out: {states}, in {assets}."
+        advice = _on_request(tables, lacking)
+        yield f"The results are incomplete. Partitions left out: {states}, in {assets}.{advice}"
     if amended := tables["deviations"].filter(kind="amendment")["item"].unique().sort().to_list():
         yield f"The plan was amended after it was locked: {w.listed(amended, 3)}."

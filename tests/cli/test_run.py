@@ -207,3 +207,4 @@ def test_a_model_on_request_is_called_only_by_name_and_is_not_missed(lab):
     assert "Rules in a " in lab.last.out and "Rules in b " in lab.last.out
     lab.study["erosion"]["turns"] = 4
     assert {seen.model for seen in lab.calls_made_by("run")} == {"stand-in"} and "incomplete" in lab.last.out
+    assert "Only `run --model b` calls `b`." in lab.last.out
