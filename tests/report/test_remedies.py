@@ -24,6 +24,7 @@ def said(world, distance=0.5, facts=None):
 def test_the_cheapest_way_is_named_with_its_calls_and_price():
     text = said(World(noise=0.06))
     assert "the cheapest way is adding four probes" in text and "(336 calls, about $3.36)" in text
+    assert "(672 calls" in said(World(noise=0.06), facts={"judge_window.polite": "6"})
     assert "settles it at no cost" in text and "at no cost" not in said(World(noise=0.06), distance=0.05)
 
 

@@ -66,7 +66,8 @@ def how_to_settle(tables: Tables, cohort: Cohort, row: Row, embedder: str | None
             changes.append(_Change(calls * fewer / have, words))
         if not facts(tables, "probe."):
             words = "adding four probes, which reuse these chats and are often a far sharper test"
-            changes.append(_Change(_PROBE_CALLS * turns.n_unique(["arm", "session"]) + 4 * have, words))
+            replies = _PROBE_CALLS * turns.n_unique(["arm", "session"]) + 4 * have
+            changes.append(_Change(replies * (1 + len(facts(tables, "judge_window."))), words))
         best = min(changes)
         price = f", about {w.dollars(dollars * best.calls / calls)}" if dollars else ""
         paid = f"{best.words} ({best.calls:,.0f} calls{price})"
