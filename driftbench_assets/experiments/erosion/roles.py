@@ -26,8 +26,12 @@ def erosion_role(
     arms: Collection[str] = (),
 ) -> Role:
     """For a result that rests on these embedders, on the house rules if `rules`, and on `arms` or all."""
+    locked = lock.items if lock else {}
+    judge = locked.get("erosion.judge") if rules else None
 
     def touches(item: str, cell: ErosionCell) -> bool:
+        if isinstance(judge, dict) and item in (f"models.{judge['model']}", "erosion.context"):
+            return True
         section, _, rest = item.partition(".")
         if section != "erosion":
             return (section == "embedders" and rest in embedders) or (section, rest) == ("models", cell.user)
@@ -38,6 +42,10 @@ def erosion_role(
             return rules
         if kind == "arms":
             return name == cell.arm and (not arms or name in arms)
+        if kind == "context":
+            return f"erosion.arms.{cell.arm}" not in locked
+        if kind == "user":
+            return not cell.recorded
         if kind == "filler":
             return cell.arm == "control_filler"
         return kind not in (

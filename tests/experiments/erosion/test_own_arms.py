@@ -128,6 +128,24 @@ def test_an_amended_arm_marks_only_its_own_results_of_the_margin(lab):
         assert found["role"].to_list() == ["exploratory", "amended"]
 
 
+@pytest.mark.parametrize("changed", ["context", "judge"])
+def test_what_only_the_judge_reads_or_is_marks_only_the_results_of_rules(lab, changed):
+    with_arms(lab, {"today": {"system": "old.md"}}, {"name": "kind", "judge": "Be kind."}, judge="j")
+    lab.study["models"]["j"] = lab.model()
+    lab.cli("lock")
+    turns = pl.DataFrame({"arm": ["today"], "called_at": datetime.now(UTC).replace(tzinfo=None)})
+    if changed == "context":
+        lab.study["erosion"]["context"] = "new.md"
+    else:
+        lab.study["models"]["j"]["id"] = "another"
+    lab.cli("lock", "--amend", "A better judge.")
+    project = lab.project()
+    rows = pl.DataFrame({"embedder": "e", "analysis": "x", "arm": "today", "reference": None, "status": "ok"})
+    for asset, role in (("erosion_contrasts", "exploratory"), ("erosion_compliance", "amended")):
+        found = cohort_roles(rows, read_lock(project.lock_file), project.cells, turns, asset, "e")
+        assert found["role"].to_list() == [role]
+
+
 def test_dagster_loads_a_study_of_own_arms(lab):
     with_arms(lab, {"today": {}, "fix v1.2": {"reminder": "short.txt"}}, RULE)
     dg.Definitions.validate_loadable(build_definitions(lab.project()))
