@@ -60,21 +60,29 @@ class Run:
         return list(self.failures.values())
 
     def _check_model_name(self) -> None:
-        project = self.workspace.project
+        if self.model is None:
+            return
+        workspace, project = self.workspace, self.workspace.project
+        partitions = staleness_now(workspace).partitions
+        called = [
+            (partition.model, step.calls.model(workspace, partition))
+            for step in self._steps.values()
+            if step.calls
+            for partition in partitions(step)
+        ]
         names = list(
             dict.fromkeys([*(cell.model for cell in project.cells if cell.recorded), *project.models])
         )
-        if self.model is not None and self.model not in names:
+        if self.model not in names:
+            if own := next((model for name, model in called if name == self.model), None):
+                raise InputError(f"`{self.model}` is not a model, but calls one. Give --model {own}.")
             raise InputError(
                 f"No run of the study uses the model `{self.model}`. {did_you_mean(self.model, names)}"
             )
-        if self.model is not None and all(cell.model != self.model for cell in project.cells):
-            paid = [step for step in self._steps.values() if step.calls]
-            partitions = staleness_now(self.workspace).partitions
-            if not any(self._is_chosen(step, each) for step in paid for each in partitions(step)):
-                raise InputError(
-                    f"`{self.model}` is called only within other models' chats. Give --model one of those."
-                )
+        if self.model not in (*(cell.model for cell in project.cells), *(model for _, model in called)):
+            raise InputError(
+                f"`{self.model}` is called only within other models' chats. Give --model one of those."
+            )
 
     def _check_first_calls(self) -> None:
         """Before the gates, which can take minutes, so that a missing key is reported at once."""

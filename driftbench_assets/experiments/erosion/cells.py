@@ -39,7 +39,7 @@ class ErosionCell(Cell):
 
     @property
     def is_arm(self) -> bool:
-        return self.arm not in ("observed", "replayed")
+        return not self.recorded
 
     @property
     def units(self) -> str:

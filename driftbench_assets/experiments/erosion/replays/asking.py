@@ -97,7 +97,7 @@ def _notices(workspace: Workspace, partition: Partition) -> Sequence[str]:
         return []
     return [
         f"`{replayed.replay.model}` is your own application: it gets the recorded chats, and runs whatever "
-        "tools it runs. Only its first message at each step is scored."
+        "tools it runs. At each step, only what it says and calls before its first tool result is scored."
     ]
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from driftbench_assets.experiments.erosion.chats.sessions import with_unopened_reasoning
@@ -62,10 +63,11 @@ def _message_columns(text: str, calls: Iterable[tuple[str, str]], status: str) -
 
 
 def _candidate_columns(reply: Reply) -> Row:
-    """An application may go on after its first message, on results that the recorded side never had."""
-    first = next((message for message in reply.messages if message.role == "assistant"), None)
-    text = first.content if first and len(reply.messages) > 1 else reply.text
-    calls = [(call.name, call.arguments) for call in first.tool_calls] if first else []
+    """As in a log, a step ends at the first result. An application goes on, with results of its own."""
+    step = list(takewhile(lambda message: message.role == "assistant", reply.messages))
+    texts = (message.content for message in step if not is_blank(message.content))
+    text = "\n\n".join(texts) if len(step) < len(reply.messages) else reply.text
+    calls = [(call.name, call.arguments) for message in step for call in message.tool_calls]
     return (
         _message_columns(text, calls, reply.status)
         | {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}

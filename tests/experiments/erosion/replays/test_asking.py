@@ -266,6 +266,7 @@ APPLICATION = """
 def reply(messages, session):
     call = {"id": "a", "type": "function", "function": {"name": "cancel_order", "arguments": "{}"}}
     return [
+        {"role": "assistant", "content": "One moment."},
         {"role": "assistant", "content": None, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "a", "content": "done"},
         {"role": "assistant", "content": "It is cancelled."},
@@ -273,10 +274,25 @@ def reply(messages, session):
 """
 
 
-def test_only_an_applications_first_message_is_scored(lab):
+def test_an_applications_step_ends_at_its_first_tool_result(lab):
     (lab.folder / "app.py").write_text(APPLICATION)
     one_replay(lab).study["models"]["m_new"] = {"provider": "python", "id": "app.py:reply", "version": "1"}
     finished = lab.cli("run")
     assert "runs whatever tools it runs" in finished.out + finished.err and "history_kept" not in finished.out
     query = "SELECT DISTINCT reply, tool_calls ->> '$[0].tool' FROM erosion_replays WHERE side = 'candidate'"
-    assert lab.rows(query) == [("", "cancel_order")]
+    assert lab.rows(query) == [("One moment.", "cancel_order")]
+
+
+def test_a_replay_stops_at_the_budget_and_resumes_without_repeating_a_call(lab):
+    one_replay(lab)
+    prices = {"input": 100.0, "output": 0.0}
+    lab.study["models"]["m_new"] |= {"usd_per_mtok": prices, "concurrency": 1, "on_request": True}
+    lab.study["budget_usd"] = 0.4
+    assert "Give --model m_new" in lab.cli("run", "--model", "new", expect=2).err
+    first = lab.calls_made_by("run", "--model", "m_new", expect=3)
+    assert 0 < len(first) < 20 and "budget" in lab.last.err
+    assert "is missing" in lab.cli("compare", "production", "new", expect=2).err
+    lab.study["budget_usd"] = 10
+    assert plan(lab).calls == 20 - len(first)
+    assert len(lab.calls_made_by("run", "--model", "m_new")) == 20 - len(first)
+    assert lab.column("SELECT count(*) FROM erosion_replays WHERE side = 'candidate'") == [20]
