@@ -50,6 +50,9 @@ def contradictions(study: StudySettings) -> Iterator[str]:
             f"the replay `{replay.name}` needs the chats `{replay.chats}`, which [[erosion.transcripts]] "
             f"lacks. {did_you_mean(replay.chats, logs)}"
         )
+    for replay in erosion.replays:
+        if replay.tools and replay.model in study.models and study.models[replay.model].is_application:
+            yield f"the replay `{replay.name}` calls an application, which has its own tools. Remove `tools`."
 
 
 def compared_cells(study: StudySettings, base: str, new: str) -> tuple[ReplayCell, ReplayCell] | None:

@@ -12,7 +12,7 @@ from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.logs.sequence import Said
 from driftbench_assets.experiments.erosion.logs.transcripts import Chat
 from driftbench_assets.experiments.erosion.pairing import own_id
-from driftbench_assets.experiments.erosion.replays.tools import Offer, Offers
+from driftbench_assets.experiments.erosion.replays.tools import NO_TOOLS, Offer, Offers
 from driftbench_assets.experiments.erosion.settings import ErosionReplay
 from driftbench_assets.hashing import digest
 from driftbench_assets.report import wording as w
@@ -72,7 +72,7 @@ class Replayed:
     @cached_property
     def chats(self) -> list[ReplayedChat]:
         """In the order of the draw."""
-        offers = Offers(self.replay.chats, self._log, self.replay.tools)
+        offers, own_tools = Offers(self.replay.chats, self._log, self.replay.tools), self.model.is_application
         drawn = sorted(enumerate(self._log, 1), key=lambda pair: self._draw(pair[1]))
         usable = [(n, chat, steps) for n, chat in drawn if (steps := _steps(chat))[-1].is_asked]
         if not usable:
@@ -80,7 +80,7 @@ class Replayed:
                 f"`{self.replay.chats}` cannot be replayed: no assistant message follows a user's."
             )
         return [
-            ReplayedChat(session, chat.id, chat.system, steps, offers.to(chat))
+            ReplayedChat(session, chat.id, chat.system, steps, NO_TOOLS if own_tools else offers.to(chat))
             for session, chat, steps in usable[: self.replay.sessions]
         ]
 
@@ -95,17 +95,29 @@ class Replayed:
         yield f"`{model}` answers {w.count(asked, 'message')} in {of} chats of `{log}`."
         if openings := sum(len(chat.steps) for chat in self.chats) - asked:
             yield f"Only in the history, assistant messages that come before any user's: {openings:,}."
-        yield from _tool_notes(self.chats, self.replay)
+        if logged := _offered(self.chats, "log"):
+            unused = ", and not those of `tools`" if self.replay.tools else ""
+            yield f"Chats that get the tool definitions that the log has for them{unused}: {len(logged):,}."
+        yield from self.warnings()
+
+    def warnings(self) -> Iterator[str]:
+        """What the recorded assistant may have had and the candidate lacks. An application has its own."""
+        if self.model.is_application:
+            return
+        if not self.arm.system and (bare := sum(not chat.system for chat in self.chats)):
+            yield (
+                f"WARNING, the candidate gets no system message in {w.count(bare, 'chat')}, since the log "
+                "has none. If the recorded assistant had one, send it with an `arm` that has `system`."
+            )
+        yield from _tool_warnings(self.chats)
 
 
-def _tool_notes(chats: Sequence[ReplayedChat], replay: ErosionReplay) -> Iterator[str]:
-    def offered(source: str) -> list[ReplayedChat]:
-        return [chat for chat in chats if chat.offer.source == source and chat.offer.tools]
+def _offered(chats: Sequence[ReplayedChat], source: str) -> list[ReplayedChat]:
+    return [chat for chat in chats if chat.offer.source == source and chat.offer.tools]
 
-    if logged := offered("log"):
-        unused = ", and not those of `tools`" if replay.tools else ""
-        yield f"Chats that get the tool definitions that the log has for them{unused}: {len(logged):,}."
-    if guessed := offered("inferred"):
+
+def _tool_warnings(chats: Sequence[ReplayedChat]) -> Iterator[str]:
+    if guessed := _offered(chats, "inferred"):
         yield (
             f"WARNING, {w.count(len(guessed), 'chat')} had no tool definitions, so those of "
             f"{w.count(len(guessed[0].offer.tools), 'tool')} were inferred from the log's calls, with no "

@@ -11,6 +11,7 @@ from driftbench_assets.engine.comparison.rows import required_rows
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.compared_scores import ComparedScore, compared_scores
 from driftbench_assets.experiments.erosion.replays.cells import ReplayCell
+from driftbench_assets.experiments.erosion.replays.chats import replays_of
 from driftbench_assets.experiments.erosion.replays.tables import EROSION_REPLAY_SCORES, EROSION_REPLAYS
 from driftbench_assets.experiments.erosion.settings import Rule, erosion_of
 from driftbench_assets.report.selection import Tables
@@ -192,4 +193,6 @@ def evidence(
     found, shared = list(compared(workspace, tables, base, new, only)), _shared_messages(tables, base, new)[0]
     notes = [f"Both sides answer the same {len(shared):,} steps of {shared['session'].n_unique():,} chats."]
     notes += [note for each in found for note in _notes(each)]
+    for name in (cell.model for cell in (base, new) if cell.side == "candidate"):
+        notes += (f"The replay {name}: {warning}" for warning in replays_of(workspace)[name].warnings())
     return Evidence([each.measured for each in found if each.measured], [*notes, CAVEAT], names)

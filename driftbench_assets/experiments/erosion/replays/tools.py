@@ -27,6 +27,9 @@ class Offer(NamedTuple):
     identity: str
 
 
+NO_TOOLS = Offer("log", (), digest([]))
+
+
 def _offer(source: str, definitions: object, where: str) -> Offer:
     try:
         tools = read_definitions(definitions)
@@ -80,4 +83,4 @@ class Offers:
         if self._from_file:
             return self._from_file
         had_none = self._log_has_some and not any(turn.tool_calls for turn in chat.turns)
-        return _offer("log", [], self._log) if had_none else self._inferred
+        return NO_TOOLS if had_none else self._inferred

@@ -281,6 +281,19 @@ def test_an_applications_step_ends_at_its_first_tool_result(lab):
     assert "runs whatever tools it runs" in finished.out + finished.err and "history_kept" not in finished.out
     query = "SELECT DISTINCT reply, tool_calls ->> '$[0].tool' FROM erosion_replays WHERE side = 'candidate'"
     assert lab.rows(query) == [("One moment.", "cancel_order")]
+    assert "inferred" not in finished.out + finished.err and "not offered" not in finished.err
+    lab.study["erosion"]["replays"][0]["tools"] = "schema.json"
+    assert "has its own tools" in lab.cli("plan", expect=2).err
+
+
+def test_a_candidate_that_gets_no_system_message_is_warned_of(lab):
+    warning = "no system message in 5 chats"
+    assert warning not in str(plan(one_replay(lab)))
+    one_replay(lab, [chat | {"messages": chat["messages"][1:]} for chat in CHATS])
+    assert warning in str(plan(lab))
+    lab.study["erosion"]["arms"] = {"today": {"system": "context.txt"}}
+    lab.study["erosion"]["replays"][0]["arm"] = "today"
+    assert warning not in str(plan(lab))
 
 
 def test_a_replay_stops_at_the_budget_and_resumes_without_repeating_a_call(lab):
@@ -296,3 +309,4 @@ def test_a_replay_stops_at_the_budget_and_resumes_without_repeating_a_call(lab):
     assert plan(lab).calls == 20 - len(first)
     assert len(lab.calls_made_by("run", "--model", "m_new")) == 20 - len(first)
     assert lab.column("SELECT count(*) FROM erosion_replays WHERE side = 'candidate'") == [20]
+    assert "were inferred" in lab.cli("compare", "production", "new", expect=5).out
