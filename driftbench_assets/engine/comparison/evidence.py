@@ -38,6 +38,8 @@ class Measured:
     """Why the row cannot pass, whatever its interval. It can still show a regression."""
     unit_size: int = 1
     """How many of the cell's sessions or prompts make one unit. The user is told counts of those."""
+    units: str | None = None
+    """What those are called, if not as the cell calls them."""
 
 
 @dataclass

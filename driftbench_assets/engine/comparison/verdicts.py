@@ -148,6 +148,7 @@ def check_of(cell: Cell, measured: Measured, alpha: float, rows: int) -> Check:
     """`rows` is how many are decided together."""
     contrast, standard = _contrast(measured), Standard(measured.tolerance, alpha, rows)
     (low, high), verdict, needed = standard.interval(contrast), standard.verdict(contrast), None
+    units = measured.units or cell.units
     if measured.doubt and verdict != "regressed":
         verdict, reason = "inconclusive", measured.doubt
     elif verdict != "inconclusive":
@@ -155,12 +156,12 @@ def check_of(cell: Cell, measured: Measured, alpha: float, rows: int) -> Check:
         reason = f"A drop beyond the tolerance is {outcome}{_basis(measured)}."
     elif contrast.n < 2:
         fewest = 2 * measured.unit_size
-        reason = measured.obstacle or f"An interval needs at least {fewest} {cell.units} with scored replies."
+        reason = measured.obstacle or f"An interval needs at least {fewest} {units} with scored replies."
     elif math.isnan(low):
         reason = "The chats do not vary. Raise the temperature or counterbalance the order."
     elif needed := standard.units_needed(contrast):
         needed = math.ceil(needed / measured.coverage) * measured.unit_size
-        reason = f"It would take about {needed} {cell.units}{_basis(measured)}."
+        reason = f"It would take about {needed} {units}{_basis(measured)}."
     elif contrast.extremes:
         failed = f"The failed judgments of `{measured.item}` could decide it. Try another judge."
         reason = measured.extremes_cause or failed
@@ -206,7 +207,8 @@ def _remedies(checks: list[Check]) -> list[str]:
     settings, other = [], []
     for check in checks:
         if check.needed:
-            most[check.cell.units] = max(check.needed, most.get(check.cell.units, 0))
+            units = check.measured.units or check.cell.units
+            most[units] = max(check.needed, most.get(units, 0))
             settings.append(check.measured.setting)
         elif check.row["verdict"] == "inconclusive":
             other.append(check.row["reason"])

@@ -103,7 +103,7 @@ def evidence_on(
             found.notes.append(f"{title} was not compared, since it applied to no reply on either side.")
         else:
             row = _measured(score, pair, units.paired, span)
-            found.rows.append(row)
+            found.rows.append(replace(row, units="sessions per arm") if two_arms else row)
             found.notes += [f"{title} {note}" for note in _notes(score, pair)]
             if score.measure == "decay" and units.size > 1:
                 found.notes += [f"{title} {note}" for note in _broken_pairs(pair, row.sides)]
@@ -146,11 +146,12 @@ def _measured(score: ComparedScore, pair: _Pair, paired: bool, span: int) -> Mea
     if pair.count("judge_failed"):
         extremes = tuple(Sides(pair.base.means(kept), pair.new.means(1 - kept)) for kept in (1.0, 0.0))
         row = replace(row, extremes=extremes)
-    # Pairs alone would hide the chats in which only one side triggers a rule, and breaks it.
-    if pair.base.cell.recorded or (score.item and pair.count("not_applicable", "judge_failed")):
+    # Pairs alone would hide the chats in which only one side triggers a rule, or lasts until a probe.
+    cell = pair.base.cell
+    if cell.recorded or cell.user or (score.item and pair.count("not_applicable", "judge_failed")):
         same = all(each.base.keys() == each.new.keys() for each in (sides, *row.extremes))
         row = replace(row, paired=paired and same)
-    if score.item and pair.count("not_applicable"):
+    if cell.user or (score.item and pair.count("not_applicable")):
         shares = (
             len(scores) / side.units["unit"].n_unique() for scores, side in zip(sides, pair, strict=True)
         )

@@ -106,6 +106,9 @@ def test_a_locked_study_with_probes_and_a_judge_is_planned_run_replayed_and_amen
     decay = "SELECT scope, role FROM erosion_score_verdicts WHERE score = 'signs_off' AND source = 'turns' "
     decay += "AND question = 'decay:control'"
     assert lab.rows(decay) == [("on these goals", "confirmatory")]
+    # It takes 73 chats that reach a probe, and two in three do.
+    needed = "SELECT measure, sessions_needed FROM erosion_fix_checks WHERE item = 'signs_off'"
+    assert dict(lab.rows(needed)) == {"compliance": 73, "probes": 110}
 
     lab.study["models"]["u"]["id"] = "another"
     assert "models.u" in lab.cli("plan", expect=3).err
