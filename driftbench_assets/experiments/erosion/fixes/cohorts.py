@@ -63,7 +63,7 @@ def _weakest(work: Work) -> dict[str, Row]:
         pl.col("score").is_in(rules), pl.col("turn") > 0, status="scored"
     )
     key = ["arm", "score", "source"]
-    kept = scored.group_by(*key, "session").agg(pl.mean("value")).group_by(key).agg(pl.mean("value"))
+    kept = scored.group_by(key).agg(pl.mean("value"))
     lowest = kept.sort(pl.col("value").round(9), *key).unique("arm", keep="first")
     return {
         arm: {"weakest_rule": score, "weakest_source": source, "weakest_kept": value}

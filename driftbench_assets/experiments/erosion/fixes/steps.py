@@ -49,7 +49,7 @@ def _prices(workspace: Workspace, partition: Partition) -> Settings:
 
 @Step(
     group="erosion_verdicts",
-    version=1,
+    version=2,
     axis=BY_COHORT,
     tables=(EROSION_FIXES, EROSION_FIX_CHECKS),
     settings=_settings,

@@ -25,7 +25,7 @@ EROSION_FIXES = Table(
         Column("sessions_needed", "BIGINT", "If undecided or promising: chats per arm that would settle it."),
         Column("weakest_rule", "VARCHAR", "The rule or probe's condition that the arm keeps least often."),
         Column("weakest_source", "VARCHAR", "Where it does: `turns`, or `probes` past depth 0."),
-        Column("weakest_kept", "DOUBLE", "The share kept there, as a mean over chats."),
+        Column("weakest_kept", "DOUBLE", "The share of the scored replies there that keep it."),
     ),
 )
 

@@ -94,15 +94,18 @@ def _recommended(choice: _Choice) -> Iterator[str]:
         judged = ", according to the judge" * any(row["judged"] for row in held)
         grounds = f"{claim} as well as under every dearer arm{judged}: {dearer}."
     yield f"Recommended: {choice.introduced(best)}. {grounds}"
-    yield from _caution(choice.arms[best])
+    yield from _caution(choice, best)
 
 
-def _caution(arm: Row) -> Iterator[str]:
+def _caution(choice: _Choice, name: str) -> Iterator[str]:
+    arm = choice.arms[name]
     if arm["weakest_kept"] is not None and arm["weakest_kept"] < _OFTEN_BROKEN:
         replies = "replies to the probes" if arm["weakest_source"] == "probes" else "replies"
+        judged = any(row.get("judged") for row in choice.checks if row["item"] == arm["weakest_rule"])
         yield (
-            f"Caution: even {arm['arm']} breaks {quoted(arm['weakest_rule'])} in "
-            f"{w.percent(1 - arm['weakest_kept'])} of {replies}, so try another fix as well."
+            f"Caution: even {name} breaks {quoted(arm['weakest_rule'])} in "
+            f"{w.percent(1 - arm['weakest_kept'])} of {replies} where it applies"
+            f"{', according to the judge' * judged}, so try another fix as well."
         )
 
 
@@ -126,7 +129,7 @@ def _promising(choice: _Choice) -> Iterator[str]:
     yield " ".join(sentences)
     yield _to_settle(choice.arms[arm], unsettled, "erosion.rule_equivalence" in facts(choice.tables))
     if not decided and all(shortfall(row) <= 1 for row in unsettled):
-        yield from _caution(choice.arms[arm])
+        yield from _caution(choice, arm)
 
 
 def _to_settle(arm: Row, unsettled: list[Row], has_rules: bool) -> str:

@@ -23,6 +23,7 @@ def test_a_reminder_that_prevents_the_loss_is_promising_and_then_recommended(lab
     said = advice(lab.cli("run"))
     assert "Recommended" not in said and "about 73 chats an arm" in said
     assert "most promising is remind_every_3 " in said
+    assert "It would take about 73 sessions per arm." in lab.column("SELECT reason FROM erosion_fix_checks")
 
     lab.study["erosion"]["runs"][0]["sessions"] = 80
     said = advice(lab.cli("run"))
@@ -46,7 +47,7 @@ def test_prices_probes_and_rules_that_no_arm_keeps_or_meets(lab):
     said = advice(lab.cli("run"))
     assert said.startswith("  Recommended: treatment (reminded on every turn), at $0.00")
     assert "does worse on “fact” on the probes: 0% against 100%" in said and "no_context" not in said
-    assert "even treatment breaks “signs_off” in 100% of replies" in said
+    assert "even treatment breaks “signs_off” in 100% of replies to the probes where it applies, so" in said
     assert "says nothing of “refunds” and “refunds” on the probes" in said
     assert "Each arm against the dearer ones" in (lab.warehouse / "report.html").read_text()
     lab.study["models"]["a"]["usd_per_mtok"]["cache_read"] = 0.5
