@@ -37,3 +37,13 @@ def test_a_pasted_header_value_is_not_printed(lab):
     lab.with_schema().study["models"]["a"]["headers"] = {"X-Key": "sk-pasted"}
     error = lab.cli("plan", expect=2).err
     assert "models.a.headers" in error and "sk-pasted" not in error
+
+
+@pytest.mark.parametrize("command", ["plan", "run"])
+def test_a_models_warning_is_printed_until_the_key_that_it_names_is_set(lab, command):
+    lab.with_schema(variants=["vacuous"]).study["models"]["a"] = lab.model("ollama")
+    said = lab.cli(command)
+    assert "is sampled by Ollama with top_k 40" in said.out + said.err
+    lab.study["models"]["a"]["request"] = {"top_k": 0, "top_p": 1.0}
+    said = lab.cli(command)
+    assert "is sampled by Ollama" not in said.out + said.err

@@ -73,6 +73,15 @@ def test_equal_replies_fail_the_preflight_before_any_session(lab):
     assert len(lab.server.requests) == PREFLIGHT_SAMPLES
 
 
+def test_a_refused_first_question_warns_and_the_chat_is_held(lab):
+    refusal = Answer("I cannot.", status="refused")
+    lab.server.reply = lambda seen: refusal if len(seen.messages) == 1 else lab.server.varied_reply(seen)
+    turns, gates = hold(lab)
+    gate = gates["variance_preflight"]
+    assert not (gate.passed or gate.blocking) and "refused the first question" in gate.detail
+    assert turns["status"].to_list() == ["refused", "ok", "ok", "ok"]
+
+
 def test_a_chat_goes_on_after_a_refusal_and_an_empty_reply(lab):
     special = {3: Answer("I cannot.", status="refused"), 5: Answer("")}
     lab.server.reply = lambda seen: special.get(len(seen.messages)) or lab.server.varied_reply(seen)

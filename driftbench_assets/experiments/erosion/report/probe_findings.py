@@ -172,7 +172,8 @@ def _remedy(tables: Tables, found: list[ProbeStanding]) -> Iterator[str]:
         rows = (standing.against(other, arm) for other in standing.arms if other not in DIAGNOSTIC_ARMS)
         for row in filter(None, rows) if falls else [standing.decay(arm)]:
             if row["sessions_needed"] and not row["opposite"]:
-                question = f"Does {row['arm']} beat {arm}? " if falls else f"Does {_noun(standing)} fall? "
+                noun = _noun(standing)
+                question = f"Does {row['arm']} beat {arm} on {noun}? " if falls else f"Does {noun} fall? "
                 yield question + how_to_settle(tables, standing.cohort, row, standing.embedder)
                 return
     contexts = [row for each in found for row in map(each.context, each.arms) if row]
