@@ -78,7 +78,7 @@ def _leak_gate(models: Mapping[str, Model], vacuous: Variant | None, words: set[
     if vacuous is None:
         return Gate(name, True, None, 0, "The study has no `vacuous` variant.")
     for model_name, model in models.items():
-        body = make_provider(model).render(build_request(model, vacuous, "", 1.0, 1), 0)
+        body = make_provider(model).render(build_request(model, vacuous, "?", 1.0, 1), 0)
         if leaked := words & content_words(" ".join(_readable_text(body))):
             detail = (
                 f"Under `vacuous`, `{model_name}` would be sent words of the baseline: {_listed(leaked)}. "
