@@ -52,7 +52,7 @@ def test_a_study_from_plan_to_comparison_inside_a_running_event_loop(two_models,
     study.compare("a", "b").assert_ok()
     two_models.study["alpha"] = 0.1
     two_models.save()
-    with pytest.warns(OutdatedWarning, match="alpha changed"):
+    with pytest.warns(OutdatedWarning, match="alpha, compare.accuracy changed"):
         study.sql("FROM gates")
 
 

@@ -9,7 +9,6 @@ from driftbench_assets.engine.graph import build_graph
 from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.experiments.erosion.cells import BY_CELL, BY_COHORT_AND_EMBEDDER
 from driftbench_assets.experiments.erosion.tables import EROSION_MARGINS, EROSION_RULE_CHECKS
 from driftbench_assets.orchestration.definitions import build_definitions
 from tests.support.lab import MINILM
@@ -97,8 +96,9 @@ def test_dagster_maps_partitions_as_the_workflow_reads_them(sparse):
                 for partition in child.axis.partitions(study):
                     every = parent.axis.partitions(study)
                     read = {p.key for p in every if partition.overlaps(p)}
-                    # Dagster cannot map cells to cohort × embedder, so there the edge covers every cell.
-                    if (parent.axis, child.axis) == (BY_CELL, BY_COHORT_AND_EMBEDDER):
+                    # Dagster cannot map cells to cohorts where only one side has the embedder.
+                    to_cohorts = (parent.axis.unit, child.axis.unit) == ("cell", "cohort")
+                    if to_cohorts and parent.axis.by_embedder != child.axis.by_embedder:
                         read = {p.key for p in every}
                     assert parents(child.name, partition.key, parent.name) == read, (child.name, parent.name)
 
