@@ -24,7 +24,7 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-fast: install
-	$(BIN)/pytest --quiet -m fast
+	$(BIN)/pytest --quiet -m fast --numprocesses 2 --dist loadfile
 
 # mypy reads the scale-out code too, and so needs its packages.
 lint:

@@ -17,8 +17,10 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # These start servers or processes, load a model, or simulate many studies.
 _SLOW_FIXTURES = {"lab", "server", "finished"}
 _SLOW_FILES = re.compile(
-    r"tests/(cli|embedding|extending|llm/local|orchestration|stored)/"
-    r"|test_(long_chat|verdicts|degenerate|figures|unknown_tokens|processes|ollama_live|budget|ledger|faults)\.py"
+    r"tests/(cli|embedding|extending|llm/local|orchestration|preregistration|stored|versions)/"
+    r"|test_(long_chat|verdicts|degenerate|figures|unknown_tokens|processes|ollama_live|budget|ledger|faults"
+    r"|compare|report|findings|tool_messages|request_settings|statistics|divergence|declined|mirrored|metrics"
+    r"|caller|batches|fetching)\.py"
     r"|calibrat"
 )
 
