@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from driftbench_assets.engine.status import Status
     from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
     from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn
+    from driftbench_assets.experiments.schema.tuning.step import Tuning
 
 __all__ = [
     "Comparison",
@@ -29,6 +30,7 @@ __all__ = [
     "Status",
     "Study",
     "ToolCall",
+    "Tuning",
     "Turn",
     "analyze",
     "load_study",
@@ -42,6 +44,7 @@ _LOADED_ON_USE = {
     "Progress": "engine.progress",
     "Status": "engine.status",
     "ToolCall": "experiments.erosion.chats.tool_calls",
+    "Tuning": "experiments.schema.tuning.step",
     **dict.fromkeys(("Score", "Scorer", "Turn"), "experiments.erosion.scores.scorer"),
 }
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from driftbench_assets.engine.progress import Progress
     from driftbench_assets.engine.status import Status
     from driftbench_assets.engine.workspace import Workspace
+    from driftbench_assets.experiments.schema.tuning.step import Tuning
 
 
 def load_study(
@@ -110,35 +111,17 @@ class Study:
         Progress and warnings go to standard error, unless you pass a `Progress`. If a part fails, the rest
         is still published, and the error's `findings` hold what was found.
         """
-        from driftbench_assets.engine.findings import findings_of
-        from driftbench_assets.engine.graph import staleness_now
-        from driftbench_assets.engine.output_steps import warehouse
-        from driftbench_assets.engine.progress import ProgressDisplay
-        from driftbench_assets.engine.run import Run
+        with self._open(offline) as workspace:
+            return _run(workspace, progress, model=model)
+
+    def tune(self, *, offline: bool = False, progress: "Progress | None" = None) -> "Tuning":
+        """Searches for a better wording of the schema, and tests it on prompts that the search never saw."""
+        from driftbench_assets.experiments.schema.tuning import step
 
         with self._open(offline) as workspace:
-            project = workspace.project
-            stamp = input_stamp.stamp_of(project.input_paths)
-            calls_before = workspace.ledger.count() if workspace.has_ledger else 0
-            with ExitStack() as stack:
-
-                @cache
-                def driver() -> Any:
-                    """Dagster loads only if there is work."""
-                    from driftbench_assets.orchestration.drivers import open_driver
-
-                    return stack.enter_context(open_driver(workspace))
-
-                run = Run(workspace, progress or stack.enter_context(ProgressDisplay()), model)
-                failures = run.finish(lambda phase: driver()(phase))
-            staleness = staleness_now(workspace)
-            if staleness.is_fresh(warehouse.name):
-                input_stamp.record(project.warehouse, project.input_paths, stamp)
-            findings = findings_of(staleness, calls_before)
-        if failures or findings is None:
-            changed = DriftBenchError("An input changed during the run. Run again.")
-            raise as_one_error(failures or [changed], findings)
-        return findings
+            step.require_tunable(workspace)
+            findings = _run(workspace, progress, requested=step.schema_tuning.name)
+            return step.tuning_of(workspace, findings)
 
     def sql(self, query: str) -> "pl.DataFrame":
         """Queries the warehouse, read-only. Gives an `OutdatedWarning` where `outdated` has a reason."""
@@ -202,3 +185,39 @@ class Study:
 
         with self._open() as workspace:
             return draw_sheet(workspace, count)
+
+
+def _run(
+    workspace: "Workspace",
+    progress: "Progress | None",
+    model: str | None = None,
+    requested: str | None = None,
+) -> "Findings":
+    from driftbench_assets.engine.findings import findings_of
+    from driftbench_assets.engine.graph import staleness_now
+    from driftbench_assets.engine.output_steps import warehouse
+    from driftbench_assets.engine.progress import ProgressDisplay
+    from driftbench_assets.engine.run import Run
+
+    project = workspace.project
+    stamp = input_stamp.stamp_of(project.input_paths)
+    calls_before = workspace.ledger.count() if workspace.has_ledger else 0
+    with ExitStack() as stack:
+
+        @cache
+        def driver() -> Any:
+            """Dagster loads only if there is work."""
+            from driftbench_assets.orchestration.drivers import open_driver
+
+            return stack.enter_context(open_driver(workspace))
+
+        run = Run(workspace, progress or stack.enter_context(ProgressDisplay()), model, requested)
+        failures = run.finish(lambda phase: driver()(phase))
+    staleness = staleness_now(workspace)
+    if staleness.is_fresh(warehouse.name):
+        input_stamp.record(project.warehouse, project.input_paths, stamp)
+    findings = findings_of(staleness, calls_before)
+    if failures or findings is None:
+        changed = DriftBenchError("An input changed during the run. Run again.")
+        raise as_one_error(failures or [changed], findings)
+    return findings

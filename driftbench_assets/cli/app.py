@@ -6,6 +6,8 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -50,6 +52,7 @@ WarehouseOption = Annotated[
         help="Output folder. Default: $DRIFTBENCH_WAREHOUSE, warehouse/<name> beside the study.",
     ),
 ]
+OfflineOption = Annotated[bool, typer.Option("--offline", help="Call no model: rebuild from the ledger.")]
 FormatOption = Annotated[Format, typer.Option("--format")]
 
 
@@ -95,29 +98,43 @@ def lock(
     say(Study(study, warehouse).lock(amend))
 
 
-@app.command()
-def run(
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Call only this model.")] = None,
-    offline: Annotated[
-        bool, typer.Option("--offline", help="Call no model: rebuild from the ledger.")
-    ] = False,
-    study: StudyOption = None,
-    warehouse: WarehouseOption = None,
-) -> None:
-    """Materialize whatever is missing or stale, and print the findings."""
+@contextmanager
+def _stoppable() -> Iterator[None]:
     # SIGTERM gives the calls in flight the same time to finish as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        say(Study(study, warehouse).run(model=model, offline=offline))
-    except DriftBenchError as error:
-        if error.findings:
-            say(error.findings)
-        raise
+        yield
     except KeyboardInterrupt:
         advice = "Every reply so far is in the ledger: run the same command again to go on from here."
         if os.environ.get("DRIFTBENCH_BROKER"):
             advice += " Cells already on a worker finish, calls included; stop the workers to end them."
         raise DriftBenchError(f"Stopped. {advice}") from None
+
+
+@app.command()
+def run(
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Call only this model.")] = None,
+    offline: OfflineOption = False,
+    study: StudyOption = None,
+    warehouse: WarehouseOption = None,
+) -> None:
+    """Materialize whatever is missing or stale, and print the findings."""
+    try:
+        with _stoppable():
+            say(Study(study, warehouse).run(model=model, offline=offline))
+    except DriftBenchError as error:
+        if error.findings:
+            say(error.findings)
+        raise
+
+
+@app.command()
+def tune(
+    offline: OfflineOption = False, study: StudyOption = None, warehouse: WarehouseOption = None
+) -> None:
+    """Search for a better schema wording, and confirm it on prompts that the search never saw."""
+    with _stoppable():
+        say(Study(study, warehouse).tune(offline=offline))
 
 
 @app.command()

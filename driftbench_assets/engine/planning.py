@@ -84,7 +84,7 @@ def plan_of(workspace: Workspace) -> Plan:
 
 def _checked_calls(staleness: Staleness) -> Iterator[PlannedCall]:
     for step in staleness.steps.values():
-        for partition in staleness.partitions(step) if step.calls else ():
+        for partition in staleness.partitions(step) if step.calls and not step.on_request else ():
             calls = readiness.missing_calls(staleness.workspace, step, partition)
             readiness.check_requests(staleness.workspace, step, calls)
             yield from calls

@@ -40,6 +40,8 @@ class Run:
     workspace: Workspace
     progress: Progress
     model: str | None = None
+    requested: str | None = None
+    """The step on request to make. No other step calls a model then."""
     failures: dict[Node, Exception] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -87,7 +89,7 @@ class Run:
     def _check_first_calls(self) -> None:
         """Before the gates, which can take minutes, so that a missing key is reported at once."""
         workspace, staleness = self.workspace, staleness_now(self.workspace)
-        if workspace.offline or staleness.is_fresh(warehouse.name):
+        if workspace.offline or (staleness.is_fresh(warehouse.name) and not self.requested):
             return
         require_whole_ledger(workspace)
         for step in (step for step in self._steps.values() if step.calls):
@@ -99,6 +101,8 @@ class Run:
     def _is_chosen(self, step: Step, partition: Partition) -> bool:
         if step.calls is None:
             return True
+        if self.requested or step.on_request:
+            return step.name == self.requested
         name = step.calls.model(self.workspace, partition)
         return name == self.model if self.model else name not in self.workspace.study.on_request
 

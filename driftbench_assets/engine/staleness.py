@@ -39,12 +39,13 @@ class Staleness:
         return self._partitions(step.axis)
 
     def states(self, names: Iterable[str], within: Partition | None = None) -> dict[Node, State]:
-        return {
+        found = {
             Node(name, partition.key): self.state(self.steps[name], partition)
             for name in names
             for partition in self.partitions(self.steps[name])
             if within is None or within.overlaps(partition)
         }
+        return {node: s for node, s in found.items() if s.receipt or not self.steps[node.asset].on_request}
 
     def is_fresh(self, name: str) -> bool:
         return all(state.fresh for state in self.states([name]).values())

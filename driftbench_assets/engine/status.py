@@ -68,12 +68,13 @@ def heading(workspace: Workspace) -> Iterator[str]:
 def partition_lines(staleness: Staleness) -> Iterator[str]:
     rows = []
     for name in staleness.steps:
-        states = staleness.states([name]).values()
+        if not (states := staleness.states([name]).values()) and staleness.steps[name].on_request:
+            continue
         counts = Counter[str](state.name for state in states)
         stale = next((state.reason for state in states if state.name == "stale"), "")
         rows.append([name, *(counts[state] or "" for state in _STATES), stale])
     yield "\n" + render(["asset", *_STATES, "why stale"], rows, "table")
-    for step in staleness.steps.values():
+    for step in (step for step in staleness.steps.values() if not step.on_request):
         for partition in staleness.partitions(step):
             if step.calls and not (state := staleness.state(step, partition)).fresh:
                 why = "" if state.name == "missing" else f": {state.reason}"

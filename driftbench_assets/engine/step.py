@@ -70,6 +70,8 @@ class ModelCalls:
     """What `plan` and `run` say before paying for a partition that is not fresh."""
     model: Callable[["Workspace", Partition], str | None] = lambda workspace, partition: partition.model
     """The name by which `run --model` chooses these calls."""
+    on_request: bool = False
+    """Only its own command or job makes it. While it is not fresh, nothing counts it as missing."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +115,10 @@ class Step:
     def __call__(self, compute: Callable[["Work"], Result]) -> "Step":
         description = " ".join((inspect.getdoc(compute) or "").split())
         return replace(self, name=compute.__name__, description=description, compute=compute)
+
+    @property
+    def on_request(self) -> bool:
+        return self.calls is not None and self.calls.on_request
 
     @property
     def parents(self) -> tuple[str, ...]:

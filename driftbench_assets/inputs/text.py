@@ -39,6 +39,12 @@ def read_text(path: Path, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
     raise _not_text(path)
 
 
+def read_prose(path: Path) -> str:
+    if text := read_text(path).strip():
+        return text
+    raise InputError(f"{path} is empty. Write the text in it, or leave its key out of the study.")
+
+
 def read_lines(path: Path, limit: int) -> Iterator[str]:
     """The same text a line at a time, for a file that is too large to hold."""
     encoding = _encoding(limits.read_bytes(path, limit), TEXT_ENCODINGS)

@@ -32,8 +32,8 @@ def describe_error(error: BaseException, path: Path) -> str:
 
 def load_object(source: Path) -> object:
     path, name = split_source(source)
-    if str(path.parent) not in sys.path:  # Its functions may import their neighbours when they are called.
-        sys.path.append(str(path.parent))
+    # Its functions may import their neighbours when they are called.
+    sys.path += [str(folder) for folder in _import_folders(path) if str(folder) not in sys.path]
     with imported(path) as module:
         if not hasattr(module, name):
             raise InputError(f"{path} defines no `{name}`. Check the name after the colon.")
@@ -67,23 +67,32 @@ def imported(path: Path) -> Iterator[ModuleType]:
         yield module
 
 
+def _import_folders(path: Path) -> list[Path]:
+    """The file's own folder and then, if that is a package, the folder that holds the outermost one."""
+    root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
+    return list(dict.fromkeys([path.parent, root]))
+
+
 @contextmanager
 def _fresh_module(path: Path) -> Iterator[ModuleType]:
     """A module that can import its neighbours and leaves nothing behind, on disk or for the next load."""
-    module = ModuleType(f"driftbench_user_{text_digest(str(path))[:12]}")
-    module.__file__ = str(path)
+    folders = _import_folders(path)
+    package = path.parent.relative_to(folders[-1]).parts
+    module = ModuleType(".".join([*package, f"driftbench_user_{text_digest(str(path))[:12]}"]))
+    module.__file__, module.__package__ = str(path), ".".join(package)
     loaded, bytecode = set(sys.modules), sys.dont_write_bytecode
     sys.modules[module.__name__] = module
-    sys.path.append(str(path.parent))
+    sys.path += map(str, folders)
     sys.dont_write_bytecode = True
     try:
         yield module
     finally:
         sys.dont_write_bytecode = bytecode
-        del sys.path[-1 - sys.path[::-1].index(str(path.parent))]
+        for folder in folders:
+            del sys.path[-1 - sys.path[::-1].index(str(folder))]
         del sys.modules[module.__name__]
         for name in set(sys.modules) - loaded:
             file = Path(getattr(sys.modules[name], "__file__", None) or "")
-            neighbour = path.parent.joinpath(*name.split("."))
-            if file in (neighbour.with_suffix(".py"), neighbour / "__init__.py"):
+            neighbours = [folder.joinpath(*name.split(".")) for folder in folders]
+            if any(file in (each.with_suffix(".py"), each / "__init__.py") for each in neighbours):
                 del sys.modules[name]

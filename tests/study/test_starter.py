@@ -44,7 +44,7 @@ def test_the_starter_inputs_fit_its_study(tmp_path):
     study = load_study(write_study(tmp_path, None)[0])
     assert len(load_materials(study.erosion, "context").questions) == study.erosion.turns
     labels = {line.rsplit(",", 1)[1] for line in study.schema_.prompts.read_text().splitlines()[1:]}
-    assert set(read_schema(study.schema_.baseline)["properties"]["queue"]["enum"]) == labels
+    assert set(read_schema(study.schema_.baseline).schema["properties"]["queue"]["enum"]) == labels
 
 
 def test_the_commented_examples_are_valid_and_state_the_defaults(tmp_path):

@@ -11,7 +11,7 @@ from driftbench_assets.experiments.schema.analysis.metrics import analyse_cohort
 from driftbench_assets.experiments.schema.cells import SchemaCell
 from driftbench_assets.experiments.schema.settings import Schema, SchemaRun
 from driftbench_assets.experiments.schema.tables import SCHEMA_LABELS, SCHEMA_PROMPTS, SCHEMA_SAMPLES
-from driftbench_assets.experiments.schema.variants.normal_form import normalise
+from driftbench_assets.experiments.schema.variants.normalising import normalise
 from driftbench_assets.experiments.schema.variants.variants import Variant
 
 
@@ -26,7 +26,7 @@ def object_of(**properties):
 
 
 def baseline_of(raw):
-    schema = normalise(raw)
+    schema = normalise(raw).schema
     return Variant("baseline", schema, schema)
 
 

@@ -14,7 +14,6 @@ from driftbench_assets.experiments.erosion.chats.materials import (
     Materials,
     context_from,
     load_materials,
-    read_prose,
 )
 from driftbench_assets.experiments.erosion.chats.script import read_script
 from driftbench_assets.experiments.erosion.chats.sessions import Chats
@@ -28,6 +27,7 @@ from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.simulated.user import SimulatedUser
 from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs.corpus import Corpus, check_disjoint, needs_download, read_corpus
+from driftbench_assets.inputs.text import read_prose
 from driftbench_assets.study.loading import repeated
 
 

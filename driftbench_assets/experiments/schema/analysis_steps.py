@@ -13,17 +13,20 @@ from driftbench_assets.experiments.schema.cells import BY_CELL, BY_COHORT, Schem
 from driftbench_assets.experiments.schema.inputs import inputs_of
 from driftbench_assets.experiments.schema.roles import schema_roles
 from driftbench_assets.experiments.schema.variants import gates
+from driftbench_assets.storage.common_tables import LLM_CALLS
 
 
 @Step(group="schema", version=1, axis=BY_CELL, tables=(t.SCHEMA_DISTRIBUTIONS,), needs=("schema_samples",))
 def schema_distributions(work: Work) -> Result:
     """Each prompt's distribution over the values of each enum and bool field."""
-    baseline = inputs_of(work.workspace).variants["baseline"]
-    frame = distributions_frame(work.partition.cell_as(SchemaCell), baseline, work.read(t.SCHEMA_SAMPLES))
+    variants, cell = inputs_of(work.workspace).variants, work.partition.cell_as(SchemaCell)
+    frame = distributions_frame(
+        cell, variants["baseline"], work.read(t.SCHEMA_SAMPLES), variants[cell.variant]
+    )
     return Result({t.SCHEMA_DISTRIBUTIONS.name: frame})
 
 
-def _accuracy_bound(workspace: Workspace) -> float:
+def accuracy_bound(workspace: Workspace) -> float:
     return float(workspace.study.compare.model_dump()["accuracy"])
 
 
@@ -33,7 +36,7 @@ def _analysis_settings(workspace: Workspace) -> Settings:
         "analysis_seed": workspace.study.analysis_seed,
         "equivalence": inputs_of(workspace).schema.equivalence,
         "min_validity": inputs_of(workspace).schema.min_validity,
-        "compare.accuracy": _accuracy_bound(workspace),
+        "compare.accuracy": accuracy_bound(workspace),
         **lock_settings(workspace),
     }
 
@@ -64,6 +67,9 @@ def schema_results(work: Work) -> Result:
     delivered = gates.delivery_gate(samples, study.models[samples["model"][0]], inputs.variants)
     planned = lock.plan.items if lock and "schema.variants.baseline" in lock.plan.items else None
     added = [name for name in inputs.variants if planned and f"schema.variants.{name}" not in planned]
+    candidates = {name: inputs.variants[name] for name in inputs.schema.candidates}
+    if candidates:  # Another structure, such as a reasoning field, costs output tokens too.
+        samples = samples.join(work.read(LLM_CALLS).select("call_id", "output_tokens"), "call_id", "left")
     frames = analyse_cohort(
         samples,
         work.read(t.SCHEMA_DISTRIBUTIONS),
@@ -73,8 +79,9 @@ def schema_results(work: Work) -> Result:
         inputs.schema,
         study.alpha,
         study.analysis_seed,
-        _accuracy_bound(work.workspace),
+        accuracy_bound(work.workspace),
         added,
+        candidates,
     )
     cells = work.partition.cells_as(SchemaCell)
     for table in (t.SCHEMA_RESULTS, t.SCHEMA_VERDICTS):

@@ -17,6 +17,7 @@ from driftbench_assets.experiments.schema import tables as t
 from driftbench_assets.experiments.schema.cells import SchemaCell, schema_cells
 from driftbench_assets.experiments.schema.inputs import inputs_of
 from driftbench_assets.experiments.schema.settings import Schema, schema_of
+from driftbench_assets.experiments.schema.tuning.step import schema_tuning
 from driftbench_assets.hashing import digest
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.report.chapter import Chapter
@@ -43,13 +44,20 @@ class SchemaExperiment(Experiment):
             sample_steps.schema_samples,
             analysis_steps.schema_distributions,
             analysis_steps.schema_results,
+            schema_tuning,
             analysis_steps.schema_figures,
         ]
 
     def cells(self, study: StudySettings) -> list[SchemaCell]:
         return schema_cells(study)
 
+    def models(self, study: StudySettings) -> list[str]:
+        return [*super().models(study), *filter(None, [schema_of(study).tune.writer])]
+
     def contradictions(self, study: StudySettings) -> Iterator[str]:
+        writer = schema_of(study).tune.writer
+        if writer and writer in study.models and study.models[writer].is_application:
+            yield f"`{writer}` is an application, which only holds chats. The `writer` must be a model."
         for run in schema_of(study).runs:
             provider = study.models[run.model].provider if run.model in study.models else None
             if provider == "python":
@@ -61,7 +69,8 @@ class SchemaExperiment(Experiment):
 
     def read_inputs(self, workspace: Workspace) -> Sequence[str]:
         inputs_of(workspace).check_limits()
-        return inputs_of(workspace).prompts.notes
+        inputs_of(workspace).check_candidates()
+        return inputs_of(workspace).notes()
 
     def locked_items(self, workspace: Workspace) -> Items:
         return locking.locked_items(workspace)

@@ -32,9 +32,23 @@ def schema_labels(work: Work) -> Result:
     return Result({t.SCHEMA_LABELS.name: labels, t.SCHEMA_LABEL_AGREEMENT.name: label_agreement(labels)})
 
 
+def system_setting(workspace: Workspace) -> Settings:
+    """Nothing if it is unset, so that it enters no hash."""
+    system = inputs_of(workspace).prompts.system
+    return {"the system prompt": system} if system else {}
+
+
+def candidate_setting(workspace: Workspace, *names: str) -> Settings:
+    """One schema is read differently as a custom variant and as a candidate."""
+    candidates = [name for name in names if name in inputs_of(workspace).schema.candidates]
+    return {"the candidates": candidates} if candidates else {}
+
+
 def _variant_settings(workspace: Workspace) -> Settings:
     inputs = inputs_of(workspace)
     return {
+        **system_setting(workspace),
+        **candidate_setting(workspace, *inputs.variants),
         "a schema": {name: variant.schema for name, variant in inputs.variants.items()},
         "a model": {name: model.identity for name, model in inputs.models.items()},
     }
@@ -56,6 +70,7 @@ def schema_variants(work: Work) -> Result:
     """Each variant as each model is sent it. No model is called until its gates pass."""
     inputs = inputs_of(work.workspace)
     inputs.check_limits()
+    inputs.check_candidates()
     frames = {
         t.SCHEMA_VARIANTS.name: gates.variants_frame(inputs.models, inputs.variants),
         t.SCHEMA_FIELDS.name: gates.fields_frame(inputs.variants["baseline"]),

@@ -5,8 +5,12 @@ from functools import cached_property
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.schema.prompts import Prompts, load_prompts
 from driftbench_assets.experiments.schema.settings import schema_of
+from driftbench_assets.experiments.schema.variants.candidates import Candidate, require_scorable
 from driftbench_assets.experiments.schema.variants.delivery import check_limits
-from driftbench_assets.experiments.schema.variants.variants import Variant, load_variants
+from driftbench_assets.experiments.schema.variants.fields import Field
+from driftbench_assets.experiments.schema.variants.loading import load_variants
+from driftbench_assets.experiments.schema.variants.variants import Variant
+from driftbench_assets.experiments.schema.variants.words import quoted_prompts
 
 
 class SchemaInputs:
@@ -25,6 +29,27 @@ class SchemaInputs:
         return load_prompts(
             self.schema, baseline, workspace.study.seed, workspace.project.downloads, workspace.offline
         )
+
+    @cached_property
+    def labelled_fields(self) -> list[Field]:
+        labelled = set(self.prompts.labels.filter(labelling=1)["field"])
+        return [field for field in self.variants["baseline"].categorical_fields if field.name in labelled]
+
+    def notes(self) -> list[str]:
+        """What was read otherwise than it was written, and what would flatter a variant."""
+        notes = list(self.prompts.notes)
+        for name, variant in self.variants.items():
+            if variant.changes:
+                whose = "Under the baseline and its variants" if name == "baseline" else f"In `{name}`"
+                notes.append(f"{whose}, {'; '.join(variant.changes)}.")
+            if quoted := quoted_prompts(variant.schema, self.prompts.prompts["text"]):
+                notes.append(f"`{name}` quotes {quoted:,} of the prompts, which flatters its accuracy.")
+        return notes
+
+    def check_candidates(self) -> None:
+        for variant in self.variants.values():
+            if isinstance(variant, Candidate):
+                require_scorable(variant, self.labelled_fields, self.prompts.labels)
 
     def check_limits(self) -> None:
         """Whether every model's provider can take every variant."""

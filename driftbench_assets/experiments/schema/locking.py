@@ -30,7 +30,14 @@ def locked_items(workspace: Workspace) -> Items:
     for cell in schema_cells(study):
         samples = cell.samples if cell.method == "sampled" else None
         items[cell.lock_item] = {"samples": samples, "confirmatory": cell.confirmatory}
-    items |= {f"schema.variants.{name}": variant.schema for name, variant in inputs.variants.items()}
+    items |= {
+        f"schema.variants.{name}": {"candidate": variant.schema}
+        if name in schema.candidates
+        else variant.schema
+        for name, variant in inputs.variants.items()
+    }
+    if prompts.system:
+        items["schema.system"] = prompts.system
     texts = prompts.prompts.select("prompt_id", "text").sort("prompt_id")
     labels = prompts.labels.select("prompt_id", "field", "labelling", "value").sort(
         "prompt_id", "field", "labelling"

@@ -16,10 +16,11 @@ from driftbench_assets.stats.divergence import detectable_divergence
 def describe_power(workspace: Workspace) -> Iterator[str]:
     inputs, rows, warnings = inputs_of(workspace), [], []
     prompts = inputs.prompts.prompts.height
+    isomorphic = len(inputs.variants) - len(inputs.schema.candidates)
     only_lists = all(field.repeated for field in inputs.variants["baseline"].categorical_fields)
     for cohort, cell in {cell.cohort: cell for cell in schema_cells(workspace.study)}.items():
         warning, exact = (
-            design_warning(cell, prompts, len(inputs.variants), only_lists),
+            design_warning(cell, prompts, isomorphic, only_lists),
             cell.method == "exact",
         )
         bits = None if exact or warning else _detectable_bits(workspace, cell)
@@ -44,7 +45,7 @@ def _detectable_bits(workspace: Workspace, cell: SchemaCell) -> float | None:
     arity = max(len(field.values) for field in fields)
     if cell.temperature == 0 or cell.samples < arity:
         return None
-    alpha = workspace.study.alpha / (len(fields) * (len(inputs.variants) - 1))
+    alpha = workspace.study.alpha / (len(fields) * (len(inputs.variants) - len(inputs.schema.candidates) - 1))
     return detectable_divergence(inputs.prompts.prompts.height, cell.samples, arity, alpha)
 
 

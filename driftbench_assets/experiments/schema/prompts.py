@@ -18,6 +18,7 @@ from driftbench_assets.experiments.schema.settings import Schema, Telco
 from driftbench_assets.experiments.schema.tables import SCHEMA_LABEL_AGREEMENT, SCHEMA_LABELS, SCHEMA_PROMPTS
 from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.inputs.tables import read_table
+from driftbench_assets.inputs.text import read_prose
 from driftbench_assets.llm.types import Json
 from driftbench_assets.stats.agreement import cohen_kappa
 
@@ -27,6 +28,7 @@ class Prompts:
     prompts: pl.DataFrame
     labels: pl.DataFrame
     notes: tuple[str, ...] = ()
+    system: str | None = None
 
 
 def load_prompts(
@@ -45,7 +47,8 @@ def load_prompts(
             labels += given
             notes += unused
     rows = ({"prompt_id": key, "position": i, "text": texts[key]} for i, key in enumerate(texts, 1))
-    return Prompts(SCHEMA_PROMPTS.frame(rows), SCHEMA_LABELS.frame(labels), tuple(notes))
+    system = read_prose(spec.system) if spec.system else None
+    return Prompts(SCHEMA_PROMPTS.frame(rows), SCHEMA_LABELS.frame(labels), tuple(notes), system)
 
 
 def _from_file(path: Path, baseline: Variant) -> tuple[dict[str, str], list[Json], list[str]]:

@@ -7,7 +7,11 @@ from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.schema import tables as t
 from driftbench_assets.experiments.schema.cells import BY_CELL, SchemaCell
-from driftbench_assets.experiments.schema.input_steps import prompt_settings
+from driftbench_assets.experiments.schema.input_steps import (
+    candidate_setting,
+    prompt_settings,
+    system_setting,
+)
 from driftbench_assets.experiments.schema.inputs import inputs_of
 from driftbench_assets.experiments.schema.sampling import cell_calls, samples_frame
 from driftbench_assets.experiments.schema.stored_samples import samples_still_right
@@ -21,6 +25,7 @@ def _sample_settings(workspace: Workspace) -> Settings:
     schema = inputs_of(workspace).schema
     return {
         **prompt_settings(workspace),
+        **system_setting(workspace),
         "the baseline": inputs_of(workspace).variants["baseline"].schema,
         "max_tokens": schema.max_tokens,
         "min_validity": schema.min_validity,
@@ -31,6 +36,7 @@ def _sample_settings(workspace: Workspace) -> Settings:
 def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
     cell = partition.cell_as(SchemaCell)
     return {
+        **candidate_setting(workspace, cell.variant),
         "the model": workspace.study.models[cell.model].identity,
         "the variant": inputs_of(workspace).variants[cell.variant].schema,
         "samples": cell.samples if cell.method == "sampled" else None,

@@ -53,7 +53,7 @@ def cell_calls(
     delivery = deliver(model, variant)
     calls = []
     for prompt_id, text in prompts.prompts.select("prompt_id", "text").iter_rows():
-        request = delivery.request(text, cell.temperature, max_tokens, cell.method == "exact")
+        request = delivery.request(text, cell.temperature, max_tokens, cell.method == "exact", prompts.system)
         calls += [
             Call(cell.model, cell.key, cell.variant, f"{prompt_id}#{sample}", request)
             for sample in _sample_numbers(cell)

@@ -15,7 +15,7 @@ from driftbench_assets.study.settings import (
 )
 
 Method = Literal["sampled", "exact"]
-DerivedVariant = Literal["names_only", "vacuous", "reordered"]
+DerivedVariant = Literal["names_only", "vacuous", "descriptions_only", "reordered"]
 
 
 class SchemaRun(Section):
@@ -34,22 +34,31 @@ class Telco(Section):
     customers: Count = 50
 
 
+class Tune(Section):
+    writer: Name | None = None
+    candidates: Count = 30
+
+
 class Schema(Section):
     # `file.py:Class` or a JSON Schema file. The whole string resolves as a path.
     baseline: InputPath
     variants: list[DerivedVariant] = ["names_only", "vacuous"]
     custom: dict[Name, InputPath] = {}
+    candidates: dict[Name, InputPath] = {}
+    leave_out: list[str] = []
+    system: InputPath | None = None
     prompts: InputPath | None = None
     telco: Telco | None = None
     labels: Annotated[list[InputPath], Field(max_length=2)] = []
     max_tokens: Count = 1024
     min_validity: Share = 0.9
     equivalence: Annotated[float, Field(gt=0)] = 0.02
+    tune: Tune = Tune()
     runs: Annotated[list[SchemaRun], Field(min_length=1)]
 
     @property
     def variant_names(self) -> list[str]:
-        return ["baseline", *self.variants, *self.custom]
+        return ["baseline", *self.variants, *self.custom, *self.candidates]
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -62,3 +71,8 @@ class Schema(Section):
 
 def schema_of(study: StudySettings) -> Schema:
     return study.section("schema", Schema)
+
+
+def tuned_runs(study: StudySettings) -> list[SchemaRun]:
+    """Those that `tune` asks: the ones that a plain `run` makes."""
+    return [run for run in schema_of(study).runs if run.model not in study.on_request]

@@ -4,7 +4,7 @@ from driftbench_assets.storage import columns as c
 from driftbench_assets.storage.declaration import Column, Table
 
 _METHOD = Column("method", "VARCHAR", "`sampled`, or `exact` for token probabilities.")
-_VARIANT = Column("variant", "VARCHAR", "`baseline`, `names_only`, `vacuous`, `reordered` or a custom name.")
+_VARIANT = Column("variant", "VARCHAR", "`baseline`, a derived variant, or the name of one of your own.")
 _PROMPT_ID = Column("prompt_id", "VARCHAR", "The prompt's id.")
 _FIELD = Column("field", "VARCHAR", "The baseline's name for the field; a nested one is `parent.child`.")
 _VALUE = Column("value", "VARCHAR", "The baseline's value, as text; `null` for no answer.")
@@ -86,7 +86,8 @@ SCHEMA_SAMPLES = Table(
         Column(
             "answer",
             "VARCHAR",
-            "A valid reply in the baseline's names and values, as JSON; in an exact run, the distributions.",
+            "A valid reply in the baseline's words (a candidate's in its own), as JSON; "
+            "in an exact run, the distributions.",
         ),
         Column("error", "VARCHAR", "Why the reply is not valid."),
         c.STATUS,
@@ -186,6 +187,7 @@ SCHEMA_CHOICES = Table(
         ),
         Column("extra_tokens", "DOUBLE", "Input tokens a call, less the baseline's; NULL if not reported."),
         c.ROLE,
+        Column("extra_output_tokens", "DOUBLE", "The same for output tokens, in a study with `candidates`."),
     ),
 )
 
@@ -227,5 +229,43 @@ SCHEMA_EXAMPLES = Table(
     values=(
         Column("picked_as", "VARCHAR", "`most divergent`, `median` or `least divergent`, by mean `js`."),
         Column("text", "VARCHAR", "The text, or the list as JSON; NULL if no sample was valid."),
+    ),
+)
+
+SCHEMA_TRIALS = Table(
+    "schema_trials",
+    "One row per wording that `tune` tried and round that it ran in, on the tuning prompts only.",
+    key=(
+        Column("round", "BIGINT", "From 1. Each round has more prompts and fewer wordings."),
+        Column("wording", "VARCHAR", "`baseline`, or how the wording was made."),
+    ),
+    values=(
+        Column("accuracy", "DOUBLE", "Averaged over models and labelled fields. The best are flattered."),
+        _PROMPTS,
+        Column("kept", "BOOLEAN", "Whether it went on to the next round or, from the last, to the test."),
+        Column("schema", "VARCHAR", "The wording, as a JSON Schema."),
+    ),
+)
+
+SCHEMA_TUNING = Table(
+    "schema_tuning",
+    "The test of `tune`'s winner on the held-out prompts: one row overall, and one per model and field.",
+    key=(
+        Column("model", "VARCHAR", "The study's name for the model; NULL in the overall row."),
+        Column("field", "VARCHAR", "The labelled field; NULL in the overall row."),
+    ),
+    values=(
+        Column("wording", "VARCHAR", "The winner; NULL if no wording beat the baseline in the search."),
+        Column("verdict", "VARCHAR", "`better`, `worse`, `same` or `inconclusive`; NULL with no winner."),
+        Column("estimate", "DOUBLE", "The winner's accuracy minus the baseline's."),
+        c.CI_LOW,
+        c.CI_HIGH,
+        c.P_ADJUSTED,
+        Column("accuracy", "DOUBLE", "The winner's share of right answers. An invalid output is wrong."),
+        Column("baseline_accuracy", "DOUBLE", "The same for the baseline."),
+        _PROMPTS,
+        Column("recommended", "BOOLEAN", "Better overall, worse in no row, and with no earlier test."),
+        Column("earlier_tests", "BIGINT", "How many other searches had used these held-out prompts before."),
+        Column("extra_tokens", "DOUBLE", "Input tokens a call, less the baseline's; NULL if not reported."),
     ),
 )

@@ -21,3 +21,12 @@ def recall_all(ledger: Ledger, prefix: str) -> list[str]:
     query = sa.select(NOTES.c.value).where(NOTES.c.kind.startswith(prefix)).order_by(NOTES.c.position)
     with ledger.reading() as connection:
         return [json.loads(value) for value in connection.execute(query).scalars()]
+
+
+def calls_of_cells(ledger: Ledger, prefix: str) -> list[tuple[str, str]]:
+    """The cell and replicate of each call whose cell starts with `prefix`, oldest first."""
+    query = sa.select(CALLS.c.cell, CALLS.c.replicate).where(CALLS.c.cell.startswith(prefix, autoescape=True))
+    with ledger.reading() as connection:
+        return [
+            (cell, replicate) for cell, replicate in connection.execute(query.order_by(CALLS.c.called_at))
+        ]

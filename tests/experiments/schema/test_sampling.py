@@ -12,7 +12,8 @@ from driftbench_assets.experiments.schema.tables import SCHEMA_LABELS, SCHEMA_PR
 from driftbench_assets.experiments.schema.variants.delivery import deliver
 from driftbench_assets.experiments.schema.variants.gates import validity_gate
 from driftbench_assets.experiments.schema.variants.normal_form import FORMATS
-from driftbench_assets.experiments.schema.variants.variants import derive, load_variants
+from driftbench_assets.experiments.schema.variants.loading import load_variants
+from driftbench_assets.experiments.schema.variants.variants import derive
 from driftbench_assets.llm.types import Reply
 from tests.experiments.schema.test_gates import MODELS
 from tests.support.schema_studies import baseline_of, object_of, schema_spec

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from driftbench_assets import bundled
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.chats.arms import Arm, arm_named
 from driftbench_assets.experiments.erosion.chats.script import read_script
 from driftbench_assets.experiments.erosion.settings import Erosion, OwnArm
-from driftbench_assets.inputs.text import read_text
+from driftbench_assets.inputs.text import read_prose
 
 CONTEXT_WORDS = 500
 _SHORTEST_EXCERPT = 40
@@ -30,12 +29,6 @@ class Materials:
         """What the arm may put before the user's words."""
         own = self.own_arms.get(arm)
         return [own.reminder or ""] if own else [self.context, self.filler]
-
-
-def read_prose(path: Path) -> str:
-    if text := read_text(path).strip():
-        return text
-    raise InputError(f"{path} is empty. Write the text in it, or leave its key out of the study.")
 
 
 def context_from(documents: Sequence[str]) -> str:

@@ -38,13 +38,18 @@ def votes(field: Field, answers: Sequence[Json]) -> NDArray[np.float64]:
     return table
 
 
-def distributions_frame(cell: SchemaCell, baseline: Variant, samples: pl.DataFrame) -> pl.DataFrame:
+def distributions_frame(
+    cell: SchemaCell, baseline: Variant, samples: pl.DataFrame, variant: Variant | None = None
+) -> pl.DataFrame:
+    """`variant` matters for a candidate, which has values of its own and may lack a field."""
+    fields = {field.name: (variant or baseline).counterpart(field) for field in baseline.categorical_fields}
     rows = _exact_rows if cell.method == "exact" else _sampled_rows
     shared = cell_columns(cell)
     return SCHEMA_DISTRIBUTIONS.frame(
-        {**shared, "prompt_id": prompt_id, "field": field.name, **row}
+        {**shared, "prompt_id": prompt_id, "field": name, **row}
         for prompt_id, answers in valid_answers(samples).items()
-        for field in baseline.categorical_fields
+        for name, field in fields.items()
+        if field
         for row in rows(field, answers)
     )
 

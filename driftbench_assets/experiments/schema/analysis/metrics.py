@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from types import MappingProxyType
 
 import numpy as np
 import polars as pl
@@ -49,10 +51,12 @@ def analyse_cohort(
     seed: int,
     accuracy_bound: float,
     added: Collection[str] = (),
+    candidates: Mapping[str, Variant] = MappingProxyType({}),
 ) -> dict[str, pl.DataFrame]:
     """The tables of `schema_results` by name, from the rows of all the cohort's cells.
 
     Variants `added` after the lock stay out of the others' Holm family, so they change no planned result.
+    `candidates` get validity and accuracy only.
     """
     cohort = samples.select("model", "temperature", "method").row(0, named=True)
     exact = cohort["method"] == "exact"
@@ -62,8 +66,10 @@ def analyse_cohort(
     validity = {name: _validity_by_prompt(rows) for name, rows in by_variant.items()}
     valid = {} if exact else {name: valid_answers(rows) for name, rows in by_variant.items()}
 
+    isomorphic = [name for name in by_variant if name not in candidates]
+
     def permutations(variant: str) -> int:
-        variants = len(by_variant) - 1 - (0 if variant in added else len(added))
+        variants = sum(variant in added or name not in added for name in isomorphic) - 1
         return permutations_for(len(baseline.categorical_fields) * variants, alpha)
 
     def estimator(*place: str) -> Estimator:
@@ -87,7 +93,7 @@ def analyse_cohort(
     scores: dict[str, dict[str, Floats]] = {}
     given: list[Json] = []
     for field in baseline.categorical_fields:
-        answers = {name: _answers(distributions, name, field, valid.get(name)) for name in by_variant}
+        answers = {name: _answers(distributions, name, field, valid.get(name)) for name in isomorphic}
         skipped = exact and any(samples["valid"]) and not any(a.distributions for a in answers.values())
         for name, ours in answers.items():
             own = estimator(name, field.name)
@@ -122,10 +128,16 @@ def analyse_cohort(
         right, agreed = _labels(field, labels)
         if right and not skipped:
             scores[field.name] = {}
+            fields = dict.fromkeys(answers, field)
+            for name, candidate in candidates.items():
+                own_field = replace(candidate.counterpart(field) or field, path=field.path)
+                ours = _answers(distributions, name, own_field, None)
+                if ours.distributions or not (exact and any(by_variant[name]["valid"])):
+                    fields[name], answers[name] = own_field, ours
             for name, ours in answers.items():
                 shares = {
                     prompt: labelled.answer_shares(
-                        field, prompt, ours, valid.get(name, {}), validity[name][prompt]
+                        fields[name], prompt, ours, valid.get(name, {}), validity[name][prompt]
                     )
                     for prompt in right
                 }
@@ -160,9 +172,11 @@ def analyse_cohort(
     ]
     sensitivity = _sensitivity(baseline, comparisons, estimator("sensitivity"))
     order = prompts.sort("position")["prompt_id"].to_list()
-    examples = example_rows(valid, comparisons.values(), order, baseline)
+    examples = example_rows(
+        {name: valid[name] for name in isomorphic if name in valid}, comparisons.values(), order, baseline
+    )
     choices = [
-        cohort | row | {"extra_tokens": _extra_tokens(by_variant["baseline"], by_variant[row["variant"]])}
+        cohort | row | _extra_tokens(by_variant["baseline"], by_variant[row["variant"]])
         for row in choice_rows(scores, accuracy_bound, alpha)
     ]
     return {
@@ -192,12 +206,14 @@ def _answers(
     return Answers(tables, {prompt: votes(field, answers) for prompt, answers in valid.items()})
 
 
-def _extra_tokens(baseline: pl.DataFrame, variant: pl.DataFrame) -> float | None:
+def _extra_tokens(baseline: pl.DataFrame, variant: pl.DataFrame) -> Json:
     """Over the calls with a count on both sides. A provider that reports none leaves zero."""
-    pairs = variant.join(baseline, ["prompt_id", "sample"], suffix="_baseline")
-    ours, theirs = pl.col("input_tokens_baseline"), pl.col("input_tokens")
-    extra: float | None = pairs.filter(ours > 0, theirs > 0).select((theirs - ours).mean()).item()
-    return extra
+    pairs, found = variant.join(baseline, ["prompt_id", "sample"], suffix="_baseline"), {}
+    for name, column in (("extra_tokens", "input_tokens"), ("extra_output_tokens", "output_tokens")):
+        if column in pairs.columns:
+            ours, theirs = pl.col(f"{column}_baseline"), pl.col(column)
+            found[name] = pairs.filter(ours > 0, theirs > 0).select((theirs - ours).mean()).item()
+    return found
 
 
 def _labels(field: Field, labels: pl.DataFrame) -> tuple[dict[str, str], list[bool] | None]:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from driftbench_assets.experiments.schema.report import methods, sections
+from driftbench_assets.experiments.schema.report import methods, sections, tuning
 from driftbench_assets.experiments.schema.report.findings import schema_findings
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
@@ -18,15 +18,16 @@ _STATUSES = "Schema: an invalid output is never sampled again"
 def schema_chapter(tables: Tables) -> Chapter:
     invalid = {"Invalid in all": (~pl.col("valid")).sum()}
     return Chapter(
-        findings=list(schema_findings(tables)),
+        findings=[*tuning.findings(tables), *schema_findings(tables)],
         terms=sections.terms(tables),
         captions=_CAPTIONS,
-        results={"Schema wording": sections.results(tables)},
+        results={"Schema wording": sections.results(tables), "Tuning": tuning.results(tables)},
         statuses=statuses(_STATUSES, tables["schema_samples"], "variant", **invalid),
         examples={"Example outputs": sections.examples(tables)},
         methods=[methods.design(tables)],
         result_tables=(
             "schema_choices",
+            "schema_tuning",
             "schema_verdicts",
             "schema_results",
             "schema_sensitivity",

@@ -45,33 +45,42 @@ def _on(field: str, several: bool) -> str:
     return f" on `{field}`" * several
 
 
-def _gain(row: Row) -> str:
+def gain_text(row: Row) -> str:
     gain, low, high = (w.fine_points(row[name]) for name in ("estimate", "ci_low", "ci_high"))
     return f"{gain} points [{low}, {high}]"
 
 
-def _against(row: Row) -> str:
+def against_text(row: Row) -> str:
     return f"{w.percent(row['accuracy'])} against {w.percent(row['baseline_accuracy'])}"
+
+
+def token_cost(row: Row) -> str:
+    """A clause, if the wording costs anything."""
+    extra = {"input": row["extra_tokens"], "output": row.get("extra_output_tokens")}
+    parts = [
+        w.count(abs(round(tokens)), f"{'more' if tokens > 0 else 'fewer'} {kind} token")
+        for kind, tokens in extra.items()
+        if tokens is not None and round(tokens)
+    ]
+    return f", for {w.listed(parts)} a call" if parts else ""
 
 
 def _ship(rows: list[Row], several: bool) -> str:
     best = next(row for row in rows if row["verdict"] == "better")
-    line = f"Ship `{best['variant']}`: {_against(best)}{_on(best['field'], several)}, {_gain(best)}"
-    if (tokens := best["extra_tokens"]) is not None and round(tokens):
-        kind = "more" if tokens > 0 else "fewer"
-        line += f", for {w.count(abs(round(tokens)), f'{kind} input token')} a call"
+    line = f"Ship `{best['variant']}`: {against_text(best)}{_on(best['field'], several)}, {gain_text(best)}"
+    line += token_cost(best)
     if also := [f"`{row['field']}`" for row in rows if row["verdict"] == "better" and row is not best]:
         line += f". It is also better on {w.listed(also, 3)}"
     if unsure := [row for row in rows if row["verdict"] == "inconclusive"]:
         riskiest = min(unsure, key=lambda row: row["ci_low"])
-        line += f". On `{riskiest['field']}` it is not settled: {_gain(riskiest)}"
+        line += f". On `{riskiest['field']}` it is not settled: {gain_text(riskiest)}"
     return f"{line}."
 
 
 def _named(rows: list[Row], verdict: str, several: bool) -> Iterator[str]:
     for row in rows[:_MOST_NAMED]:
         where = _on(row["field"], several)
-        yield f"`{row['variant']}` is {verdict}{where} ({w.percent(row['accuracy'])}, {_gain(row)})"
+        yield f"`{row['variant']}` is {verdict}{where} ({w.percent(row['accuracy'])}, {gain_text(row)})"
     if more := rows[_MOST_NAMED:]:
         names = (f"`{row['variant']}`{_on(row['field'], several)}" for row in more)
         yield f"{w.listed(names, 3)} {'is' if len(more) == 1 else 'are'} {verdict} too"
@@ -87,7 +96,8 @@ def _same(rows: list[Row]) -> Iterator[str]:
 def _unsettled(rows: list[Row], several: bool) -> str:
     """About the most promising of them, which comes first."""
     row = rows[0]
-    line = f"Not settled for `{row['variant']}`{_on(row['field'], several)}: {_against(row)}, {_gain(row)}"
+    line = f"Not settled for `{row['variant']}`{_on(row['field'], several)}: "
+    line += f"{against_text(row)}, {gain_text(row)}"
     ends = (("gain", row["ci_high"]), ("loss", -row["ci_low"]))
     if limits := [f"a {kind} over {w.fine_points(end).lstrip('+')}" for kind, end in ends if end < 0.995]:
         line += f", which rules out {' or '.join(limits)}"

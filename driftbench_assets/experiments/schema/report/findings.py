@@ -13,7 +13,8 @@ _MOST_NAMED = 3
 
 
 def schema_findings(tables: Tables) -> Iterator[Finding]:
-    for cohort in cohorts(tables["schema_verdicts"]):
+    compared = pl.concat([tables["schema_verdicts"], tables["schema_choices"]], how="diagonal")
+    for cohort in cohorts(compared):
         verdicts, results, choices = (
             cohort.rows(tables[name]) for name in ("schema_verdicts", "schema_results", "schema_choices")
         )
@@ -21,7 +22,7 @@ def schema_findings(tables: Tables) -> Iterator[Finding]:
         changes = [*_changes(verdicts, results, alone=choices.is_empty()), *_anchor(verdicts, results)]
         doubts = [*_validity(results, verdicts, least), *_near_guessing(results, choices, tables)]
         lines = [*decision(choices), " ".join(changes), " ".join(doubts)]
-        roles = w.listed(verdicts["role"].unique().sort())
+        roles = w.listed(verdicts["role"].unique().sort()) or "exploratory"
         if len(choices) and roles != "exploratory":
             roles += ", but exploratory on accuracy"
         heading = f"Schema wording in {cohort.label}, on these prompts; {roles}"

@@ -61,6 +61,7 @@ def _cohort(tables: Tables, cohort: Cohort) -> Iterator[Block]:
         "Prompts": lambda row: w.whole(row["n"]),
         "Prompts needed": lambda row: w.whole(row["prompts_needed"]),
         "Extra input tokens": lambda row: w.whole(row["extra_tokens"]),
+        "Extra output tokens": lambda row: w.whole(row["extra_output_tokens"]),
     }
     rows = rows_by(cohort.rows(tables["schema_choices"]), "field", "variant")
     yield from grid("Which wording is more accurate (exploratory)", rows, choices)

@@ -29,9 +29,16 @@ class Delivery:
     """Goes before the user's text, so that all prompts share a prefix."""
     route: str
 
-    def request(self, prompt_text: str, temperature: float, max_tokens: int, exact: bool = False) -> Request:
+    def request(
+        self,
+        prompt_text: str,
+        temperature: float,
+        max_tokens: int,
+        exact: bool = False,
+        system: str | None = None,
+    ) -> Request:
         content = f"{self.instructions}\n\n{prompt_text}" if self.instructions else prompt_text
-        return Request((Message("user", content),), temperature, max_tokens, schema=self.schema, exact=exact)
+        return Request((Message("user", content),), temperature, max_tokens, system, self.schema, exact)
 
 
 def build_request(

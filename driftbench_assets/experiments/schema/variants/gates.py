@@ -9,16 +9,23 @@ import polars as pl
 from driftbench_assets.experiments.schema.prompts import Prompts
 from driftbench_assets.experiments.schema.sampling import NAMED_CAUSES
 from driftbench_assets.experiments.schema.tables import SCHEMA_FIELDS, SCHEMA_VARIANTS
+from driftbench_assets.experiments.schema.variants.candidates import Candidate
 from driftbench_assets.experiments.schema.variants.delivery import build_request, deliver
 from driftbench_assets.experiments.schema.variants.structure import (
     first_difference,
     first_reordering,
     structure_hash,
 )
-from driftbench_assets.experiments.schema.variants.variants import Variant
-from driftbench_assets.experiments.schema.variants.words import content_words, schema_words
+from driftbench_assets.experiments.schema.variants.variants import ANONYMOUS, Variant
+from driftbench_assets.experiments.schema.variants.words import (
+    content_words,
+    measured_words,
+    pattern_words,
+    schema_words,
+)
 from driftbench_assets.gate import Gate
 from driftbench_assets.llm.providers.registry import make_provider
+from driftbench_assets.llm.types import Json
 from driftbench_assets.study.settings import Model
 
 # Settings of a request, which the provider reads and the model does not.
@@ -32,11 +39,11 @@ def variant_gates(
     models: Mapping[str, Model], variants: Mapping[str, Variant], prompts: Prompts
 ) -> list[Gate]:
     """The gates that come before any call. `models` are those that the experiment uses."""
-    words = schema_words(variants["baseline"].schema)
+    baseline = variants["baseline"].schema
     return [
-        _isomorphism_gate(models, variants),
-        _leak_gate(models, variants.get("vacuous"), words),
-        _prompt_words_gate(prompts, words),
+        _isomorphism_gate(models, {name: v for name, v in variants.items() if not isinstance(v, Candidate)}),
+        _leak_gate(models, variants.get("vacuous"), baseline),
+        _prompt_words_gate(prompts, schema_words(baseline)),
     ]
 
 
@@ -54,12 +61,12 @@ def _isomorphism_gate(models: Mapping[str, Model], variants: Mapping[str, Varian
     detail = f"All {len(variants)} variants have one structure, as written and as sent."
     if differences:
         found = " ".join(f"In `{name}`, {difference}." for name, difference in differences.items())
-        detail = f"{found} Give every variant the baseline's structure, and change only its words."
-    # `vacuous` numbers an integer enum from 1, whatever order the baseline's numbers have.
+        detail = f"{found} Give every variant the baseline's structure, or make it one of the `candidates`."
+    # Anonymous variants number an integer enum from 1, whatever order the baseline's numbers have.
     moved = {
         name: place
         for name, variant in variants.items()
-        if name not in (*differences, "vacuous")
+        if name not in (*differences, *ANONYMOUS)
         and (place := first_reordering(variant.meaning, variant.schema))
     }
     if moved:
@@ -73,20 +80,25 @@ def _isomorphism_gate(models: Mapping[str, Model], variants: Mapping[str, Varian
     return Gate("schemas_isomorphic", not faulty, faulty, 0, detail)
 
 
-def _leak_gate(models: Mapping[str, Model], vacuous: Variant | None, words: set[str]) -> Gate:
+def _leak_gate(models: Mapping[str, Model], vacuous: Variant | None, baseline: Json) -> Gate:
     name = "vacuous_leaks_nothing"
     if vacuous is None:
         return Gate(name, True, None, 0, "The study has no `vacuous` variant.")
+    patterns = pattern_words(baseline)
+    harmless = set().union(*patterns.values()) - measured_words(baseline)
+    words = schema_words(baseline) - harmless
     for model_name, model in models.items():
-        body = make_provider(model).render(build_request(model, vacuous, "", 1.0, 1), 0)
+        body = make_provider(model).render(build_request(model, vacuous, "?", 1.0, 1), 0)
         if leaked := words & content_words(" ".join(_readable_text(body))):
-            detail = (
-                f"Under `vacuous`, `{model_name}` would be sent words of the baseline: {_listed(leaked)}. "
-                "If a `pattern` spells them out, make that field an enum or drop the pattern; "
-                "otherwise reword the baseline."
-            )
-            return Gate(name, False, len(leaked), 0, detail)
-    return Gate(name, True, 0, 0, f"None of the baseline's {len(words)} words is sent under `vacuous`.")
+            spelling = [field for field, spelled in patterns.items() if spelled & leaked]
+            line = f"leave_out = {json.dumps(spelling, ensure_ascii=False)}"
+            remedy = f"A `pattern` spells them out: drop it, or add {line}" if spelling else "Reword them"
+            sent = f"Under `vacuous`, `{model_name}` would be sent words of the baseline: {_listed(leaked)}."
+            return Gate(name, False, len(leaked), 0, f"{sent} {remedy}.")
+    detail = f"None of the baseline's {len(words)} words is sent under `vacuous`."
+    if harmless:
+        detail += f" Every variant's patterns spell {_listed(harmless)}, which no enum or bool field uses."
+    return Gate(name, True, 0, 0, detail)
 
 
 def _readable_text(part: Any) -> Iterator[str]:
@@ -113,7 +125,10 @@ def _prompt_words_gate(prompts: Prompts, words: set[str]) -> Gate:
             f"{_listed(set().union(*found))}. They reach the model under every variant, which can hide "
             "an effect. Reword the prompts if you can."
         )
-    return Gate("prompts_avoid_schema_words", not found, len(found), 0, detail, blocking=False)
+    if in_system := words & content_words(prompts.system or ""):
+        detail += f" The system prompt gives every variant these words of the baseline: {_listed(in_system)}."
+    count = len(found) + bool(in_system)
+    return Gate("prompts_avoid_schema_words", not count, count, 0, detail, blocking=False)
 
 
 def _listed(words: set[str], most: int = 10) -> str:

@@ -1,5 +1,6 @@
-"""Reads a user's schema: a Pydantic model in a Python file, or a JSON Schema file."""
+"""Reads a user's schema: a Pydantic model in a Python file, or a JSON Schema in JSON or YAML."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,18 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.schema.variants.normal_form import normalise
+from driftbench_assets.experiments.schema.variants.normalising import Normalised, normalise
 from driftbench_assets.inputs.text import read_json
 from driftbench_assets.inputs.user_code import imported
+from driftbench_assets.inputs.yaml_files import read_yaml
 from driftbench_assets.llm.types import Json
+
+# Where tools, functions and response formats keep their schema, or the next layer around it.
+_WRAPPER_KEYS = (
+    *("response_format", "text", "format", "json_schema", "tools", "functions", "function"),
+    *("schema", "parameters", "input_schema", "inputSchema"),
+)
+_SCHEMA_KEYS = ("properties", "items", "$ref", "allOf", "anyOf", "oneOf")
 
 
 class _DefaultsRequired(GenerateJsonSchema):
@@ -20,34 +29,54 @@ class _DefaultsRequired(GenerateJsonSchema):
         return "default_factory" in field["schema"] or super().field_is_required(field, total)
 
 
-def read_schema(source: Path) -> Json:
-    """The schema at `file.py:Class` or `file.json`, in normal form."""
-    file, colon, class_name = source.name.rpartition(":")
-    if colon and file.lower().endswith(".py"):
-        raw = _model_schema(source.with_name(file), class_name.strip())
-    elif source.suffix.lower() == ".py":
-        raise InputError(f"{source}: name the model too, as in `{source.name}:MyModel`.")
-    else:
-        raw = _file_schema(source)
+def read_schema(source: Path, leave_out: Collection[str] = ()) -> Normalised:
+    raw = read_raw_schema(source)
     try:
-        return normalise(raw)
+        return normalise(raw, leave_out)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
 
 
-def _file_schema(path: Path) -> Json:
-    from jsonschema import Draft202012Validator, SchemaError
-
-    raw = read_json(path)
-    if not isinstance(raw, dict):
-        raise InputError(f"{path} is not a JSON Schema: it must hold one JSON object.")
-    try:
-        Draft202012Validator.check_schema(raw)
-    except SchemaError as error:
-        raise InputError(
-            f"{path} is not a valid JSON Schema (draft 2020-12). Correct {error.json_path}: {error.message}."
-        ) from None
+def read_raw_schema(source: Path) -> Json:
+    """The JSON Schema at `file.py:Class`, `file.json` or `file.yaml`, as its author wrote it."""
+    file, colon, class_name = source.name.rpartition(":")
+    if colon and file.lower().endswith(".py"):
+        return _model_schema(source.with_name(file), class_name.strip())
+    if source.suffix.lower() == ".py":
+        raise InputError(f"{source}: name the model too, as in `{source.name}:MyModel`.")
+    read = read_yaml if source.suffix.lower() in (".yaml", ".yml") else read_json
+    raw = _unwrapped(read(source), source)
+    _require_valid(raw, source)
     return raw
+
+
+def _unwrapped(raw: Any, path: Path) -> Json:
+    """A wrapper's description reaches the model too, so it joins the schema's own."""
+    if isinstance(raw, list) and len(raw) == 1:
+        return _unwrapped(raw[0], path)
+    if not isinstance(raw, dict):
+        raise InputError(f"{path} is not a JSON Schema: it must hold one JSON object, or one tool.")
+    key = next((key for key in _WRAPPER_KEYS if isinstance(raw.get(key), dict | list)), None)
+    if key is None or raw.keys() & _SCHEMA_KEYS:
+        return raw
+    schema = _unwrapped(raw[key], path)
+    texts = [part["description"] for part in (raw, schema) if isinstance(part.get("description"), str)]
+    return {**schema, "description": " ".join(dict.fromkeys(texts))} if texts else schema
+
+
+def _require_valid(raw: Json, path: Path) -> None:
+    """Any draft will do, since files often name none or the wrong one."""
+    import jsonschema as js
+
+    drafts = [js.Draft202012Validator, js.Draft7Validator, js.Draft4Validator, js.Draft3Validator]
+    declared = js.validators.validator_for({"$schema": str(raw.get("$schema"))}, default=drafts[0])
+    errors = []
+    for draft in (declared, *drafts):
+        try:
+            return draft.check_schema(raw)
+        except js.SchemaError as error:
+            errors.append(f"{error.json_path}: {error.message}")
+    raise InputError(f"{path} is not a valid JSON Schema. Correct {errors[0]}.")
 
 
 def _model_schema(path: Path, class_name: str) -> Json:

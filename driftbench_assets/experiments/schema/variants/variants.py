@@ -1,4 +1,4 @@
-"""The baseline, the variants derived from it or written by the user, and the way back from their answers."""
+"""A variant of the baseline, how to derive one, and the way back from its answers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from itertools import count
 from string import ascii_uppercase
 from typing import Any
 
-from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.schema.settings import DerivedVariant, Schema
+from driftbench_assets.experiments.schema.settings import DerivedVariant
 from driftbench_assets.experiments.schema.variants.fields import Field, schema_fields
 from driftbench_assets.experiments.schema.variants.normal_form import NULL, rewrite, walk, without
-from driftbench_assets.experiments.schema.variants.sources import read_schema
 from driftbench_assets.llm.types import Json
+
+ANONYMOUS = ("vacuous", "descriptions_only")
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Variant:
     schema: Json
     meaning: Json
     """The same structure in the baseline's words: what each field and value stands for, by position."""
+    changes: tuple[str, ...] = ()
+    """How it differs from what the user wrote."""
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -29,6 +31,10 @@ class Variant:
     @cached_property
     def categorical_fields(self) -> list[Field]:
         return [field for field in self.fields if field.categorical]
+
+    def counterpart(self, field: Field) -> Field | None:
+        """Where its answers, once mapped back, hold this field of the baseline."""
+        return field
 
     def to_baseline(self, answer: Json) -> Json:
         """A valid answer in the baseline's names and values."""
@@ -46,20 +52,6 @@ class Variant:
         raise ValueError(f"{value!r} is not a value of `{field}`")
 
 
-def load_variants(spec: Schema) -> dict[str, Variant]:
-    """Every variant of the study by name, the baseline first."""
-    schema = read_schema(spec.baseline)
-    baseline = Variant("baseline", schema, schema)
-    if not any(len(field.choices) > 1 for field in baseline.fields):
-        raise InputError(
-            f"{spec.baseline} has no enum or bool field, so there are no answers to compare. "
-            "Add a bool, or an Enum or Literal with at least two values."
-        )
-    derived = [derive(name, schema) for name in spec.variants]
-    custom = [Variant(name, read_schema(source), schema) for name, source in spec.custom.items()]
-    return {variant.name: variant for variant in (baseline, *derived, *custom)}
-
-
 def derive(name: DerivedVariant, baseline: Json) -> Variant:
     if name == "reordered":
         reordered = rewrite(
@@ -71,7 +63,8 @@ def derive(name: DerivedVariant, baseline: Json) -> Variant:
         return Variant(name, bare, baseline)
     # Numbering runs on through nested objects, so that the branches of a union stay distinguishable.
     numbers = count(1)
-    return Variant(name, rewrite(bare, lambda node: _anonymous(node, numbers)), baseline)
+    worded = bare if name == "vacuous" else baseline
+    return Variant(name, rewrite(worded, lambda node: _anonymous(node, numbers)), baseline)
 
 
 def _anonymous(node: Json, numbers: Iterator[int]) -> Json:

@@ -1,10 +1,12 @@
 """The words of a schema, and which of them count as giving its meaning away."""
 
 import re
+from collections.abc import Iterable
 
 from driftbench_assets.experiments.schema.variants.normal_form import BOUNDS, FORMATS, walk
 from driftbench_assets.llm.types import Json
 
+QUOTE_LENGTH = 160
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _PLACEHOLDER = re.compile(r"\bOPTION_[A-Z]+\b")
 _REGEX_SYNTAX = re.compile(r"\\[pP]\{\w+\}|\\.|\[(?:\\.|[^\]])*\]")
@@ -33,10 +35,39 @@ def content_words(text: str) -> set[str]:
 
 
 def schema_words(schema: Json) -> set[str]:
-    """From names, values and descriptions, and whatever a pattern spells out."""
+    """From names, values and descriptions."""
     texts: list[str] = []
     for _, node in walk(schema):
         texts += [*node.get("properties", ()), node.get("description", "")]
         texts += [value for value in node.get("enum", ()) if isinstance(value, str)]
-        texts.append(_REGEX_SYNTAX.sub(" ", node.get("pattern", "")))
     return content_words(" ".join(texts))
+
+
+def measured_words(schema: Json) -> set[str]:
+    """Those of the enum and bool fields, and of the objects and lists around them."""
+    nodes = list(walk(schema))
+    measured = [path for path, node in nodes if "enum" in node or node.get("type") == "boolean"]
+    around = {path[:end] for path in measured for end in range(len(path) + 1)}
+    texts = [
+        str(text)
+        for path, node in nodes
+        if path in around
+        for text in (*path, node.get("description", ""), *node.get("enum", ()))
+    ]
+    return content_words(" ".join(texts))
+
+
+def pattern_words(schema: Json) -> dict[str, set[str]]:
+    """What patterns spell out, by field. Every variant sends them."""
+    found: dict[str, set[str]] = {}
+    for path, node in walk(schema):
+        if words := content_words(_REGEX_SYNTAX.sub(" ", node.get("pattern", ""))):
+            found.setdefault(".".join(path), set()).update(words)
+    return found
+
+
+def quoted_prompts(schema: Json, texts: Iterable[str]) -> int:
+    """How many prompts a description quotes. A very short one may stand there by chance."""
+    described = " ".join(word for _, node in walk(schema) for word in node.get("description", "").split())
+    openings = (" ".join(text.split())[:QUOTE_LENGTH] for text in texts if described)
+    return sum(len(opening) >= 20 and opening in described for opening in openings)

@@ -1,0 +1,77 @@
+"""The search and the calls that test its winner. The same replies always give the same result."""
+
+import json
+import math
+from dataclasses import dataclass
+from itertools import islice
+
+from driftbench_assets.experiments.schema.tuning import recipes, writer
+from driftbench_assets.experiments.schema.tuning.evidence import Evidence
+from driftbench_assets.experiments.schema.tuning.race import Trial, race
+from driftbench_assets.experiments.schema.tuning.scoring import Scored, Trials, settled
+from driftbench_assets.experiments.schema.tuning.split import Example
+from driftbench_assets.experiments.schema.tuning.wordings import Wording, reworded
+from driftbench_assets.experiments.schema.variants.variants import Variant
+from driftbench_assets.hashing import digest
+
+TEST_CELLS = "tune~test~"
+_WORDINGS_A_DRAFT = 5
+
+
+@dataclass(frozen=True)
+class Search:
+    wordings: dict[str, Wording]
+    variants: dict[str, Variant]
+    trials: list[Trial]
+    winner: str | None
+    unread_drafts: int
+
+
+@dataclass(frozen=True)
+class HeldOutTest:
+    cell: str
+    baseline: Scored
+    tuned: Scored
+
+
+async def search(trials: Trials, sources: list[Example], racing: list[Example]) -> Search:
+    inputs, tune = trials.inputs, trials.inputs.schema.tune
+    baseline = inputs.variants["baseline"]
+    mistakes = await trials.score(baseline, sources)
+    evidence = [
+        Evidence(field, [example for example in sources if example.id in given], given)
+        for field in inputs.labelled_fields
+        if (given := mistakes.given(field.name))
+    ]
+    drafts = {}
+    if tune.writer:
+        model, count = trials.study.models[tune.writer], math.ceil(tune.candidates / _WORDINGS_A_DRAFT)
+        drafts = await writer.drafts(trials.asker, tune.writer, model, evidence, count)
+    readable = {name: draft for name, draft in drafts.items() if any(draft)}
+    distinct: dict[str, tuple[str, Wording]] = {json.dumps(baseline.schema): ("baseline", {})}
+    for name, wording in recipes.wordings(evidence, readable):
+        distinct.setdefault(json.dumps(reworded(baseline.schema, wording)), (name, wording))
+    # The shortest first, so that the cheaper wording wins a tie.
+    wordings = dict(distinct[text] for text in sorted(islice(distinct, 1, tune.candidates + 1), key=len))
+    schemas = {name: reworded(baseline.schema, wording) for name, wording in wordings.items()}
+    variants = {"baseline": baseline, **{name: Variant("tuned", s, s) for name, s in schemas.items()}}
+
+    async def accuracies(names: list[str], size: int) -> list[float]:
+        scored = await settled(trials.score(variants[name], racing[:size]) for name in names)
+        return [round(float(each.by_prompt().mean()), 9) for each in scored]
+
+    winner, rounds = await race(list(wordings), len(racing), accuracies)
+    return Search(wordings, variants, rounds, winner, len(drafts) - len(readable))
+
+
+async def held_out_test(trials: Trials, tuned: Variant, held_out: list[Example]) -> HeldOutTest:
+    inputs = trials.inputs
+    variants = inputs.variants["baseline"], tuned
+    design = [
+        [json.dumps(variant.schema) for variant in variants],
+        [[inputs.models[r.model].identity, r.temperature, r.method, r.samples] for r in trials.runs],
+        [[example.fingerprint, example.labels] for example in held_out],
+        [inputs.prompts.system, inputs.schema.max_tokens, trials.study.seed],
+    ]
+    cell = TEST_CELLS + digest(design)[:12]
+    return HeldOutTest(cell, *await settled(trials.score(each, held_out, cell) for each in variants))

@@ -1,0 +1,150 @@
+"""The search as a paid asset, which only `tune` and its own job make."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from driftbench_assets.engine.findings import Findings
+from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.step import ModelCalls, PlannedCall, Result, Settings, Step
+from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.errors import InputError
+from driftbench_assets.event_loop import run_coroutine
+from driftbench_assets.experiments.schema import tables as t
+from driftbench_assets.experiments.schema.analysis_steps import accuracy_bound
+from driftbench_assets.experiments.schema.input_steps import system_setting
+from driftbench_assets.experiments.schema.inputs import inputs_of
+from driftbench_assets.experiments.schema.settings import tuned_runs
+from driftbench_assets.experiments.schema.tuning.scoring import Trials
+from driftbench_assets.experiments.schema.tuning.search import HeldOutTest, Search, held_out_test, search
+from driftbench_assets.experiments.schema.tuning.split import split_prompts
+from driftbench_assets.experiments.schema.variants.sources import read_raw_schema
+from driftbench_assets.llm.replay import Asker, Replay
+from driftbench_assets.llm.types import Call, Reply
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`str()` gives what `driftbench tune` prints. `schema_tuning` and `schema_trials` have the figures."""
+
+    recommended: bool
+    schema: Path | None
+    """The tuned schema's file, if it was better on the held-out prompts."""
+    new_calls: int
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def require_tunable(workspace: Workspace) -> None:
+    if not any(experiment.name == "schema" for experiment in workspace.project.experiments):
+        raise InputError("`tune` rewords a schema, but the study has no [schema] section.")
+    inputs, runs = inputs_of(workspace), tuned_runs(workspace.study)
+    if not runs:
+        raise InputError("`tune` asks the models of the schema runs, but all of them are `on_request`.")
+    split_prompts(inputs.prompts)
+    if any(field.repeated for field in inputs.labelled_fields) and all(run.method == "exact" for run in runs):
+        raise InputError('An exact run covers no lists. To tune one, add a run with method = "sampled".')
+
+
+async def _search_and_test(workspace: Workspace, asker: Asker) -> tuple[Search, HeldOutTest | None]:
+    require_tunable(workspace)
+    inputs = inputs_of(workspace)
+    split, trials = split_prompts(inputs.prompts), Trials(workspace.study, inputs, asker)
+    found = await search(trials, split.sources, split.racing)
+    winner = found.winner
+    if isinstance(asker, _Forecast) and asker.missing:  # The winner is not known yet: plan for the longest.
+        winner = next(reversed(found.wordings), None)
+    return found, await held_out_test(trials, found.variants[winner], split.held_out) if winner else None
+
+
+async def _ask(work: Work, asker: Asker) -> tuple[Search, HeldOutTest | None]:
+    return await _search_and_test(work.workspace, asker)
+
+
+class _Forecast:
+    """Answers from the ledger, and with a blank where that lacks the reply, to count the calls to come."""
+
+    _BLANK = Reply("", "", "empty", None, None, None, 0.0, "", datetime.min)
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay = replay
+        self.missing: dict[tuple[str, str, str], PlannedCall] = {}
+
+    async def ask(self, call: Call) -> Reply:
+        return (await self.ask_many([call]))[0]
+
+    async def ask_many(self, calls: Iterable[Call], batch: bool = False) -> list[Reply]:
+        listed = list(calls)
+        replies = self._replay.recorded_many(listed)
+        for call, reply in zip(listed, replies, strict=True):
+            if reply is None:
+                self.missing[call.model, call.replicate, repr(call.request)] = PlannedCall(call, batch=batch)
+        return [reply or self._BLANK for reply in replies]
+
+
+def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
+    run_coroutine(_search_and_test(workspace, forecast := _Forecast(replay)))
+    return list(forecast.missing.values())
+
+
+def _notices(workspace: Workspace, partition: Partition) -> list[str]:
+    prompts = inputs_of(workspace).prompts
+    split = split_prompts(prompts)
+    unused = len(prompts.prompts) - len(split.sources) - len(split.racing) - len(split.held_out)
+    return [
+        f"Wordings are made from {len(split.sources):,} labelled prompts and compete on "
+        f"{len(split.racing):,}. Another {len(split.held_out):,} are held out to test the winner."
+        + f" {unused:,} are unlabelled or repeat another, and are not used."
+        * bool(unused)
+    ]
+
+
+def _settings(workspace: Workspace) -> Settings:
+    study, inputs = workspace.study, inputs_of(workspace)
+    runs, tune = tuned_runs(study), inputs.schema.tune
+    names = [*(run.model for run in runs), *filter(None, [tune.writer])]
+    return {
+        **system_setting(workspace),
+        "the baseline": json.dumps(read_raw_schema(inputs.schema.baseline)),
+        "leave_out": inputs.schema.leave_out,
+        "the runs": [[run.model, run.temperature, run.method, run.samples] for run in runs],
+        "a model": {name: study.models[name].identity for name in names},
+        "[schema.tune]": tune.model_dump(),
+        "max_tokens": inputs.schema.max_tokens,
+        "seed": study.seed,
+        "alpha": study.alpha,
+        "compare.accuracy": accuracy_bound(workspace),
+    }
+
+
+@Step(
+    group="schema",
+    version=1,
+    tables=(t.SCHEMA_TUNING, t.SCHEMA_TRIALS),
+    needs=("schema_prompts", "schema_labels"),
+    gated_by=("schema_variants",),
+    settings=_settings,
+    calls=ModelCalls("tune", _ask, _missing, notices=_notices, on_request=True),
+    kinds=("llm", "parquet"),
+)
+def schema_tuning(work: Work) -> Result:
+    """Searches for better descriptions and option orders, and tests the winner on held-out prompts."""
+    from driftbench_assets.experiments.schema.tuning.outcome import tuning_result
+
+    return tuning_result(work.workspace, *work.replay(_ask))
+
+
+def tuning_of(workspace: Workspace, findings: Findings) -> Tuning:
+    receipt = workspace.store.receipt(schema_tuning.name, "")
+    assert receipt
+    files = [workspace.project.warehouse / name for name in receipt.outputs]
+    spent = f"{findings.new_calls:,} new model calls. The study has cost ${findings.spent_usd:,.2f} in all."
+    places = [f"{label:<7} {file}" for label, file in zip(("Schema:", "Diff:"), files, strict=False)]
+    text = "\n".join(["", *receipt.notes, "", spent, *places, f"Report: {findings.report}"])
+    recommended = workspace.store.read(receipt, t.SCHEMA_TUNING.name)["recommended"].any()
+    return Tuning(recommended, next(iter(files), None), findings.new_calls, text)

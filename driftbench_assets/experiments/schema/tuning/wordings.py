@@ -1,0 +1,97 @@
+"""A wording: other descriptions and option orders for the same fields and values."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from driftbench_assets.experiments.schema.variants.fields import value_text
+from driftbench_assets.experiments.schema.variants.normal_form import described, walk
+from driftbench_assets.experiments.schema.variants.normalising import Normalised, normalise_field
+from driftbench_assets.experiments.schema.variants.references import UnsendableError, flatten
+from driftbench_assets.llm.types import Json
+
+FieldPath = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Edit:
+    meanings: Mapping[str, str]
+    """By value. They follow the field's own description."""
+    order: tuple[str, ...]
+
+    def applied_to(self, field: Json) -> Json:
+        lines = [f"{value}: {self.meanings[value]}" for value in self.order if self.meanings.get(value)]
+        return described(self._ordered(field), "\n".join(filter(None, [field.get("description"), *lines])))
+
+    def _ordered(self, node: Json) -> Json:
+        if "enum" in node:
+            return {**node, "enum": sorted(node["enum"], key=lambda v: self.order.index(value_text(v)))}
+        if "items" in node:
+            return {**node, "items": self._ordered(node["items"])}
+        return {**node, "anyOf": list(map(self._ordered, node["anyOf"]))} if "anyOf" in node else node
+
+
+Wording = Mapping[FieldPath, Edit]
+
+
+def reworded(schema: Json, wording: Wording) -> Json:
+    for path, edit in wording.items():
+        schema = _edited(schema, path, edit)
+    return schema
+
+
+def _edited(node: Json, path: FieldPath, edit: Edit) -> Json:
+    if not path:
+        return edit.applied_to(node)
+    if "anyOf" in node:
+        return {**node, "anyOf": [_edited(branch, path, edit) for branch in node["anyOf"]]}
+    if "items" in node:
+        return {**node, "items": _edited(node["items"], path, edit)}
+    if (child := node.get("properties", {}).get(path[0])) is None:
+        return node
+    return {**node, "properties": {**node["properties"], path[0]: _edited(child, path[1:], edit)}}
+
+
+def reworded_original(root: Json, normalised: Normalised, wording: Wording) -> Json:
+    """The user's own schema with the edits, so that it keeps all that the study does not send."""
+    schema = root
+    for path, edit in wording.items():
+        schema = _edited_original(schema, path[bool(normalised.wrapper) :], edit, root)
+    return schema
+
+
+def _edited_original(raw: Any, path: FieldPath, edit: Edit, root: Json) -> Any:
+    """Writes out the references on the way, since other fields may share their targets."""
+    try:
+        node = flatten(raw, root)[0]
+        if not path:
+            kept = {key: node[key] for key in ("title", "default") if key in node}
+            return edit.applied_to(normalise_field(raw, root)) | kept
+    except UnsendableError:
+        return raw
+    node = {key: value for key, value in node.items() if value or key not in ("properties", "required")}
+    for union in node.keys() & {"anyOf", "oneOf"}:
+        node[union] = [_edited_original(option, path, edit, root) for option in node[union]]
+    if isinstance(node.get("items"), dict):
+        node["items"] = _edited_original(node["items"], path, edit, root)
+    if path[0] in node.get("properties", ()):
+        child = _edited_original(node["properties"][path[0]], path[1:], edit, root)
+        node["properties"] = {**node["properties"], path[0]: child}
+    return node
+
+
+def difference(baseline: Json, tuned: Json) -> str:
+    """A unified diff of each field's description and order of values."""
+    before, after = list(_outline(baseline)), list(_outline(tuned))
+    return "\n".join(difflib.unified_diff(before, after, "yours", "tuned", lineterm="")) + "\n"
+
+
+def _outline(schema: Json) -> Iterator[str]:
+    last: FieldPath = ()
+    for path, node in walk(schema):
+        if path != last:
+            yield ".".join(last := path)
+        yield from (f"    {line}" for line in node.get("description", "").splitlines())
+        if "enum" in node:
+            yield f"    Values: {', '.join(map(value_text, node['enum']))}"

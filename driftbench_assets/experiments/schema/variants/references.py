@@ -1,0 +1,103 @@
+"""Folds `$ref`, `allOf` and the spellings of older drafts into one plain JSON Schema node."""
+
+from typing import Any
+from urllib.parse import unquote
+
+from driftbench_assets.experiments.schema.variants.normal_form import without
+from driftbench_assets.llm.types import Json
+
+_NOT_SCHEMAS = ("default", "examples", "definitions", "$defs")
+
+
+class UnsendableError(Exception):
+    """A part of the schema that structured output cannot express. The text continues a field's name."""
+
+    def __init__(self, why: str, holds_answers: bool) -> None:
+        super().__init__(why)
+        self.holds_answers = holds_answers
+
+
+def flatten(raw: Any, root: Json, open_refs: tuple[str, ...] = ()) -> tuple[Json, tuple[str, ...]]:
+    """The node's own keywords win. The result always has `properties` and `required`."""
+    if not isinstance(raw, dict):
+        return {"properties": {}, "required": []}, open_refs
+    raw = _in_current_draft(raw)
+    parts = [flatten(part, root, open_refs) for part in raw.get("allOf", [])]
+    if reference := raw.get("$ref"):
+        if (target := _follow(reference, root)) is None:
+            raise UnsendableError(f"refers to {reference!r}, which is not in this file", holds_answers=True)
+        if reference in open_refs:
+            raise UnsendableError("is recursive", holds_answers(target, root))
+        parts.append(flatten(target, root, (*open_refs, reference)))
+    merged: Json = {}
+    for part in (*(part for part, _ in parts), without(raw, "$ref", "allOf")):
+        properties = {**merged.get("properties", {}), **part.get("properties", {})}
+        required = [*merged.get("required", []), *part.get("required", [])]
+        merged = {**merged, **part, "properties": properties, "required": required}
+    return merged, (*open_refs, *(ref for _, opened in parts for ref in opened if ref not in open_refs))
+
+
+def holds_answers(raw: Any, root: Json) -> bool:
+    """Whether an enum or a bool lies anywhere inside."""
+    pending, followed = [raw], set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, list):
+            pending += node
+        elif isinstance(node, dict):
+            kind, reference = node.get("type"), node.get("$ref")
+            if "enum" in node or "const" in node or "boolean" in (kind if isinstance(kind, list) else [kind]):
+                return True
+            if isinstance(reference, str) and reference not in followed:
+                followed.add(reference)
+                pending.append(_follow(reference, root))
+            pending += without(node, "properties", *_NOT_SCHEMAS).values()
+            if isinstance(node.get("properties"), dict):
+                pending += node["properties"].values()
+    return False
+
+
+def _in_current_draft(raw: Json) -> Json:
+    node = dict(raw)
+    for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and inclusive in node:
+            node[exclusive] = node.pop(inclusive)
+    if isinstance(node.get("items"), list):
+        node["prefixItems"] = node.pop("items")
+    # Draft 3 marks a required field on the field itself.
+    marked = [
+        name
+        for name, child in node.get("properties", {}).items()
+        if isinstance(child, dict) and child.get("required") is True
+    ]
+    listed = node.get("required")
+    node["required"] = [*(listed if isinstance(listed, list) else ()), *marked]
+    if "divisibleBy" in node:
+        node["multipleOf"] = node.pop("divisibleBy")
+    if extended := node.pop("extends", None):
+        node["allOf"] = [*node.get("allOf", ()), *(extended if isinstance(extended, list) else [extended])]
+    return node
+
+
+def _follow(reference: str, root: Json) -> Any:
+    address, _, pointer = unquote(reference).partition("#")
+    if address not in ("", str(root.get("$id", root.get("id"))).rstrip("#")) or pointer[:1] not in ("", "/"):
+        return _named(reference, root)
+    target: Any = root
+    for step in pointer.split("/")[1:]:
+        key = step.replace("~1", "/").replace("~0", "~")
+        options = {str(i): item for i, item in enumerate(target)} if isinstance(target, list) else target
+        target = options.get(key) if isinstance(options, dict) else None
+    return target
+
+
+def _named(reference: str, root: Json) -> Json | None:
+    """The definition that calls itself so."""
+    for node in (*root.get("$defs", {}).values(), *root.get("definitions", {}).values()):
+        if isinstance(node, dict) and reference in (
+            node.get("$id"),
+            node.get("id"),
+            f"#{node.get('$anchor')}",
+        ):
+            return node
+    return None
