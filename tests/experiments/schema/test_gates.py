@@ -66,8 +66,11 @@ def test_our_instructions_use_only_neutral_words():
 
 
 def test_leaks_through_a_pattern_or_a_tool_name_are_refused(customers, monkeypatch):
-    gate = gates_for(object_of(a=BOOL, b={"type": "string", "pattern": r"^refund-[a-z]\d+$"}), customers)[1]
+    code = {"type": "string", "pattern": r"^refund-[a-z]\d+$"}
+    gate = gates_for(object_of(wants_refund=BOOL, code=code), customers)[1]
     assert (gate.passed, gate.value) == (False, 1)
+    assert 'leave_out = ["code"]' in gate.detail
+    assert gates_for(object_of(is_angry=BOOL, refund_code=code), customers)[1].passed
     monkeypatch.setattr(wire, "SCHEMA_NAME", "RetentionRisk")
     assert "baseline: risk." in gates_for(object_of(risk_tier=BOOL), customers)[1].detail
 

@@ -7,8 +7,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from jsonschema import validate
 
+from driftbench_assets.experiments.schema.tuning.wordings import Edit, reworded, reworded_original
 from driftbench_assets.experiments.schema.variants.delivery import build_request, deliver
+from driftbench_assets.experiments.schema.variants.fields import schema_fields
 from driftbench_assets.experiments.schema.variants.normal_form import NULL, walk
+from driftbench_assets.experiments.schema.variants.normalising import normalise
 from driftbench_assets.experiments.schema.variants.structure import first_difference, structure_hash
 from driftbench_assets.experiments.schema.variants.variants import derive
 from driftbench_assets.llm.providers.registry import make_provider
@@ -57,16 +60,42 @@ def objects(nodes):
 
 def containers(nodes):
     arrays = nodes.map(lambda node: {"type": "array", "items": node, "maxItems": 3})
-    return objects(nodes) | arrays | nodes.map(lambda node: {"anyOf": [NULL, node]})
+    tuples = nodes.map(lambda node: {"type": "array", "items": [node, node]})
+    unions = nodes.map(lambda node: {"anyOf": [NULL, node, {"type": "object"}]})
+    return (
+        awkward(objects(nodes)) | arrays | tuples | unions | nodes.map(lambda node: {"anyOf": [NULL, node]})
+    )
 
 
-baselines = annotated(objects(st.recursive(leaves, containers, max_leaves=5))).map(baseline_of)
+def awkward(nodes):
+    """With a constraint that is dropped, or a side field that cannot be sent."""
+    constraints = st.sampled_from(
+        [
+            {},
+            {"not": {"required": [MARK]}},
+            {"dependencies": {MARK: ["a"]}},
+            {"patternProperties": {MARK: {}}},
+        ]
+    )
+    sides = st.sampled_from([{}, {"side": {}}, {"side": {"type": "object"}}, {"side": {"type": "array"}}])
+    return st.builds(
+        lambda node, constraint, side: node | constraint | {"properties": side | node["properties"]},
+        nodes,
+        constraints,
+        sides,
+    )
+
+
+tops = annotated(awkward(objects(st.recursive(leaves, containers, max_leaves=5))))
+originals = tops | tops.map(lambda node: {"type": "array", "items": node})
+baselines = originals.map(baseline_of)
+DERIVED = ("names_only", "vacuous", "descriptions_only", "reordered")
 
 
 @seeded
 @given(baselines)
 def test_derived_variants_have_the_baselines_hash_as_sent(baseline):
-    for name in ("names_only", "vacuous", "reordered"):
+    for name in DERIVED:
         variant = derive(name, baseline.schema)
         assert first_difference(baseline.schema, variant.schema) is None
         for model in MODELS.values():
@@ -116,11 +145,22 @@ def test_vacuous_sends_no_word_of_the_baseline(baseline):
 @seeded
 @given(baselines, st.randoms(use_true_random=False))
 def test_answers_map_back_without_loss(baseline, random):
-    for name in ("names_only", "vacuous", "reordered"):
+    for name in DERIVED:
         variant = derive(name, baseline.schema)
         meant, given_answer = _answer_pair(baseline.schema, variant.schema, name == "reordered", random)
         validate(given_answer, variant.schema)
         assert json.dumps(variant.to_baseline(given_answer)) == json.dumps(meant)
+
+
+@seeded
+@given(originals)
+def test_a_tuned_file_reads_back_as_the_wording_that_was_tested(original):
+    baseline = normalise(original)
+    fields = [field for field in schema_fields(baseline.schema) if field.categorical]
+    wording = {field.path: Edit({field.values[0]: "the first"}, field.values[::-1]) for field in fields}
+    tested = reworded(baseline.schema, wording)
+    assert first_difference(baseline.schema, tested) is None
+    assert normalise(reworded_original(original, baseline, wording)).schema == tested
 
 
 def _answer_pair(ours, theirs, by_name, random):

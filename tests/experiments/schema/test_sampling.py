@@ -11,8 +11,8 @@ from driftbench_assets.experiments.schema.sampling import cell_calls, samples_fr
 from driftbench_assets.experiments.schema.tables import SCHEMA_LABELS, SCHEMA_PROMPTS
 from driftbench_assets.experiments.schema.variants.delivery import deliver
 from driftbench_assets.experiments.schema.variants.gates import validity_gate
-from driftbench_assets.experiments.schema.variants.normal_form import FORMATS
 from driftbench_assets.experiments.schema.variants.loading import load_variants
+from driftbench_assets.experiments.schema.variants.normal_form import FORMATS
 from driftbench_assets.experiments.schema.variants.variants import derive
 from driftbench_assets.llm.types import Reply
 from tests.experiments.schema.test_gates import MODELS
