@@ -68,16 +68,16 @@ def imported(path: Path) -> Iterator[ModuleType]:
 
 
 def _import_folders(path: Path) -> list[Path]:
-    """The file's own folder and then, if that is a package, the folder that holds the outermost one."""
+    """If the file is in a package, the folder that holds the outermost one; then the file's own folder."""
     root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
-    return list(dict.fromkeys([path.parent, root]))
+    return list(dict.fromkeys([root, path.parent]))
 
 
 @contextmanager
 def _fresh_module(path: Path) -> Iterator[ModuleType]:
     """A module that can import its neighbours and leaves nothing behind, on disk or for the next load."""
     folders = _import_folders(path)
-    package = path.parent.relative_to(folders[-1]).parts
+    package = path.parent.relative_to(folders[0]).parts
     module = ModuleType(".".join([*package, f"driftbench_user_{text_digest(str(path))[:12]}"]))
     module.__file__, module.__package__ = str(path), ".".join(package)
     loaded, bytecode = set(sys.modules), sys.dont_write_bytecode

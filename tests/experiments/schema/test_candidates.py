@@ -61,6 +61,14 @@ def test_a_candidate_that_cannot_be_right_is_refused_before_any_call(study, cand
     assert message in study.last.err
 
 
+def test_one_field_of_a_candidate_cannot_answer_for_two(study):
+    both = object_of(first=object_of(queue=QUEUE), second=object_of(queue=QUEUE))
+    (study.folder / "schema.json").write_text(json.dumps(both))
+    (study.folder / "prompts.csv").write_text("id,text,first.queue,second.queue\np,Hello,repair,billing\n")
+    study.study["schema"]["candidates"] = {"thinks": "thinks.json"}
+    assert "lacks the labelled field `first.queue`" in study.cli("plan", expect=2).err
+
+
 def test_every_variant_gets_the_system_prompt_and_the_lock_holds_it(study):
     (study.folder / "system.txt").write_text("You sort mail for the repair desk.")
     study.study["schema"]["system"] = "system.txt"

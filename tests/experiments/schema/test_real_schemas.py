@@ -25,7 +25,8 @@ EXPECTED = normalise(PLAIN).schema
         {"name": "f", "input_schema": PLAIN},
         {"name": "f", "inputSchema": PLAIN},
         [{"name": "f", "input_schema": PLAIN}],
-        {"model": "m", "tools": [{"name": "f", "input_schema": PLAIN}]},
+        {"toolSpec": {"name": "f", "inputSchema": {"json": PLAIN}}},
+        {"model": "m", "response_format": {"type": "text"}, "tools": [{"name": "f", "input_schema": PLAIN}]},
         {"response_format": {"type": "json_schema", "json_schema": {"name": "f", "schema": PLAIN}}},
         {"text": {"format": {"type": "json_schema", "name": "f", "schema": PLAIN}}},
     ],
@@ -98,6 +99,7 @@ def test_older_drafts_keep_their_meaning(save):
 def test_a_model_inside_a_package_is_read_afresh_each_time(save, line):
     save("depot/__init__.py", "")
     save("depot/models/__init__.py", "")
+    save("depot/models/depot.py", "")
     file = save(
         "depot/models/fault.py", f"from pydantic import BaseModel\n{line}\nclass F(BaseModel):\n a: Level"
     )
@@ -119,6 +121,7 @@ def test_a_model_inside_a_package_is_read_afresh_each_time(save, line):
         ({"not": {"required": ["other"]}}, "`not` at the top level"),
         ({"if": {"required": ["a"]}, "then": {"required": ["b"]}}, "`if` at the top level"),
         ({"oneOf": [{"required": ["level"]}, {"required": ["other"]}]}, "`oneOf` at the top level"),
+        ({"if": {}, "then": object_of(cause=LEVEL)}, "with its fields `cause`, is neither sent"),
         ({"patternProperties": {"^x-": TEXT}}, "with its named fields only"),
         ({"additionalProperties": TEXT}, "with its named fields only"),
     ],
@@ -153,6 +156,10 @@ def test_a_side_field_that_cannot_be_sent_is_left_out_and_reported(side, why):
         ({"type": "array", "items": PLAIN}, "items.level"),
         ({"items": LEVEL}, "items"),
         (LEVEL, "answer"),
+        ({"anyOf": [{"type": "array", "items": LEVEL}]}, "items"),
+        ({"allOf": [PLAIN, {"properties": {"level": {"description": "How bad."}}}]}, "level"),
+        (object_of(k=TEXT) | {"oneOf": [{"properties": {"k": {"const": c}}} for c in "ab"]}, "answer.k"),
+        (object_of(k={"$ref": "s#/$defs/k"}) | {"$id": "https://example.org/s", "$defs": {"k": LEVEL}}, "k"),
         ({"anyOf": [PLAIN, object_of(other=TEXT)]}, "answer.level"),
         (PLAIN | {"type": ["object", "null"]}, "level"),
     ],

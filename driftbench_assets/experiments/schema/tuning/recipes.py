@@ -5,6 +5,7 @@ from functools import partial
 
 from driftbench_assets.experiments.schema.tuning.evidence import Evidence, quote
 from driftbench_assets.experiments.schema.tuning.wordings import Edit, Wording
+from driftbench_assets.hashing import digest
 
 Meanings = dict[str, str]
 
@@ -30,7 +31,8 @@ def _by_surplus(evidence: Evidence, sign: int) -> tuple[str, ...]:
     for (missed, chosen), share in evidence.confusions.items():
         surplus[missed] -= share
         surplus[chosen] += share
-    return tuple(sorted(surplus, key=lambda value: round(sign * surplus[value], 6)))
+    # Ties are shuffled, so that the order is a new one even where the baseline made no mistake.
+    return tuple(sorted(surplus, key=lambda value: (round(sign * surplus[value], 6), digest([sign, value]))))
 
 
 _STYLES: dict[str, Callable[[Evidence], Meanings]] = {

@@ -3,15 +3,25 @@
 import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from driftbench_assets.experiments.schema.variants.fields import value_text
-from driftbench_assets.experiments.schema.variants.normal_form import described, walk
-from driftbench_assets.experiments.schema.variants.normalising import Normalised, normalise_field
+from driftbench_assets.experiments.schema.variants.normal_form import BOUNDS, described, walk, without
+from driftbench_assets.experiments.schema.variants.normalising import (
+    Normalised,
+    normalise_field,
+    only_constrains,
+)
 from driftbench_assets.experiments.schema.variants.references import UnsendableError, flatten
 from driftbench_assets.llm.types import Json
 
 FieldPath = tuple[str, ...]
+# What the normal form of a field says in its own way.
+_REWRITTEN = (
+    *("type", "enum", "const", "anyOf", "oneOf", "nullable", "items", "prefixItems"),
+    *("properties", "required", "description", "examples", *BOUNDS),
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +36,8 @@ class Edit:
 
     def _ordered(self, node: Json) -> Json:
         if "enum" in node:
-            return {**node, "enum": sorted(node["enum"], key=lambda v: self.order.index(value_text(v)))}
+            places = {value: place for place, value in enumerate(self.order)}
+            return {**node, "enum": sorted(node["enum"], key=lambda value: places.get(value_text(value), 0))}
         if "items" in node:
             return {**node, "items": self._ordered(node["items"])}
         return {**node, "anyOf": list(map(self._ordered, node["anyOf"]))} if "anyOf" in node else node
@@ -61,23 +72,25 @@ def reworded_original(root: Json, normalised: Normalised, wording: Wording) -> J
     return schema
 
 
-def _edited_original(raw: Any, path: FieldPath, edit: Edit, root: Json) -> Any:
+def _edited_original(
+    raw: Any, path: FieldPath, edit: Edit, root: Json, open_refs: tuple[str, ...] = ()
+) -> Any:
     """Writes out the references on the way, since other fields may share their targets."""
     try:
-        node = flatten(raw, root)[0]
+        node, open_refs = flatten(raw, root, open_refs)
         if not path:
-            kept = {key: node[key] for key in ("title", "default") if key in node}
-            return edit.applied_to(normalise_field(raw, root)) | kept
+            return without(node, *_REWRITTEN) | edit.applied_to(normalise_field(raw, root))
     except UnsendableError:
         return raw
+    edited = partial(_edited_original, edit=edit, root=root, open_refs=open_refs)
     node = {key: value for key, value in node.items() if value or key not in ("properties", "required")}
     for union in node.keys() & {"anyOf", "oneOf"}:
-        node[union] = [_edited_original(option, path, edit, root) for option in node[union]]
+        if not only_constrains(node[union], node, root):
+            node[union] = [edited(option, path) for option in node[union]]
     if isinstance(node.get("items"), dict):
-        node["items"] = _edited_original(node["items"], path, edit, root)
+        node["items"] = edited(node["items"], path)
     if path[0] in node.get("properties", ()):
-        child = _edited_original(node["properties"][path[0]], path[1:], edit, root)
-        node["properties"] = {**node["properties"], path[0]: child}
+        node["properties"] = {**node["properties"], path[0]: edited(node["properties"][path[0]], path[1:])}
     return node
 
 

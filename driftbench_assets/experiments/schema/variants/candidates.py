@@ -33,8 +33,10 @@ def require_scorable(candidate: Candidate, labelled: Sequence[Field], labels: pl
         raise InputError(
             f"The candidate `{candidate.name}` is compared on accuracy, but there are no labels."
         )
-    for field in labelled:
-        own, values = candidate.counterpart(field), labels.filter(field=field.name, labelling=1)["value"]
+    counterparts = [candidate.counterpart(field) for field in labelled]
+    for field, found in zip(labelled, counterparts, strict=True):
+        own = found if counterparts.count(found) == 1 else None
+        values = labels.filter(field=field.name, labelling=1)["value"]
         wanted = {item for value in values for item in (json.loads(value) if field.repeated else [value])}
         if own is None or not wanted <= set(own.values):
             lack = f"the values {', '.join(sorted(wanted - set(own.values)))} of " if own else ""

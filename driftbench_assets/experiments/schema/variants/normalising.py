@@ -22,7 +22,7 @@ from driftbench_assets.experiments.schema.variants.references import UnsendableE
 from driftbench_assets.llm.types import Json
 
 _UNENFORCED = (
-    *("not", "if", "contains", "propertyNames", "disallow"),
+    *("not", "if", "contains", "propertyNames", "disallow", "extends", "divisibleBy"),
     *("dependentRequired", "dependentSchemas", "dependencies"),
 )
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
@@ -56,14 +56,26 @@ def normalise_field(raw: Any, root: Json) -> Json:
     return _Reader(root, ()).node(raw, "", ())
 
 
+def only_constrains(options: list[Any], node: Json, root: Json) -> bool:
+    """Whether a union beside an object's fields adds no field, and no answers to one that has none."""
+    own = node.get("properties", {})
+    fields = (field for option in options for field in flatten(option, root)[0]["properties"].items())
+    adds = (
+        name not in own or (holds_answers(field, root) and not holds_answers(own[name], root))
+        for name, field in fields
+    )
+    return len(options) > 1 and bool(own) and not any(adds)
+
+
 def _read_top_level(root: Json, leave_out: Collection[str]) -> tuple["_Reader", Json, str | None]:
     top = flatten(root, root)[0]
     options = top.get("anyOf") or top.get("oneOf") or []
     reader, raw, wrapper = _Reader(root, leave_out), root, None
-    named = {name for option in options for name in flatten(option, root)[0]["properties"]}
-    if len(options) > 1 and top["properties"] and named <= top["properties"].keys():
-        raw, options = without(top, "anyOf", "oneOf"), []  # They only constrain the fields.
-        reader.drop("anyOf" if "anyOf" in top else "oneOf", "")
+    if only_constrains(options, top, root):
+        raw, options = without(top, "anyOf", "oneOf"), []
+        reader.drop(top, "", "anyOf", "oneOf")
+    elif len(options) == 1:
+        top = flatten({"allOf": [without(top, "anyOf", "oneOf"), *options]}, root)[0]
     kinds = top.get("type", "array" if "items" in top and not top["properties"] else "object")
     kinds = [kind for kind in (kinds if isinstance(kinds, list) else [kinds]) if kind != "null"]
     if len(options) > 1 or kinds != ["object"] or "enum" in top:
@@ -75,7 +87,7 @@ def _read_top_level(root: Json, leave_out: Collection[str]) -> tuple["_Reader", 
     try:
         schema = reader.node(raw, "", ())
     finally:
-        reader.require_choices_made()
+        reader.require_choices_made(wrapper)
     if "properties" not in schema:
         first, *others = schema.get("anyOf", [schema])
         if "properties" not in first or others != [NULL]:
@@ -91,10 +103,16 @@ class _Reader:
         self.changes: dict[str, None] = {}
         self.left_out: set[str] = set()
 
-    def drop(self, keyword: str, path: str) -> None:
-        self.changes[f"`{keyword}` at {_place(path)} is neither sent nor checked"] = None
+    def drop(self, raw: Json, path: str, *keywords: str) -> None:
+        for keyword in (keyword for keyword in keywords if keyword in raw):
+            parts = [raw.get("then"), raw.get("else")] if keyword == "if" else raw[keyword]
+            lost = ", ".join(f"`{name}`" for name in _field_names(parts) if name not in raw["properties"])
+            what = f"`{keyword}` at {_place(path)}" + f", with its fields {lost}," * bool(lost)
+            self.changes[f"{what} is neither sent nor checked"] = None
 
-    def require_choices_made(self) -> None:
+    def require_choices_made(self, wrapper: str | None) -> None:
+        if wrapper in self._undecided:
+            raise UnsendableError(self._undecided[str(wrapper)], holds_answers=True)
         if self._undecided:
             found = "; ".join(f"`{path}` {why}" for path, why in self._undecided.items())
             line = json.dumps([*self._leave_out, *self._undecided], ensure_ascii=False)
@@ -108,9 +126,8 @@ class _Reader:
         if self._nodes > _MOST_NODES:
             raise InputError(f"written out, it has over {_MOST_NODES:,} parts. Put some in `leave_out`.")
         raw, open_refs = flatten(raw, self._root, open_refs)
-        for keyword in (keyword for keyword in _UNENFORCED if keyword in raw):
-            self.drop(keyword, path)
-        description = raw.get("description", "").strip()
+        self.drop(raw, path, *_UNENFORCED, *["oneOf"] * ("anyOf" in raw))
+        description = (raw.get("description") or "").strip()
         if raw.get("examples") and isinstance(raw["examples"], list):
             examples = ", ".join(json.dumps(example, ensure_ascii=False) for example in raw["examples"])
             description = f"{description} Examples: {examples}".strip()
@@ -120,7 +137,8 @@ class _Reader:
         elif "const" in raw or "enum" in raw:
             node = _enum([raw["const"]] if "const" in raw else raw["enum"])
         elif isinstance(raw.get("type"), list):
-            node = self._any_of([{**shared, "type": name} for name in raw["type"]], path, open_refs)
+            members = [kind if isinstance(kind, dict) else {**shared, "type": kind} for kind in raw["type"]]
+            node = self._any_of(members, path, open_refs)
         else:
             node = self._typed(raw, path, open_refs)
         description = " ".join(filter(None, (description, node.get("description"))))
@@ -205,6 +223,14 @@ class _Reader:
 
     def _unsendable(self, why: str, raw: Json) -> UnsendableError:
         return UnsendableError(why, holds_answers(raw, self._root))
+
+
+def _field_names(part: Any) -> list[str]:
+    """Those of the first objects that lie inside."""
+    if isinstance(part, dict) and isinstance(part.get("properties"), dict):
+        return list(part["properties"])
+    inner = part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
+    return list(dict.fromkeys(name for each in inner for name in _field_names(each)))
 
 
 def _place(path: str) -> str:

@@ -1,12 +1,13 @@
 """Folds `$ref`, `allOf` and the spellings of older drafts into one plain JSON Schema node."""
 
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
 
 from driftbench_assets.experiments.schema.variants.normal_form import without
 from driftbench_assets.llm.types import Json
 
-_NOT_SCHEMAS = ("default", "examples", "definitions", "$defs")
+_SHAPE_KEYS = ("type", "enum", "const", "properties", "items", "$ref", "allOf", "anyOf", "oneOf")
+_NOT_ANSWERS = ("default", "examples", "definitions", "$defs", "propertyNames", "not", "if")
 
 
 class UnsendableError(Exception):
@@ -31,7 +32,10 @@ def flatten(raw: Any, root: Json, open_refs: tuple[str, ...] = ()) -> tuple[Json
         parts.append(flatten(target, root, (*open_refs, reference)))
     merged: Json = {}
     for part in (*(part for part, _ in parts), without(raw, "$ref", "allOf")):
-        properties = {**merged.get("properties", {}), **part.get("properties", {})}
+        properties = dict(merged.get("properties", {}))
+        for name, field in part.get("properties", {}).items():
+            only_refines = name in properties and isinstance(field, dict) and not field.keys() & _SHAPE_KEYS
+            properties[name] = {"allOf": [properties[name], field]} if only_refines else field
         required = [*merged.get("required", []), *part.get("required", [])]
         merged = {**merged, **part, "properties": properties, "required": required}
     return merged, (*open_refs, *(ref for _, opened in parts for ref in opened if ref not in open_refs))
@@ -51,7 +55,7 @@ def holds_answers(raw: Any, root: Json) -> bool:
             if isinstance(reference, str) and reference not in followed:
                 followed.add(reference)
                 pending.append(_follow(reference, root))
-            pending += without(node, "properties", *_NOT_SCHEMAS).values()
+            pending += without(node, "properties", *_NOT_ANSWERS).values()
             if isinstance(node.get("properties"), dict):
                 pending += node["properties"].values()
     return False
@@ -72,16 +76,13 @@ def _in_current_draft(raw: Json) -> Json:
     ]
     listed = node.get("required")
     node["required"] = [*(listed if isinstance(listed, list) else ()), *marked]
-    if "divisibleBy" in node:
-        node["multipleOf"] = node.pop("divisibleBy")
-    if extended := node.pop("extends", None):
-        node["allOf"] = [*node.get("allOf", ()), *(extended if isinstance(extended, list) else [extended])]
     return node
 
 
 def _follow(reference: str, root: Json) -> Any:
     address, _, pointer = unquote(reference).partition("#")
-    if address not in ("", str(root.get("$id", root.get("id"))).rstrip("#")) or pointer[:1] not in ("", "/"):
+    own = str(root.get("$id", root.get("id", ""))).rstrip("#")
+    if urljoin(own, address) != own or pointer[:1] not in ("", "/"):
         return _named(reference, root)
     target: Any = root
     for step in pointer.split("/")[1:]:
@@ -91,13 +92,9 @@ def _follow(reference: str, root: Json) -> Any:
     return target
 
 
-def _named(reference: str, root: Json) -> Json | None:
-    """The definition that calls itself so."""
-    for node in (*root.get("$defs", {}).values(), *root.get("definitions", {}).values()):
-        if isinstance(node, dict) and reference in (
-            node.get("$id"),
-            node.get("id"),
-            f"#{node.get('$anchor')}",
-        ):
-            return node
-    return None
+def _named(reference: str, node: Any) -> Json | None:
+    """The part of the schema that calls itself so."""
+    if isinstance(node, dict) and reference in (node.get("$id"), node.get("id"), f"#{node.get('$anchor')}"):
+        return node
+    parts = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+    return next(filter(None, (_named(reference, part) for part in parts)), None)

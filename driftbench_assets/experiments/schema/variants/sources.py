@@ -16,8 +16,8 @@ from driftbench_assets.llm.types import Json
 
 # Where tools, functions and response formats keep their schema, or the next layer around it.
 _WRAPPER_KEYS = (
-    *("response_format", "text", "format", "json_schema", "tools", "functions", "function"),
-    *("schema", "parameters", "input_schema", "inputSchema"),
+    *("response_format", "text", "format", "json_schema", "tools", "functions", "function", "toolSpec"),
+    *("schema", "parameters", "input_schema", "inputSchema", "json"),
 )
 _SCHEMA_KEYS = ("properties", "items", "$ref", "allOf", "anyOf", "oneOf")
 
@@ -35,6 +35,10 @@ def read_schema(source: Path, leave_out: Collection[str] = ()) -> Normalised:
         return normalise(raw, leave_out)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
+    except (TypeError, AttributeError) as error:  # No draft checks a definition outside its own keywords.
+        raise InputError(
+            f"{source}: a `$ref` leads to a part that is no valid JSON Schema ({error})."
+        ) from None
 
 
 def read_raw_schema(source: Path) -> Json:
@@ -56,12 +60,18 @@ def _unwrapped(raw: Any, path: Path) -> Json:
         return _unwrapped(raw[0], path)
     if not isinstance(raw, dict):
         raise InputError(f"{path} is not a JSON Schema: it must hold one JSON object, or one tool.")
-    key = next((key for key in _WRAPPER_KEYS if isinstance(raw.get(key), dict | list)), None)
+    key = next((key for key in _WRAPPER_KEYS if _leads_to_schema(raw.get(key))), None)
     if key is None or raw.keys() & _SCHEMA_KEYS:
         return raw
     schema = _unwrapped(raw[key], path)
     texts = [part["description"] for part in (raw, schema) if isinstance(part.get("description"), str)]
     return {**schema, "description": " ".join(dict.fromkeys(texts))} if texts else schema
+
+
+def _leads_to_schema(part: Any) -> bool:
+    if not isinstance(part, dict):
+        return isinstance(part, list) and any(map(_leads_to_schema, part))
+    return bool(part.keys() & _SCHEMA_KEYS) or any(_leads_to_schema(part.get(key)) for key in _WRAPPER_KEYS)
 
 
 def _require_valid(raw: Json, path: Path) -> None:
