@@ -176,13 +176,13 @@ def test_the_users_choices_are_listed_at_once_with_a_line_that_works(save):
     )
     raw["$defs"] = {"all": {"anyOf": [LEVEL, {"items": {"$ref": "#/$defs/all"}}]}}
     file = save("s.json", json.dumps(raw))
-    with pytest.raises(InputError, match="free keys.*recursive.*not in this file") as refusal:
+    with pytest.raises(InputError, match=r"free keys.*recursive.*not in this file") as refusal:
         load_variants(schema_spec(file))
     names = json.loads(str(refusal.value).partition("\nleave_out = ")[2])
     assert names == ["inner.flags", "parts", "far"]
     baseline = load_variants(schema_spec(file, leave_out=names))["baseline"]
     assert [field.name for field in baseline.fields] == ["level", "inner.note"]
-    with pytest.raises(InputError, match="`levle`, which is no field.*level"):
+    with pytest.raises(InputError, match=r"`levle`, which is no field.*level"):
         load_variants(schema_spec(file, leave_out=[*names, "levle"]))
 
 

@@ -78,12 +78,13 @@ def _require_valid(raw: Json, path: Path) -> None:
     """Any draft will do, since files often name none or the wrong one."""
     import jsonschema as js
 
-    drafts = [js.Draft202012Validator, js.Draft7Validator, js.Draft4Validator, js.Draft3Validator]
+    drafts: list[Any] = [js.Draft202012Validator, js.Draft7Validator, js.Draft4Validator, js.Draft3Validator]
     declared = js.validators.validator_for({"$schema": str(raw.get("$schema"))}, default=drafts[0])
     errors = []
     for draft in (declared, *drafts):
         try:
-            return draft.check_schema(raw)
+            draft.check_schema(raw)
+            return
         except js.SchemaError as error:
             errors.append(f"{error.json_path}: {error.message}")
     raise InputError(f"{path} is not a valid JSON Schema. Correct {errors[0]}.")
