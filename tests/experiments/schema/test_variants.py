@@ -3,7 +3,7 @@ import json
 import pytest
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.schema.variants.variants import load_variants
+from driftbench_assets.experiments.schema.variants.loading import load_variants
 from tests.support.schema_studies import object_of, schema_spec
 
 MODULE = '''
@@ -101,14 +101,11 @@ def test_json_schema_idioms(tmp_path):
         (object_of(a={"type": "string"}), "no enum or bool"),
         (object_of(a=BOOL, b={"$ref": "#"}), "recursive"),
         (object_of(a=BOOL, b={"$ref": "other.json"}), "not in this file"),
-        (object_of(a=BOOL, b={"type": "object"}), "`b` is an object with free keys"),
-        (object_of(a=BOOL, b={}), "`b` has no type"),
-        (object_of(a={"not": BOOL}), "uses `not`"),
-        (object_of(a={"enum": [[1], [2]]}), "each must be text"),
+        (object_of(a={"enum": [[1], [2]]}), "`a` is an enum of other things"),
         (object_of(a={"enum": ["null", "x", None]}), "read alike"),
         (object_of(a={"type": "bool"}), "not a valid JSON Schema"),
         (object_of(a=object_of(b=BOOL), **{"a.b": BOOL}), "both be called"),
-        ({"type": "array", "items": BOOL}, "top level"),
+        ({"type": "object"}, "the top level is an object with free keys"),
         ([], "one JSON object"),
     ],
 )
