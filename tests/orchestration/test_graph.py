@@ -57,7 +57,7 @@ def test_nothing_paid_starts_by_itself(sparse):
     (sensor,) = definitions.get_repository_def().sensor_defs
     assert sensor.default_status is dg.DefaultSensorStatus.RUNNING
     unfollowed = graph.materializable_asset_keys - sensor.asset_selection.resolve(graph)
-    assert names(unfollowed) == ["erosion_turns", "schema_samples"]
+    assert names(unfollowed) == ["erosion_turns", "schema_samples", "schema_tuning"]
     assert not definitions.schedules and not any(node.automation_condition for node in graph.asset_nodes)
 
 

@@ -123,7 +123,7 @@ def _settings(workspace: Workspace) -> Settings:
 
 
 @Step(
-    group="schema",
+    group="schema_tuning",
     version=1,
     tables=(t.SCHEMA_TUNING, t.SCHEMA_TRIALS),
     needs=("schema_prompts", "schema_labels"),
