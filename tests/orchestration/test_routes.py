@@ -108,7 +108,7 @@ def test_each_route_sees_the_work_of_the_other(lab):
                 if resolver.get_status(node.key, key) != StaleStatus.FRESH
             }
 
-        assert unsynced() == set()
+        assert unsynced() == {"schema_tuning"}  # Only `tune` makes it.
         lab.study["schema"]["equivalence"] = 0.05
         assert "schema_results" in unsynced() and "schema_samples" not in unsynced()
 
