@@ -87,6 +87,8 @@ def _edited_original(
     for union in node.keys() & {"anyOf", "oneOf"}:
         if not only_constrains(node[union], node, root):
             node[union] = [edited(option, path) for option in node[union]]
+    if "prefixItems" in node:
+        node["prefixItems"] = [edited(member, path) for member in node["prefixItems"]]
     if isinstance(node.get("items"), dict):
         node["items"] = edited(node["items"], path)
     if path[0] in node.get("properties", ()):
