@@ -25,6 +25,13 @@ _SLOW_FILES = re.compile(
 )
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Importing the slow files would take half as long as running the fast ones."""
+    if config.option.markexpr == "fast" and _SLOW_FILES.search(collection_path.as_posix()):
+        return True
+    return None
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if not (_SLOW_FIXTURES & set(item.fixturenames) or _SLOW_FILES.search(item.nodeid)):
