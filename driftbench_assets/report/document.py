@@ -39,6 +39,8 @@ class Finding:
 class Picture:
     file: str
     caption: str
+    panels: tuple[str, ...] = ()
+    """The panels to show, where not all of the figure is wanted."""
     kind: str = field(default="picture", init=False)
 
 

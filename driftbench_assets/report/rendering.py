@@ -1,13 +1,12 @@
 """A document as HTML and as Markdown. Text from users and models never becomes markup."""
 
-import base64
 import re
-import struct
 from collections.abc import Iterable, Iterator, Mapping
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from driftbench_assets.report import document as doc
+from driftbench_assets.report.pictures import picture_filters
 from driftbench_assets.report.wording import one_line, printable
 
 # Inline markup, maths, bare links and mentions, and what would start a block. `a_b` is safe as it is.
@@ -15,7 +14,6 @@ _MARKUP = re.compile(
     r"[\\`*\[<>|~&#$@]|(?<![^\W_])_|_(?![^\W_])|\](?=[(:])|:(?=//)|(?<=www)\.|^[-+=]", re.IGNORECASE
 )
 _NUMERIC = re.compile(r"[-+−<>$\d][-+−<>$\d.,%e\[\] ]*|–")
-_CSS_PIXELS_PER_DOT = 0.66
 
 
 def as_html(document: doc.Document, figures: Mapping[str, bytes]) -> str:
@@ -26,11 +24,7 @@ def as_html(document: doc.Document, figures: Mapping[str, bytes]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
-        "base64": lambda file: base64.b64encode(figures[file]).decode(),
-        "width": lambda file: round(struct.unpack(">I", figures[file][16:20])[0] * _CSS_PIXELS_PER_DOT),
-        "cell_class": _cell_class,
-    }
+    environment.filters |= {**picture_filters(figures), "cell_class": _cell_class}
     return printable(environment.get_template("report.html").render(document=document))
 
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from driftbench_assets.experiments.schema.cells import SchemaCell
 from driftbench_assets.experiments.schema.inputs import SchemaInputs
@@ -19,7 +20,6 @@ from driftbench_assets.experiments.schema.variants.fields import Field, list_ans
 from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.llm.replay import Asker
 from driftbench_assets.llm.types import Json
-from driftbench_assets.stats.estimates import Floats
 from driftbench_assets.study.settings import StudySettings
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class Scored:
     """Null for an invalid output. One model's weights for a prompt and field add up to 1."""
     input_tokens: float | None
 
-    def by_prompt(self, **only: str) -> Floats:
+    def by_prompt(self, **only: str) -> NDArray[np.float64]:
         """The share of right answers, averaged over models and fields, in the order of the prompts' ids."""
         rows = self.answers.filter(**only) if only else self.answers
         right = pl.col("weight").filter(pl.col("answer") == pl.col("label")).sum() / pl.sum("weight")
