@@ -40,4 +40,4 @@ lockfile:
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
 docs: install
-	$(BIN)/python -m driftbench_assets.cli.dictionary > docs/tables.md
+	$(BIN)/python -m driftbench_assets.cli.dictionary > docs/reference/tables.md

@@ -12,11 +12,11 @@ DOCS = bundled.ROOT / "docs"
 
 
 def test_the_data_dictionary_is_current():
-    assert (DOCS / "tables.md").read_text() == data_dictionary() + "\n", "run `make docs`"
+    assert (DOCS / "reference/tables.md").read_text() == data_dictionary() + "\n", "run `make docs`"
 
 
 def test_every_study_key_is_documented():
-    words = set(re.findall(r"\w+", (DOCS / "study-file.md").read_text()))
+    words = set(re.findall(r"\w+", (DOCS / "reference/study-file.md").read_text()))
     modules = (settings, *(sys.modules[experiment.settings.__module__] for experiment in BUILT_IN))
     classes = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
     sections = [each for each in classes if issubclass(each, settings.Section)]
@@ -26,7 +26,7 @@ def test_every_study_key_is_documented():
 
 
 @pytest.mark.parametrize(
-    "page", [bundled.ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name
+    "page", [bundled.ROOT / "README.md", *sorted(DOCS.rglob("*.md"))], ids=lambda page: page.name
 )
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())

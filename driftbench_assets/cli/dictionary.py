@@ -1,4 +1,4 @@
-"""The data dictionary, docs/tables.md. `make docs` writes it, and a test checks that it is current."""
+"""The data dictionary, docs/reference/tables.md. `make docs` writes it, and a test keeps it current."""
 
 from driftbench_assets.engine.tables import declared_tables
 from driftbench_assets.experiments import BUILT_IN

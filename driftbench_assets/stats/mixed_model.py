@@ -1,6 +1,7 @@
 """Linear mixed models by REML, with lme4's profiled criterion on each cluster's sums of products.
 
-statsmodels' MixedLM is several times slower, and can fail when a variance is zero: see docs/performance.md.
+statsmodels' MixedLM is several times slower, and can fail when a variance is zero: see
+docs/reference/performance.md.
 """
 
 import math

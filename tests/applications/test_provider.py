@@ -229,7 +229,9 @@ class Echo(BaseHTTPRequestHandler):
 
 
 def test_the_manuals_function_calls_an_endpoint(lab, monkeypatch):
-    code = re.search(r"```python\n(.*?)```", (bundled.ROOT / "docs" / "applications.md").read_text(), re.S)[1]
+    code = re.search(
+        r"```python\n(.*?)```", (bundled.ROOT / "docs/how-to/applications.md").read_text(), re.S
+    )[1]
     assert len([line for line in code.splitlines() if line]) <= 10
     with HTTPServer(("127.0.0.1", 0), Echo) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md in an empty folder, with DriftBench installed from a built wheel."""
+"""Follows docs/start/tutorial.md in an empty folder, with DriftBench installed from a built wheel."""
 
 import csv
 import os
@@ -46,7 +46,7 @@ def forgets_after_three_turns(seen):
 
 def test_the_tutorial_works_as_written(environment, tmp_path, server):
     server.reply, printed = forgets_after_three_turns, []
-    tutorial = (bundled.ROOT / "docs" / "tutorial.md").read_text()
+    tutorial = (bundled.ROOT / "docs/start/tutorial.md").read_text()
     for kind, name, block in re.findall(r"```(\w+) ?(\S*)\n(.*?)```", tutorial, re.S):
         if name:
             with (tmp_path / name).open("a") as file:

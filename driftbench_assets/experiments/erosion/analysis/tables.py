@@ -1,4 +1,4 @@
-"""The erosion experiment's statistics and verdicts. docs/erosion.md lists the analyses by name."""
+"""The erosion experiment's statistics and verdicts. docs/concepts/erosion.md lists the analyses by name."""
 
 from driftbench_assets.experiments.erosion.tables import ARM, EMBEDDER, TURN
 from driftbench_assets.storage import columns as c
