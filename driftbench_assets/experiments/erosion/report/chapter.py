@@ -3,31 +3,18 @@
 from itertools import chain
 
 from driftbench_assets.experiments.erosion.report import methods, probe_sections, rule_sections, sections
+from driftbench_assets.experiments.erosion.report.captions import captions
 from driftbench_assets.experiments.erosion.report.findings import erosion_findings
 from driftbench_assets.experiments.erosion.report.fix_section import fixes
 from driftbench_assets.experiments.erosion.report.reminder_section import reminders
 from driftbench_assets.experiments.erosion.report.robustness import robustness
 from driftbench_assets.experiments.erosion.report.rule_findings import rule_caveats
-from driftbench_assets.experiments.erosion.report.standings import pages, standings
+from driftbench_assets.experiments.erosion.report.standings import standings
 from driftbench_assets.experiments.erosion.simulated import report as user_report
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.report.study_sections import statuses
 
-_CAPTIONS = {
-    "trajectory": "Margin by turn. The higher it is, the closer the replies are to the institution's "
-    "documents, relative to the generic ones.",
-    "last_turn": "Each session's margin at the last turn, on the primary embedder.",
-    "small_multiples": "The main effects under every embedder. Only the primary one can be confirmatory.",
-    "specification_curve": "The mixed model under each choice of specification. Its intervals are too narrow "
-    "when turns are correlated, so no verdict rests on them.",
-    "umap": "Documents and replies on a UMAP. It shows neighbourhoods; its distances and axes mean nothing.",
-    "reminders": "What each way of repeating the context keeps of the margin, against the tokens it takes.",
-}
-_BY_TURN = "Each rule and scorer by turn, the worst first. Later turns may rest on fewer chats."
-_RETENTION = (
-    "What the probes find left of the context's effect. Scores that cannot see the context are left out."
-)
 _OBSERVATIONAL = "Recorded chats are observational: a trend in them does not show its cause."
 _STATUSES = "Erosion: a cut-off reply is scored as it stands, and a refused or empty one is left out"
 
@@ -44,7 +31,7 @@ def erosion_chapter(tables: Tables) -> Chapter:
             *([_OBSERVATIONAL] if recorded else []),
         ],
         terms=sections.terms(tables),
-        captions={"retention": _RETENTION} | dict.fromkeys(pages(found), _BY_TURN) | _CAPTIONS,
+        captions=captions(tables, found),
         main_gates=("centroid_distance", "shuffled_distance", "probe_accuracy"),
         results={
             "Probes": probe_sections.probes(tables),

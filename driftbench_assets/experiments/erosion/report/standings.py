@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from driftbench_assets.report import wording as w
+from driftbench_assets.report.figure_layout import paged
 from driftbench_assets.report.selection import Cohort, Row, Tables, facts, rank, rows_by
 
 FALLS, UNMEASURED, BROKEN, NO_NEWS = range(4)
-PANELS_A_PAGE = 12
 _KEY = ("model", "temperature", "score", "arm")
 
 
@@ -155,7 +155,4 @@ def by_cohort(found: list[Standing]) -> dict[Cohort, list[Standing]]:
 
 def pages(found: list[Standing]) -> dict[str, list[Standing]]:
     """The panels of each figure, by its name: `compliance`, `compliance_2` and so on."""
-    return {
-        "compliance" + f"_{page}" * (page > 1): found[start : start + PANELS_A_PAGE]
-        for page, start in enumerate(range(0, len(found), PANELS_A_PAGE), 1)
-    }
+    return paged("compliance", found)

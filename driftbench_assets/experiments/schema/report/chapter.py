@@ -3,15 +3,12 @@
 import polars as pl
 
 from driftbench_assets.experiments.schema.report import methods, sections, tuning
+from driftbench_assets.experiments.schema.report.captions import captions
 from driftbench_assets.experiments.schema.report.findings import schema_findings
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.report.study_sections import statuses
 
-_CAPTIONS = {
-    "js_by_arity": "How far each variant's answers are from the baseline's, beside the noise floor.",
-    "sensitivity": "How much each field's answers depend on the wording, against how many it allows.",
-}
 _STATUSES = "Schema: an invalid output is never sampled again"
 
 
@@ -20,7 +17,7 @@ def schema_chapter(tables: Tables) -> Chapter:
     return Chapter(
         findings=[*tuning.findings(tables), *schema_findings(tables)],
         terms=sections.terms(tables),
-        captions=_CAPTIONS,
+        captions=captions(tables),
         results={"Schema wording": sections.results(tables), "Tuning": tuning.results(tables)},
         statuses=statuses(_STATUSES, tables["schema_samples"], "variant", **invalid),
         examples={"Example outputs": sections.examples(tables)},

@@ -1,0 +1,49 @@
+"""The panels that show one finding, and the page of the figure that each is on."""
+
+from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding
+from driftbench_assets.experiments.erosion.report.selection import primary_embedder
+from driftbench_assets.experiments.erosion.report.standings import Standing, pages
+from driftbench_assets.report.document import Picture
+from driftbench_assets.report.figure_layout import paged, panel_name
+from driftbench_assets.report.selection import Cohort, Tables, facts, rank
+
+MARGIN_CAPTION = (
+    "The higher a line, the more the replies sound like your documents rather than the generic ones."
+)
+
+
+def turns_picture(found: list[Standing], standing: Standing) -> Picture:
+    """`found` is all of `standings(tables)`, in its order."""
+    name = panel_name(standing.cohort, standing.name)
+    page = next(
+        page for page, own in pages(found).items() if name in (panel_name(s.cohort, s.name) for s in own)
+    )
+    caption = (
+        "A line that drops toward the right means that the rule is kept less as the chat goes on."
+        if standing.is_share
+        else "A line that drops toward the right means that replies score lower as the chat goes on."
+    )
+    return Picture(f"{page}.png", caption, (name,))
+
+
+def probe_pages(tables: Tables) -> dict[str, list[tuple[Cohort, str]]]:
+    """The cohorts and scores on each page of `retention`. A score's models stand together."""
+    rows = tables["erosion_score_verdicts"].filter(source="probes").select("model", "temperature", "score")
+    margins = {f"margin:{name}" for name in facts(tables, "embedder.")}
+    found = [(Cohort(model, temperature), score) for model, temperature, score in rows.unique().iter_rows()]
+    found.sort(key=lambda each: (each[1] in margins, rank(each[1]), rank(each[0].label)))
+    return paged("retention", found)
+
+
+def probe_picture(tables: Tables, standing: ProbeStanding) -> Picture:
+    page = next(page for page, own in probe_pages(tables).items() if (standing.cohort, standing.name) in own)
+    caption = "The same test questions were asked at each point of the chat: " + (
+        "a line that drops means that the replies to them get worse."
+        if standing.floor is None
+        else "the nearer a line sinks to the dashed one, the less of your context is left."
+    )
+    return Picture(f"{page}.png", caption, (panel_name(standing.cohort, standing.name),))
+
+
+def margin_picture(tables: Tables, cohort: Cohort) -> Picture:
+    return Picture("trajectory.png", MARGIN_CAPTION, (panel_name(cohort, primary_embedder(tables)),))
