@@ -21,6 +21,7 @@ from driftbench_assets.engine.scheduler import Batch
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.failures import explain
+from driftbench_assets.orchestration.event_log import kept_connections
 from driftbench_assets.orchestration.events import AssetEvents
 from driftbench_assets.orchestration.failed_partitions import mark_failed
 from driftbench_assets.orchestration.instance import QUIET, driving
@@ -90,7 +91,7 @@ def in_process_driver(workspace: Workspace) -> Iterator[Callable[[Phase], None]]
 
     # Dagster cannot close its own unused event loop while a notebook's is running, and warns of that.
     warnings.filterwarnings("ignore", "coroutine 'BaseEventLoop.shutdown_asyncgens'")
-    with driving(workspace.project) as (instance, tags):
+    with driving(workspace.project) as (instance, tags), kept_connections(instance):
         yield run_phase
 
 

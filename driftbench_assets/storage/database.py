@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,11 +43,20 @@ def _is_held_elsewhere(error: duckdb.Error) -> bool:
 def is_intact(warehouse: Path) -> bool:
     """Whether the database is there and opens."""
     try:
-        with _connect(warehouse / DATABASE) as connection:
-            connection.execute("FROM meta.format; FROM meta.sources").fetchall()
+        status = (snapshot := (warehouse / DATABASE).resolve()).stat()
+        _try_to_read(snapshot, status.st_size, status.st_ctime_ns)
+    except OSError:
+        return False
     except duckdb.Error as error:
         return _is_held_elsewhere(error)
     return True
+
+
+@lru_cache(maxsize=16)
+def _try_to_read(snapshot: Path, size: int, changed_ns: int) -> None:
+    """Once for each state of the file, since a run asks before each of its stages."""
+    with _connect(snapshot) as connection:
+        connection.execute("FROM meta.format; FROM meta.sources").fetchall()
 
 
 @contextmanager

@@ -105,12 +105,11 @@ def _load_changed(
         "CREATE TABLE IF NOT EXISTS meta.sources (name VARCHAR PRIMARY KEY, version VARCHAR)",
     ]
     connection.execute(";".join(statements))
-    for source in sources:
-        if loaded.get(source.table.name) != source.version:
-            _load(connection, source.table, source.content())
-            connection.execute(
-                "INSERT OR REPLACE INTO meta.sources VALUES (?, ?)", [source.table.name, source.version]
-            )
+    changed = [source for source in sources if loaded.get(source.table.name) != source.version]
+    for source in changed:
+        _load(connection, source.table, source.content())
+    if versions := ", ".join(f"({_literal(s.table.name)}, {_literal(s.version)})" for s in changed):
+        connection.execute(f"INSERT OR REPLACE INTO meta.sources VALUES {versions}")
     connection.execute("COMMIT")
 
 
