@@ -1,8 +1,14 @@
+import gc
 import os
 import re
+import shutil
+import sys
+from functools import cache
+from unittest import mock
 
 import pytest
 
+from tests.support.drawing import blank_figures
 from tests.support.lab import Lab
 from tests.support.stand_in import StandIn
 
@@ -12,6 +18,25 @@ for name in [name for name in os.environ if name.startswith(_OUTSIDE_SETTINGS)]:
     del os.environ[name]
 # Two test workers share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Otherwise every process that a test starts compiles the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+# As the commands do: the libraries make millions of lasting objects.
+gc.set_threshold(100_000, 20, 20)
+
+
+def _can_hold_the_tests(folder):
+    """A container's is often tiny, and may not hold programs."""
+    return (
+        os.access(folder, os.W_OK)
+        and shutil.disk_usage(folder).free > 4 * 2**30
+        and not os.statvfs(folder).f_flag & os.ST_NOEXEC
+    )
+
+
+# A run syncs hundreds of files, which costs nothing in memory.
+if _can_hold_the_tests("/dev/shm"):
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 
 
 # These start servers or processes, load a model, or simulate many studies.
@@ -45,6 +70,30 @@ def pytest_runtest_makereport(item, call):
     if os.environ.get("CI") and report.skipped and "is not installed" in str(report.longrepr):
         report.outcome = "failed"
     return report
+
+
+def pytest_sessionfinish():
+    """Spares pytest its last sweeps of the libraries' objects."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def migrations_read_once():
+    """Dagster has Alembic load its hundred migration scripts again for every SQLite file that it makes."""
+    from alembic.script import ScriptDirectory
+
+    with mock.patch.object(ScriptDirectory, "from_config", cache(ScriptDirectory.from_config)):
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def figures_of_the_module(request):
+    """Real where a module tests the report or is marked `real_figures`, and else blank."""
+    if request.path.parent.name == "report" or request.node.get_closest_marker("real_figures"):
+        yield
+    else:
+        with blank_figures():
+            yield
 
 
 @pytest.fixture
