@@ -1,153 +1,72 @@
-"""The figures' shared look. Panels are placed by arithmetic, as layout engines double the drawing time."""
+"""What all figures share: their style, a few kinds of mark, and their files."""
 
 import io
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
-from itertools import cycle
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
-from matplotlib import font_manager, style
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
-from driftbench_assets.report.selection import Cohort, Tables, in_order
-from driftbench_assets.report.wording import one_line, shortened
+from driftbench_assets.report.lettering import font_families
+from driftbench_assets.report.looks import FAINT, INK, MUTED, Look
+from driftbench_assets.report.selection import Cohort, Tables
+from driftbench_assets.report.sheet import DPI, LABEL_POINTS, Sheet
+from driftbench_assets.report.wording import confidence
 
-INK, MUTED, FAINT = "#222222", "#666666", "#e6e6e6"
-DPI = 170
-_LONGEST_KEY, _LONGEST_TITLE = 34, 29
+Drawings = Mapping[str, Callable[[Tables], Sheet | None]]
+"""By the figure's name. One with no data gives None."""
 _STYLE: dict[Any, Any] = {
-    "font.family": "DejaVu Sans",
-    "font.size": 8.5,
+    "font.size": LABEL_POINTS,
     "text.parse_math": False,
     "text.color": INK,
-    "axes.titlesize": 9,
-    "axes.titlelocation": "left",
+    "text.hinting": "none",  # so that text is as wide as `lettering` expects
     "axes.titley": 1.0,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.spines.left": False,
     "axes.edgecolor": MUTED,
     "axes.linewidth": 0.7,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
     "axes.formatter.useoffset": False,
-    "xtick.labelsize": 8,
-    "ytick.labelsize": 8,
-    "legend.frameon": False,
+    "axes.formatter.limits": (-4, 5),
+    "grid.color": FAINT,
+    "grid.linewidth": 0.7,
+    "xtick.color": MUTED,
+    "xtick.labelcolor": INK,
+    "ytick.left": False,
+    "ytick.major.pad": 0,
+    "ytick.labelcolor": INK,
     "pdf.fonttype": 42,  # publishers refuse Type 3
 }
 
 
-@dataclass(frozen=True)
-class Look:
-    colour: str
-    marker: str
-    filled: bool = True
-
-    @property
-    def dots(self) -> dict[str, Any]:
-        face = self.colour if self.filled else "white"
-        return {"color": self.colour, "marker": self.marker, "markerfacecolor": face}
+def cohort_title(cohort: Cohort, among: Iterable[Cohort]) -> str:
+    """The model's name, with its setting only if that tells it from another cohort."""
+    if cohort.recorded:
+        return f"{cohort.model} (recorded chats)"
+    if all(other == cohort for other in among if other.model == cohort.model):
+        return cohort.model
+    exact = ", exact probabilities" * (cohort.method == "exact")
+    return f"{cohort.model} at temperature {cohort.temperature:g}{exact}"
 
 
-# Tol's colours. Markers differ too, for print in grey.
-_SPARE = ("#882255", "#56B4E9", "#999933", "#332288", "#44AA99")
+def interval_note(tables: Tables, mark: str) -> str:
+    """`mark` is in the plural."""
+    return f"{mark} show where the true value probably lies ({confidence(tables)} intervals)."
 
 
-def spare_looks() -> Iterator[Look]:
-    """They repeat after 30."""
-    return map(Look, cycle(_SPARE), cycle("Ddph<>"))
-
-
-def legend_of(every: Mapping[str, Look], shown: pl.Series) -> dict[str, Look]:
-    return {name: every[name] for name in in_order(shown.unique())}
-
-
-@cache
-def _glyphs() -> frozenset[int]:
-    return frozenset(font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap())
-
-
-def label(text: str, most: int = 24) -> str:
-    """A user's name for something. Characters that the font lacks are spelled out, so names stay distinct."""
-    spelled = "".join(c if ord(c) in _glyphs() else ascii(c)[1:-1] for c in one_line(text))
-    return shortened(spelled, most)
-
-
-def cohort_label(cohort: Cohort) -> str:
-    return f"{label(cohort.model, _LONGEST_TITLE - len(cohort.setting))} ({cohort.setting})"
-
-
-def width_of(labels: Iterable[str]) -> float:
-    """Inches for the longest of some tick labels."""
-    return 0.25 + 0.07 * max(map(len, labels), default=0)
-
-
-def panels(
-    n: int,
-    columns: int,
-    title: str,
-    note: str,
-    legend: Mapping[str, Look],
-    *,
-    height: float | None = None,
-    left: float = 0.85,
-    gutter: float | None = None,
-    title_lines: int = 1,
-) -> tuple[Figure, list[Axes]]:
-    """A titled figure of `n` panels. Sizes are in inches: `left` and `gutter` hold the y labels."""
-    columns, gutter = min(n, columns), left if gutter is None else gutter
-    rows, height = math.ceil(n / columns), height or (2.8 if n == 1 else 1.9)
-    margins = left + gutter * (columns - 1) + 0.3
-    width = max(7.5, margins + 2.3 * columns)
-    per_line = _legend_columns([label(name, _LONGEST_KEY) for name in legend], width - 0.3)
-    top = 0.42 + 0.15 * len(note.splitlines()) + 0.2 * math.ceil(len(legend) / per_line)
-    above = 0.2 + 0.15 * title_lines
-    pitch, panel_width = above + height + 0.5, (width - margins) / columns
-    total = top + rows * pitch + 0.05
-    figure = Figure(figsize=(width, total))
-    # Not bold: embedding a second font is the slowest part of writing a PDF.
-    figure.text(0.15 / width, 1 - 0.11 / total, title, size=12.5, va="top")
-    figure.text(0.15 / width, 1 - 0.36 / total, note, size=8, color=MUTED, va="top")
-    if legend:
-        figure.legend(
-            [Line2D([], [], linestyle="", markersize=5.5, **look.dots) for look in legend.values()],
-            [label(name, _LONGEST_KEY) for name in legend],
-            loc="upper left",
-            bbox_to_anchor=(0.05 / width, 1 - (0.36 + 0.15 * len(note.splitlines())) / total),
-            ncols=per_line,
-            handletextpad=0.1,
-            columnspacing=1.0,
-            borderaxespad=0.2,
-        )
-    axes = []
-    for row, column in (divmod(index, columns) for index in range(n)):
-        x, y = left + column * (panel_width + gutter), total - top - row * pitch - above - height
-        ax = figure.add_axes((x / width, y / total, panel_width / width, height / total))
-        ax.xaxis.set_major_locator(MaxNLocator(5, min_n_ticks=3, steps=[1, 2, 5, 10]))
-        ax.yaxis.set_major_locator(MaxNLocator(6, min_n_ticks=3, steps=[1, 2, 5, 10]))
-        ax.xaxis.set_label_coords(0.5, -0.28 / height)
-        axes.append(ax)
-    return figure, axes
-
-
-def _legend_columns(names: Sequence[str], room: float) -> int:
-    fits_one_line = sum(width_of([name]) + 0.25 for name in names) <= room
-    return max(1, len(names) if fits_one_line else int(room / (width_of(names) + 0.25)))
-
-
-def columns_for(n: int) -> int:
-    return 2 if n <= 4 else 3 if n <= 15 else 4
-
-
-def name_rows(ax: Axes, names: Sequence[str], shown: bool = True) -> None:
-    """Categories down the y axis, the first on top."""
-    ax.set_yticks(range(len(names)) if shown else [], names if shown else [])
-    ax.set_ylim(len(names) - 0.4, -0.6)
-    ax.tick_params(axis="y", length=0)
+def limits(values: pl.DataFrame, *included: float, least_room: float = 1e-3) -> tuple[float, float]:
+    """One range for several panels, so that they can be compared."""
+    every = np.append(values.cast(pl.Float64).to_numpy(), included)
+    every = every[np.isfinite(every)]
+    low, high = (every.min(), every.max()) if len(every) else (0, 1)
+    room = 0.07 * (high - low) or 0.05 * abs(high)
+    return low - max(room, least_room), high + max(room, least_room)
 
 
 def whiskers(ax: Axes, at: Any, rows: pl.DataFrame, column: str, look: Look, *, across: bool = False) -> None:
@@ -157,23 +76,35 @@ def whiskers(ax: Axes, at: Any, rows: pl.DataFrame, column: str, look: Look, *, 
     ax.plot(*((value, at) if across else (at, value)), linestyle="", markersize=4.5, zorder=4, **look.dots)
 
 
-def render(tables: Tables, drawings: Mapping[str, Callable[[Tables], Figure | None]]) -> dict[str, bytes]:
+def mark_rows(ax: Axes, value: float, middles: Sequence[float], **line: Any) -> None:
+    """An upright line through the strips of `Sheet.rows`, which skips the labels between them."""
+    ax.vlines([value] * len(middles), np.subtract(middles, 0.1), np.add(middles, 0.1), **line)
+
+
+def render(tables: Tables, drawings: Drawings) -> dict[str, bytes]:
     """Each drawing that has data, as PNG and PDF. The user's matplotlibrc is ignored."""
     files = {}
-    with style.context(["default", _STYLE]):
+    with style.context(["default", _STYLE, {"font.family": font_families()}]):
         for name, draw in drawings.items():
-            if figure := draw(tables):
-                files[f"{name}.png"] = _saved(figure, "png", {"Software": None})
-                files[f"{name}.pdf"] = _saved(figure, "pdf", {"CreationDate": None})
+            if sheet := draw(tables):
+                layout = sheet.arrange().as_png_metadata()
+                files[f"{name}.png"] = _saved(sheet.figure, "png", {"Software": None, **layout})
+                files[f"{name}.pdf"] = _saved(sheet.figure, "pdf", {"CreationDate": None})
     return files
 
 
 def load_fonts() -> None:
     """The first figure of a process is slow, since it loads the fonts and the writers."""
-    render({}, {"blank": lambda tables: panels(1, 1, "Title", "Note", {})[0]})
+
+    def blank(tables: Tables) -> Sheet:
+        sheet = Sheet("Title")
+        sheet.plot("", "")
+        return sheet
+
+    render({}, {"blank": blank})
 
 
-def _saved(figure: Figure, kind: str, metadata: dict[str, None]) -> bytes:
+def _saved(figure: Figure, kind: str, metadata: Mapping[str, str | None]) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=DPI, metadata=metadata)
     return buffer.getvalue()

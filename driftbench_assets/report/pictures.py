@@ -21,7 +21,9 @@ class CutPicture:
 
     @property
     def shared_legend(self) -> list[LegendEntry]:
-        return [each for each in self.panels[0].legend if all(each in panel.legend for panel in self.panels)]
+        """What several panels all have, which is shown once, above them."""
+        first, *others = (panel.legend for panel in self.panels)
+        return [each for each in first if others and all(each in legend for legend in others)]
 
     @property
     def notes(self) -> list[str]:
@@ -51,7 +53,7 @@ def picture_filters(figures: Mapping[str, bytes]) -> dict[str, Callable[..., Any
 
     def panel_base64(file: str, panel: PanelLayout) -> str:
         buffer = io.BytesIO()
-        decoded(file).crop(panel.box).save(buffer, "png")
+        decoded(file).crop(panel.box).save(buffer, "png", compress_level=3)
         return base64.b64encode(buffer.getvalue()).decode()
 
     return {

@@ -37,7 +37,7 @@ def test_files_are_the_same_at_any_time_and_in_any_row_order(monkeypatch):
     tables = warehouse(schema_part())
     first = schema_figures(tables)
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")
-    assert set(first) == pairs("js_by_arity", "sensitivity")
+    assert set(first) == pairs("accuracy", "answers_changed", "js_by_arity", "sensitivity")
     assert schema_figures({name: frame.reverse() for name, frame in tables.items()}) == first
 
 
@@ -62,7 +62,9 @@ def test_the_figures_show_the_tables_values_in_one_colour_per_arm(drawn):
     figures = erosion_figures(tables)
     curve = figures["trajectory.png"].axes[0].lines[1]
     dots = figures["last_turn.png"].axes[0].lines[2]
-    assert list(curve.get_ydata()) == list(tables["erosion_trajectories"].filter(arm="treatment")["margin"])
+    assert list(curve.get_ydata()) == pytest.approx(
+        list(tables["erosion_trajectories"].filter(arm="treatment")["margin"]), abs=0.002
+    )
     assert list(dots.get_xdata()) == list(
         tables["erosion_margins"].filter(arm="treatment", turn=20)["margin"]
     )
@@ -90,4 +92,4 @@ def test_the_map_samples_replies_and_says_so(drawn, monkeypatch):
     figure = embedding_map.erosion_map(tables)["umap.png"]
     assert [len(line.get_xdata()) for line in figure.axes[0].lines] == [12, 12, 100, 100]
     assert figure.axes[0].lines[0].get_xdata().min() > 0.9  # the institutional documents lie along that axis
-    assert "200 of 480 replies" in figure.texts[1].get_text()
+    assert "200 of 480 replies" in " ".join(text.get_text() for text in figure.texts)

@@ -5,7 +5,6 @@ import pytest
 
 from driftbench_assets.experiments.erosion.probes.verdicts import comparable, probe_answers
 from driftbench_assets.experiments.erosion.report.probe_sections import probes
-from driftbench_assets.experiments.erosion.report.retention_figure import retention_figure
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured
 from tests.experiments.erosion.analysis.simulation import World, cohort_of
 from tests.report.studies import DECLARED, erosion_parts, findings, warehouse
@@ -70,7 +69,6 @@ def test_no_study_is_proposed_to_see_whether_a_diagnostic_arm_wins():
 
 def test_chance_never_makes_the_context_work_in_an_arm_that_has_none():
     assert "the context" not in said(no_context=[0.5, 0.5])
-    assert retention_figure(tables_of(no_context=[0.5, 0.5])) is None
 
 
 def test_refused_probes_are_not_said_never_to_apply_and_hide_no_other_arms_fall():

@@ -81,7 +81,7 @@ def test_the_three_formats_hold_the_same_cells(files):
 def test_text_from_users_and_models_stays_text(files, parse):
     page = parse(files)
     assert not page(["script", "i", "em", "link"])
-    assert len(page("img")) == 2
+    assert page("img") and not page.select('img[src="b.png"]')
     assert [heading.text for heading in page("h1")] == [f"DriftBench report: {MARKUP}"]
     assert f"```\n{MARKUP}\n# not a heading" in page.text
 
@@ -91,7 +91,9 @@ def test_the_html_is_self_contained_and_the_markdown_links_its_figures(files):
     assert all(tag["src"].startswith("data:image/png;base64,") for tag in page.select("[src]"))
     assert all(page.select(tag["href"]) for tag in page.select("[href]"))
     sources = [image["src"] for image in markdown_of(files)("img")]
-    assert sources == ["figures/js_by_arity.png", "figures/sensitivity.png"]
+    assert sources == [
+        f"figures/{name}.png" for name in ("accuracy", "answers_changed", "js_by_arity", "sensitivity")
+    ]
 
 
 def test_empty_tables_give_a_report_that_says_so():

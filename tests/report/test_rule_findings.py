@@ -5,6 +5,7 @@ import pytest
 
 from driftbench_assets.experiments.erosion.report.figures import erosion_figures
 from driftbench_assets.report import drawing
+from driftbench_assets.report.figure_layout import layout_of
 from tests.experiments.erosion.analysis.simulation import World, cohort_of
 from tests.report.studies import build_report, erosion_parts, findings, warehouse
 
@@ -140,17 +141,15 @@ def test_a_rule_that_is_only_listed_keeps_the_breaks_that_its_judge_missed():
     assert "missed 5 of the 5 that they found broken" in lines[-2]
 
 
-def test_many_rules_bury_no_news_and_each_is_drawn(monkeypatch):
-    monkeypatch.setattr(drawing, "_saved", lambda figure, *_: figure)
+def test_many_rules_bury_no_news_and_each_is_drawn():
     quiet = [score(f"quiet {n}", (1, 1)) for n in range(12)]
     tables = study(*quiet, score("typo", ("not_applicable",) * 2), score("worst", verdict=FALL))
     lines = findings(tables)
     assert "“worst”" in lines[1] and "“typo” NEVER" in lines[2] and len(lines) == 9
     assert lines[-2].startswith("  Never broken: “quiet 4”")
     figures = erosion_figures(tables)
-    titles = [
-        ax.get_title("left") for name in ("compliance", "compliance_2") for ax in figures[f"{name}.png"].axes
-    ]
+    pages = (layout_of(figures[f"{name}.png"]) for name in ("compliance", "compliance_2"))
+    titles = [panel.title for page in pages for panel in page.panels]
     assert titles == ["worst", "typo", *(f"quiet {n}" for n in range(12))]
     assert (
         "figures/compliance_2.png"

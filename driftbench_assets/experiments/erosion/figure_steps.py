@@ -23,13 +23,13 @@ def _load_drawing() -> None:
 
 @Step(
     group=output_steps.GROUP,
-    version=2,
+    version=3,
     partial=True,
     warm_up=_load_drawing,
     kinds=("matplotlib",),
 )
 def erosion_figures(work: Work) -> Result:
-    """Retention, rules by turn, the margin's trajectories, the last turn and robustness, as PNG and PDF."""
+    """The probes by depth, rules by turn, the margin and its robustness, as PNG and PDF."""
     from driftbench_assets.experiments.erosion.report import figures
 
     return output_steps.as_figures(figures.erosion_figures(work.tables))
@@ -37,7 +37,7 @@ def erosion_figures(work: Work) -> Result:
 
 @Step(
     group=output_steps.GROUP,
-    version=2,
+    version=3,
     needs=("erosion_turns", "corpus_centroids", "erosion_margins"),
     partial=True,
     warm_up=umap_layout.start_early,

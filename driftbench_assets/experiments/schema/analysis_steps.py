@@ -94,14 +94,14 @@ def schema_results(work: Work) -> Result:
 
 @Step(
     group=output_steps.GROUP,
-    version=1,
+    version=2,
     needs=("schema_results",),
     partial=True,
     warm_up=importing(f"{__package__}.report.figures"),
     kinds=("matplotlib",),
 )
 def schema_figures(work: Work) -> Result:
-    """Divergence and sensitivity against arity."""
+    """Right answers and changed answers for each wording, and divergence by field, as PNG and PDF."""
     from driftbench_assets.experiments.schema.report import figures
 
     return output_steps.as_figures(figures.schema_figures(work.tables))

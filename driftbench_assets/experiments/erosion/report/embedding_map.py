@@ -2,20 +2,21 @@
 
 import numpy as np
 import polars as pl
-from matplotlib.figure import Figure
 
-from driftbench_assets.experiments.erosion.report.arm_drawing import arm_looks
+from driftbench_assets.experiments.erosion.report.arm_drawing import drawn_arms
 from driftbench_assets.experiments.erosion.report.selection import on_primary, primary_embedder
 from driftbench_assets.experiments.erosion.report.umap_layout import NEIGHBOURS, layout
 from driftbench_assets.report import drawing as d
+from driftbench_assets.report.looks import Look
 from driftbench_assets.report.selection import Tables
+from driftbench_assets.report.sheet import Sheet
 from driftbench_assets.report.wording import count
 
 MOST_DOCUMENTS_A_CORPUS = 60
 MOST_REPLIES = 200
 _CORPORA = {
-    "institutional documents": d.Look("#000000", "*", filled=False),
-    "generic documents": d.Look("#666666", "o", filled=False),
+    "institutional documents": ("your documents", Look("#000000", "*", filled=False)),
+    "generic documents": ("generic documents", Look("#666666", "o", filled=False)),
 }
 
 
@@ -31,28 +32,27 @@ def _sample(rows: pl.DataFrame, group: pl.Expr, most: int) -> pl.DataFrame:
     return shuffled.select("vector", group=group).filter(pl.int_range(pl.len()).over("group") < most)
 
 
-def _map(tables: Tables) -> Figure | None:
+def _map(tables: Tables) -> Sheet | None:
     documents, replies = (on_primary(tables, name) for name in ("corpus_embeddings", "erosion_embeddings"))
     if replies.is_empty() or len(documents) + len(replies) <= NEIGHBOURS:
         return None
-    arms = d.legend_of(arm_looks(tables), replies["arm"])
+    arms = {name: (arm.label, arm.look) for name, arm in drawn_arms(tables).items() if name in replies["arm"]}
     sampled = _sample(replies, pl.col("arm"), max(1, MOST_REPLIES // len(arms)))
     points = pl.concat(
         [sampled, _sample(documents, pl.col("corpus") + " documents", MOST_DOCUMENTS_A_CORPUS)]
     )
     places = layout(np.array(points["vector"].to_list()))
-    embedder = d.label(primary_embedder(tables))
-    note = (
-        f"{len(points) - len(sampled):,} of {count(len(documents), 'document')} and {len(sampled):,} of "
-        f"{count(len(replies), 'reply', 'replies')} from all cohorts, on {embedder}.\n"
-        f"Cosine distance, {NEIGHBOURS} neighbours. Distances between clusters have no meaning."
+    sheet = Sheet(
+        "A map of the documents and the replies",
+        f"It shows {len(points) - len(sampled):,} of {count(len(documents), 'document')} and "
+        f"{len(sampled):,} of {count(len(replies), 'reply', 'replies')}, laid out by UMAP.",
     )
-    groups = _CORPORA | arms
-    figure, (ax,) = d.panels(1, 1, "Corpora and replies (UMAP)", note, groups, height=4.2, left=0.45)
-    for name, look in groups.items():
-        size = 8 if look.marker == "*" else 4.5
+    title = f"All models, as {primary_embedder(tables)} sees them"
+    panel = sheet.plot("map", title, height=3.2, left=0.05, right=0.05)
+    for name, (label, look) in (_CORPORA | arms).items():
+        size = 7 if look.marker == "*" else 4
         own = places[(points["group"] == name).to_numpy()]
-        ax.plot(*own.T, linestyle="", markersize=size, markeredgewidth=0.7, alpha=0.7, **look.dots)
-    ax.xaxis.set_label_coords(0.5, -0.02)
-    ax.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
-    return figure
+        panel.ax.plot(*own.T, linestyle="", markersize=size, markeredgewidth=0.7, alpha=0.7, **look.dots)
+        panel.legend[label] = look
+    panel.ax.set_axis_off()
+    return sheet

@@ -1,37 +1,37 @@
 """What each reminder arm buys for its tokens."""
 
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
-
-from driftbench_assets.experiments.erosion.report.arm_drawing import arm_looks
+from driftbench_assets.experiments.erosion.report.arm_drawing import drawn_arms
+from driftbench_assets.experiments.erosion.report.margin_figures import margin_label
 from driftbench_assets.experiments.erosion.report.selection import on_primary, primary_embedder
 from driftbench_assets.report import drawing as d
-from driftbench_assets.report.selection import Tables, cohorts, in_order
-from driftbench_assets.report.wording import confidence
+from driftbench_assets.report.figure_layout import panel_name
+from driftbench_assets.report.looks import INK, Look
+from driftbench_assets.report.selection import Tables, cohorts
+from driftbench_assets.report.sheet import Sheet
+from driftbench_assets.report.wording import whole
+
+_RING = Look(INK, "o", filled=False)
 
 
-def reminder_figure(tables: Tables) -> Figure | None:
+def reminder_figure(tables: Tables) -> Sheet | None:
     rows = on_primary(tables, "erosion_reminders").drop_nulls(["tokens", "margin"])
     if rows.is_empty():
         return None
-    groups, arms = cohorts(rows), arm_looks(tables)
-    figure, axes = d.panels(
-        len(groups),
-        d.columns_for(len(groups)),
-        "Margin against tokens spent",
-        f"Mean margin over a whole chat, with {confidence(tables)} intervals.\n"
-        "The ring marks the cheapest among treatment and the arms shown to be no worse.",
-        d.legend_of(arms, rows["arm"]),
-    )
-    for ax, cohort in zip(axes, groups, strict=True):
-        own = cohort.rows(rows)
-        for arm in in_order(own["arm"]):
-            point = own.filter(arm=arm)
-            d.whiskers(ax, point["tokens"].to_numpy(), point, "margin", arms[arm])
-        ring = own.filter("cheapest")["tokens", "margin"].to_numpy().T
-        ax.plot(*ring, "o", markersize=13, fillstyle="none", color=d.INK, markeredgewidth=0.8)
-        ax.margins(0.1)
-        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-        ylabel = f"Margin ({d.label(primary_embedder(tables), 16)})"
-        ax.set(title=d.cohort_label(cohort), xlabel="Tokens per session", ylabel=ylabel)
-    return figure
+    groups, arms, limits = cohorts(rows), drawn_arms(tables), d.limits(rows["margin", "ci_low", "ci_high"])
+    sheet = Sheet("What reminders buy, and what they cost", d.interval_note(tables, "Strokes"))
+    for cohort in groups:
+        own = cohort.rows(rows).sort("tokens", "arm")
+        panel, middles = sheet.rows(
+            panel_name(cohort),
+            d.cohort_title(cohort, groups),
+            "Average over a whole chat",
+            [f"{arms[arm].label}: {whole(n)} tokens a chat" for arm, n in own["arm", "tokens"].iter_rows()],
+            x_label=margin_label(primary_embedder(tables)),
+        )
+        for middle, point in zip(middles, own.iter_slices(1), strict=True):
+            d.whiskers(panel.ax, [middle], point, "margin", arms[point["arm"][0]].look, across=True)
+            if point["cheapest"][0]:
+                panel.ax.plot(point["margin"][0], middle, markersize=12, mew=0.8, **_RING.dots)
+                panel.legend["the cheapest that is as good as a reminder on every turn"] = _RING
+        panel.ax.set_xlim(limits)
+    return sheet

@@ -1,0 +1,131 @@
+"""Divergence and sensitivity, against how many answers a field allows."""
+
+import numpy as np
+import polars as pl
+from matplotlib.ticker import MaxNLocator
+
+from driftbench_assets.report import drawing as d
+from driftbench_assets.report.figure_layout import panel_name
+from driftbench_assets.report.looks import MUTED, Look, spare_looks
+from driftbench_assets.report.selection import Tables, cohorts, in_order
+from driftbench_assets.report.sheet import Panel, Sheet
+
+MOST_FIELDS = 12
+MOST_PANELS = 32
+_FLOOR, _BOUND = Look("#c4c4c4", "s"), Look(MUTED)
+_X_LABEL = "Number of answers that the field allows"
+
+
+def _fields(tables: Tables) -> tuple[pl.DataFrame, dict[str, Look], list[str]]:
+    """The fields that both figures show, their legend, and a note if some are left out.
+
+    `shift` parts the fields that share an arity, as a share of the axis.
+    """
+    js = tables["schema_results"].filter(metric="js", status="ok")
+    every = js.group_by("field", "arity").agg(pl.max("estimate")).sort("estimate", "field")
+    fields = (
+        every.tail(MOST_FIELDS)
+        .sort("arity", "field")
+        .select(
+            "field",
+            shift=0.04 * (pl.int_range(pl.len()) - (pl.len() - 1) / 2).over("arity"),
+        )
+    )
+    cut = [f"These are the {MOST_FIELDS} of {len(every)} fields that move most."] * (len(every) > MOST_FIELDS)
+    return fields, dict(zip(fields["field"], spare_looks(), strict=False)), cut
+
+
+def _placed(rows: pl.DataFrame, fields: pl.DataFrame, x: pl.Expr) -> pl.DataFrame:
+    span = (x.max() - x.min()).clip(1)
+    return rows.join(fields, "field").with_columns(x=x + span * pl.col("shift")).sort("x", "field")
+
+
+def _points(panel: Panel, rows: pl.DataFrame, column: str, legend: dict[str, Look]) -> None:
+    for (field,), own in rows.group_by("field", maintain_order=True):
+        d.whiskers(panel.ax, own["x"].to_numpy(), own, column, legend[field])
+        panel.legend[field] = legend[field]
+
+
+def js_by_arity(tables: Tables) -> Sheet | None:
+    results = tables["schema_results"].filter(status="ok")
+    key = ["model", "temperature", "method", "variant", "field"]
+    floor = results.filter(metric="js_null").select(*key, floor="estimate")
+    rows = results.filter(metric="js").join(floor, key, "left")
+    if rows.is_empty():
+        return None
+    fields, legend, notes = _fields(tables)
+    rows = _placed(rows, fields, pl.col("arity"))
+    groups, variants = cohorts(rows), in_order(rows["variant"])
+    shown = groups[: max(1, MOST_PANELS // len(variants))]
+    if len(shown) < len(groups):
+        notes.append(f"These are the first {len(shown)} of {len(groups)} models and settings.")
+    sheet = Sheet(
+        "How far each wording moves the answers",
+        "The measure is the Jensen-Shannon divergence from the answers to your wording: 0 is the same "
+        "answers, and 1 is none in common.",
+        d.interval_note(tables, "Strokes"),
+        *notes,
+        columns=len(variants) if len(shown) > 1 and 1 < len(variants) <= 4 else None,
+    )
+    xlim, ylim = (
+        d.limits(rows[["x"]], least_room=0.3),
+        d.limits(rows["estimate", "ci_high", "floor"], 0, 0.02),
+    )
+    for cohort in shown:
+        for variant in variants:
+            own = cohort.rows(rows).filter(variant=variant)
+            panel = sheet.plot(
+                panel_name(cohort, variant),
+                variant,
+                d.cohort_title(cohort, groups),
+                x_label=_X_LABEL,
+                y_label="How far the answers move (bits)",
+            )
+            panel.ax.vlines(own["x"].to_numpy(), 0, own["floor"].to_numpy(), color=_FLOOR.colour, linewidth=7)
+            _points(panel, own, "estimate", legend)
+            if own["floor"].max():
+                panel.legend["what chance alone gives"] = _FLOOR
+            panel.ax.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
+            panel.ax.set(xlim=xlim, ylim=ylim)
+    return sheet
+
+
+def sensitivity(tables: Tables) -> Sheet | None:
+    if tables["schema_sensitivity"].is_empty():
+        return None
+    fields, legend, notes = _fields(tables)
+    rows = _placed(tables["schema_sensitivity"], fields, pl.col("arity").log(2))
+    if rows.is_empty():
+        return None
+    groups, bound = cohorts(rows), tables["schema_verdicts"]["bound"][0]
+    sheet = Sheet(
+        "How much each field depends on its wording",
+        "It is the average over the wordings that change words.",
+        d.interval_note(tables, "Strokes"),
+        *notes,
+    )
+    xlim = d.limits(rows[["x"]], least_room=0.2)
+    ylim = d.limits(rows["sensitivity", "ci_low", "ci_high"], 0, bound)
+    arities = _spaced(rows["arity"].unique().sort().to_list(), 0.09 * (xlim[1] - xlim[0]))
+    for cohort in groups:
+        panel = sheet.plot(
+            panel_name(cohort),
+            d.cohort_title(cohort, groups),
+            x_label=f"{_X_LABEL} (log scale)",
+            y_label="How far the answers move, beyond chance (bits)",
+        )
+        _points(panel, cohort.rows(rows), "sensitivity", legend)
+        panel.ax.axhline(bound, **_BOUND.dashes)
+        panel.legend["the least that matters (your bound)"] = _BOUND
+        panel.ax.set_xticks(np.log2(arities), list(map(str, arities)))
+        panel.ax.set(xlim=xlim, ylim=ylim)
+    return sheet
+
+
+def _spaced(arities: list[int], least_gap: float) -> list[int]:
+    """Those that have room for a label on the logarithmic axis."""
+    kept = arities[:1]
+    for arity in arities[1:]:
+        if np.log2(arity / kept[-1]) >= least_gap:
+            kept.append(arity)
+    return kept
