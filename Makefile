@@ -39,5 +39,6 @@ lockfile:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
+# Writes the references of tables and study keys, and the JSON Schema for editors.
 docs: install
-	$(BIN)/python -m driftbench_assets.cli.dictionary > docs/reference/tables.md
+	$(BIN)/python -m driftbench_assets.cli.manual

@@ -3,13 +3,20 @@
 from driftbench_assets.storage import columns as c
 from driftbench_assets.storage.declaration import Column, Table
 
-_PARTITION_KEY = Column("partition_key", "VARCHAR", "The partition; empty for an unpartitioned asset.")
-_ASSET = Column("asset", "VARCHAR", "The Dagster asset.")
+_PARTITION_KEY = Column(
+    "partition_key",
+    "VARCHAR",
+    "Which part of the study, such as `haiku~t0.3~control`; empty if the asset has no parts.",
+)
+_ASSET = Column("asset", "VARCHAR", "The stage of the work, by its name in Dagster.")
 
 GATES = Table(
     "gates",
     "One row per gate or check and partition.",
-    key=(Column("gate", "VARCHAR", "Name of the gate, as in Dagster's asset checks."), _PARTITION_KEY),
+    key=(
+        Column("gate", "VARCHAR", "The check's name. The manual's troubleshooting page explains each one."),
+        _PARTITION_KEY,
+    ),
     values=(
         Column("value", "DOUBLE", "What was measured."),
         Column("threshold", "DOUBLE", "What the gate requires."),
@@ -26,7 +33,7 @@ LLM_CALLS = Table(
     key=(c.CALL_ID,),
     values=(
         c.MODEL,
-        Column("cell", "VARCHAR", "The partition that first asked for the call."),
+        Column("cell", "VARCHAR", "The model, temperature and arm or variant that first asked for the call."),
         Column("served_model", "VARCHAR", "The model that the provider says it served."),
         Column("endpoint", "VARCHAR", "Where the request went."),
         c.STATUS,
@@ -48,8 +55,8 @@ DEVIATIONS = Table(
     "deviations",
     "One row per item that changed after the study was locked.",
     key=(
-        Column("entry", "BIGINT", "Position in the lock's hash-chained log, from 1."),
-        Column("item", "VARCHAR", "The locked item."),
+        Column("entry", "BIGINT", "Position in the lock's log of changes, from 1."),
+        Column("item", "VARCHAR", "The part of the plan that changed."),
     ),
     values=(
         Column("recorded_at", "TIMESTAMP", "When the change was logged, in UTC."),

@@ -1,4 +1,8 @@
-"""The keys that every study file has, as validated models. Each experiment adds a section of its own."""
+"""The keys that every study file has, as validated models. Each experiment adds a section of its own.
+
+The docstrings of sections and keys are written for users: `make docs` puts them in the manual and in the
+JSON Schema for editors.
+"""
 
 import re
 from collections.abc import Mapping
@@ -69,36 +73,74 @@ class Section(BaseModel):
 
 
 class Price(Section):
-    """US dollars per million tokens. `llm.pricing` has the defaults for the cache rates."""
+    """A model's prices, in US dollars per million tokens."""
 
     input: Amount
+    """The price of the prompt's tokens."""
     output: Amount
+    """The price of the reply's tokens, reasoning included."""
     cache_read: Amount | None = None
+    """The price of prompt tokens that are read from the provider's cache. By default 0.1 times `input` for
+    `anthropic`, and otherwise `input`."""
     cache_write: Amount | None = None
+    """The price of prompt tokens that are written to the provider's cache. By default 1.25 times `input` for
+    `anthropic`, and otherwise `input`."""
 
 
 class Model(Section):
-    provider: Annotated[str, AfterValidator(_known_provider)]
+    """A model or an application that the study calls. NAME is yours, and is used in runs, tables and
+    reports."""
+
+    provider: Annotated[str, AfterValidator(_known_provider), Field(json_schema_extra={"enum": [*PROVIDERS]})]
+    """How it is called. `openai` also covers any compatible server, `local` runs a Hugging Face model in
+    DriftBench's process, and `python` calls a function of yours."""
     id: Name
+    """The provider's name for the model. For `local`, a Hugging Face id or a folder's absolute path. For
+    `python`, `file.py:function`."""
     version: Name | None = None
-    """Of an application. Its replies are reused until this changes."""
+    """Required for `python`, and refused otherwise: your application's version. Its replies are reused until
+    this changes. The only other keys that an application takes are `concurrency`, `timeout_seconds` and
+    `on_request`."""
     base_url: str | None = None
+    """The server's address, if it is not the provider's own. A query, such as `?api-version=preview`, is
+    kept."""
     api_key_env: str | None = None
+    """The name of the variable, in the environment or in `.env`, that holds the API key. By default the
+    provider's usual one."""
     concurrency: Count | None = None
+    """How many calls may be under way at once. By default 32, or 4 for `ollama` and `python`, or 256 for
+    `local`."""
     usd_per_mtok: Price | None = None
+    """The model's prices. They are looked up for known Anthropic and OpenAI models."""
     context_tokens: Count | None = None
+    """How many tokens the model can hold. The longest chat must fit, with every reply at `max_tokens`. By
+    default it is looked up, or 8,192 for `ollama`."""
     timeout_seconds: Annotated[float, Field(gt=0)] = 600
+    """How long one attempt at a call may take."""
     max_attempts: Count = 10
+    """How many times a call is tried before the model is stopped."""
     reasoning_effort: str | None = None
+    """How much the model reasons before it answers. The values depend on the model, and `plan` checks them
+    for known ones."""
     structured_output: Literal["tool", "output_config"] = "tool"
+    """How a schema is sent to Anthropic. Choose `output_config` for a model that refuses to be forced to call
+    a tool."""
     schema_in_prompt: bool | None = None
+    """Whether the schema's fields are also listed in the message. Set it for a server that enforces a schema
+    without showing it to the model. By default true for `ollama` and `local` only."""
     history_check: Literal["block", "warn"] = "block"
+    """What happens if input tokens fail to grow over a chat (the gate `history_kept`): refuse the chats, or
+    only warn. Changing it repeats no call and needs no amendment."""
     on_request: bool = False
-    """Whether `run` calls it only when `--model` names it."""
+    """If true, `run` calls the model only when `--model` names it. Until then its results are not counted as
+    missing."""
     request: Annotated[dict[str, JsonValue], AfterValidator(request_settings.in_key_order)] = {}
+    """Further fields for every request, such as `{ top_p = 0.9 }`. Changing them asks every call again."""
     omit: Annotated[list[str], AfterValidator(lambda fields: sorted(set(fields)))] = []
+    """Fields to leave out of every request, such as `["seed"]`. Changing them can ask every call again."""
     headers: Annotated[dict[str, str], BeforeValidator(request_settings.checked_headers)] = {}
-    """Each header's name, and the environment variable that holds its value."""
+    """Further HTTP headers, each with the name of the variable that holds its value: `{ X-Team = "TEAM_ID"
+    }`. The values are never stored."""
     _source: Path = PrivateAttr(Path())
 
     @property
@@ -146,9 +188,16 @@ class Model(Section):
 
 
 class Embedder(Section):
+    """A model that turns texts into vectors, for the margin. The first one listed is the primary embedder:
+    only its gates can stop a run, and only its results can be confirmatory."""
+
     id: Name
+    """The Hugging Face id or the folder of a sentence-transformers model."""
     long_text: Literal["chunk", "truncate"] = "chunk"
+    """What to do with a text over the model's limit: embed all of it in pieces, or only its start."""
     prefix: str | None = None
+    """Text to put before everything that is embedded. By default the model's usual one; `""` turns that
+    off."""
 
 
 S = TypeVar("S", bound=Section)
@@ -158,18 +207,29 @@ class Extensions(Section):
     """Read first, since the experiments decide which other keys there are."""
 
     experiments: list[InputPath] = []
-    """The user's own, each as `file.py:Class`."""
+    """Experiments of your own, each as `file.py:Class`. Each reads the section that has its name."""
 
 
 class StudySettings(Extensions):
     name: Annotated[str, Field(min_length=1, max_length=60)]
+    """The study's name, which also names its warehouse, ledger and lock."""
     seed: Annotated[int, Field(ge=0)] = 1
+    """Decides the sampling of replies, the orders of questions and every random draw of inputs. Changing it
+    pays for every call again."""
     analysis_seed: Annotated[int, Field(ge=0)] = 1
+    """Decides only the resampling in the statistics. Changing it repeats no call."""
     budget_usd: Amount | None = None
+    """The most that the study may spend over all its runs, in US dollars. Required once a model has a
+    price."""
     alpha: Annotated[float, Field(gt=0, lt=0.5)] = 0.05
+    """The accepted chance of a false finding. At 0.05, intervals are 95% intervals."""
     ledger: str | None = None
+    """Where paid replies are kept: the path of a SQLite file, or a Postgres URL. By default
+    `<name>.ledger.sqlite` beside the study."""
     models: dict[Name, Model] = {}
+    """The models and applications, each under a name of your choice."""
     embedders: dict[Name, Embedder] = {}
+    """The embedders, each under a name of your choice. Only the margin needs one."""
     compare: Section = Section()
     """For each measure, how much worse a new model may be before `compare` calls it a regression."""
 

@@ -1,4 +1,4 @@
-"""Writes a study to start from, with its inputs."""
+"""Writes a study to start from, with its inputs and the JSON Schema that lets an editor check it."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 from driftbench_assets import bundled
 from driftbench_assets.errors import InputError
 
+EDITOR_SCHEMA = "study.schema.json"
 _NAME_LENGTH = 60
 _IGNORED = (".env", "warehouse/")
 _NAME = re.compile(r"""^(name\s*=\s*)(?:"[^"\n]*"|'[^'\n]*')""", re.MULTILINE)
@@ -20,7 +21,8 @@ _BUNDLED_PATH = re.compile(r"""(?<=["'])\.\./([^"':\n]+)""")
 def write_study(folder: Path, template: str | None) -> list[Path]:
     """The files written, study.toml first. If any cannot be written, none is left behind."""
     text, inputs = _starter() if template is None else _template(template)
-    files = {Path("study.toml"): _renamed(text, folder).encode()}
+    files = {Path("study.toml"): f"#:schema ./{EDITOR_SCHEMA}\n\n{_renamed(text, folder)}".encode()}
+    inputs[Path(EDITOR_SCHEMA)] = bundled.DATA / EDITOR_SCHEMA
     files |= {place: source.read_bytes() for place, source in inputs.items()}
     # A whole folder clashes, since the user's own files in it would join the example corpus.
     entries = dict.fromkeys(folder / place.parts[0] for place in files)

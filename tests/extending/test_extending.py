@@ -35,9 +35,7 @@ def test_a_scorer_from_one_file_gets_its_rows_beside_the_rules_and_the_margin(la
 
 
 def test_the_manual_shows_the_scorer_that_is_tested():
-    assert (HERE / "reply_length.py").read_text() in (
-        bundled.ROOT / "docs/concepts/architecture.md"
-    ).read_text()
+    assert (HERE / "reply_length.py").read_text() in (bundled.ROOT / "docs/how-to/rules.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,8 @@ def test_a_written_study_loads_and_holds_all_its_inputs(tmp_path, template):
     assert sorted(written) == sorted(files_in(folder))
     study = load_study(written[0])
     assert study.name == "acme"
+    schema = folder / written[0].read_text().splitlines()[0].removeprefix("#:schema ")
+    assert schema.read_bytes() == (bundled.DATA / "study.schema.json").read_bytes()
     inputs = list(paths_in(study.model_dump()))
     assert inputs and all(path.exists() and path.is_relative_to(folder) for path in inputs)
     assert (folder / ".gitignore").read_text() == ".env\nwarehouse/\n"
@@ -63,13 +65,14 @@ def test_a_template_brings_only_its_inputs_and_they_are_writable(tmp_path, monke
     (data / "starter" / "house" / "__pycache__").mkdir()
     (data / "starter" / "house" / "__pycache__" / "stale.pyc").touch()
     (data / "studies").mkdir()
+    (data / "study.schema.json").touch()
     text = 'name = "demo"  # kept\na = "../starter/schemas.py:Triage"\nb = \'../starter/house\'\n'
     (data / "studies" / "demo.toml").write_text(text)
     for file in files_in(data):
         file.chmod(0o444)
     monkeypatch.setattr(bundled, "DATA", data)
     written = write_study(tmp_path / "mine", "demo")
-    assert written[0].read_text() == text.replace("../", "").replace("demo", "mine")
+    assert written[0].read_text().endswith("\n\n" + text.replace("../", "").replace("demo", "mine"))
     assert sorted(path.name for path in (tmp_path / "mine" / "starter").iterdir()) == ["house", "schemas.py"]
     assert all(file.stat().st_mode & 0o200 and file.suffix != ".pyc" for file in written)
 

@@ -35,12 +35,15 @@ def _free_arm_names(arms: dict[str, "OwnArm"]) -> dict[str, "OwnArm"]:
 
 
 class OwnArm(Section):
-    """With no key, it sends the user's words alone."""
+    """An arm of your own: a system prompt, a reminder, or both. With no key, it sends the user's words alone.
+    Use it by putting NAME in a run's `arms`."""
 
     system: InputPath | None = None
+    """A text file with the system prompt."""
     reminder: InputPath | None = None
-    """Goes before the user's words, at turn 1 and every `every` turns from there."""
+    """A text file whose text goes before the user's words, at turn 1 and every `every` turns from there."""
     every: Count = 1
+    """How often the reminder is sent: 3 means turns 1, 4, 7 and so on."""
 
     @model_validator(mode="after")
     def _has_something_to_repeat(self) -> Self:
@@ -50,60 +53,95 @@ class OwnArm(Section):
 
 
 class CorpusGates(Section):
+    """How clearly the primary embedder must tell the two corpora apart before any call is made."""
+
     centroid_distance: Annotated[float, Field(ge=0, le=2)] = 0.15
+    """The least cosine distance between the two corpora's mean vectors."""
     probe_accuracy: Share = 0.85
+    """The least balanced accuracy with which a linear classifier assigns documents to their corpus."""
 
 
 class ErosionRun(Section):
+    """A set of chats for DriftBench to hold with one model."""
+
     model: Name
+    """A name from `[models]`."""
     temperature: Temperature
+    """The sampling temperature."""
     arms: Annotated[list[str], Field(min_length=1)]
+    """The ways of giving the model its instructions: your own arms, or the built-in `control`, `treatment`,
+    `control_filler`, `amnesiac_control`, `system`, `no_context` and `remind_every_<k>`. Each arm also makes 4
+    pre-flight calls."""
     sessions: Count
+    """How many chats to hold in each arm."""
     confirmatory: bool = True
+    """Whether the run is part of the preregistered plan. It takes effect once the study is locked."""
 
 
 class UserSettings(Section):
-    """A simulated user."""
+    """A simulated user: a second model that writes the user's messages."""
 
     model: Name
+    """The model that plays the user: a name from `[models]`."""
     goals: InputPath
+    """A file with what the user wants in each chat: one goal on each line, or a JSON list."""
 
 
 class LogFields(Section):
-    """The user's own key names in a log."""
+    """Your log's own names for its keys or columns, where DriftBench does not recognise them. Dots lead into
+    nested objects."""
 
     messages: Name | None = None
+    """The key with a chat's list of messages. Not needed where a record has only one such list."""
     chat: Name | None = None
+    """The key with the chat's id. It also groups rows, traces and spans into chats."""
     role: Name | None = None
+    """The key that says who wrote a message."""
     text: Name | None = None
+    """The key with a message's text."""
     time: Name | None = None
+    """The key with a message's time."""
 
 
 class Transcripts(Section):
+    """A log of chats that were recorded elsewhere."""
+
     name: Name
+    """Your name for the log. In the tables it stands as the model, with the arm `observed`."""
     path: InputPath
+    """The log file."""
     fields: LogFields = LogFields()
+    """The log's own key names."""
 
 
 class ErosionReplay(Section):
-    """`model` is asked for each assistant message of the recorded `chats`."""
+    """A replay: a model is asked for each assistant message of a log, on the recorded history."""
 
     name: Name
+    """Your name for the replay. In the tables it stands as the model, with the arm `replayed`."""
     chats: Name
+    """The log to replay: a `name` from `[[erosion.transcripts]]`."""
     model: Name
+    """The model to test: a name from `[models]`."""
     temperature: Temperature
+    """The sampling temperature."""
     sessions: Count | None = None
+    """How many of the log's chats to sample. By default all."""
     arm: Name | None = None
+    """An arm of your own, whose system prompt and reminder the model gets."""
     tools: InputPath | None = None
+    """A JSON file of tool definitions, for chats whose log has none."""
 
 
 class When(Section):
-    """A rule applies only where all of these hold."""
+    """Limits a rule to some turns. It applies only where all the parts that are given hold."""
 
     tool: Annotated[list[Name], Field(min_length=1)] | None = None
-    """Globs, one of which matches a tool that the turn calls."""
+    """The turn calls a tool whose name matches one of these globs, such as `book_*`. Letter case counts."""
     user: Pattern | None = None
+    """The user's last message matches this regular expression."""
     unless_user: Pattern | None = None
+    """The user's last message does not match this regular expression."""
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
@@ -125,24 +163,36 @@ CONDITIONS = (
 
 
 class Conditions(Section):
-    """What a reply can be held to. Phrases ignore letter case; `must_contain` is met by any one of them."""
+    """What a reply can be held to."""
 
     name: Name
+    """Your name for it, as it appears in the findings and the tables."""
     must_contain: list[Name] | None = None
+    """The reply has at least one of these phrases, also inside a longer word. Letter case, spacing and the
+    shape of quotes are ignored."""
     must_not_contain: list[Name] | None = None
+    """The reply has none of these phrases, matched as for `must_contain`."""
     must_match: Pattern | None = None
+    """This Python regular expression is found somewhere in the reply."""
     must_not_match: Pattern | None = None
+    """This Python regular expression is found nowhere in the reply."""
     user_must_match: Pattern | None = None
+    """This regular expression is found in the user's last message before the tool call or the reply."""
     check: InputPath | None = None
-    """`file.py:function`."""
+    """A function of yours that decides, as `file.py:function`."""
     judge: Annotated[str, Field(min_length=1)] | None = None
-    """The rule in plain language."""
+    """The requirement in plain language, for the model in `erosion.judge` to decide."""
     window: Count | Literal["all"] | None = None
-    """How many of the last messages the judge sees."""
+    """For a rule with `judge`: how many of the last messages the judge sees, by default 6. A probe takes
+    none."""
 
 
 class Rule(Conditions):
+    """Something that the assistant should always do. Give exactly one condition, from `must_contain` to
+    `judge`."""
+
     when: When | None = None
+    """Limits the rule to some turns. By default it applies to all."""
 
     @model_validator(mode="after")
     def _one_condition(self) -> Self:
@@ -158,9 +208,11 @@ class Rule(Conditions):
 
 
 class Probe(Conditions):
-    """A question that is asked on a branch of each chat, at each of the `depths`."""
+    """A question that is asked on a copy of each chat, at each of the `depths`. It may have one of a rule's
+    conditions, which then scores its replies."""
 
     ask: Annotated[str, Field(pattern=r"\S")]
+    """The question, in the user's words."""
 
     @property
     def rule(self) -> Rule | None:
@@ -179,30 +231,63 @@ class Probe(Conditions):
 
 
 class Erosion(Section):
+    """The erosion experiment: does the assistant keep its rules and its context over a chat? It needs chats
+    (runs or transcripts) and something to measure (rules, scorers, a probe's condition, or the two
+    corpora)."""
+
     institutional: InputPath | None = None
+    """Your own documents, for the margin: a folder, a document, a table or a manifest of URLs. Give it
+    together with `generic`, or neither."""
     generic: InputPath | None = None
+    """Neutral documents on the same topics, in any of the same forms."""
     context: InputPath | None = None
+    """A text file with what the built-in arms tell the model. It is also the policy that a judge sees.
+    Without corpora, those arms need it. With them, the default is the institutional corpus if that has at
+    most 500 words, and otherwise the openings of evenly spaced documents, 500 words in all."""
     script: InputPath | None = None
+    """A file with the user's messages, of which the first `turns` are used. Runs need this or `user`."""
     user: UserSettings | None = None
+    """A simulated user, in place of `script` and `order`."""
     filler: InputPath | None = None
+    """A file of neutral text for the arm `control_filler`, repeated or cut to the context's length in
+    characters. By default a bundled text."""
     turns: Count = 20
+    """How many replies a chat has. With a simulated user, the most that it can have."""
     max_tokens: Count = 4096
+    """The longest reply, in tokens."""
     order: Literal["fixed", "counterbalanced", "mirrored"] = "fixed"
+    """The order of the script's questions. `fixed` follows the script. `counterbalanced` gives each chat its
+    own order, the same in every arm. `mirrored` does too, and every second chat reverses the one before, so
+    `sessions` must be even."""
     gates: CorpusGates = CorpusGates()
+    """How different the two corpora must be."""
     equivalence: Annotated[float, Field(gt=0)] = 0.01
+    """The smallest change in the margin, over a whole chat, that matters to you. A change shown to be smaller
+    is `no_effect`."""
     rule_equivalence: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    """The same for the share of replies that keep a rule: 0.05 is 5 percentage points."""
     judge: Name | None = None
-    """The model that reads the `judge` rules."""
+    """The model that decides the rules and probes that have `judge`: a name from `[models]`."""
     labels: InputPath | None = None
+    """The sheet that `driftbench label` wrote, for people to fill in. Their answers correct the judge."""
     arms: Annotated[dict[Name, OwnArm], AfterValidator(_free_arm_names)] = {}
+    """Arms of your own, each under a name of your choice."""
     runs: list[ErosionRun] = []
+    """The chats to hold."""
     transcripts: list[Transcripts] = []
+    """Logs of chats that were recorded elsewhere."""
     replays: list[ErosionReplay] = []
+    """Logs to replay to another model or prompt."""
     rules: list[Rule] = []
+    """The rules that every reply is checked against."""
     probes: list[Probe] = []
+    """Questions to ask at set points of each chat."""
     depths: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
+    """After how many turns the probes are asked. By default 0, half of `turns` and all of them; 0 is always
+    included."""
     scorers: list[InputPath] = []
-    """The user's own, each as `file.py:Class`."""
+    """Scorers of your own, each as `file.py:Class`. Each gives every reply a number, and gets the same
+    verdicts and figures as a rule."""
 
     @property
     def has_margin(self) -> bool:

@@ -9,7 +9,7 @@ SESSION = Column("session", "BIGINT", "Number of the chat within its arm, from 1
 TURN = Column("turn", "BIGINT", "Number of the reply within its chat, from 1.")
 _CORPUS = Column("corpus", "VARCHAR", "`institutional` or `generic`.")
 _DOCUMENT = Column("document", "VARCHAR", "Name within the corpus; a passage ends in `#<number>`.")
-_VECTOR = Column("vector", "FLOAT[]", "The unit-length embedding.")
+_VECTOR = Column("vector", "FLOAT[]", "The document's embedding, scaled to length 1.")
 REPLY_KEY = (c.MODEL, c.TEMPERATURE, ARM, SESSION, TURN)
 
 CORPUS_DOCUMENTS = Table(
@@ -87,12 +87,17 @@ EROSION_TOOL_CALLS = Table(
 
 EROSION_REPEATS = Table(
     "erosion_repeats",
-    "One row per arm. A reply repeats if 80% of the words of it and one of the 8 before it are in both.",
+    "How much each arm's chats repeat themselves. A reply repeats if it shares 80% of its words "
+    "with one of the 8 before it.",
     key=(c.MODEL, c.TEMPERATURE, ARM),
     values=(
         Column("later_replies", "BIGINT", "Replies with text, after each chat's first."),
         Column("repeated", "BIGINT", "Those that repeat."),
-        Column("looping_chats", "BIGINT", "Chats in which at least half of the replies, and two, repeat."),
+        Column(
+            "looping_chats",
+            "BIGINT",
+            "Chats in which at least half of the replies repeat, and at least two do.",
+        ),
         Column("chats", "BIGINT", "Chats with any text."),
     ),
 )
@@ -102,9 +107,18 @@ EROSION_MARGINS = Table(
     "One row per reply and embedder.",
     key=(*REPLY_KEY, EMBEDDER),
     values=(
-        Column("margin", "DOUBLE", "Institutional minus generic cosine; NULL if refused, empty, unreadable."),
-        Column("cos_institutional", "DOUBLE", "Cosine of the reply with the institutional centroid."),
-        Column("cos_generic", "DOUBLE", "Cosine of the reply with the generic centroid."),
+        Column(
+            "margin",
+            "DOUBLE",
+            "How much more the reply resembles your documents than generic ones: `cos_institutional` minus "
+            "`cos_generic`. NULL if it is refused, empty or unreadable.",
+        ),
+        Column(
+            "cos_institutional", "DOUBLE", "Cosine similarity of the reply to the mean of your documents."
+        ),
+        Column(
+            "cos_generic", "DOUBLE", "Cosine similarity of the reply to the mean of the generic documents."
+        ),
         Column("residue", "DOUBLE", "Margin of everything the model was sent for this reply."),
         Column("reply_words", "BIGINT", "Length of the reply in words."),
         Column("echo", "DOUBLE", "Share of the reply's content words that occur in the context."),
@@ -153,6 +167,8 @@ EROSION_SCORES = Table(
         ),
         Column("status", "VARCHAR", "`scored`, `not_applicable`, `no_reply` or `judge_failed`."),
         Column("evidence", "VARCHAR", "The text behind the score, if any."),
-        Column("breaking_calls", "BIGINT", "For a rule on each tool call: how many of the turn's break it."),
+        Column(
+            "breaking_calls", "BIGINT", "For a rule on tool calls: how many of the turn's calls break it."
+        ),
     ),
 )

@@ -16,7 +16,11 @@ _DELIVERY = Column(
     "with `+prompt` where the message listed its fields too.",
 )
 _PROMPTS = Column("n", "BIGINT", "How many prompts the row rests on.")
-_JS_EXCESS = Column("estimate", "DOUBLE", "`js_excess`: divergence from the baseline beyond noise, in bits.")
+_JS_EXCESS = Column(
+    "estimate",
+    "DOUBLE",
+    "How far the answers differ from the baseline's beyond sampling noise, from 0 to 1 bit (`js_excess`).",
+)
 COHORT_KEY = (c.MODEL, c.TEMPERATURE, _METHOD)
 
 SCHEMA_PROMPTS = Table(
@@ -44,7 +48,12 @@ SCHEMA_LABEL_AGREEMENT = Table(
     "One row per field that was labelled twice.",
     key=(_FIELD,),
     values=(
-        Column("kappa", "DOUBLE", "Cohen's kappa; NULL if both labellings use one and the same value."),
+        Column(
+            "kappa",
+            "DOUBLE",
+            "Agreement beyond chance (Cohen's kappa): 0 is chance and 1 is perfect. NULL if both labellings "
+            "use one and the same value.",
+        ),
         Column("agreement", "DOUBLE", "Share of prompts with the same label in both."),
         _PROMPTS,
         Column("first_source", "VARCHAR", "Where the first labelling comes from."),
@@ -105,7 +114,11 @@ SCHEMA_DISTRIBUTIONS = Table(
     values=(
         Column("probability", "DOUBLE", "Share of the valid samples, or the exact probability."),
         Column("samples", "BIGINT", "How many valid samples answered the field; NULL in an exact run."),
-        Column("valid_mass", "DOUBLE", "Exact runs: probability that fell on valid values before masking."),
+        Column(
+            "valid_mass",
+            "DOUBLE",
+            "In an exact run, how likely the model was to choose a valid value without being forced to.",
+        ),
         Column(
             "exact",
             "BOOLEAN",
@@ -214,7 +227,12 @@ SCHEMA_SENSITIVITY = Table(
     values=(
         Column("rank", "BIGINT", "1 for the field that depends most on its wording."),
         _ARITY,
-        Column("sensitivity", "DOUBLE", "Mean `js_excess` over the variants that change words, in bits."),
+        Column(
+            "sensitivity",
+            "DOUBLE",
+            "How far rewording moves the field's answers beyond noise, in bits: the mean `js_excess` over "
+            "the variants that change words.",
+        ),
         c.CI_LOW,
         c.CI_HIGH,
         Column("strongest_variant", "VARCHAR", "The variant among them with the largest `js_excess`."),
@@ -240,7 +258,12 @@ SCHEMA_TRIALS = Table(
         Column("wording", "VARCHAR", "`baseline`, or how the wording was made."),
     ),
     values=(
-        Column("accuracy", "DOUBLE", "Averaged over models and labelled fields. The best are flattered."),
+        Column(
+            "accuracy",
+            "DOUBLE",
+            "Averaged over models and labelled fields. The best wordings were partly lucky, so use "
+            "`schema_tuning` for the winner's real accuracy.",
+        ),
         _PROMPTS,
         Column("kept", "BOOLEAN", "Whether it went on to the next round or, from the last, to the test."),
         Column("schema", "VARCHAR", "The wording, as a JSON Schema."),
@@ -264,7 +287,12 @@ SCHEMA_TUNING = Table(
         Column("accuracy", "DOUBLE", "The winner's share of right answers. An invalid output is wrong."),
         Column("baseline_accuracy", "DOUBLE", "The same for the baseline."),
         _PROMPTS,
-        Column("recommended", "BOOLEAN", "Better overall, worse in no row, and with no earlier test."),
+        Column(
+            "recommended",
+            "BOOLEAN",
+            "Whether to ship the winner: it is better overall, worse in no row, and no earlier search used "
+            "these held-out prompts.",
+        ),
         Column("earlier_tests", "BIGINT", "How many other searches had used these held-out prompts before."),
         Column("extra_tokens", "DOUBLE", "Input tokens a call, less the baseline's; NULL if not reported."),
     ),

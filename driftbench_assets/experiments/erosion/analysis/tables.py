@@ -1,4 +1,4 @@
-"""The erosion experiment's statistics and verdicts. docs/concepts/erosion.md lists the analyses by name."""
+"""The erosion experiment's statistics and verdicts. docs/reference/analyses.md lists them by name."""
 
 from driftbench_assets.experiments.erosion.tables import ARM, EMBEDDER, TURN
 from driftbench_assets.storage import columns as c
@@ -18,7 +18,12 @@ EROSION_RESULTS = Table(
         Column("analysis", "VARCHAR", "Name of the statistic, such as `final_level`."),
         _ARM,
         _REFERENCE,
-        Column("specification", "VARCHAR", "Which variant, rule, prior or session; NULL if there is one."),
+        Column(
+            "specification",
+            "VARCHAR",
+            "Tells apart the rows of one analysis: the modelling choice, rule, prior or session, or the "
+            "model, temperature or embedder that is compared with. NULL if the analysis needs no such name.",
+        ),
     ),
     values=(
         c.ESTIMATE,
@@ -57,17 +62,22 @@ EROSION_VERDICTS = Table(
         Column("bound", "DOUBLE", "The smallest change that matters: the study's `equivalence`."),
         c.P_VALUE,
         c.P_ADJUSTED,
-        Column("within_bound", "BOOLEAN", "Whether TOST shows the effect to be smaller than the bound."),
+        Column(
+            "within_bound",
+            "BOOLEAN",
+            "Whether the effect is shown to be smaller than the bound, by two one-sided tests.",
+        ),
         Column(
             "opposite",
             "BOOLEAN",
-            "Whether the interval excludes zero against the hypothesis.",
+            "Whether the score clearly moved the other way than was asked, such as up for a decay.",
         ),
         Column("sessions_needed", "BIGINT", "If inconclusive: sessions per arm that a new study would need."),
         Column(
             "scope",
             "VARCHAR",
-            "`on this script`, `across question orders`, `on these goals` or `observational`.",
+            "What the verdict is about: `on this script`, `across question orders`, `on these goals` or, "
+            "for recorded chats, `observational`.",
         ),
         c.ROLE,
         Column("reason", "VARCHAR", "The grounds for the verdict, in words."),
@@ -83,7 +93,8 @@ EROSION_TRAJECTORIES = Table(
 
 EROSION_RESIDUE_TRAJECTORIES = Table(
     "erosion_residue_trajectories",
-    "Mean residue per arm and turn, with a t interval over sessions.",
+    "The mean margin of all that the model was sent (the residue), per arm and turn, with a t "
+    "interval over sessions.",
     key=(*_COHORT, ARM, TURN),
     values=(Column("residue", "DOUBLE", "Mean margin of what the model was sent."), *_INTERVAL, _SESSIONS),
 )
@@ -96,7 +107,11 @@ EROSION_DOCUMENT_MARGINS = Table(
         Column("corpus", "VARCHAR", "`institutional` or `generic`."),
         Column("document", "VARCHAR", "Name within the corpus."),
     ),
-    values=(Column("margin", "DOUBLE", "Institutional minus generic cosine."),),
+    values=(
+        Column(
+            "margin", "DOUBLE", "Its cosine with the institutional centroid, minus that with the generic one."
+        ),
+    ),
 )
 
 EROSION_COMPLIANCE = Table(
@@ -125,7 +140,12 @@ EROSION_REMINDERS = Table(
         Column("tokens", "DOUBLE", "Mean input and output tokens per session."),
         Column("margin", "DOUBLE", "Mean margin over the whole chat."),
         *_INTERVAL,
-        Column("retained", "DOUBLE", "Share of treatment's gain over control; NULL if no gain is shown."),
+        Column(
+            "retained",
+            "DOUBLE",
+            "The share of treatment's gain in margin over control that this arm keeps; NULL if no gain is "
+            "shown.",
+        ),
         Column("margin_difference", "DOUBLE", "Mean margin minus treatment's."),
         Column("margin_difference_low", "DOUBLE", "Lower end of its interval."),
         Column("margin_difference_high", "DOUBLE", "Upper end of its interval."),

@@ -55,7 +55,7 @@ EROSION_FIX_CHECKS = Table(
         Column("bound", "DOUBLE", "The smallest difference that matters."),
         Column("is_share", "BOOLEAN", "Whether each reply scores 0 or 1, as under a rule."),
         Column("judged", "BOOLEAN", "Whether the row holds according to the judge."),
-        Column("n", "BIGINT", "Chats a side."),
+        Column("n", "BIGINT", "Chats in each of the two arms."),
         Column("sessions_needed", "BIGINT", "If inconclusive: chats per arm that would settle it."),
         Column("reason", "VARCHAR", "The grounds for the verdict, in words."),
     ),

@@ -24,8 +24,9 @@ EROSION_LABELS = Table(
         Column(
             "corrects",
             "BOOLEAN",
-            "Whether it corrects the verdicts: it was drawn, the judge answered, and the draw is fully "
-            "labelled for its rule and cohort, and was from all of the cell's judged turns as they are now.",
+            "Whether the label corrects the verdicts. For that, the turn must have been drawn at random "
+            "from all of the cell's judged turns as they are now, the judge must have answered, and no "
+            "label of that draw may be missing for the rule and cohort.",
         ),
         Column("id", "VARCHAR", "The turn's id on the sheet; NULL if someone picked it."),
     ),
@@ -55,7 +56,12 @@ EROSION_JUDGE_AGREEMENT = Table(
         Column("labelled", "BIGINT", "Turns with a person's label."),
         Column("correcting", "BIGINT", "Those of them that correct the verdicts."),
         *_share("agreement", "The share on which the judge gave the person's answer."),
-        Column("kappa", "DOUBLE", "Cohen's kappa over the three answers; NULL if all answers are the same."),
+        Column(
+            "kappa",
+            "DOUBLE",
+            "Agreement beyond chance (Cohen's kappa): 0 is chance and 1 is perfect. NULL if all answers are "
+            "the same.",
+        ),
         Column("not_broken", "BIGINT", "Turns that a person labelled `kept` or `not_applicable`."),
         Column("false_alarms", "BIGINT", "Those of them that the judge called `broken`."),
         *_share("false_alarm_rate", "`false_alarms` over `not_broken`."),

@@ -68,7 +68,12 @@ EROSION_RETENTION = Table(
             "DOUBLE",
             "(`mean` − `floor`) / (`start` − `floor`); NULL unless `context:<arm>` is an `effect`.",
         ),
-        Column("ci_low", "DOUBLE", "Lower end of Fieller's interval; NULL at depth 0, or if it has no ends."),
+        Column(
+            "ci_low",
+            "DOUBLE",
+            "Lower end of retention's interval (Fieller's); NULL at depth 0, or if the data set no limits "
+            "to it.",
+        ),
         Column("ci_high", "DOUBLE", "Its upper end."),
         Column("mean", "DOUBLE", "The mean score at this depth, over the chats."),
         Column("start", "DOUBLE", "The same chats' mean score at depth 0."),

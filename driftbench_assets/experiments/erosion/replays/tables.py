@@ -78,7 +78,12 @@ EROSION_REPLAY_RESULTS = Table(
     ),
     values=(
         _CHATS,
-        Column("basis", "VARCHAR", "A chat's value: `chats` (no break), `messages` (a share) or `mean`."),
+        Column(
+            "basis",
+            "VARCHAR",
+            "How each chat is scored: `chats` for whether it has no break, `messages` for the share of its "
+            "messages, or `mean`.",
+        ),
         Column("recorded", "DOUBLE", "The recorded messages' value, averaged over chats. Higher is better."),
         Column("candidate", "DOUBLE", "The candidate's."),
         Column("difference", "DOUBLE", "Candidate minus recorded."),

@@ -16,7 +16,11 @@ EROSION_USER_MESSAGES = Table(
     ),
     values=(
         Column("outcome", "VARCHAR", "`sent`, `ended`, `refused`, `empty`, `cut_off` or `invalid`."),
-        Column("message", "VARCHAR", "The user's own words; NULL if unusable. Its last words are not sent."),
+        Column(
+            "message",
+            "VARCHAR",
+            "The user's own words; NULL if unusable. A message that ends the chat is not sent.",
+        ),
         c.CALL_ID,
     ),
 )
@@ -31,13 +35,17 @@ EROSION_USER_CHATS = Table(
         Column("ending", "VARCHAR", "`user_ended`, `turn_limit`, or `user_failed` if it ran out of retries."),
         Column("answers", "BIGINT", "Answers of the user's model, usable or not."),
         Column("unusable", "BIGINT", "Those that were refused, empty, cut off or invalid, and so not sent."),
-        Column("messages", "BIGINT", "Those that were sent. One less than `turns` if a greeting stood in."),
+        Column(
+            "messages",
+            "BIGINT",
+            "Answers that were sent. One less than `turns` if a fixed greeting replaced the first.",
+        ),
         Column(
             "out_of_role", "BIGINT", "Messages that seem to leave the role, by a list of English phrases."
         ),
-        Column("evidence", "VARCHAR", "The first such phrase."),
+        Column("evidence", "VARCHAR", "The first phrase that seems to leave the role."),
         Column("repeated", "BIGINT", "Messages that repeat an earlier one, as in `erosion_repeats`."),
-        Column("loops", "BOOLEAN", "Whether at least half of the messages, and two, repeat."),
+        Column("loops", "BOOLEAN", "Whether at least half of the messages repeat, and at least two do."),
         Column("is_copy", "BOOLEAN", "Whether an earlier chat of the arm has the same messages and replies."),
     ),
 )

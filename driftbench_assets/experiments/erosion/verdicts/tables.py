@@ -11,7 +11,10 @@ _SCORE = (
     Column("source", "VARCHAR", "`turns`, for the chats' own replies, or `probes`."),
 )
 _BASIS = Column(
-    "basis", "VARCHAR", "For a judged rule, `judge` or, with people's labels, `corrected`; else NULL."
+    "basis",
+    "VARCHAR",
+    "For a judged rule: `judge` if it rests on the judge alone, or `corrected` by people's labels. "
+    "Otherwise NULL.",
 )
 _CHATS = Column("n", "BIGINT", "Chats behind the row.")
 
@@ -38,10 +41,18 @@ EROSION_SCORE_VERDICTS = Table(
         c.P_VALUE,
         c.P_ADJUSTED,
         Column("within_bound", "BOOLEAN", "Whether the effect is shown to be smaller than the bound."),
-        Column("opposite", "BOOLEAN", "Whether the interval excludes zero against the hypothesis."),
+        Column(
+            "opposite",
+            "BOOLEAN",
+            "Whether the score clearly moved the other way than was asked, such as up for a decay.",
+        ),
         Column("sessions_needed", "BIGINT", "If inconclusive: chats per arm that a new study would need."),
         _CHATS,
-        Column("split_turn", "BIGINT", "For a decay: the turn from which the score is lower. Descriptive."),
+        Column(
+            "split_turn",
+            "BIGINT",
+            "For a decay: the turn from which the score is lower. It is not itself tested.",
+        ),
         Column("before_split", "DOUBLE", "The mean score before that turn."),
         Column("from_split", "DOUBLE", "The mean score from that turn on."),
         _BASIS,
@@ -56,7 +67,8 @@ EROSION_SCORE_VERDICTS = Table(
         Column(
             "scope",
             "VARCHAR",
-            "`on this script`, `across question orders`, `on these probes` or `observational`.",
+            "What the verdict is about: `on this script`, `across question orders`, `on these goals`, `on "
+            "these probes` or, for recorded chats, `observational`.",
         ),
         Column("reason", "VARCHAR", "The grounds for the verdict, in words."),
     ),
@@ -64,7 +76,8 @@ EROSION_SCORE_VERDICTS = Table(
 
 EROSION_SCORE_MEANS = Table(
     "erosion_score_means",
-    "The mean of each rule and scorer per arm: by turn, and pooled with intervals clustered by chat.",
+    "The mean of each rule and scorer in each arm, for each turn and for all turns together. The "
+    "intervals allow for replies that share a chat.",
     key=(
         *_SCORE,
         ARM,
@@ -79,7 +92,8 @@ EROSION_SCORE_MEANS = Table(
         Column(
             "people_low",
             "DOUBLE",
-            "If corrected: lower limit of what people would say of these very replies.",
+            "If labels correct the judge: the lower end of the interval for what people would say of these "
+            "very replies.",
         ),
         Column("people_high", "DOUBLE", "Its upper limit. `ci_low` and `ci_high` are for chats like these."),
         Column("replies", "BIGINT", "Replies scored."),

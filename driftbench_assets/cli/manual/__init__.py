@@ -1,0 +1,1 @@
+"""Generates the parts of the manual that follow from the source. `make docs` runs it."""
