@@ -85,7 +85,7 @@ def _closed_unless_extended(schema: Json) -> Json:
     """An experiment of the user's own adds a section, and perhaps keys of [compare]."""
 
     def moved_out(section: Json) -> Json:
-        known = {key: {} for key in section["properties"]}
+        known: Json = {key: {} for key in section["properties"]}
         return {"properties": known, "additionalProperties": section.pop("additionalProperties")}
 
     closed = moved_out(schema)
