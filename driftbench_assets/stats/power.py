@@ -5,6 +5,9 @@ Tests are one-sided; halve alpha for a two-sided one. An n below 2 allows no tes
 """
 
 import math
+from bisect import bisect_left
+
+import scipy
 
 from driftbench_assets.stats.effect_size import noncentrality
 from driftbench_assets.stats.estimates import t_quantile
@@ -13,13 +16,13 @@ from driftbench_assets.stats.estimates import t_quantile
 def t_test_power(effect: float, n: int, alpha: float = 0.05, groups: int = 2) -> float:
     if n < 2:
         return math.nan
-    power = _solve(groups, effect, n, alpha, None)
+    df = float(groups * (n - 1))
+    power = 1 - float(scipy.special.nctdtr(df, effect * math.sqrt(n / groups), t_quantile(1 - alpha, df)))
     # SciPy's noncentral t is NaN at some effects that are too large to miss.
     return float(effect > 0) if math.isnan(power) else power
 
 
 def minimum_detectable_effect(n: int, alpha: float = 0.05, power: float = 0.8, groups: int = 2) -> float:
-    # statsmodels' search for an effect stops at about five digits.
     if n < 2:
         return math.nan
     df = groups * (n - 1)
@@ -28,20 +31,21 @@ def minimum_detectable_effect(n: int, alpha: float = 0.05, power: float = 0.8, g
 
 def sessions_for_effect(effect: float, alpha: float = 0.05, power: float = 0.8, groups: int = 2) -> int:
     """The smallest n per group that detects a positive `effect` with that power."""
-    if t_test_power(effect, 2, alpha, groups) >= power:
+
+    def is_enough(n: int) -> bool:
+        return t_test_power(effect, n, alpha, groups) >= power
+
+    if is_enough(2):
         return 2
-    return math.ceil(_solve(groups, effect, None, alpha, power))
+    # A z test needs no more than a t test, and seldom many fewer.
+    least = max(2, int(groups * ((scipy.special.ndtri(power) - scipy.special.ndtri(alpha)) / effect) ** 2))
+    more = 4
+    while not is_enough(least + more):
+        more *= 2
+    return least + bisect_left(range(more), True, key=lambda extra: is_enough(least + extra))
 
 
 def sessions_for_equivalence(bound: float, alpha: float = 0.05, power: float = 0.8, groups: int = 2) -> int:
     """The smallest n per group at which TOST succeeds with that power, if there is truly no effect."""
     # Each of the two tests may miss half as often.
     return sessions_for_effect(bound, alpha, (1 + power) / 2, groups)
-
-
-def _solve(groups: int, effect: float, n: int | None, alpha: float, power: float | None) -> float:
-    """The value of the argument that is None."""
-    from statsmodels.stats.power import TTestIndPower, TTestPower
-
-    test = TTestIndPower() if groups == 2 else TTestPower()
-    return float(test.solve_power(effect, n, alpha, power, alternative="larger"))

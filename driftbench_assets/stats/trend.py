@@ -4,9 +4,13 @@ import math
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from driftbench_assets.stats.estimates import ROUNDING_NOISE, Floats
 from driftbench_assets.stats.series import SeriesSet, ratio
+
+_SHORT_SERIES = 100
+"""Up to this length, comparing every pair is faster than a call to SciPy."""
 
 
 def _centred_times(seen: SeriesSet) -> Floats:
@@ -37,6 +41,16 @@ def lag_one_correlation(data: SeriesSet, times: Floats) -> float:
     return float(np.clip((length * observed + 2) / (length - 4), 0, 0.95))
 
 
+def _rises_less_falls(values: Floats, ties: NDArray[np.intp]) -> int:
+    """Over all pairs of values. `ties` counts each distinct value."""
+    n = len(values)
+    if n <= _SHORT_SERIES:
+        return int(np.triu(np.sign(values - values[:, None])).sum())
+    # Kendall's tau-b against time is the rises less the falls, over this count of pairs.
+    pairs = math.sqrt(math.comb(n, 2) * (n**2 - float(ties @ ties)) / 2)
+    return round(float(scipy.stats.kendalltau(np.arange(n), values, method="asymptotic").statistic) * pairs)
+
+
 def mann_kendall(values: Floats, rho: float = 0.0) -> tuple[float, float]:
     """z and the one-sided p-value for a decrease, corrected for ties, continuity and AR(1) at `rho`.
 
@@ -47,9 +61,7 @@ def mann_kendall(values: Floats, rho: float = 0.0) -> tuple[float, float]:
     ties = np.unique(values, return_counts=True)[1]
     if n < 3 or len(ties) < 2:
         return math.nan, math.nan
-    # Kendall's tau-b against time is the rises less the falls, over this count of pairs.
-    pairs = math.sqrt(math.comb(n, 2) * (n**2 - float(ties @ ties)) / 2)
-    score = round(scipy.stats.kendalltau(np.arange(n), values, method="asymptotic").statistic * pairs)
+    score = _rises_less_falls(values, ties)
     variance = (n * (n - 1) * (2 * n + 5) - (ties * (ties - 1) * (2 * ties + 5)).sum()) / 18
     lags = np.arange(1, n)
     inflation = 1 + 2 * ((1 - lags / n) * rho**lags).sum()  # Yue and Wang (2004)

@@ -19,8 +19,9 @@ def autoregressive(rho, series, length=20):
     return signal.lfilter([1], [1, -rho], np.random.default_rng(1).normal(size=(series, length + 30)))[:, 30:]
 
 
-def test_the_corrected_mann_kendall_matches_its_closed_form():
-    values, rho = np.round(autoregressive(0.5, 1)[0], 1), 0.4
+@pytest.mark.parametrize("length", [20, 150])
+def test_the_corrected_mann_kendall_matches_its_closed_form(length):
+    values, rho = np.round(autoregressive(0.5, 1, length)[0], 1), 0.4
     n = len(values)
     score = sum(np.sign(later - earlier) for earlier, later in combinations(values, 2))
     # SciPy's z has the tie correction and none for continuity, so it gives the plain variance.

@@ -120,7 +120,7 @@ def _cohort_step(analysis: Analysis[Cohort], rule_steps: Sequence[str] = ()) -> 
         needs=tuple(needs),
         settings=_settings,
         partition_settings=planned_cells,
-        warm_up=importing(f"{__package__}.analysis.{analysis.module}", "statsmodels.stats.power"),
+        warm_up=importing(f"{__package__}.analysis.{analysis.module}"),
     )
 
 
