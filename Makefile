@@ -21,7 +21,7 @@ ui: install
 	$(BIN)/driftbench ui
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-fast: install
 	$(BIN)/pytest --quiet -m fast --numprocesses 2 --dist loadfile

@@ -48,6 +48,7 @@ _SLOW_FILES = re.compile(
     r"|caller|batches|fetching|comparing|readiness|models|choices)\.py"
     r"|calibrat"
 )
+_LONGEST_FILES = re.compile(r"tests/(cli|orchestration|stored)/|test_ollama_live\.py")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -58,9 +59,12 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_collection_modifyitems(items):
+    """The slow files go first, so that neither worker is left with a long one at the end."""
     for item in items:
         if not (_SLOW_FIXTURES & set(item.fixturenames) or _SLOW_FILES.search(item.nodeid)):
             item.add_marker(pytest.mark.fast)
+    slow = {item.path for item in items if not item.get_closest_marker("fast")}
+    items.sort(key=lambda item: (not _LONGEST_FILES.search(item.nodeid), item.path not in slow))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,6 +6,7 @@ schema and checkpoints its log each time. That is most of what an event costs.
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 
 import dagster as dg
 import sqlalchemy as sa
@@ -32,10 +33,12 @@ def kept_connections(instance: dg.DagsterInstance) -> Iterator[None]:
             engines[run_id] = sa.create_engine(address, connect_args={"timeout": _BUSY_SECONDS})
         return engines[run_id].begin()
 
-    vars(storage).update(run_connection=connect, index_connection=connect)
+    methods = {"run_connection": connect, "index_connection": connect, "has_table": cache(storage.has_table)}
+    vars(storage).update(methods)
     try:
         yield
     finally:
-        del vars(storage)["run_connection"], vars(storage)["index_connection"]
+        for name in methods:
+            delattr(storage, name)
         for engine in engines.values():
             engine.dispose()

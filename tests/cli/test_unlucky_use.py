@@ -65,7 +65,9 @@ def test_the_figures_of_a_removed_experiment_go(copy):
     (own := copy.warehouse / "figures" / "mine.png").write_bytes(b"")
     assert (copy.warehouse / "figures" / "js_by_arity.png").exists()
     del copy.study["schema"]
-    copy.with_erosion(runs=[copy.erosion_run(arms=["control"])]).cli("run")
+    copy.with_rules({"name": "e", "must_contain": ["e"]}, runs=[copy.erosion_run(arms=["control"])]).cli(
+        "run"
+    )
     assert not list(copy.warehouse.glob("figures/js_by_arity.*")) and own.exists()
 
 
