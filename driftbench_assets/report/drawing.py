@@ -10,11 +10,10 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from driftbench_assets.report.lettering import font_families
-from driftbench_assets.report.looks import FAINT, INK, MUTED, Look
+from driftbench_assets.report.lettering import latin_family
+from driftbench_assets.report.looks import INK, Look
 from driftbench_assets.report.selection import Cohort, Tables
 from driftbench_assets.report.sheet import DPI, LABEL_POINTS, Sheet
-from driftbench_assets.report.wording import confidence
 
 Drawings = Mapping[str, Callable[[Tables], Sheet | None]]
 """By the figure's name. One with no data gives None."""
@@ -24,23 +23,8 @@ _STYLE: dict[Any, Any] = {
     "text.color": INK,
     "text.hinting": "none",  # so that text is as wide as `lettering` expects
     "axes.titley": 1.0,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.spines.left": False,
-    "axes.edgecolor": MUTED,
-    "axes.linewidth": 0.7,
-    "axes.axisbelow": True,
-    "axes.grid": True,
-    "axes.grid.axis": "y",
     "axes.formatter.useoffset": False,
-    "axes.formatter.limits": (-4, 5),
-    "grid.color": FAINT,
-    "grid.linewidth": 0.7,
-    "xtick.color": MUTED,
-    "xtick.labelcolor": INK,
-    "ytick.left": False,
-    "ytick.major.pad": 0,
-    "ytick.labelcolor": INK,
+    "axes.formatter.limits": (-12, 15),  # a multiplier would be written over the axis's label
     "pdf.fonttype": 42,  # publishers refuse Type 3
 }
 
@@ -55,9 +39,9 @@ def cohort_title(cohort: Cohort, among: Iterable[Cohort]) -> str:
     return f"{cohort.model} at temperature {cohort.temperature:g}{exact}"
 
 
-def interval_note(tables: Tables, mark: str) -> str:
-    """`mark` is in the plural."""
-    return f"{mark} show where the true value probably lies ({confidence(tables)} intervals)."
+def interval_note(level: str, mark: str) -> str:
+    """`level` is such as "95%", and `mark` is in the plural."""
+    return f"{mark} show where the true value probably lies ({level} intervals)."
 
 
 def limits(values: pl.DataFrame, *included: float, least_room: float = 1e-3) -> tuple[float, float]:
@@ -84,7 +68,7 @@ def mark_rows(ax: Axes, value: float, middles: Sequence[float], **line: Any) -> 
 def render(tables: Tables, drawings: Drawings) -> dict[str, bytes]:
     """Each drawing that has data, as PNG and PDF. The user's matplotlibrc is ignored."""
     files = {}
-    with style.context(["default", _STYLE, {"font.family": font_families()}]):
+    with style.context(["default", _STYLE, {"font.family": latin_family()}]):
         for name, draw in drawings.items():
             if sheet := draw(tables):
                 layout = sheet.arrange().as_png_metadata()

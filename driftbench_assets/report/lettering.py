@@ -2,7 +2,7 @@
 
 import io
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import matplotlib
@@ -14,12 +14,13 @@ from driftbench_assets.atomic import write_atomically
 from driftbench_assets.report.wording import one_line
 
 _SOURCE = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+_LATIN = frozenset([*range(0x20, 0x7F), *range(0xA0, 0x100), ord("−")])
 _WORDS = re.compile(r"[^ _/-]*[ _/-]|[^ _/-]+")
 
 
 @cache
-def font_families() -> list[str]:
-    """DejaVu Sans, after a cached copy of its Latin letters.
+def latin_family() -> str:
+    """Registers a copy of DejaVu Sans's Latin letters, which is kept in Matplotlib's cache.
 
     A PDF's writer takes 0.3 s to embed letters from the whole font, and next to nothing from the copy.
     """
@@ -28,14 +29,18 @@ def font_families() -> list[str]:
         write_atomically(path, _latin_font())
     entry = font_manager.FontEntry(fname=str(path), name="DriftBench Latin", weight=400, size="scalable")
     font_manager.fontManager.ttflist.append(entry)
-    return [entry.name, "DejaVu Sans"]
+    return entry.name
+
+
+def family_for(text: str) -> str:
+    return latin_family() if _LATIN.issuperset(map(ord, text)) else "DejaVu Sans"
 
 
 def _latin_font() -> bytes:
-    options = subset.Options(glyph_names=True, legacy_kern=True, notdef_outline=True, hinting=False)
-    options.drop_tables += ["GSUB", "GPOS", "GDEF", "MATH", "FFTM"]
+    options = subset.Options(glyph_names=True, notdef_outline=True, hinting=False)
+    options.drop_tables += ["GSUB", "GPOS", "GDEF", "MATH", "FFTM", "kern"]
     subsetter, buffer = subset.Subsetter(options), io.BytesIO()
-    subsetter.populate(unicodes=[*range(0x20, 0x7F), *range(0xA0, 0x100), ord("−")])
+    subsetter.populate(unicodes=_LATIN)
     with subset.load_font(_SOURCE, options) as font:
         subsetter.subset(font)
         font.save(buffer)
@@ -63,7 +68,8 @@ def inches(text: str, points: float) -> float:
     return sum(map(_ems, spelled(text))) * points / 72
 
 
-def wrapped(text: str, width: float, points: float) -> list[str]:
+@lru_cache(maxsize=1024)
+def wrapped(text: str, width: float, points: float) -> tuple[str, ...]:
     """Lines of at most `width` inches. They break after a space, `_`, `-` or `/`, and anywhere if need be."""
     lines = [""]
     for word in _WORDS.findall(spelled(text)):
@@ -71,4 +77,4 @@ def wrapped(text: str, width: float, points: float) -> list[str]:
             if inches(lines[-1] + piece, points) > width:
                 lines.append("")
             lines[-1] += piece
-    return [line.strip() for line in lines if line.strip()]
+    return tuple(line.strip() for line in lines if line.strip())

@@ -10,12 +10,13 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D
 
 from driftbench_assets.report.figure_layout import FigureLayout, PanelLayout
-from driftbench_assets.report.lettering import inches, wrapped
+from driftbench_assets.report.lettering import family_for, inches, wrapped
 from driftbench_assets.report.looks import FAINT, MUTED, Look
+from driftbench_assets.report.scales import draw_scales, ticks
 from driftbench_assets.report.wording import one_line
 
 DPI = 180
@@ -82,9 +83,6 @@ class Sheet:
         ax = self.figure.add_axes((0, 0, 1, 1))
         ax.xaxis.set_major_locator(MaxNLocator(4, min_n_ticks=3, steps=[1, 2, 5, 10]))
         ax.yaxis.set_major_locator(MaxNLocator(5, min_n_ticks=3, steps=[1, 2, 5, 10]))
-        # Or else Matplotlib measures every tick to place these labels, although they are empty.
-        ax.xaxis.set_label_coords(0, 0)
-        ax.yaxis.set_label_coords(0, 0)
         self.panels.append(Panel(ax, name, title, subtitle, x_label, y_label, height, left, right))
         return self.panels[-1]
 
@@ -101,11 +99,12 @@ class Sheet:
         for label in labels:
             for line in wrapped(label, _TEXT_WIDTH, LABEL_POINTS):
                 depth += _height([line])
-                ax.text(start, depth - 0.035, line, transform=across)
+                ax.text(start, depth - 0.035, line, family=family_for(line), transform=across)
             middles.append(depth + strip / 2)
             depth += strip + 0.05
         ax.hlines(middles, 0, 1, transform=across, color=FAINT, linewidth=0.7, zorder=0)
-        ax.set(yticks=[], ylim=(depth, 0))
+        ax.yaxis.set_major_locator(NullLocator())
+        ax.set_ylim(depth, 0)
         panel.height = depth
         return panel, middles
 
@@ -135,7 +134,10 @@ class Sheet:
         place = self._from_top + self.figure.dpi_scale_trans
         for line in wrapped(text, width, points):
             top += _height([line], points)
-            self.figure.text(x, top - 0.3 * points / 72, line, size=points, transform=place, **style)
+            baseline = top - 0.3 * points / 72
+            self.figure.text(
+                x, baseline, line, size=points, family=family_for(line), transform=place, **style
+            )
         return top
 
     def _head(self, width: float) -> float:
@@ -163,6 +165,10 @@ class Sheet:
     def _place(self, panel: Panel, x: float, top: float) -> PanelLayout:
         width, height = self.figure.get_size_inches()
         foot = top + panel.above + panel.height
+        if panel.ax.axison:
+            widths = (inches(label, LABEL_POINTS) + 0.1 for label in ticks(panel.ax.yaxis).values())
+            panel.left = max([panel.left, *widths])
+        draw_scales(panel.ax)
         panel.ax.set_position(
             ((x + panel.left) / width, 1 - foot / height, panel.plot_width / width, panel.height / height)
         )

@@ -2,51 +2,76 @@
 
 import polars as pl
 
+from driftbench_assets.experiments.erosion.probes.verdicts import comparable, probe_answers
+from driftbench_assets.experiments.erosion.verdicts.answers import Measured, score_verdicts
 from tests.experiments.erosion.analysis.simulation import World, cohort_of
-from tests.report.studies import QUICK, erosion_parts, schema_part, warehouse
+from tests.report.studies import DECLARED, QUICK, erosion_parts, schema_part, warehouse
 
 MODELS = ("small", "acme-support-assistant-fine-tuned-on-winter-tickets-2026-11-v2")
 ARMS = ("control", "treatment", "system", "remind_every_2", "the_shorter_policy_with_the_examples_removed")
 RULE = "never_promises_a_refund_before_the_customer_has_given_an_order_number <b>"
-SCORER, PROBE = "words", "gives_the_address"
+SCORER, PROBE = "bytes", "gives_the_address"
+_CHATS, _TURNS = 10, range(1, 13)
 
 
-def _score(model, name, source, turns, value, arms=ARMS, is_share=True):
-    """`value` gives the mean from an arm and a turn."""
-    key = {"model": model, "temperature": 0.3, "score": name, "source": source}
-    half = 0.1 if is_share else 400
-    means = [
-        key | {"arm": arm, "turn": turn, "mean": value(arm, turn), "n": 6, "is_share": is_share}
+def _scores(name, arms, turns, value):
+    """`value` is a function of the arm, the turn and the chat's number from 0."""
+    rows = [
+        {"arm": arm, "turn": turn, "session": chat + 1, "value": float(value(arm, turn, chat))}
         for arm in arms
         for turn in ([0] if arm == "floor" else turns)
+        for chat in range(_CHATS)
     ]
-    frame = pl.DataFrame(means).with_columns(
-        ci_low=pl.col("mean") - half, ci_high=(pl.col("mean") + half).clip(None, 1 if is_share else None)
-    )
-    verdicts = [
-        key | {"arm": arm, "question": f"decay:{arm}", "verdict": "inconclusive"}
-        for arm in arms
-        if arm != "floor"
-    ]
-    return {
-        "erosion_score_means": frame,
-        "erosion_score_verdicts": pl.DataFrame(verdicts),
-        "erosion_scores": frame.with_columns(value="mean", session=1, status=pl.lit("scored")),
+    return pl.DataFrame(rows).with_columns(score=pl.lit(name), status=pl.lit("scored"))
+
+
+def _part(model, source, scores, verdicts, means, retention=()):
+    key, source = {"model": model, "temperature": 0.3}, {"source": source}
+    made = {
+        "erosion_scores": [row | source for row in scores.to_dicts()],
+        "erosion_score_verdicts": [row | source | {"role": "exploratory"} for row in verdicts],
+        "erosion_score_means": [row | source for row in means],
+        "erosion_retention": retention,
     }
+    return {name: DECLARED[name].frame(key | row for row in own) for name, own in made.items()}
+
+
+def _by_turn(model, size):
+    """Control keeps the rule in 40% of chats from turn 7. The scorer's range differs between the models."""
+    scores = pl.concat(
+        [
+            _scores(RULE, ARMS, _TURNS, lambda arm, turn, chat: arm != "control" or turn < 7 or chat < 4),
+            _scores(SCORER, ARMS[:1], _TURNS, lambda _, turn, chat: 1e5 * size * (turn + chat * turn % 3)),
+        ]
+    )
+    measured = [Measured(RULE, 0.05), Measured(SCORER, 10, is_share=False, is_rule=False)]
+    frame = scores.with_columns(unit="session", time="turn")
+    return _part(model, "turns", scores, *score_verdicts(frame, measured, 0.05))
+
+
+def _probed(model, floor):
+    """Control passes in half the chats, and the other arms in all."""
+    shares = {"floor": floor, "control": 0.5}
+    scores = _scores(PROBE, ("floor", *ARMS[:3]), (0, 12), lambda arm, _, n: n < shares.get(arm, 1) * _CHATS)
+    scores = scores.with_columns(probe=pl.lit(PROBE))
+    frame = comparable(scores).with_columns(unit="session", time="turn")
+    found = probe_answers(frame, [Measured(PROBE, 0.05, needs_context=True)], 0.05)
+    return _part(model, "probes", scores, found.verdicts, found.means, found.retention)
 
 
 def crowded_study():
-    world = World(arms=ARMS, sessions=4, turns=12, level={"treatment": 0.03})
+    """The first model passes its probes with no context at all, so it has no retention."""
+    world = World(arms=ARMS, sessions=4, turns=len(_TURNS), level={"treatment": 0.03})
     cohorts = [cohort_of(world, seed, model) for seed, model in enumerate(MODELS)]
-    parts = erosion_parts(*cohorts, assets=(*QUICK, "erosion_multiverse"))
-    turns, probed = range(1, 13), {"floor": 0.1, "control": 0.5}
-    for size, model in enumerate(MODELS, 1):
-        parts += [
-            _score(model, RULE, "turns", turns, lambda arm, turn: 1 - 0.6 * (arm == "control") * (turn > 6)),
-            _score(model, SCORER, "turns", turns, lambda _, turn, n=size: 1e3 * n * turn, ARMS[:1], False),
-            _score(
-                model, PROBE, "probes", (0, 12), lambda arm, _: probed.get(arm, 1.0), ("floor", *ARMS[:3])
-            ),
-        ]
-    facts = {f"rule.{RULE}": "", f"probe_condition.{PROBE}": ""}
-    return warehouse(*parts, schema_part(), facts=facts)
+    return warehouse(
+        *erosion_parts(*cohorts, assets=(*QUICK, "erosion_multiverse")),
+        *map(_by_turn, MODELS, (1, 2)),
+        *map(_probed, MODELS, (1, 0.1)),
+        schema_part(),
+        facts={
+            "erosion.depths": "0, 12",
+            f"rule.{RULE}": "",
+            f"probe.{PROBE}": "Where?",
+            f"probe_condition.{PROBE}": "",
+        },
+    )

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from driftbench_assets.experiments.erosion.report.arm_words import described
+from driftbench_assets.report.drawing import interval_note
 from driftbench_assets.report.looks import Look, spare_looks
+from driftbench_assets.report.scales import as_shares
 from driftbench_assets.report.selection import Tables, in_order
 from driftbench_assets.report.sheet import Panel
 
@@ -72,27 +74,27 @@ def apart(values: Iterable[float], gap: float) -> list[float]:
 
 
 def set_scale(panel: Panel, turns: pl.Series, y_limits: tuple[float, float], is_share: bool = False) -> None:
-    """`turns` are those of every panel that shares the scale."""
-    ax, known = panel.ax, turns.unique().sort().to_list() or [1]
+    """`turns` are those of every panel that shares the scale. It begins with the chat, whatever they are."""
+    ax, known = panel.ax, sorted({*turns, min([1, *turns])})
     room = max(0.04 * (known[-1] - known[0]), 0 if len(known) > 1 else 1)
     if len(known) <= _MOST_TURNS_WITH_WHISKERS:
         room *= 2
     ax.set(xlim=(known[0] - room, known[-1] + room), ylim=y_limits)
     if len(known) <= 6 and min(np.diff(known), default=np.inf) >= 0.08 * known[-1]:
-        ax.set_xticks(known)
+        ax.xaxis.set_major_locator(FixedLocator(known))
     else:
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     if is_share:
-        ax.set_yticks([0, 0.25, 0.5, 0.75, 1])
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        as_shares(ax.yaxis)
 
 
-def curves(panel: Panel, rows: pl.DataFrame, column: str, arms: Mapping[str, DrawnArm]) -> None:
-    """Each arm's `column` by turn, with its interval. The panel's scale must have been set."""
+def curves(panel: Panel, rows: pl.DataFrame, column: str, arms: Mapping[str, DrawnArm], level: str) -> None:
+    """Each arm's `column` by turn, with its interval at `level`. The panel's scale must have been set."""
     ax, names = panel.ax, in_order(rows["arm"])
     few = rows["turn"].n_unique() <= _MOST_TURNS_WITH_WHISKERS
     gap = _LINE_GAP_INCHES * np.ptp(ax.get_ylim()) / panel.height
     step = 0.05 * np.ptp(ax.get_xlim()) / panel.plot_width * few
+    panel.notes.append(interval_note(level, "Upright strokes" if few else "Shaded bands"))
     placed = _parted(rows, column, names, gap)
     for place, arm in enumerate(names):
         own, look = rows.filter(arm=arm).sort("turn"), arms[arm].look

@@ -12,11 +12,12 @@ from driftbench_assets.report.figure_layout import panel_name
 from driftbench_assets.report.looks import MUTED, Look
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.report.sheet import Panel, Sheet
+from driftbench_assets.report.wording import confidence
 
 FEWEST_CHATS = 5
 _FADED_STRETCH = 1.5
 _SPLIT = Look(MUTED)
-_BASES = {"corrected": ", corrected by people's labels", "judge": ", says the judge"}
+_BASES = {"corrected": ", corrected by people's labels", "judge": ", according to the judge"}
 
 
 def compliance_drawings(tables: Tables) -> d.Drawings:
@@ -52,7 +53,7 @@ def _page(
 ) -> Sheet:
     arms, every = lines.drawn_arms(tables), pl.concat(shown.values())
     title = "Rules kept, turn by turn" if all(each.is_share for each in page) else "Scores, turn by turn"
-    sheet = Sheet(title, d.interval_note(tables, "Shading and upright strokes"))
+    sheet = Sheet(title)
     for standing in page:
         name = panel_name(standing.cohort, standing.name)
         subtitle = d.cohort_title(standing.cohort, (each.cohort for each in found))
@@ -63,7 +64,7 @@ def _page(
             ax.text(0.4, 0.2, text, ha="center", transform=ax.transAxes)
             ax.set_axis_off()
             continue
-        y_label = "Replies that keep it" if standing.is_share else "Average score"
+        y_label = "Replies that keep the rule, where it applies" if standing.is_share else "Average score"
         y_label += _BASES.get(standing.worst.pooled["basis"], "")
         values = same_score["mean", "ci_low", "ci_high", "faint"]
         limits = lines.SHARE_LIMITS if standing.is_share else d.limits(values)
@@ -71,7 +72,7 @@ def _page(
             panel = sheet.plot(name, standing.name, subtitle, x_label="Turn of the chat", y_label=y_label)
             lines.set_scale(panel, same_score["turn"], limits, standing.is_share)
             own = rows.filter(pl.col("arm").is_in(group))
-            lines.curves(panel, own, "mean", arms)
+            lines.curves(panel, own, "mean", arms, confidence(tables))
             _faint_dots(panel, own.drop_nulls("faint"), arms)
             _mark_split(panel, standing, group)
     return sheet
@@ -90,4 +91,8 @@ def _mark_split(panel: Panel, standing: Standing, group: list[str]) -> None:
     arm = standing.worst.name
     if arm in group and (turn := _splits(standing).get(arm)):
         panel.ax.axvline(turn - 0.5, **_SPLIT.dashes)
+        # On the side with more room.
+        side = "right" if turn > sum(panel.ax.get_xlim()) / 2 else "left"
+        at = {"ha": side, "transform": panel.ax.get_xaxis_transform()}
+        panel.ax.text(turn - 0.5, 0.09, f" turn {turn} ", color=MUTED, **at)
         panel.legend["where the fall is clearest"] = _SPLIT

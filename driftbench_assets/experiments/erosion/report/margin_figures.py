@@ -10,6 +10,7 @@ from driftbench_assets.report.figure_layout import panel_name
 from driftbench_assets.report.looks import FAINT, INK, MUTED, Look
 from driftbench_assets.report.selection import Tables, cohorts, facts, in_order
 from driftbench_assets.report.sheet import Sheet
+from driftbench_assets.report.wording import confidence
 
 MARGIN_TITLE = "Sounding like your documents"
 MOST_PANELS_WITH_EVERY_EMBEDDER = 12
@@ -38,7 +39,7 @@ def trajectory(tables: Tables) -> Sheet | None:
     enough = (pl.col("temperature").is_not_null() & (not simulated)) | (pl.col("n") > 2)
     rows = rows.with_columns(pl.when(enough).then(pl.col("ci_low", "ci_high")))
     arms = lines.drawn_arms(tables)
-    sheet = Sheet(f"{MARGIN_TITLE}, turn by turn", d.interval_note(tables, "Shading and upright strokes"))
+    sheet = Sheet(f"{MARGIN_TITLE}, turn by turn")
     for name in names:
         same_embedder = rows.filter(embedder=name)
         limits = d.limits(same_embedder["margin", "ci_low", "ci_high"])
@@ -52,7 +53,9 @@ def trajectory(tables: Tables) -> Sheet | None:
                     y_label=margin_label(name),
                 )
                 lines.set_scale(panel, same_embedder["turn"], limits)
-                lines.curves(panel, own.filter(pl.col("arm").is_in(group)), "margin", arms)
+                lines.curves(
+                    panel, own.filter(pl.col("arm").is_in(group)), "margin", arms, confidence(tables)
+                )
                 if simulated or cohort.recorded:
                     panel.notes.append("Later turns rest on fewer chats, and an interval needs three.")
     return sheet
@@ -74,7 +77,7 @@ def last_turn(tables: Tables) -> Sheet | None:
     sheet = Sheet(
         f"{MARGIN_TITLE} at the end of a chat",
         f"Each small dot is one chat (up to {_MOST_DOTS}), and the mark under them is their average.",
-        d.interval_note(tables, "Strokes"),
+        d.interval_note(confidence(tables), "Strokes"),
     )
     for cohort in groups:
         own = cohort.rows(means)
@@ -109,7 +112,7 @@ def small_multiples(tables: Tables) -> Sheet | None:
     questions = [question for question in _QUESTIONS if question in rows["question"]]
     sheet = Sheet(
         "Does the result depend on the embedder?",
-        d.interval_note(tables, "Strokes"),
+        d.interval_note(confidence(tables), "Strokes"),
         "The change is that of control, or of the recorded chats. Each embedder has its own scale.",
         columns=len(questions) if len(questions) > 1 else None,
     )

@@ -8,7 +8,7 @@ from driftbench_assets.report.figure_layout import panel_name
 from driftbench_assets.report.looks import INK, Look
 from driftbench_assets.report.selection import Tables, cohorts
 from driftbench_assets.report.sheet import Sheet
-from driftbench_assets.report.wording import whole
+from driftbench_assets.report.wording import confidence, whole
 
 _RING = Look(INK, "o", filled=False)
 
@@ -18,7 +18,7 @@ def reminder_figure(tables: Tables) -> Sheet | None:
     if rows.is_empty():
         return None
     groups, arms, limits = cohorts(rows), drawn_arms(tables), d.limits(rows["margin", "ci_low", "ci_high"])
-    sheet = Sheet("What reminders buy, and what they cost", d.interval_note(tables, "Strokes"))
+    sheet = Sheet("What reminders buy, and what they cost", d.interval_note(confidence(tables), "Strokes"))
     for cohort in groups:
         own = cohort.rows(rows).sort("tokens", "arm")
         panel, middles = sheet.rows(

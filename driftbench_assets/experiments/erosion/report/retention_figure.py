@@ -14,6 +14,7 @@ from driftbench_assets.report.figure_layout import panel_name
 from driftbench_assets.report.looks import INK, Look
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.report.sheet import Sheet
+from driftbench_assets.report.wording import confidence
 
 _FLOOR = Look(INK)
 
@@ -32,12 +33,12 @@ def _y_label(standing: ProbeStanding) -> str:
         return margin_label(standing.embedder)
     if not standing.is_share:
         return "Average score on the test questions"
-    return f"Replies to the test questions that {'keep it' if standing.is_house_rule else 'pass'}"
+    return f"Test replies that {'keep the rule' if standing.is_house_rule else 'pass'}"
 
 
 def _page(page: list[ProbeStanding], found: list[ProbeStanding], tables: Tables) -> Sheet:
     arms = lines.drawn_arms(tables)
-    sheet = Sheet("How much of the context is left", d.interval_note(tables, "Upright strokes"))
+    sheet = Sheet("How much of the context is left")
     for standing in page:
         same_score = pl.concat(each.means for each in found if each.name == standing.name)
         values = same_score["mean", "ci_low", "ci_high"]
@@ -52,7 +53,7 @@ def _page(page: list[ProbeStanding], found: list[ProbeStanding], tables: Tables)
                 y_label=_y_label(standing),
             )
             lines.set_scale(panel, same_score["turn"], limits, standing.is_share)
-            lines.curves(panel, rows.filter(pl.col("arm").is_in(group)), "mean", arms)
+            lines.curves(panel, rows.filter(pl.col("arm").is_in(group)), "mean", arms, confidence(tables))
             if standing.floor is not None:
                 # On top, as its gaps let a line at the same height show through.
                 panel.ax.axhline(standing.floor, zorder=5, **_FLOOR.dashes)

@@ -9,6 +9,7 @@ from driftbench_assets.report.figure_layout import panel_name
 from driftbench_assets.report.looks import MUTED, Look, spare_looks
 from driftbench_assets.report.selection import Tables, cohorts, in_order
 from driftbench_assets.report.sheet import Panel, Sheet
+from driftbench_assets.report.wording import confidence
 
 MOST_FIELDS = 12
 MOST_PANELS = 32
@@ -63,7 +64,7 @@ def js_by_arity(tables: Tables) -> Sheet | None:
         "How far each wording moves the answers",
         "The measure is the Jensen-Shannon divergence from the answers to your wording: 0 is the same "
         "answers, and 1 is none in common.",
-        d.interval_note(tables, "Strokes"),
+        d.interval_note(confidence(tables), "Strokes"),
         *notes,
         columns=len(variants) if len(shown) > 1 and 1 < len(variants) <= 4 else None,
     )
@@ -101,7 +102,7 @@ def sensitivity(tables: Tables) -> Sheet | None:
     sheet = Sheet(
         "How much each field depends on its wording",
         "It is the average over the wordings that change words.",
-        d.interval_note(tables, "Strokes"),
+        d.interval_note(confidence(tables), "Strokes"),
         *notes,
     )
     xlim = d.limits(rows[["x"]], least_room=0.2)

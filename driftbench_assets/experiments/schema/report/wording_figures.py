@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from driftbench_assets.experiments.schema.report.evidence_pictures import accuracy_pages, change_pages
 from driftbench_assets.report import drawing as d
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.figure_layout import panel_name
 from driftbench_assets.report.looks import INK, Look
+from driftbench_assets.report.scales import as_shares
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, in_order, rows_by
 from driftbench_assets.report.sheet import Sheet
 
@@ -23,7 +23,11 @@ _ACCURACY = {
     "same": ("as good as yours", _PLAIN),
     "inconclusive": ("not settled", _PLAIN),
 }
-_CHANGE = {"no_effect": "too few to matter", "inconclusive": "not settled", "not_applicable": "not tested"}
+_CHANGE = {
+    "no_effect": "within your bound",
+    "inconclusive": "not settled",
+    "not_applicable": "not tested against chance",
+}
 
 
 def wording_drawings(tables: Tables) -> d.Drawings:
@@ -34,8 +38,8 @@ def wording_drawings(tables: Tables) -> d.Drawings:
 
 def _bars(ax: Axes, middles: list[float], shares: list[float], colours: list[str]) -> None:
     ax.barh(middles, shares, 0.15, color=colours)
-    ax.set(xlim=(0, 1), xticks=[0, 0.25, 0.5, 0.75, 1])
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_xlim(0, 1)
+    as_shares(ax.xaxis)
 
 
 def _accuracy(page: list[Cohort], tables: Tables) -> Sheet:
