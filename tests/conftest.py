@@ -45,7 +45,7 @@ _SLOW_FILES = re.compile(
     r"tests/(cli|embedding|extending|llm/local|orchestration|preregistration|stored|versions)/"
     r"|test_(long_chat|verdicts|degenerate|figures|unknown_tokens|processes|ollama_live|budget|ledger|faults"
     r"|compare|report|findings|tool_messages|request_settings|statistics|divergence|declined|mirrored|metrics"
-    r"|caller|batches|fetching|comparing|readiness|models|choices)\.py"
+    r"|caller|batches|fetching|comparing|readiness|models|choices|readable_figures)\.py"
     r"|calibrat"
 )
 _LONGEST_FILES = re.compile(r"tests/(cli|orchestration|stored)/|test_ollama_live\.py")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.markers import MarkerStyle
+from matplotlib.transforms import Affine2D
 
 from driftbench_assets.report.figure_layout import LegendEntry
 
@@ -36,7 +37,7 @@ class Look:
             return LegendEntry(label, self.colour, "M-8 0H8", filled=False, dashed=True)
         marker = MarkerStyle(self.marker)
         # An SVG's y axis points down.
-        (corners,) = marker.get_path().to_polygons(marker.get_transform().frozen().scale(8, -8))
+        (corners,) = marker.get_path().to_polygons(marker.get_transform() + Affine2D().scale(8, -8))
         outline = "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in np.asarray(corners)) + "Z"
         return LegendEntry(label, self.colour, outline, self.filled, dashed=False)
 

@@ -2,7 +2,8 @@
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.lines import TICKDOWN, Line2D
+from matplotlib.lines import Line2D
+from matplotlib.markers import TICKDOWN
 from matplotlib.ticker import FixedLocator, PercentFormatter
 from matplotlib.transforms import offset_copy
 

@@ -118,7 +118,7 @@ def curves(panel: Panel, rows: pl.DataFrame, column: str, arms: Mapping[str, Dra
 
 def _parted(rows: pl.DataFrame, column: str, names: list[str], gap: float) -> dict[tuple[str, int], float]:
     """Where to draw each arm at each turn."""
-    placed = {}
+    placed: dict[tuple[str, int], float] = {}
     ordered = rows.drop_nulls(column).sort(pl.col("arm").cast(pl.Enum(names)))
     for turn, arms, values in ordered.group_by("turn").agg("arm", column).iter_rows():
         placed |= {(arm, turn): value for arm, value in zip(arms, apart(values, gap), strict=True)}

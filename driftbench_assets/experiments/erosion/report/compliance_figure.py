@@ -93,6 +93,6 @@ def _mark_split(panel: Panel, standing: Standing, group: list[str]) -> None:
         panel.ax.axvline(turn - 0.5, **_SPLIT.dashes)
         # On the side with more room.
         side = "right" if turn > sum(panel.ax.get_xlim()) / 2 else "left"
-        at = {"ha": side, "transform": panel.ax.get_xaxis_transform()}
-        panel.ax.text(turn - 0.5, 0.09, f" turn {turn} ", color=MUTED, **at)
+        along = panel.ax.get_xaxis_transform()
+        panel.ax.text(turn - 0.5, 0.09, f" turn {turn} ", color=MUTED, ha=side, transform=along)
         panel.legend["where the fall is clearest"] = _SPLIT

@@ -108,7 +108,7 @@ def small_multiples(tables: Tables) -> Sheet | None:
     )
     if rows.is_empty():
         return None
-    every, bound = cohorts(rows), rows["bound"][0]
+    every, bound = cohorts(tables["erosion_verdicts"]), rows["bound"][0]
     questions = [question for question in _QUESTIONS if question in rows["question"]]
     sheet = Sheet(
         "Does the result depend on the embedder?",

@@ -45,7 +45,7 @@ def specification_curve(tables: Tables) -> Sheet | None:
             panel = sheet.plot(
                 panel_name(cohort, term),
                 title,
-                d.cohort_title(cohort, groups),
+                d.cohort_title(cohort, cohorts(results)),
                 x_label="Ways to analyse, in order of their result",
                 y_label=f"What a reminder adds (margin, by {primary_embedder(tables)})",
                 height=2.1,

@@ -111,7 +111,7 @@ def sensitivity(tables: Tables) -> Sheet | None:
     for cohort in groups:
         panel = sheet.plot(
             panel_name(cohort),
-            d.cohort_title(cohort, groups),
+            d.cohort_title(cohort, cohorts(tables["schema_results"])),
             x_label=f"{_X_LABEL} (log scale)",
             y_label="How far the answers move, beyond chance (bits)",
         )
