@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,6 +19,9 @@ from driftbench_assets.api import analyze as analyze_file
 from driftbench_assets.cli.printing import print_frame, report_failure, say
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.report.text_tables import render
+
+if TYPE_CHECKING:
+    from driftbench_assets.engine.findings import Findings
 
 app = typer.Typer(
     help="Does a model lose its institution's context over a long chat? "
@@ -115,16 +118,23 @@ def _stoppable() -> Iterator[None]:
 def run(
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Call only this model.")] = None,
     offline: OfflineOption = False,
+    details: Annotated[
+        bool, typer.Option("--details", help="Print every estimate and interval too.")
+    ] = False,
     study: StudyOption = None,
     warehouse: WarehouseOption = None,
 ) -> None:
-    """Materialize whatever is missing or stale, and print the findings."""
+    """Do whatever is missing or out of date, and print the findings."""
+
+    def show(findings: "Findings") -> None:
+        say("\n".join([*(findings.details if details else ()), str(findings)]))
+
     try:
         with _stoppable():
-            say(Study(study, warehouse).run(model=model, offline=offline))
+            show(Study(study, warehouse).run(model=model, offline=offline))
     except DriftBenchError as error:
         if error.findings:
-            say(error.findings)
+            show(error.findings)
         raise
 
 

@@ -17,6 +17,7 @@ from driftbench_assets.engine.idle_work import IdleWork
 from driftbench_assets.engine.partitions import Node, Partition
 from driftbench_assets.engine.progress import Progress
 from driftbench_assets.engine.repeat_payments import repeat_warnings, require_whole_ledger
+from driftbench_assets.engine.scheduler import Batch, stage_label
 from driftbench_assets.engine.step import PlannedCall, Step
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
@@ -101,7 +102,7 @@ def make_calls(
         async with Caller(workspace.study, workspace.ledger, on_reply=count) as caller:
             await asyncio.gather(*(ask(work, caller) for work in works))
 
-    progress.begin("Replies", len(calls))
+    progress.begin(stage_label([Batch([step], partition) for step, partition in due]), len(calls))
     log_counts(unless_within=0)
     run_coroutine(ask_all(), meanwhile)
     log_counts(unless_within=0)

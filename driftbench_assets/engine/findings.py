@@ -1,5 +1,6 @@
 """What a run found, as its caller gets it."""
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,12 +15,18 @@ class Findings:
     """`str()` gives what `driftbench run` prints. The tables have the figures behind each line."""
 
     lines: list[str]
-    """Warnings first, then a heading and indented lines for each cohort."""
+    """Any warnings, and then each answer with its size, its certainty and the next step."""
     report: Path
     new_calls: int
     spent_usd: float
     """By the study in all, not by this run alone."""
     text: str = field(repr=False)
+
+    @property
+    def details(self) -> list[str]:
+        """Every estimate with its interval, as `driftbench run --details` adds."""
+        lines: list[str] = json.loads(self.report.with_suffix(".json").read_bytes())["details"]
+        return lines
 
     def __str__(self) -> str:
         return self.text

@@ -30,7 +30,7 @@ def _report_settings(workspace: Workspace, partition: Partition) -> Settings:
 
 @Step(
     group=GROUP,
-    version=3,
+    version=4,
     partial=True,
     partition_settings=_report_settings,
     warm_up=importing("driftbench_assets.report.building"),

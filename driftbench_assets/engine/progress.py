@@ -1,5 +1,6 @@
 """How a run tells its caller what it is doing."""
 
+import math
 import sys
 import time
 from typing import Self
@@ -10,6 +11,7 @@ from rich.console import Console
 from driftbench_assets.report.text_tables import printable
 
 _SECONDS_BETWEEN_LOG_LINES = 20
+_SECONDS_TO_FIND_THE_PACE = 3
 
 
 class Progress:
@@ -32,17 +34,18 @@ class ProgressDisplay(Progress):
         self._console = Console(stderr=True)
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
-            progress.TextColumn("{task.description}"),
+            progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
-            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.fields[left]}"),
             console=self._console,
             transient=True,
             refresh_per_second=4,
             disable=not self._console.is_terminal,
         )
-        self._task = self._bar.add_task("Reading the study", total=1)
-        self._label, self._done, self._total, self._logged_at = "", 0, 0, 0.0
+        self._task = self._bar.add_task("Reading the study", total=1, left="")
+        self._label, self._done, self._total = "", 0, 0
+        self._first_done_at = self._logged_at = 0.0
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -56,17 +59,34 @@ class ProgressDisplay(Progress):
         print(printable(text), file=sys.stderr, flush=True)
 
     def begin(self, label: str, total: int) -> None:
+        is_new = label != self._label
         self._label, self._done, self._total = label, 0, total
-        self._bar.reset(self._task, description=label, total=total)
-        self._log()
+        self._bar.reset(self._task, description=printable(label), total=total, left="")
+        if is_new:
+            self._log(label)
 
     def advance(self) -> None:
+        now = time.monotonic()
         self._done += 1
-        self._bar.advance(self._task)
-        if time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
-            self._log()
+        if self._done == 1:  # The wait for the first includes loading a model, and would inflate the rest.
+            self._first_done_at = now
+        left = time_left(now - self._first_done_at, self._done - 1, self._total - self._done)
+        self._bar.update(self._task, completed=self._done, left=left)
+        if now - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
+            self._log(f"{self._label}: {self._done:,} of {self._total:,}" + f", {left}" * bool(left))
 
-    def _log(self) -> None:
+    def _log(self, text: str) -> None:
         self._logged_at = time.monotonic()
         if not self._console.is_terminal:
-            self.say(f"{self._label}: {self._done:,} of {self._total:,}")
+            self.say(text)
+
+
+def time_left(seconds: float, done: int, to_do: int) -> str:
+    """At the pace so far. Nothing until there is a pace, since replies that come together show none."""
+    if seconds < _SECONDS_TO_FIND_THE_PACE or not done or to_do <= 0:
+        return ""
+    left = seconds / done * to_do
+    if left < 55:
+        return f"about {5 * math.ceil(left / 5)} s left in this step"
+    hours, minutes = divmod(round(left / 60), 60)
+    return f"about {f'{hours} h ' * bool(hours)}{minutes} min left in this step"

@@ -30,11 +30,6 @@ class Phase:
     """Those of the whole run. Whoever makes a stage adds to them."""
 
 
-def stage_label(batches: list[Batch]) -> str:
-    names = list(dict.fromkeys(step.name for batch in batches for step in batch.steps))
-    return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
-
-
 @dataclass
 class Run:
     workspace: Workspace

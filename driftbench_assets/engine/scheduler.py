@@ -10,6 +10,7 @@ from driftbench_assets.engine.partitions import Axis, Node, Partition
 from driftbench_assets.engine.staleness import Staleness, State
 from driftbench_assets.engine.step import Step, Steps
 from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.report.wording import capitalized, listed
 
 
 class Batch(NamedTuple):
@@ -17,6 +18,18 @@ class Batch(NamedTuple):
 
     steps: Sequence[Step]
     partition: Partition
+
+
+def stage_label(batches: Sequence[Batch]) -> str:
+    """What the stage does, in the user's terms."""
+    first = batches[0].steps[0]
+    models = listed(dict.fromkeys(partition.model for _, partition in batches if partition.model), 3)
+    if first.calls:
+        activities = dict.fromkeys(steps[0].calls.activity for steps, _ in batches if steps[0].calls)
+        return capitalized(listed(activities)) + f" ({models})" * bool(models)
+    if first.partial:
+        return "Writing the figures, the report and the database"
+    return f"Scoring and analysing the replies ({models})" if models else "Checking the inputs"
 
 
 def waves(steps: Steps) -> dict[str, int]:

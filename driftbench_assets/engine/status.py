@@ -12,8 +12,8 @@ from driftbench_assets.engine.partitions import Node
 from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.tables import Tables
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.report.findings import unfinished
 from driftbench_assets.report.text_tables import render
+from driftbench_assets.report.trust import checks_passed, unfinished
 from driftbench_assets.storage.common_tables import GATES, PARTITIONS
 from driftbench_assets.storage.database import DATABASE
 
@@ -85,7 +85,12 @@ def partition_lines(staleness: Staleness) -> Iterator[str]:
 def _gate_lines(staleness: Staleness, gates: pl.DataFrame) -> Iterator[str]:
     # A step that is nothing but a gate says what the results are worth, so it shows even when it passes.
     only_gates = [step.name for step in staleness.steps.values() if not (step.tables or step.partial)]
-    yield f"\n{gates['passed'].sum()} of {len(gates)} gates and checks passed."
+    # The database is checked after the report is written, so its checks are counted apart.
+    of_database = pl.col("asset") == warehouse.name
+    counts = [checks_passed(gates.filter(~of_database))]
+    if len(integrity := gates.filter(of_database)):
+        counts.append(f"The database passed {integrity['passed'].sum()} of its own {len(integrity)}.")
+    yield "\n" + " ".join(counts)
     for gate in gates.filter(pl.col("asset").is_in(only_gates) | ~pl.col("passed")).iter_rows(named=True):
         verdict = "passed" if gate["passed"] else "FAILED" if gate["blocking"] else "warning"
         yield f"  {verdict}: {gate['gate']} {gate['partition_key']}".rstrip() + f". {gate['detail']}"

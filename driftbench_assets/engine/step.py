@@ -72,6 +72,8 @@ class ModelCalls:
     """The name by which `run --model` chooses these calls."""
     on_request: bool = False
     """Only its own command or job makes it. While it is not fresh, nothing counts it as missing."""
+    activity: str = "asking the model"
+    """What the progress display calls these calls."""
 
 
 @dataclass(frozen=True, kw_only=True)

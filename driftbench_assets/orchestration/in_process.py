@@ -16,8 +16,8 @@ from driftbench_assets.engine.calling import make_calls
 from driftbench_assets.engine.execution import execute
 from driftbench_assets.engine.graph import staleness_now
 from driftbench_assets.engine.partitions import Node, Partition
-from driftbench_assets.engine.run import Phase, stage_label
-from driftbench_assets.engine.scheduler import Batch
+from driftbench_assets.engine.run import Phase
+from driftbench_assets.engine.scheduler import Batch, stage_label
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.failures import explain

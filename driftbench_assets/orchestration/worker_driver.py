@@ -17,8 +17,8 @@ import dagster as dg
 
 from driftbench_assets.engine.calling import prepare_to_pay
 from driftbench_assets.engine.partitions import Node
-from driftbench_assets.engine.run import Phase, stage_label
-from driftbench_assets.engine.scheduler import Batch
+from driftbench_assets.engine.run import Phase
+from driftbench_assets.engine.scheduler import Batch, stage_label
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
 from driftbench_assets.experiments import open_project

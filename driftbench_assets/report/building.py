@@ -1,28 +1,32 @@
 """One report per study, as HTML, Markdown and JSON."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 
 import polars as pl
 
+from driftbench_assets.report import answers
+from driftbench_assets.report import findings as printed
 from driftbench_assets.report import study_sections as study
-from driftbench_assets.report.chapter import Chapter
-from driftbench_assets.report.document import Block, Caution, Document, Paragraph, Picture, Section
-from driftbench_assets.report.findings import cautions, closing, findings
+from driftbench_assets.report.chapter import Chapter, Sections
+from driftbench_assets.report.document import Block, Document, Paragraph, Picture, Section
 from driftbench_assets.report.methods import methods
+from driftbench_assets.report.pictures import is_drawn
 from driftbench_assets.report.rendering import as_html, as_markdown
 from driftbench_assets.report.selection import Row, Tables, facts
+from driftbench_assets.report.terms import terms
 
 
 def build_report(
     tables: Tables, chapters: Sequence[Chapter], figures: Mapping[str, bytes]
 ) -> dict[str, bytes]:
-    """The three files by name. `figures` are files by name, which the Markdown expects in `figures/`."""
+    """The files by name. `figures` are files by name, which the Markdown expects in `figures/`."""
     document = _document(tables, chapters, figures)
     results = ["gates", "deviations", *(name for chapter in chapters for name in chapter.result_tables)]
     data = {
-        "findings": findings(tables, chapters),
+        "findings": printed.findings(tables, chapters),
+        "details": printed.details(tables, chapters),
         "facts": dict(sorted(facts(tables).items())),
         "tables": {name: _records(tables[name]) for name in results},
         "document": asdict(document),
@@ -31,6 +35,7 @@ def build_report(
         "report.html": as_html(document, figures).encode(),
         "report.md": as_markdown(document).encode(),
         "report.json": json.dumps(data, ensure_ascii=False, allow_nan=False).encode(),
+        "findings.md": as_markdown(replace(document, sections=document.sections[:1])).encode(),
     }
 
 
@@ -47,30 +52,49 @@ def _records(frame: pl.DataFrame) -> list[Row]:
 
 
 def _document(tables: Tables, chapters: Sequence[Chapter], figures: Mapping[str, bytes]) -> Document:
-    captions = {f"{name}.png": text for chapter in chapters for name, text in chapter.captions.items()}
-    contents: dict[str, Iterable[Block]] = {
+    shown = {
         "The answer": _answer(tables, chapters),
-        "Gates": study.gates(tables, [gate for chapter in chapters for gate in chapter.main_gates]),
-        "Figures": (Picture(file, text) for file, text in captions.items() if file in figures),
-        **{title: blocks for chapter in chapters for title, blocks in chapter.results.items()},
-        "Refusals and cut-offs": (block for chapter in chapters for block in chapter.statuses),
-        "Cost": study.cost(tables),
-        "Deviations": study.deviations(tables),
-        **{title: blocks for chapter in chapters for title, blocks in chapter.examples.items()},
-        "Methods": methods(tables, [sentences for chapter in chapters for sentences in chapter.methods]),
+        "The evidence": answers.evidence(printed.answers_in(chapters)),
     }
-    sections = [Section(title, body) for title, blocks in contents.items() if (body := list(blocks))]
+    sections = []
+    for contents, folded in ((shown, False), (_for_specialists(tables, chapters), True)):
+        for title, blocks in contents.items():
+            if body := [each for each in blocks if not isinstance(each, Picture) or is_drawn(each, figures)]:
+                sections.append(Section(title, body, folded))
     known = facts(tables)
     locked = known.get("locked_at")
     subtitle = (
-        f"The plan was locked at {locked}." if locked else "There is no lock: every result is exploratory."
+        f"The plan was locked at {locked}." if locked else "Exploratory: no plan was locked in advance."
     )
     return Document(f"DriftBench report: {known.get('name', 'study')}", subtitle, sections)
 
 
 def _answer(tables: Tables, chapters: Sequence[Chapter]) -> Iterator[Block]:
-    yield from map(Caution, cautions(tables))
-    yield from (finding for chapter in chapters for finding in chapter.findings)
-    yield Paragraph(
-        " ".join([closing(tables, chapters), *(term for each in chapters for term in each.terms)])
-    )
+    blocks = [*answers.first_screen(printed.answers_in(chapters)), *printed.unanswered(chapters)]
+    checks = printed.trust_in(tables, chapters)
+    if checks.concerns or len(tables["gates"]):
+        yield checks
+    yield from blocks or [Paragraph(printed.NO_RESULTS)]
+
+
+def _for_specialists(tables: Tables, chapters: Sequence[Chapter]) -> Sections:
+    captions = {f"{name}.png": text for chapter in chapters for name, text in chapter.captions.items()}
+    return {
+        "The findings in full": _in_full(tables, chapters),
+        **{title: blocks for chapter in chapters for title, blocks in chapter.results.items()},
+        "All figures": (Picture(file, text) for file, text in captions.items()),
+        **{title: blocks for chapter in chapters for title, blocks in chapter.examples.items()},
+        "Refusals and cut-offs": (block for chapter in chapters for block in chapter.statuses),
+        "Cost": study.cost(tables),
+        "Changes of plan": study.deviations(tables),
+        "Methods": methods(tables, [sentences for chapter in chapters for sentences in chapter.methods]),
+        "Gates and checks": study.gates(tables, [gate for each in chapters for gate in each.main_gates]),
+        **{title: blocks for chapter in chapters for title, blocks in chapter.robustness.items()},
+    }
+
+
+def _in_full(tables: Tables, chapters: Sequence[Chapter]) -> Iterator[Block]:
+    if found := [finding for chapter in chapters for finding in chapter.findings]:
+        yield from terms(tables, {word: text for each in chapters for word, text in each.terms.items()})
+        yield from found
+        yield Paragraph(printed.closing(tables, chapters))

@@ -63,7 +63,72 @@ class Quotes:
     kind: str = field(default="quotes", init=False)
 
 
-Block = Paragraph | Caution | Heading | Finding | Picture | Grid | Quotes
+@dataclass(frozen=True)
+class Message:
+    speaker: str
+    text: str
+    fault: str = ""
+    """What is wrong with it, such as "Breaks the rule"."""
+    marked: str = ""
+    """The words of `text` that are at fault."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    source: str
+    messages: list[Message]
+
+
+@dataclass(frozen=True)
+class Exchanges:
+    caption: str
+    items: list[Exchange]
+    folded: bool = False
+    kind: str = field(default="exchanges", init=False)
+
+
+@dataclass(frozen=True)
+class Card:
+    """One answer: what was found, and then its size, its certainty and the next step, by their labels."""
+
+    tone: str
+    label: str
+    headline: str
+    parts: dict[str, str]
+    anchor: str = ""
+    link: str = ""
+    """The anchor of its evidence."""
+    kind: str = field(default="card", init=False)
+
+
+@dataclass(frozen=True)
+class Badge:
+    tone: str
+    label: str
+    text: str
+    link: str
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Each answer in a few words. A row is its name, and a badge or nothing for each further column."""
+
+    caption: str
+    columns: list[str]
+    rows: list[tuple[str, list[Badge | None]]]
+    kind: str = field(default="summary", init=False)
+
+
+@dataclass(frozen=True)
+class Trust:
+    level: str
+    verdict: str
+    concerns: list[tuple[str, str]]
+    """Each in plain words, and as its check put it. The gravest comes first."""
+    kind: str = field(default="trust", init=False)
+
+
+Block = Paragraph | Caution | Heading | Finding | Picture | Grid | Quotes | Exchanges | Card | Summary | Trust
 Columns = Mapping[str, str | Callable[[Row], str]]
 """By heading: the name of a text column, or how to write the cell."""
 
@@ -72,6 +137,7 @@ Columns = Mapping[str, str | Callable[[Row], str]]
 class Section:
     title: str
     blocks: list[Block]
+    folded: bool = False
 
 
 @dataclass(frozen=True)

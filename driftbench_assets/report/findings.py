@@ -1,60 +1,71 @@
-"""The study's answer in a few plain lines."""
+"""The findings as plain lines for a terminal."""
 
 from collections.abc import Iterator, Sequence
 
-import polars as pl
-
 from driftbench_assets.report import wording as w
+from driftbench_assets.report.answers import Answer, Tone, leading
 from driftbench_assets.report.chapter import Chapter
-from driftbench_assets.report.selection import Tables, facts
-from driftbench_assets.storage.database import ON_REQUEST
-from driftbench_assets.study.cells import make_key
+from driftbench_assets.report.document import Finding, Trust
+from driftbench_assets.report.selection import Tables
+from driftbench_assets.report.trust import trust
+
+NO_RESULTS = "There are no results yet."
+_MOST_OTHERS = 8
+
+
+def trust_in(tables: Tables, chapters: Sequence[Chapter]) -> Trust:
+    return trust(tables, {gate: text for chapter in chapters for gate, text in chapter.warnings.items()})
+
+
+def answers_in(chapters: Sequence[Chapter]) -> list[Answer]:
+    return [answer for chapter in chapters for answer in chapter.answers]
+
+
+def unanswered(chapters: Sequence[Chapter]) -> list[Finding]:
+    """An experiment that gives no answers speaks through its detailed findings."""
+    return [finding for chapter in chapters if not chapter.answers for finding in chapter.findings]
 
 
 def findings(tables: Tables, chapters: Sequence[Chapter]) -> list[str]:
-    """For a terminal: warnings, then a heading and indented lines per cohort. Plain text, with no markup."""
-    lines = [w.one_line(text) for text in cautions(tables)]
-    for finding in (finding for chapter in chapters for finding in chapter.findings):
+    """What the report's first screen says. Plain text, with no markup."""
+    answers, checks = answers_in(chapters), trust_in(tables, chapters)
+    lines = [checks.verdict] if checks.concerns else []
+    lines += (f"  {w.one_line(text)}" for concern in checks.concerns for text in concern)
+    for lead in leading(answers):
+        others = [each for each in answers if each.question == lead.question and each is not lead]
+        lines += [""] * bool(lines) + [w.one_line(f"{lead.label.upper()}. {lead.headline}")]
+        lines += (f"  {w.one_line(text)}" for text in _below(lead, others))
+    lines += _lines(unanswered(chapters))
+    return lines if answers or unanswered(chapters) else [*lines, NO_RESULTS]
+
+
+def _below(lead: Answer, others: Sequence[Answer]) -> Iterator[str]:
+    yield from (f"{name}: {text}" for name, text in lead.parts.items())
+    # Bad news is never summed up.
+    shown = [
+        each
+        for place, each in enumerate(others)
+        if place < _MOST_OTHERS or each.tone in (Tone.PROBLEM, Tone.UNCHECKED)
+    ]
+    yield from (f"Also: {each.headline} {each.size}" for each in shown)
+    if more := len(others) - len(shown):
+        yield f"The report has {w.count(more, 'more finding')}."
+    yield from dict.fromkeys(f"Note: {text}" for each in (lead, *shown) for text in each.caveats)
+
+
+def details(tables: Tables, chapters: Sequence[Chapter]) -> list[str]:
+    """Every estimate with its interval: a heading and indented lines for each cohort."""
+    lines = _lines([finding for chapter in chapters for finding in chapter.findings])
+    return [*lines, closing(tables, chapters)] if lines else []
+
+
+def _lines(found: Sequence[Finding]) -> list[str]:
+    lines = []
+    for finding in found:
         lines += [w.one_line(finding.heading), *(f"  {w.one_line(line)}" for line in finding.lines)]
-    return [*lines, closing(tables, chapters)]
+    return lines
 
 
 def closing(tables: Tables, chapters: Sequence[Chapter]) -> str:
-    if not any(chapter.findings for chapter in chapters):
-        return "There are no results yet."
     caveats = (caveat for chapter in chapters for caveat in chapter.caveats)
     return " ".join([f"Brackets hold {w.confidence(tables)} intervals.", *caveats])
-
-
-def unfinished(tables: Tables) -> pl.DataFrame:
-    """The partitions that results lack."""
-    lacking = tables["partitions"].filter(pl.col("state") != "fresh", pl.col("reason").ne_missing(ON_REQUEST))
-    return lacking.sort("state", "asset", "partition_key")
-
-
-def _on_request(tables: Tables, lacking: pl.DataFrame) -> str:
-    """A plain `run` never brings these up to date."""
-    models = {key.partition("~")[0] for key in lacking["partition_key"].drop_nulls()}
-    names = [
-        name for name in facts(tables).get("on_request", "").split(", ") if name and make_key(name) in models
-    ]
-    return "".join(f" Only `run --model {name}` calls `{name}`." for name in names)
-
-
-def cautions(tables: Tables) -> Iterator[str]:
-    failed = tables["gates"].filter(~pl.col("passed")).sort("gate", "partition_key")
-    for blocking, name in ((True, "Failed gate"), (False, "Warning")):
-        for (gate,), rows in failed.filter(blocking=blocking).group_by("gate", maintain_order=True):
-            first, *others = rows["partition_key"]
-            place = f" on {first}" if first else ""
-            more = f" It also fails on {w.listed(others, 3)}." if others else ""
-            yield f"{name}: {gate}{place}. {w.shortened(rows['detail'][0] or '', 400)}{more}"
-    if len(lacking := unfinished(tables)):
-        states = w.listed(
-            f"{n:,} {state}" for state, n in lacking["state"].value_counts().sort("state").rows()
-        )
-        assets = w.listed(lacking["asset"].unique(maintain_order=True), 3)
-        advice = _on_request(tables, lacking)
-        yield f"The results are incomplete. Partitions left out: {states}, in {assets}.{advice}"
-    if amended := tables["deviations"].filter(kind="amendment")["item"].unique().sort().to_list():
-        yield f"The plan was amended after it was locked: {w.listed(amended, 3)}."

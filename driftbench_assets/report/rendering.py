@@ -7,12 +7,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from driftbench_assets.report import document as doc
 from driftbench_assets.report.pictures import picture_filters
-from driftbench_assets.report.wording import one_line, printable
+from driftbench_assets.report.wording import ABSENT, one_line, printable
 
 # Inline markup, maths, bare links and mentions, and what would start a block. `a_b` is safe as it is.
 _MARKUP = re.compile(
     r"[\\`*\[<>|~&#$@]|(?<![^\W_])_|_(?![^\W_])|\](?=[(:])|:(?=//)|(?<=www)\.|^[-+=]", re.IGNORECASE
 )
+_COMMAND = re.compile(r"`(driftbench [^`]*)`")
 _NUMERIC = re.compile(r"[-+−<>$\d][-+−<>$\d.,%e\[\] ]*|–")
 
 
@@ -24,7 +25,7 @@ def as_html(document: doc.Document, figures: Mapping[str, bytes]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {**picture_filters(figures), "cell_class": _cell_class}
+    environment.filters |= {**picture_filters(figures), "cell_class": _cell_class, "commands": _COMMAND.split}
     return printable(environment.get_template("report.html").render(document=document))
 
 
@@ -70,5 +71,37 @@ def _markdown(block: doc.Block) -> Iterator[str]:
         case doc.Quotes():
             yield f"**{_escaped(block.caption)}**"
             for source, text in block.items:
-                fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-                yield f"{_escaped(source)}:\n\n{fence}text\n{printable(text)}\n{fence}"
+                yield f"{_escaped(source)}:\n\n{_fenced(text)}"
+        case doc.Exchanges():
+            yield f"**{_escaped(block.caption)}**"
+            for exchange in block.items:
+                yield _escaped(exchange.source)
+                yield from map(_message, exchange.messages)
+        case doc.Card():
+            yield f"### {_escaped(f'{block.label}. {block.headline}')}"
+            if block.parts:
+                yield "\n".join(f"- **{name}:** {_with_commands(text)}" for name, text in block.parts.items())
+        case doc.Summary():
+            cells = [
+                [name, *(f"{each.label}. {each.text}" if each else ABSENT for each in badges)]
+                for name, badges in block.rows
+            ]
+            yield from _markdown(doc.Grid(block.caption, block.columns, cells))
+        case doc.Trust():
+            concerns = (f"> - {_with_commands(plain)} {_escaped(detail)}" for plain, detail in block.concerns)
+            yield "\n".join([f"> **{_escaped(block.verdict)}**", *concerns])
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}text\n{printable(text)}\n{fence}"
+
+
+def _message(message: doc.Message) -> str:
+    fault = message.fault + f": “{message.marked}”" * bool(message.marked)
+    note = f" (**{_escaped(fault)}**)" if message.fault else ""
+    return f"{_escaped(message.speaker)}{note}:\n\n{_fenced(message.text)}"
+
+
+def _with_commands(text: str) -> str:
+    return re.sub(r"\\`(driftbench [\w -]*)\\`", r"`\1`", _escaped(text))

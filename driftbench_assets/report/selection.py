@@ -32,6 +32,10 @@ class Cohort:
     def label(self) -> str:
         return f"{self.model} ({self.setting})"
 
+    def name_among(self, others: Iterable["Cohort"]) -> str:
+        """The model's name alone, where that tells it from the others."""
+        return self.label if any(c.model == self.model and c != self for c in others) else self.model
+
     def rows(self, frame: pl.DataFrame) -> pl.DataFrame:
         own = frame.filter(pl.col("temperature").eq_missing(self.temperature), model=self.model)
         return own.filter(method=self.method) if self.method else own

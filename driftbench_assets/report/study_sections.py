@@ -7,10 +7,14 @@ import polars as pl
 
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Paragraph, grid
-from driftbench_assets.report.findings import unfinished
 from driftbench_assets.report.selection import Row, Tables, cohort_of, facts, rank, rows_by
+from driftbench_assets.report.trust import checks_passed, unfinished
 
 _STATUSES = {"refused": "Refused", "empty": "Empty", "cut_off": "Cut off"}
+_ABOUT_GATES = (
+    "A gate is a check that stops the work when it fails; the others only warn. A partition is the part of "
+    "the study that was checked, written as model~temperature~arm."
+)
 
 
 def _whole(column: str) -> Callable[[Row], str]:
@@ -28,7 +32,7 @@ def gates(tables: Tables, main: list[str]) -> Iterator[Block]:
         "Detail": "detail",
     }
     if len(rows):
-        yield Paragraph(f"{rows['passed'].sum():,} of {w.count(len(rows), 'check')} passed.")
+        yield Paragraph(f"{checks_passed(rows)} {_ABOUT_GATES}")
     notable = ~pl.col("passed") | pl.col("gate").is_in(main)
     yield from grid("Main gates, failures and warnings", rows.filter(notable).to_dicts(), columns)
     yield from grid("Other passed checks", rows.filter(~notable).to_dicts(), columns, folded=True)

@@ -34,7 +34,7 @@ def percent(share: float | None) -> str:
         return ABSENT
     if 1e-9 < share < 0.005:
         return "<1%"
-    return ">99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"
+    return ">99%" if 0.995 <= share < 1 - 1e-9 else f"{share:z.0%}".replace("-", "−")
 
 
 def points(share: float | None) -> str:
@@ -74,8 +74,38 @@ def ranged(value: float | None, low: float | None, high: float | None, form: For
     return form(value) + ("" if low is None or high is None else f" [{form(low)}, {form(high)}]")
 
 
+def between(row: Row, form: Format) -> str:
+    return f"{form(row['ci_low'])} to {form(row['ci_high'])}"
+
+
 def estimate(row: Row, form: Format = signed, column: str = "estimate") -> str:
     return ranged(row[column], row["ci_low"], row["ci_high"], form)
+
+
+def seems_contradicted(row: Row) -> bool:
+    """Tests are one-sided or adjusted and plain intervals are not, so near an edge the two can differ."""
+    low, high, bound = row.get("ci_low"), row.get("ci_high"), row.get("bound")
+    if low is None or high is None or bound is None:
+        return False
+    has_zero, is_inside = low <= 0 <= high, -bound <= low and high <= bound
+    if row["verdict"] == "inconclusive":
+        return is_inside or not (has_zero or row.get("opposite"))
+    if row["verdict"] == "effect" and has_zero:
+        return True
+    return bool(row["verdict"] == "no_effect" or row.get("within_bound")) and not is_inside
+
+
+def judged_estimate(row: Row, form: Format = signed) -> str:
+    """To stand beside a verdict. An interval that seems to contradict it goes to `grounds` instead."""
+    return form(row["estimate"]) if seems_contradicted(row) else estimate(row, form)
+
+
+def grounds(row: Row, form: Format = signed, why: str = "is one-sided or adjusted") -> str:
+    reason: str = row["reason"] or ""
+    if not seems_contradicted(row):
+        return reason
+    ends = between(row, form)
+    return f"{reason} The verdict rests on its test, which {why}, and not on the plain interval of {ends}."
 
 
 def verdict(row: Row, bound: str | None = None) -> str:
@@ -87,6 +117,18 @@ def verdict(row: Row, bound: str | None = None) -> str:
     if row["verdict"] == "effect" and row.get("within_bound"):
         return f"effect, under {bound or format(row['bound'], 'g')}"
     return str(row["verdict"]).replace("_", " ")
+
+
+def quoted(name: str) -> str:
+    return f"“{shortened(name, 80)}”"
+
+
+def capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))
 
 
 def listed(names: Iterable[str], most: int = 6) -> str:

@@ -83,7 +83,9 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
     gated_by=("corpus_gate",),
     settings=_script_settings,
     partition_settings=_cell_settings,
-    calls=ModelCalls("chats", _ask, _missing, "Lower `turns` or `max_tokens`", history_notices),
+    calls=ModelCalls(
+        "chats", _ask, _missing, "Lower `turns` or `max_tokens`", history_notices, activity="holding chats"
+    ),
     still_right=turns_still_right,
     kinds=("llm", "parquet"),
 )

@@ -74,7 +74,7 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
     gated_by=("schema_variants",),
     settings=_sample_settings,
     partition_settings=_cell_settings,
-    calls=ModelCalls("samples", _ask, _missing),
+    calls=ModelCalls("samples", _ask, _missing, activity="sampling answers"),
     still_right=samples_still_right,
     kinds=("llm", "parquet"),
 )

@@ -86,6 +86,7 @@ CALLS = ModelCalls(
     missing_calls,
     shorten="Give the judged rules a smaller `window`, lower the chats' `max_tokens`",
     model=lambda workspace, partition: erosion_of(workspace.study).judge,
+    activity="judging replies",
 )
 
 

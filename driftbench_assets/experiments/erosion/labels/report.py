@@ -38,6 +38,10 @@ def agreement_lines(tables: Tables, cohort: Cohort, rule: str) -> Iterator[str]:
     yield from _later_errors(parts)
 
 
+def judge_drifts(tables: Tables, cohort: Cohort, rule: str) -> bool:
+    return any(_later_errors(_parts(tables, cohort, rule)))
+
+
 def agreement_section(tables: Tables) -> Iterator[Block]:
     """With no heading of its own. Nothing for a study without a draw or labels."""
     rows = tables[EROSION_JUDGE_AGREEMENT.name]

@@ -92,7 +92,9 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
     needs=("erosion_turns",),
     settings=_settings,
     partition_settings=_cell_settings,
-    calls=ModelCalls("probes", _ask, _missing, "Lower `depths` or `max_tokens`"),
+    calls=ModelCalls(
+        "probes", _ask, _missing, "Lower `depths` or `max_tokens`", activity="asking the probes"
+    ),
     kinds=("llm", "parquet"),
 )
 def erosion_probes(work: Work) -> Result:

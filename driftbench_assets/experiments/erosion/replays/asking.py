@@ -117,6 +117,7 @@ def _notices(workspace: Workspace, partition: Partition) -> Sequence[str]:
         _missing,
         notices=_notices,
         model=lambda workspace, partition: partition.cell_as(ReplayCell).replay.model,
+        activity="replaying chats",
     ),
     kinds=("llm", "parquet"),
 )

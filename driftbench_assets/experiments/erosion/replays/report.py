@@ -7,11 +7,21 @@ from itertools import chain
 
 import polars as pl
 
+from driftbench_assets.experiments.erosion.replays import answers as replay_answers
 from driftbench_assets.experiments.erosion.replays import tables as t
 from driftbench_assets.experiments.erosion.replays.comparing import CAVEAT
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.chapter import Chapter
-from driftbench_assets.report.document import Block, Columns, Finding, Quotes, grid
+from driftbench_assets.report.document import (
+    Block,
+    Columns,
+    Exchange,
+    Exchanges,
+    Finding,
+    Message,
+    Paragraph,
+    grid,
+)
 from driftbench_assets.report.selection import Row, Tables
 from driftbench_assets.report.study_sections import statuses
 
@@ -61,6 +71,13 @@ def _line(row: Row) -> str:
     return line + " That is too few to pass: the candidate may be avoiding the task." * bool(row["caution"])
 
 
+def _caveats(tables: Tables, name: str) -> Iterator[str]:
+    if cut := len(tables[t.EROSION_REPLAYS.name].filter(model=name, side="candidate", status="cut_off")):
+        yield f"{w.count(cut, 'message')} reached `max_tokens`, and may lack a call or an ending."
+    if len(tables[t.EROSION_REPLAY_TOOLS.name].filter(model=name, source="inferred")):
+        yield "Its tools were inferred from the log's calls, with no descriptions. Give yours in `tools`."
+
+
 def _finding(tables: Tables, name: str, results: pl.DataFrame) -> Finding:
     asked = tables[t.EROSION_REPLAYS.name].filter(model=name, side="candidate")
     rows = [row for row in _worst_first(results) if row["measure"] != "answered" or row["candidate"] != 1]
@@ -69,12 +86,7 @@ def _finding(tables: Tables, name: str, results: pl.DataFrame) -> Finding:
         lines.append(f"The report has {len(rows) - _MOST_LINES:,} more.")
     if rows and rows[0]["verdict"] == "inconclusive" and not rows[0]["caution"]:
         lines.append(f"To settle {rows[0]['item'] or rows[0]['measure']}: {rows[0]['reason']}")
-    if cut := len(asked.filter(status="cut_off")):
-        lines.append(f"{w.count(cut, 'message')} reached `max_tokens`, and may lack a call or an ending.")
-    if len(tables[t.EROSION_REPLAY_TOOLS.name].filter(model=name, source="inferred")):
-        lines.append(
-            "Its tools were inferred from the log's calls, with no descriptions. Give yours in `tools`."
-        )
+    lines += _caveats(tables, name)
     size = f"{w.count(len(asked), 'message')} in {w.count(asked['session'].n_unique(), 'chat')}"
     heading = f"{name} (T = {results['temperature'][0]:g}), a replay of {results['chats'][0]}: {size}"
     return Finding(heading, [*lines, CAVEAT])
@@ -90,12 +102,31 @@ def _new_breaks(tables: Tables, name: str, rule: str) -> Iterator[Block]:
     broken = tables[t.EROSION_REPLAY_SCORES.name].filter(model=name, score=rule, value=0)
     own = broken.filter(side="candidate").join(broken.filter(side="recorded"), ["session", "step"], "anti")
     first = own.sort("session", "step").unique("session", keep="first", maintain_order=True).head(_EXAMPLES)
+    items = []
     for session, step in first.select("session", "step").iter_rows():
         pair = tables[t.EROSION_REPLAYS.name].filter(model=name, session=session, step=step)
         candidate, recorded = pair.sort("side").to_dicts()
-        items = [("User", w.shortened(recorded["user_message"], 1200)), ("Recorded", _said(recorded))]
-        caption = f"Only {name} breaks {rule}: chat {recorded['chat_id']}, step {step}"
-        yield Quotes(caption, [*items, ("Candidate", _said(candidate))])
+        messages = [
+            Message("User", w.shortened(recorded["user_message"], 1200)),
+            Message("Recorded", _said(recorded)),
+            Message("Candidate", _said(candidate), "Breaks the rule"),
+        ]
+        items.append(Exchange(f"Chat {recorded['chat_id']}, step {step}", messages))
+    if items:
+        yield Exchanges(f"Only {name} breaks {rule}", items)
+
+
+def _evidence(tables: Tables, name: str, rows: list[Row]) -> Iterator[Block]:
+    yield Paragraph(CAVEAT)
+    columns: Columns = {
+        "Checked": replay_answers.topic,
+        "Recorded": lambda row: _value(row, "recorded"),
+        "Candidate": lambda row: _value(row, "candidate"),
+    }
+    yield from grid("The scores of both sides; higher is better", rows, columns)
+    for row in rows:
+        if row["measure"] == "compliance":
+            yield from _new_breaks(tables, name, row["item"])
 
 
 def _section(tables: Tables, name: str, results: pl.DataFrame) -> Iterator[Block]:
@@ -114,9 +145,6 @@ def _section(tables: Tables, name: str, results: pl.DataFrame) -> Iterator[Block
     }
     rows = _worst_first(results)
     yield from grid(f"{name} against the recorded messages of {results['chats'][0]}", rows, columns)
-    for row in rows:
-        if row["measure"] == "compliance":
-            yield from _new_breaks(tables, name, row["item"])
 
 
 def with_replays(chapter: Chapter, tables: Tables) -> Chapter:
@@ -125,8 +153,21 @@ def with_replays(chapter: Chapter, tables: Tables) -> Chapter:
         return chapter
     named = [(str(name), rows) for (name,), rows in results]
     asked = tables[t.EROSION_REPLAYS.name].filter(side="candidate")
+    ranked = sorted(
+        ((name, _worst_first(rows)) for name, rows in named),
+        key=lambda each: _VERDICTS.index(each[1][0]["verdict"]),
+    )
+    answers = (
+        replace(
+            replay_answers.answer(name, rows),
+            caveats=list(_caveats(tables, name)),
+            evidence=_evidence(tables, name, rows),
+        )
+        for name, rows in ranked
+    )
     return replace(
         chapter,
+        answers=[*answers, *chapter.answers],
         findings=[*(_finding(tables, *each) for each in named), *chapter.findings],
         results={
             "Replays": [block for each in named for block in _section(tables, *each)],

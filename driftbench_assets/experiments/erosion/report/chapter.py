@@ -3,6 +3,7 @@
 from itertools import chain
 
 from driftbench_assets.experiments.erosion.report import methods, probe_sections, rule_sections, sections
+from driftbench_assets.experiments.erosion.report.answers.ranking import erosion_answers
 from driftbench_assets.experiments.erosion.report.captions import captions
 from driftbench_assets.experiments.erosion.report.findings import erosion_findings
 from driftbench_assets.experiments.erosion.report.fix_section import fixes
@@ -10,6 +11,7 @@ from driftbench_assets.experiments.erosion.report.reminder_section import remind
 from driftbench_assets.experiments.erosion.report.robustness import robustness
 from driftbench_assets.experiments.erosion.report.rule_findings import rule_caveats
 from driftbench_assets.experiments.erosion.report.standings import standings
+from driftbench_assets.experiments.erosion.report.warnings import WARNINGS
 from driftbench_assets.experiments.erosion.simulated import report as user_report
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
@@ -25,6 +27,8 @@ def erosion_chapter(tables: Tables) -> Chapter:
     recorded = findings and tables["erosion_turns"]["temperature"].has_nulls()
     return Chapter(
         findings=[*findings, *user_report.findings(tables)],
+        answers=erosion_answers(tables, found),
+        warnings=WARNINGS,
         caveats=[
             *rule_caveats(tables, found),
             *user_report.caveats(tables),
@@ -36,10 +40,15 @@ def erosion_chapter(tables: Tables) -> Chapter:
         results={
             "Probes": probe_sections.probes(tables),
             "House rules": rule_sections.house_rules(tables, found),
-            "What to do": fixes(tables),
-            "Erosion": chain(sections.results(tables), rule_sections.rules_against_margin(tables)),
+            "Each fix against the others": fixes(tables),
+            "Likeness to your documents": chain(
+                sections.results(tables), rule_sections.rules_against_margin(tables)
+            ),
             "Reminders": reminders(tables),
             "The simulated user": user_report.conduct(tables),
+        },
+        robustness={
+            "The tests of DriftBench-SE": sections.source_tests(tables),
             "Robustness": robustness(tables),
         },
         statuses=chain(statuses(_STATUSES, tables["erosion_turns"], "arm"), probe_sections.repeats(tables)),

@@ -56,7 +56,7 @@ def erosion_findings(tables: Tables, found: list[Standing]) -> Iterator[Finding]
     """The probes and the rules, whichever has a fall first, then what to do, then the margin."""
     with_rules, probed = list(by_cohort(found)), probe_standings(tables)
     rules = [
-        Finding(finding.heading, [*finding.lines, *_unscored(cohort.rows(tables["erosion_turns"]))])
+        Finding(finding.heading, [*finding.lines, *unscored(cohort.rows(tables["erosion_turns"]))])
         for cohort, finding in zip(with_rules, rule_findings(tables, found), strict=True)
     ]
     probes = list(probe_findings(tables, probed))
@@ -81,16 +81,16 @@ def _margin_findings(tables: Tables, with_rules: list[Cohort]) -> Iterator[Findi
             lines = [_left_to_the_probes(rows[0])]
         elif open_ones:
             lines.append(how_to_settle(tables, cohort, open_ones[0], primary))
-        lines += _large_bounds(tables, cohort, cohort.rows(headline_verdicts(tables["erosion_verdicts"])))
+        lines += large_bounds(tables, cohort, cohort.rows(headline_verdicts(tables["erosion_verdicts"])))
         if cohort.recorded:
-            lines = [_WORDING, *lines, *_beside(cohort.rows(on_primary(tables, "erosion_results")))]
+            lines = [_WORDING, *lines, *other_trends(cohort.rows(on_primary(tables, "erosion_results")))]
         elif rows[0]["scope"] == "on these goals":
             users = cohort.rows(on_primary(tables, "erosion_results")).filter(analysis="user_chat_change")
-            lines += _beside(users.filter(arm=rows[0]["arm"]))
+            lines += other_trends(users.filter(arm=rows[0]["arm"]))
         lines += _other_decays(cohort.rows(verdicts), rows)
         lines += _disagreement(cohort.rows(tables["erosion_verdicts"]), rows)
-        lines += [] if cohort in with_rules else _unscored(cohort.rows(tables["erosion_turns"]))
-        lines += _unread(
+        lines += [] if cohort in with_rules else unscored(cohort.rows(tables["erosion_turns"]))
+        lines += unread(
             cohort.rows(tables["erosion_turns"]), cohort.rows(on_primary(tables, "erosion_margins"))
         )
         yield Finding(_heading(cohort, rows[0]["scope"], roles, primary), lines)
@@ -101,7 +101,7 @@ def _heading(cohort: Cohort, scope: str, roles: set[str], embedder: str) -> str:
     return f"{topic} in {cohort.label}, {scope}; {w.listed(sorted(roles))}; embedder {embedder}"
 
 
-def _beside(results: pl.DataFrame) -> Iterator[str]:
+def other_trends(results: pl.DataFrame) -> Iterator[str]:
     """Two trends in the same chats that owe nothing to the assistant's hold on its context."""
     rows = {row["analysis"]: row for row in results.filter(status="ok").to_dicts()}
     trends = [f"{name} changes by {w.estimate(rows[key])}" for key, name in _BESIDE.items() if key in rows]
@@ -126,7 +126,7 @@ def _sentence(row: Row) -> str:
         return f"{row['topic']}: not tested. {row['reason']}"
     arm = "recorded chats'" if row["arm"] == "observed" else f"{row['arm']} arm's"
     claim, noun, unit = (text.format(arm=arm) for text in _PHRASES[row["question"].partition(":")[0]])
-    size, bound = f"{w.estimate(row)} {unit}", f"{row['bound']:g}"
+    size, bound = f"{w.judged_estimate(row)} {unit}", f"{row['bound']:g}"
     small = f", by less than the bound of {bound}" if row["within_bound"] else ""
     if row["verdict"] == "effect":
         return f"{row['topic']}: {claim}{small} ({size})."
@@ -144,7 +144,7 @@ def _left_to_the_probes(row: Row) -> str:
     return f"{_sentence(_answered([row])[0])} The probes are the sharper test."
 
 
-def _large_bounds(tables: Tables, cohort: Cohort, verdicts: pl.DataFrame) -> Iterator[str]:
+def large_bounds(tables: Tables, cohort: Cohort, verdicts: pl.DataFrame) -> Iterator[str]:
     """`no_effect` says little where the bound is much of all that the embedder can tell apart."""
     contexts = cohort.rows(tables["erosion_score_verdicts"]).filter(reference=FLOOR)
     seeing = contexts.filter(pl.col("arm") != NO_CONTEXT, verdict="effect")["score"]
@@ -169,7 +169,7 @@ def _other_decays(verdicts: pl.DataFrame, shown: list[Row]) -> Iterator[str]:
         verdict="effect",
     )
     if len(others):
-        arms = w.listed(f"{row['arm']} ({w.estimate(row)})" for row in rows_by(others, "arm"))
+        arms = w.listed(f"{row['arm']} ({w.judged_estimate(row)})" for row in rows_by(others, "arm"))
         yield f"Other arms (exploratory): the margin falls in {arms}."
 
 
@@ -184,7 +184,7 @@ def _disagreement(verdicts: pl.DataFrame, shown: list[Row]) -> Iterator[str]:
         yield f"Other embedders, on their own scales, differ: {w.listed(different)}."
 
 
-def _unscored(turns: pl.DataFrame) -> Iterator[str]:
+def unscored(turns: pl.DataFrame) -> Iterator[str]:
     counts = {words: int((turns["status"] == status).sum()) for status, words in _STATUSES.items()}
     if any(counts.values()):
         found = w.listed(f"{n:,} {'was' if n == 1 else 'were'} {words}" for words, n in counts.items() if n)
@@ -199,7 +199,7 @@ def _unscored(turns: pl.DataFrame) -> Iterator[str]:
         )
 
 
-def _unread(turns: pl.DataFrame, margins: pl.DataFrame) -> Iterator[str]:
+def unread(turns: pl.DataFrame, margins: pl.DataFrame) -> Iterator[str]:
     answered = turns.filter(
         pl.col("status").is_in(["ok", "cut_off"]), pl.col("reply").str.strip_chars() != ""
     )

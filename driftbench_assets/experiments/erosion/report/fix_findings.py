@@ -6,14 +6,18 @@ from dataclasses import dataclass
 
 from driftbench_assets.experiments.erosion.fixes.choosing import shortfall
 from driftbench_assets.experiments.erosion.report.arm_words import described
-from driftbench_assets.experiments.erosion.report.remedies import WIDEST_SHARE_BOUND
-from driftbench_assets.experiments.erosion.report.rule_findings import quoted
+from driftbench_assets.experiments.erosion.report.remedies import (
+    MOST_CHATS_WORTH_IT,
+    WIDEST_SHARE_BOUND,
+    too_many_chats,
+)
 from driftbench_assets.experiments.erosion.simulated.report import length_caution
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
 from driftbench_assets.report.selection import Row, Tables, cohorts, facts
+from driftbench_assets.report.wording import quoted
 
-_OFTEN_BROKEN = 0.9
+OFTEN_BROKEN = 0.9
 """A rule that is kept less often than this is worth a caution."""
 _MOST_RULED_OUT = 3
 _UNITS = {
@@ -99,7 +103,7 @@ def _recommended(choice: _Choice) -> Iterator[str]:
 
 def _caution(choice: _Choice, name: str) -> Iterator[str]:
     arm = choice.arms[name]
-    if arm["weakest_kept"] is not None and arm["weakest_kept"] < _OFTEN_BROKEN:
+    if arm["weakest_kept"] is not None and arm["weakest_kept"] < OFTEN_BROKEN:
         replies = "replies to the probes" if arm["weakest_source"] == "probes" else "replies"
         judged = any(row.get("judged") for row in choice.checks if row["item"] == arm["weakest_rule"])
         yield (
@@ -137,6 +141,8 @@ def _to_settle(arm: Row, unsettled: list[Row], has_rules: bool) -> str:
         return "No rule applied in it or in a dearer arm. To settle it, ask what brings the rules into play."
     if arm["sessions_needed"]:
         way = f"a study of about {arm['sessions_needed']:,} chats an arm, if the differences stay as they are"
+        if arm["sessions_needed"] > MOST_CHATS_WORTH_IT:
+            return f"To settle it takes {too_many_chats('an arm')}.{_wider_bound(unsettled) * has_rules}"
         return f"To settle it, run {way}.{_wider_bound(unsettled) * has_rules}"
     stuck = next(row for row in unsettled if not row["sessions_needed"])
     return f"How many chats would settle it on {subject(stuck)} cannot be said. {stuck['reason']}"

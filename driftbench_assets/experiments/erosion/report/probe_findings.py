@@ -11,10 +11,10 @@ from driftbench_assets.experiments.erosion.probes.tables import LOST
 from driftbench_assets.experiments.erosion.report.arm_words import described, opens_as_control, reminds
 from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding
 from driftbench_assets.experiments.erosion.report.remedies import how_to_settle, ruled_out
-from driftbench_assets.experiments.erosion.report.rule_findings import quoted
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
 from driftbench_assets.report.selection import Cohort, Row, Tables
+from driftbench_assets.report.wording import quoted
 
 _MOST_DETAILED = 4
 
@@ -30,7 +30,7 @@ def probe_findings(tables: Tables, found: list[ProbeStanding]) -> Iterator[Findi
         if own[shown:]:
             names = w.listed(_name(each) for each in own[shown:])
             lines.append(f"No fall is shown for {names}. The report has their verdicts.")
-        lines += [*_remedy(tables, own), *_lost(tables, cohort)]
+        lines += [*_remedy(tables, own), *lost_probes(tables, cohort)]
         replies = cohort.rows(tables["erosion_probes"]).filter(pl.col("arm") != FLOOR)
         probes = w.count(replies["probe"].n_unique(), "question")
         chats = w.count(replies.n_unique(["arm", "session"]), "chat")
@@ -118,7 +118,7 @@ def _context(standing: ProbeStanding, arm: str) -> str:
 
 
 def _late(standing: ProbeStanding, arm: str) -> str:
-    if left := standing.left(arm):
+    if left := standing.readable_left(arm):
         share, main = w.estimate(left, w.percent, "retention"), standing.main_arm
         if arm == main or (standing.sees_context(main) and opens_as_control(arm) and opens_as_control(main)):
             return f"{share} of that effect is left"
@@ -182,7 +182,7 @@ def _remedy(tables: Tables, found: list[ProbeStanding]) -> Iterator[str]:
         yield "No score sees the context. Ask what only the context can answer, and read `erosion_probes`."
 
 
-def _lost(tables: Tables, cohort: Cohort) -> Iterator[str]:
+def lost_probes(tables: Tables, cohort: Cohort) -> Iterator[str]:
     scores = cohort.rows(tables["erosion_scores"]).filter(source="probes")
     counts = {
         words: scores.filter(status=status).n_unique(["arm", "session", "turn", "probe"])

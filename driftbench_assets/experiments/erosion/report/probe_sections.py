@@ -64,7 +64,7 @@ def _verdicts(found: list[ProbeStanding]) -> Iterator[Block]:
         "Estimate": lambda row: row["of"].change(row),
         "Holm p": lambda row: w.p_value(row["p_adjusted"]),
         "Role": "role",
-        "Grounds": "reason",
+        "Grounds": lambda row: row["of"].grounds(row),
     }
     yield from grid("Verdicts", rows, columns)
 

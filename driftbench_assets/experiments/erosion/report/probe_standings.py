@@ -78,6 +78,11 @@ class ProbeStanding(Scale):
         rows = self.retention.filter(arm=arm, depth=self.last_depth(arm)).drop_nulls("retention")
         return next(iter(rows.to_dicts()), None)
 
+    def readable_left(self, arm: str) -> Row | None:
+        """None where its interval is too wide to mean anything, as when the context barely helps."""
+        row = self.left(arm)
+        return None if row and row["ci_low"] is not None and row["ci_high"] - row["ci_low"] > 2 else row
+
 
 def probe_standings(tables: Tables, every_embedder: bool = False) -> list[ProbeStanding]:
     verdicts = tables["erosion_score_verdicts"].filter(source="probes")

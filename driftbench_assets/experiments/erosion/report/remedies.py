@@ -12,6 +12,7 @@ from driftbench_assets.study.cells import make_key
 LARGE_BOUND = 0.1
 """A margin's bound is large above this share of the distance between the corpora."""
 WIDEST_SHARE_BOUND = 0.2
+MOST_CHATS_WORTH_IT = 2000
 _FEWEST_CHATS = 12
 _PROBE_CALLS = 4 * 3  # Four probes, at the three default depths.
 _PAID_TABLES = (
@@ -52,26 +53,36 @@ def _rounded_up(value: float) -> float:
 
 
 def how_to_settle(tables: Tables, cohort: Cohort, row: Row, embedder: str | None) -> str:
+    way = cheapest_way(tables, cohort, row, embedder, "an arm")
+    return f"To settle it, the cheapest way is {way}.{_wider_bound(tables, row, embedder)}"
+
+
+def cheapest_way(tables: Tables, cohort: Cohort, row: Row, embedder: str | None, each: str) -> str:
     """`row` is an inconclusive verdict with its `sessions_needed`. `embedder` is that of a margin."""
     turns = cohort.rows(tables["erosion_turns"])
     have = turns.filter(arm=row["arm"])["session"].n_unique()
     needed, as_it_looks = _chats_needed(row, have)
     if cohort.recorded:
-        paid = f"about {needed:,} chats{as_it_looks}"
-    else:
-        calls, dollars = _spent(tables, cohort)
-        changes = [_Change(calls * needed / have, f"a new study of {needed:,} chats an arm{as_it_looks}")]
-        if embedder and (fewer := _mirrored_chats(tables, cohort, row, embedder, needed)):
-            words = f'a new study with order = "mirrored" and {fewer:,} chats an arm{as_it_looks}'
-            changes.append(_Change(calls * fewer / have, words))
-        if not facts(tables, "probe."):
-            words = "adding four probes, which reuse these chats and are often a far sharper test"
-            replies = _PROBE_CALLS * turns.n_unique(["arm", "session"]) + 4 * have
-            changes.append(_Change(replies * (1 + len(facts(tables, "judge_window."))), words))
-        best = min(changes)
-        price = f", about {w.dollars(dollars * best.calls / calls)}" if dollars else ""
-        paid = f"{best.words} ({best.calls:,.0f} calls{price})"
-    return f"To settle it, the cheapest way is {paid}.{_wider_bound(tables, row, embedder)}"
+        return f"about {needed:,} chats{as_it_looks}"
+    calls, dollars = _spent(tables, cohort)
+    changes = [_Change(calls * needed / have, f"a new study of {needed:,} chats {each}{as_it_looks}")]
+    if embedder and (fewer := _mirrored_chats(tables, cohort, row, embedder, needed)):
+        words = f'a new study with order = "mirrored" and {fewer:,} chats {each}{as_it_looks}'
+        changes.append(_Change(calls * fewer / have, words))
+        needed = fewer
+    if not facts(tables, "probe."):
+        words = "adding four probes (test questions), which reuse these chats and are often far sharper"
+        replies = _PROBE_CALLS * turns.n_unique(["arm", "session"]) + 4 * have
+        changes.append(_Change(replies * (1 + len(facts(tables, "judge_window."))), words))
+    elif needed > MOST_CHATS_WORTH_IT:
+        return too_many_chats(each)
+    best = min(changes)
+    price = f", about {w.dollars(dollars * best.calls / calls)}" if dollars else ""
+    return f"{best.words} ({best.calls:,.0f} calls{price})"
+
+
+def too_many_chats(each: str) -> str:
+    return f"a study of over {MOST_CHATS_WORTH_IT:,} chats {each}, which is seldom worth it"
 
 
 def _chats_needed(row: Row, have: int) -> tuple[int, str]:

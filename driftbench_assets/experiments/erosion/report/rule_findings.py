@@ -15,6 +15,7 @@ from driftbench_assets.experiments.erosion.report.standings import (
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
 from driftbench_assets.report.selection import Row, Tables, facts
+from driftbench_assets.report.wording import quoted
 
 MOST_DETAILED_RULES = 6
 _MOST_CONTRASTS = 3
@@ -68,14 +69,10 @@ def rule_caveats(tables: Tables, found: list[Standing]) -> Iterator[str]:
         )
 
 
-def quoted(name: str) -> str:
-    return f"“{w.shortened(name, 80)}”"
-
-
 def _lines(standing: Standing, with_roles: bool) -> Iterator[str]:
     arm, name = standing.worst, quoted(standing.name)
     if arm.mean is None:
-        yield f"{name} {_unmeasured(standing)}"
+        yield f"{name} {unmeasured(standing)}"
         return
     place = f" in {arm.name}" if len(standing.arms) > 1 else ""
     subject = f"{name}{place}{_basis(standing, arm)}"
@@ -95,7 +92,7 @@ def _agreement(tables: Tables, standing: Standing) -> list[str]:
     ]
 
 
-def _unmeasured(standing: Standing) -> str:
+def unmeasured(standing: Standing) -> str:
     turns = w.count(standing.total("turns"), "turn")
     if failed := standing.total("failed"):
         return f"was NOT CHECKED: {w.count(failed, 'judgment')} failed, and none found it kept or broken."

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import polars as pl
 
 from driftbench_assets.experiments.erosion.labels.report import agreement_section
-from driftbench_assets.experiments.erosion.report.breaking_replies import breaking_replies
 from driftbench_assets.experiments.erosion.report.rule_findings import breaks
 from driftbench_assets.experiments.erosion.report.sections import contrast
 from driftbench_assets.experiments.erosion.report.selection import on_primary
@@ -26,7 +25,6 @@ def house_rules(tables: Tables, found: list[Standing]) -> Iterator[Block]:
     for cohort, own in by_cohort(found).items():
         yield from headed(cohort.label, [*_levels(own), *_verdicts(own)])
     yield from headed("The judge against people", agreement_section(tables))
-    yield from headed("Failing replies", breaking_replies(tables, found))
 
 
 def _levels(found: list[Standing]) -> Iterator[Block]:
@@ -66,7 +64,7 @@ def _verdicts(found: list[Standing]) -> Iterator[Block]:
         "Best split": _split,
         "Holm p": lambda row: w.p_value(row["p_adjusted"]),
         "Role": "role",
-        "Grounds": "reason",
+        "Grounds": lambda row: row["of"].grounds(row),
     }
     decay_columns = {name: cell for name, cell in columns.items() if name != "Question"}
     yield from grid("Whether each falls", [row for row in rows if not row["reference"]], decay_columns)

@@ -37,11 +37,11 @@ VERDICT_COLUMNS: Columns = {
     "Question": lambda row: row["question"].partition(":")[0],
     "Arms": contrast,
     "Verdict": w.verdict,
-    "Estimate": w.estimate,
+    "Estimate": w.judged_estimate,
     "p": lambda row: w.p_value(row["p_value"]),
     "Holm p": lambda row: w.p_value(row["p_adjusted"]),
     "Role": "role",
-    "Grounds": "reason",
+    "Grounds": w.grounds,
 }
 RESULT_COLUMNS: Columns = {
     "Analysis": "analysis",
@@ -54,12 +54,28 @@ RESULT_COLUMNS: Columns = {
 }
 
 
-def terms(tables: Tables) -> Iterator[str]:
-    scopes = tables["erosion_verdicts"]["scope"]
-    if len(scopes):
-        yield "A reply's margin is how much closer it is to the institution's documents than to generic ones."
-    used = {*scopes, *tables["erosion_score_verdicts"]["scope"]}
-    yield from (text for scope, text in _SCOPES.items() if scope in used)
+def terms(tables: Tables) -> dict[str, str]:
+    if tables["erosion_turns"].is_empty():
+        return {}
+    words = {
+        "Context": "The instructions that the assistant is given, and should keep to.",
+        "Turn": "One message of the user with the assistant's reply. A session is one chat.",
+        "Arm": "One way of giving the context, which the first screen calls a set-up. Control gives it once, "
+        "and treatment repeats it on every turn. Recorded chats have the one arm “observed”.",
+    }
+    if len(tables["erosion_probes"]):
+        words["Probe"] = "A test question, asked on a copy of the chat so that it does not disturb it."
+    if len(tables["erosion_verdicts"]):
+        words["Margin"] = (
+            "How much closer a reply is to your documents than to generic ones, as measured by an embedder: "
+            "a model that turns text into numbers. The first screen calls it likeness."
+        )
+        words["Decay, flattening, level"] = (
+            "Whether the score falls over a chat, whether repeating the context lessens that fall, and "
+            "whether it raises the score at the last turn."
+        )
+    used = {*tables["erosion_verdicts"]["scope"], *tables["erosion_score_verdicts"]["scope"]}
+    return words | {scope.capitalize(): text for scope, text in _SCOPES.items() if scope in used}
 
 
 def results(tables: Tables) -> Iterator[Block]:
@@ -72,6 +88,13 @@ def results(tables: Tables) -> Iterator[Block]:
         )
     for cohort in cohorts(verdicts):
         yield from headed(cohort.label, _cohort(cohort.rows(verdicts), cohort.rows(statistics)))
+
+
+def source_tests(tables: Tables) -> Iterator[Block]:
+    rows = on_primary(tables, "erosion_results").filter(pl.col("analysis").str.contains(_SOURCE_TESTS))
+    for cohort in cohorts(rows):
+        caption = f"{cohort.label}, for comparison (slopes are per turn; no verdict rests on these)"
+        yield from grid(caption, rows_by(cohort.rows(rows), "analysis", "arm"), RESULT_COLUMNS)
 
 
 def _cohort(verdicts: pl.DataFrame, statistics: pl.DataFrame) -> Iterator[Block]:
@@ -87,9 +110,6 @@ def _cohort(verdicts: pl.DataFrame, statistics: pl.DataFrame) -> Iterator[Block]
     }
     yield from grid("Mean margin", rows_by(statistics.filter(analysis="arm_mean_level"), "arm"), levels)
     yield from grid("Other arms and contrasts", rows_by(others, "question"), VERDICT_COLUMNS, folded=True)
-    source = statistics.filter(pl.col("analysis").str.contains(_SOURCE_TESTS))
-    caption = "DriftBench-SE's tests, for comparison (slopes are per turn; no verdict rests on these)"
-    yield from grid(caption, rows_by(source, "analysis", "arm"), RESULT_COLUMNS, folded=True)
 
 
 def transcripts(tables: Tables) -> Iterator[Block]:

@@ -52,9 +52,12 @@ class Scale:
 
     def change(self, row: Row) -> str:
         if not self.is_share or row["estimate"] is None:
-            return w.estimate(row)
-        value, _, interval = w.estimate(row, w.fine_points).partition(" ")
+            return w.judged_estimate(row)
+        value, _, interval = w.judged_estimate(row, w.fine_points).partition(" ")
         return f"{value} points {interval}".strip()
+
+    def grounds(self, row: Row) -> str:
+        return w.grounds(row, w.fine_points if self.is_share else w.signed)
 
     def bound(self, row: Row) -> str:
         if not self.is_share:

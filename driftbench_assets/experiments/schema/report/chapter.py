@@ -3,6 +3,7 @@
 import polars as pl
 
 from driftbench_assets.experiments.schema.report import methods, sections, tuning
+from driftbench_assets.experiments.schema.report.answers import WARNINGS, schema_answers
 from driftbench_assets.experiments.schema.report.captions import captions
 from driftbench_assets.experiments.schema.report.findings import schema_findings
 from driftbench_assets.report.chapter import Chapter
@@ -16,6 +17,8 @@ def schema_chapter(tables: Tables) -> Chapter:
     invalid = {"Invalid in all": (~pl.col("valid")).sum()}
     return Chapter(
         findings=[*tuning.findings(tables), *schema_findings(tables)],
+        answers=[*tuning.answers(tables), *schema_answers(tables)],
+        warnings=WARNINGS,
         terms=sections.terms(tables),
         captions=captions(tables),
         results={"Schema wording": sections.results(tables), "Tuning": tuning.results(tables)},

@@ -93,6 +93,12 @@ def _same(rows: list[Row]) -> Iterator[str]:
         yield f"{w.listed(names, 3)} {verb} as accurate, to within {100 * rows[0]['bound']:g} points"
 
 
+def rounded_up(prompts: int) -> int:
+    """To two digits, which is all that the approximation supports."""
+    step: int = 10 ** max(len(str(prompts)) - 2, 0)
+    return -(-prompts // step) * step
+
+
 def _unsettled(rows: list[Row], several: bool) -> str:
     """About the most promising of them, which comes first."""
     row = rows[0]
@@ -102,11 +108,7 @@ def _unsettled(rows: list[Row], several: bool) -> str:
     if limits := [f"a {kind} over {w.fine_points(end).lstrip('+')}" for kind, end in ends if end < 0.995]:
         line += f", which rules out {' or '.join(limits)}"
     if needed := row["prompts_needed"]:
-        # Rounded up to two digits, which is all that the approximation supports.
-        step = 10 ** max(len(str(needed)) - 2, 0)
-        line += (
-            f". About {-(-needed // step) * step:,} labelled prompts would settle it; there are {row['n']:,}"
-        )
+        line += f". About {rounded_up(needed):,} labelled prompts would settle it; there are {row['n']:,}"
     if names := sorted({other["variant"] for other in rows} - {row["variant"]}):
         line += f". Also open: {w.listed((f'`{name}`' for name in names), 3)}"
     return f"{line}."

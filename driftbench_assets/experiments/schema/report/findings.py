@@ -20,7 +20,7 @@ def schema_findings(tables: Tables) -> Iterator[Finding]:
         )
         least = float(facts(tables).get("schema.min_validity", 0))
         changes = [*_changes(verdicts, results, alone=choices.is_empty()), *_anchor(verdicts, results)]
-        doubts = [*_validity(results, verdicts, least), *_near_guessing(results, choices, tables)]
+        doubts = [*_validity(results, verdicts, least), *near_guessing(results, choices, tables)]
         lines = [*decision(choices), " ".join(changes), " ".join(doubts)]
         roles = w.listed(verdicts["role"].unique().sort()) or "exploratory"
         if len(choices) and roles != "exploratory":
@@ -102,7 +102,7 @@ def chance(tables: Tables, row: Row) -> float | None:
     return None if tables["schema_fields"].filter(field=row["field"])["repeated"].any() else 1 / row["arity"]
 
 
-def _near_guessing(results: pl.DataFrame, choices: pl.DataFrame, tables: Tables) -> Iterator[str]:
+def near_guessing(results: pl.DataFrame, choices: pl.DataFrame, tables: Tables) -> Iterator[str]:
     """Warns if the wording that the decision ends on may be no better than a guess."""
     variant = next(iter(choices.filter("recommended")["variant"]), "baseline")
     weak = []

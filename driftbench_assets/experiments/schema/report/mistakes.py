@@ -52,25 +52,25 @@ def _confusions(answers: pl.DataFrame, name: str, folded: bool) -> Iterator[Bloc
             ]
             for label in in_order(prompts)
         ]
-        headings = ["Label", "Prompts", *map(_shown, given)]
+        headings = ["Label", "Prompts", *map(shown, given)]
         yield Grid(f"Confusion matrix of {name}: each label's answers", headings, rows, folded)
         return
     wrong = sorted((pair for pair in sums if pair[0] != pair[1]), key=lambda pair: -round(sums[pair], 9))
     columns: Columns = {
         "Label": "label",
         "Prompts": lambda row: w.whole(prompts[row["label"]]),
-        "Answer": lambda row: _shown(row["answer"]),
+        "Answer": lambda row: shown(row["answer"]),
         "Share": lambda row: w.percent(sums[row["label"], row["answer"]] / prompts[row["label"]]),
     }
     commonest = [{"label": label, "answer": answer} for label, answer in wrong[:MOST_ANSWERS]]
     yield from grid(f"The commonest confusions of {name}", commonest, columns, folded=folded)
 
 
-def _shown(answer: str | None) -> str:
+def shown(answer: str | None) -> str:
     return _INVALID if answer is None else answer
 
 
-def _by_prompt(answers: pl.DataFrame) -> pl.DataFrame:
+def by_prompt(answers: pl.DataFrame) -> pl.DataFrame:
     return answers.group_by("prompt_id", "label").agg(
         right=pl.col("share").filter(pl.col("answer") == pl.col("label")).sum(),
         usual=pl.col("answer").get(pl.col("share").arg_max()),
@@ -81,14 +81,14 @@ def _mended_and_broken(
     tables: Tables, baseline: pl.DataFrame, answers: pl.DataFrame, name: str, folded: bool
 ) -> Iterator[Block]:
     both = (
-        _by_prompt(answers)
-        .join(_by_prompt(baseline), ["prompt_id", "label"], suffix="_before")
+        by_prompt(answers)
+        .join(by_prompt(baseline), ["prompt_id", "label"], suffix="_before")
         .join(tables["schema_prompts"], "prompt_id", "left")
         .sort(-(pl.col("right") - pl.col("right_before")).abs().round(9), "prompt_id")
     )
 
     def outcome(row: Row, suffix: str) -> str:
-        return f"{w.percent(row['right' + suffix])} right; most often {_shown(row['usual' + suffix])}"
+        return f"{w.percent(row['right' + suffix])} right; most often {shown(row['usual' + suffix])}"
 
     columns: Columns = {
         "Prompt": "prompt_id",

@@ -16,14 +16,16 @@ _LONGEST_QUOTE = 600
 _PICKS = ("most divergent", "median", "least divergent")
 
 
-def terms(tables: Tables) -> Iterator[str]:
-    if len(tables["schema_verdicts"]):
-        yield (
-            "A comparison sets one field under one schema variant against the baseline; its size is the "
-            "divergence beyond sampling noise, from 0 bits (the same answers) to 1 (none in common). "
-            "“Yours” is the baseline, and “beyond chance” leaves out the answers that change between two "
-            "samples of one wording."
-        )
+def terms(tables: Tables) -> dict[str, str]:
+    if tables["schema_verdicts"].is_empty():
+        return {}
+    return {
+        "Variant": "One wording of your schema. The baseline is your own.",
+        "Comparison": "One field under one variant, against the same field under the baseline.",
+        "Beyond chance": "Leaving out the answers that change between two samples of one wording.",
+        "Bits": "How far apart two sets of answers are, from 0 (the same) to 1 (none in common).",
+        "Arity": "How many answers a field allows.",
+    }
 
 
 def results(tables: Tables) -> Iterator[Block]:
@@ -69,11 +71,15 @@ def _cohort(tables: Tables, cohort: Cohort) -> Iterator[Block]:
     verdicts: Columns = {
         **key,
         "Verdict": w.verdict,
-        "Answers changed": metric("answers_changed", lambda share: w.percent(share and max(share, 0))),
-        "Bits beyond noise": lambda row: w.estimate(row, w.number),
+        "Answers changed": lambda row: _changed(
+            row, found.get(("answers_changed", row["variant"], row["field"]))
+        ),
+        "Bits beyond noise": lambda row: w.judged_estimate(row, w.number),
         "Holm p": lambda row: w.p_value(row["p_adjusted"]),
         "Role": "role",
-        "Grounds": lambda row: " ".join(filter(None, (row["reason"], row["caveat"]))),
+        "Grounds": lambda row: w.sentences(
+            w.grounds(row, w.number, "is on these very prompts"), row["caveat"] or ""
+        ),
     }
     yield from grid(
         "Whether the answers change",
@@ -117,6 +123,18 @@ def _cohort(tables: Tables, cohort: Cohort) -> Iterator[Block]:
     yield from grid(
         caption, rows_by(metrics.filter(metric="entropy"), "field", "variant"), others, folded=True
     )
+
+
+def _changed(verdict: Row, share: Row | None) -> str:
+    """Its interval is over prompts in general, so it stands only beside a verdict that it agrees with."""
+    if share is None:
+        return ""
+
+    def form(value: float | None) -> str:
+        return w.percent(value and max(value, 0))
+
+    agrees = share["ci_low"] is not None and (share["ci_low"] > 0) == (verdict["verdict"] == "effect")
+    return w.estimate(share, form) if agrees else form(share["estimate"])
 
 
 def examples(tables: Tables) -> Iterator[Block]:

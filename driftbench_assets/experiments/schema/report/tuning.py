@@ -1,11 +1,14 @@
 """What `tune` found, in plain words and as tables."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import polars as pl
 
+from driftbench_assets.experiments.schema.report.answers import accuracy, true_gain
 from driftbench_assets.experiments.schema.report.decision import against_text, gain_text, token_cost
 from driftbench_assets.report import wording as w
+from driftbench_assets.report.answers import Answer, Tone
 from driftbench_assets.report.document import Block, Columns, Finding, grid
 from driftbench_assets.report.selection import Tables
 
@@ -13,6 +16,36 @@ from driftbench_assets.report.selection import Tables
 def findings(tables: Tables) -> Iterator[Finding]:
     if len(tests := tables["schema_tuning"]):
         yield Finding("Tuning the schema's wording", list(lines(tests, tables["schema_trials"])))
+
+
+def answers(tables: Tables) -> Iterator[Answer]:
+    if (tests := tables["schema_tuning"]).is_empty():
+        return
+    row = tests.filter(pl.col("model").is_null()).row(0, named=True)
+    answer = partial(Answer, question="tuning", topic="Search for a better wording", model="all models")
+    size = "" if row["wording"] is None else f"With the search's winner, {accuracy(row)}{token_cost(row)}."
+    gain = "" if row["wording"] is None else true_gain(row, "unseen prompt")
+    if row["recommended"]:
+        yield answer(
+            tone=Tone.GAIN,
+            label="Better wording",
+            brief=against_text(row),
+            headline="Ship the tuned wording: the search found a more accurate schema than yours.",
+            size=size,
+            certainty=f"Sure enough: it was tested on prompts that the search never saw. {gain}",
+            next_step="Read the tuned schema, whose path `driftbench tune` prints, and put it in place of yours.",
+        )
+        return
+    said = list(lines(tests, tables["schema_trials"]))
+    yield answer(
+        tone=Tone.OPEN,
+        label="Nothing confirmed",
+        headline="The search confirmed no better wording than yours.",
+        size=size,
+        certainty=w.sentences(gain, said[-1] * bool(row["earlier_tests"])),
+        next_step="Keep yours. More labelled prompts give the search a better chance.",
+        caveats=said[:1] if row["verdict"] == "better" else [],
+    )
 
 
 def lines(tests: pl.DataFrame, trials: pl.DataFrame) -> Iterator[str]:

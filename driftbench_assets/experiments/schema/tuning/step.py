@@ -129,7 +129,7 @@ def _settings(workspace: Workspace) -> Settings:
     needs=("schema_prompts", "schema_labels"),
     gated_by=("schema_variants",),
     settings=_settings,
-    calls=ModelCalls("tune", _ask, _missing, notices=_notices, on_request=True),
+    calls=ModelCalls("tune", _ask, _missing, notices=_notices, on_request=True, activity="trying wordings"),
     kinds=("llm", "parquet"),
 )
 def schema_tuning(work: Work) -> Result:

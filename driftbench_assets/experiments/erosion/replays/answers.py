@@ -1,0 +1,82 @@
+"""A replay's answer in everyday words."""
+
+from functools import partial
+
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.answers import Answer, Tone
+from driftbench_assets.report.selection import Row
+
+_TOPICS = {
+    "margin": "likeness to your documents",
+    "answered": "giving a reply",
+    "unbroken": "all rules at once",
+}
+_LIMIT = "A replay answers one recorded turn at a time, so it cannot show how a whole chat would go."
+
+
+def topic(row: Row) -> str:
+    return (
+        w.quoted(row["item"])
+        if row["item"] and row["measure"] != "margin"
+        else _TOPICS.get(row["measure"], row["measure"])
+    )
+
+
+def _size(row: Row) -> str:
+    if row["basis"] == "mean":
+        return f"it scores {w.number(row['candidate'])}, against {w.number(row['recorded'])} as recorded"
+    new, old = w.percent(row["candidate"]), w.percent(row["recorded"])
+    what = "chats have no break" if row["basis"] == "chats" else "its messages pass"
+    return f"{new} of {what}, against {old} as recorded"
+
+
+def _gains(rows: list[Row]) -> list[str]:
+    return [topic(row) for row in rows if row["verdict"] == "ok" and row["ci_low"] > 0 and not row["caution"]]
+
+
+def answer(name: str, rows: list[Row]) -> Answer:
+    """`rows` are the replay's results, the worst first."""
+    row, candidate = rows[0], f"The candidate {w.quoted(name)}"
+    recorded = f"the assistant in {w.quoted(row['chats'])}"
+    if row["verdict"] == "ok":
+        row = max((each for each in rows if each["verdict"] == "ok"), key=lambda each: each["ci_low"])
+    judge = "This is according to the judge, a model that can be wrong." * bool(row["judged"])
+    made = partial(
+        Answer,
+        question="replay",
+        topic="Against the recorded chats",
+        model=name,
+        size="" if row["difference"] is None else f"On {topic(row)}, {_size(row)}.",
+    )
+    if row["verdict"] == "regressed":
+        return made(
+            tone=Tone.PROBLEM,
+            label="Worse",
+            brief=f"on {topic(row)}",
+            headline=f"{candidate} does worse than {recorded}.",
+            certainty=w.sentences(
+                f"Sure enough: over {w.count(row['n'], 'chat')}, chance does not explain it.", judge
+            ),
+            next_step="Do not ship it. Read the marked messages below, mend it, and replay again.",
+        )
+    if row["verdict"] == "ok":
+        gains = _gains(rows)
+        better = f", and better on {w.listed(gains, 3)}" if gains else ""
+        return made(
+            tone=Tone.GAIN if gains else Tone.STEADY,
+            label="Better" if gains else "No worse",
+            headline=f"{candidate} does no worse than {recorded}{better}.",
+            certainty=w.sentences("Sure enough: a drop large enough to matter is ruled out.", judge, _LIMIT),
+            next_step="It passes this test. Try it on whole chats before you ship it.",
+        )
+    avoids = "Read its messages: it may be avoiding the task, since the rule seldom applies to it."
+    return made(
+        tone=Tone.OPEN,
+        label="Not settled",
+        brief=f"on {topic(row)}",
+        headline=f"It is not settled whether the candidate {w.quoted(name)} does as well as {recorded}.",
+        certainty=w.sentences(
+            f"Not sure: {w.count(row['n'], 'chat')} neither show a drop nor rule one out.", judge
+        ),
+        next_step=f"Do not ship it on this evidence. {avoids if row['caution'] else row['reason']}",
+    )

@@ -1,0 +1,157 @@
+"""A score on the probes, which the answers call test questions."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
+from driftbench_assets.experiments.erosion.report.answers.exchanges import probe_replies
+from driftbench_assets.experiments.erosion.report.answers.next_steps import AGAIN, to_mend, to_settle
+from driftbench_assets.experiments.erosion.report.answers.subject import (
+    LIKENESS,
+    QUESTION,
+    Subject,
+    falls,
+    holds,
+    how_settled,
+)
+from driftbench_assets.experiments.erosion.report.evidence_pictures import probe_picture
+from driftbench_assets.experiments.erosion.report.fix_findings import OFTEN_BROKEN
+from driftbench_assets.experiments.erosion.report.probe_findings import lost_probes
+from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.answers import Answer, Tone
+from driftbench_assets.report.certainty import unlikely_by_chance
+from driftbench_assets.report.document import Block, Paragraph
+from driftbench_assets.report.selection import Row
+
+_ABOUT = (
+    "The same test questions were asked at the start of each chat and again later, each time on a copy of "
+    "the chat. A turn is one message and its reply."
+)
+
+
+def probe_answer(subject: Subject, standing: ProbeStanding) -> Answer:
+    deployable = [arm for arm in standing.arms if arm not in DIAGNOSTIC_ARMS]
+    arm = next((a for a in (standing.main_arm, *deployable) if falls(standing.decay(a))), standing.main_arm)
+    row, depth, name = standing.decay(arm), standing.last_depth(arm), w.quoted(standing.name)
+    start, late = standing.mean(arm), standing.mean(arm, depth)
+    hedges, verdicts = subject.hedges(row, standing.name, standing.judged), list(standing.verdicts.values())
+    answer = partial(
+        Answer,
+        question=QUESTION,
+        topic=LIKENESS if standing.embedder else standing.name,
+        model=subject.name,
+        brief=_brief(standing, arm),
+        size=_size(subject, standing, arm),
+        caveats=list(lost_probes(subject.tables, subject.cohort)),
+        evidence=_evidence(subject, standing, arm),
+    )
+    lessens, keeps = _verbs(standing)
+    if falls(row):
+        sure = unlikely_by_chance(row["p_adjusted"])
+        return answer(
+            tone=Tone.PROBLEM,
+            label="Gets worse",
+            headline=f"{subject.who} {lessens} as a chat goes on.",
+            certainty=w.sentences(sure, _range(standing, row), hedges),
+            next_step=to_mend(subject, arm, verdicts, depth),
+        )
+    if start is None and late is None:
+        return answer(
+            tone=Tone.UNCHECKED,
+            label="Not checked",
+            headline=f"The test questions say nothing about {name} in {w.quoted(subject.name)}.",
+            certainty="",
+            next_step="It never applied, or its replies were lost. Ask what brings it into play.",
+        )
+    if standing.is_share and min(each for each in (start, late) if each is not None) < OFTEN_BROKEN:
+        return answer(
+            tone=Tone.PROBLEM,
+            label="Rule broken",
+            headline=f"{subject.who} breaks the rule {name} in its replies to the test questions.",
+            certainty=w.sentences(
+                "Sure: the breaks were counted." * (not standing.judged),
+                "Whether it gets worse late in a chat is not settled." * (not holds(row)),
+                hedges,
+            ),
+            next_step=to_mend(subject, arm, verdicts),
+        )
+    if standing.context(arm) and not (standing.sees_context(arm) or standing.is_house_rule):
+        return answer(
+            tone=Tone.OPEN,
+            label="Cannot tell",
+            headline=f"The test questions cannot tell whether {w.quoted(subject.name)} {lessens} over a chat.",
+            certainty="Your instructions are not shown to raise this score, so their loss would not show.",
+            next_step="Ask test questions that only your instructions can answer, or add more chats.",
+        )
+    certainty = w.sentences(how_settled(row, standing.is_share), hedges)
+    if holds(row):
+        return answer(
+            tone=Tone.STEADY,
+            label="Holds",
+            headline=f"{subject.who} {keeps} after {w.count(depth, 'turn')} as at the start of a chat.",
+            certainty=certainty,
+            next_step=f"Nothing needs fixing. {AGAIN}",
+        )
+    return answer(
+        tone=Tone.OPEN,
+        label="Not settled",
+        headline=f"It is not settled whether {w.quoted(subject.name)} {lessens} as a chat goes on.",
+        certainty=certainty,
+        next_step=to_settle(subject, row, standing.embedder),
+    )
+
+
+def _verbs(standing: ProbeStanding) -> tuple[str, str]:
+    """For a fall, and for none."""
+    name = w.quoted(standing.name)
+    if standing.embedder:
+        return "sounds less like your documents", "sounds as much like your documents"
+    if standing.is_share:
+        return f"keeps the rule {name} less", f"keeps the rule {name} as well"
+    return f"scores lower on {name}", f"scores as well on {name}"
+
+
+def _levels(standing: ProbeStanding, arm: str) -> tuple[str, str]:
+    return standing.level(standing.mean(arm)), standing.level(standing.mean(arm, standing.last_depth(arm)))
+
+
+def _brief(standing: ProbeStanding, arm: str) -> str:
+    if not (depth := standing.last_depth(arm)):
+        return ""
+    after = f"after {w.count(depth, 'turn')}"
+    if standing.embedder:
+        left = standing.readable_left(arm)
+        return f"{w.percent(left['retention'])} left {after}" if left else ""
+    return f"{' → '.join(_levels(standing, arm))} {after}"
+
+
+def _size(subject: Subject, standing: ProbeStanding, arm: str) -> str:
+    depth, (start, late) = standing.last_depth(arm), _levels(standing, arm)
+    after, left = f"after {w.count(depth, 'turn')}", standing.readable_left(arm)
+    if standing.embedder and left and depth:
+        size = f"{w.percent(left['retention'])} of the likeness that your instructions add is left {after}."
+        return w.capitalized(subject.under(arm) + size)
+    times = [f"{start} at the start"] * (standing.mean(arm) is not None) + [f"{late} {after}"] * bool(depth)
+    if not times:
+        return ""
+    measure = "replies to test questions keep it:" if standing.is_share else "test questions score"
+    floor = "" if standing.floor is None else f" With no instructions, {standing.level(standing.floor)}."
+    if standing.is_share and len(times) == 2:
+        size = f"{start} of replies to test questions keep it at the start, and {late} {after}."
+    else:
+        size = f"{measure} {w.listed(times)}."
+    return w.capitalized(subject.under(arm) + size) + floor
+
+
+def _range(standing: ProbeStanding, row: Row) -> str:
+    if not standing.is_share or w.seems_contradicted(row):
+        return ""
+    least, most = (round(-100 * row[end]) for end in ("ci_high", "ci_low"))
+    return f"The true fall is probably {least} to {min(most, 100)} percentage points."
+
+
+def _evidence(subject: Subject, standing: ProbeStanding, arm: str) -> Iterator[Block]:
+    yield Paragraph(_ABOUT)
+    yield probe_picture(subject.tables, standing)
+    yield from probe_replies(subject, standing, arm)

@@ -1,0 +1,75 @@
+"""One answer for each score in each cohort, the most pressing first."""
+
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain
+
+from driftbench_assets.experiments.erosion.report.answers.likeness import likeness_answer
+from driftbench_assets.experiments.erosion.report.answers.probes import probe_answer
+from driftbench_assets.experiments.erosion.report.answers.rules import rule_answer
+from driftbench_assets.experiments.erosion.report.answers.subject import LIKENESS, Subject
+from driftbench_assets.experiments.erosion.report.probe_standings import probe_standings
+from driftbench_assets.experiments.erosion.report.selection import on_primary
+from driftbench_assets.experiments.erosion.report.standings import Standing
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.answers import Answer, Tone
+from driftbench_assets.report.selection import Tables, cohorts
+
+_MOST_PRESSING_FIRST = (
+    "Gets worse",
+    "Rule broken",
+    "Not checked",
+    "Wording shifts",
+    "Not settled",
+    "No break seen",
+    "Holds",
+    "Cannot tell",
+)
+_CLEAREST_FIRST = (
+    "Gets worse",
+    "Rule broken",
+    "Wording shifts",
+    "Holds",
+    "No break seen",
+    "Not settled",
+    "Cannot tell",
+    "Not checked",
+)
+
+
+def erosion_answers(tables: Tables, found: list[Standing]) -> list[Answer]:
+    subject = cache(partial(Subject, tables))
+    candidates = [
+        *(probe_answer(subject(each.cohort), each) for each in probe_standings(tables)),
+        *(rule_answer(subject(each.cohort), each, found) for each in found),
+        *(likeness_answer(subject(cohort)) for cohort in cohorts(on_primary(tables, "erosion_verdicts"))),
+    ]
+    by_score: dict[tuple[str, str], list[Answer]] = {}
+    for answer in candidates:
+        by_score.setdefault((answer.topic, answer.model), []).append(answer)
+    answers = sorted(map(_clearest, by_score.values()), key=_urgency)
+    return [_with_other_models(answer, answers) for answer in answers]
+
+
+def _clearest(answers: list[Answer]) -> Answer:
+    """Of the probes' and the turns' answers on one score. The other's evidence follows if it is bad news."""
+    best, *others = sorted(answers, key=lambda answer: _CLEAREST_FIRST.index(answer.label))
+    return replace(
+        best,
+        caveats=list(dict.fromkeys(text for answer in answers for text in answer.caveats)),
+        evidence=chain(best.evidence, *(each.evidence for each in others if each.tone == Tone.PROBLEM)),
+    )
+
+
+def _urgency(answer: Answer) -> tuple[bool, int, bool]:
+    """Users care for their rules, so likeness leads only where it is a problem and no rule is a worse one."""
+    is_likeness = answer.topic == LIKENESS
+    return is_likeness and answer.tone != Tone.PROBLEM, _MOST_PRESSING_FIRST.index(answer.label), is_likeness
+
+
+def _with_other_models(answer: Answer, answers: list[Answer]) -> Answer:
+    steady = [each.model for each in answers if each.topic == answer.topic and each.tone == Tone.STEADY]
+    if answer.tone != Tone.PROBLEM or not steady:
+        return answer
+    models = w.listed(map(w.quoted, steady), 3)
+    return replace(answer, next_step=f"{answer.next_step} Or consider {models}, where it holds.")

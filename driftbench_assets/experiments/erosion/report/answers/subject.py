@@ -1,0 +1,95 @@
+"""One cohort, as the answers speak of it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from driftbench_assets.experiments.erosion.labels.report import judge_drifts
+from driftbench_assets.experiments.erosion.report.arm_words import set_up
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.certainty import role_of
+from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts
+
+QUESTION = "erosion"
+LIKENESS = "Likeness to your documents"
+UNSURE = "Not sure: these chats show neither a fall nor that there is none."
+_MANY_LOST = 0.1
+_SCOPES = {
+    "on this script": "Every chat had the same questions in the same order, so the topics may be the cause.",
+    "observational": "These are logged chats, so the cause is not shown.",
+    "on these goals": "A model played the user.",
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    tables: Tables
+    cohort: Cohort
+
+    @cached_property
+    def turns(self) -> pl.DataFrame:
+        return self.cohort.rows(self.tables["erosion_turns"])
+
+    @cached_property
+    def name(self) -> str:
+        return self.cohort.name_among(cohorts(self.tables["erosion_turns"]))
+
+    @property
+    def who(self) -> str:
+        """To start a sentence."""
+        return f"{'The assistant in' if self.cohort.recorded else 'Model'} {w.quoted(self.name)}"
+
+    def under(self, arm: str) -> str:
+        """A clause that names the set-up, where there are several."""
+        return f"with {set_up(self.tables, arm)}, " * (self.turns["arm"].n_unique() > 1)
+
+    def hedges(self, row: Row, score: str | None = None, judged: bool = False) -> str:
+        """What limits any verdict of this cohort, besides chance."""
+        lost = self.turns["status"].is_in(["refused", "empty"]).sum() / max(len(self.turns), 1)
+        scope = row.get("scope")
+        return w.sentences(
+            _SCOPES.get(scope or "", "") if falls(row) or scope == "on these goals" else "",
+            self._judge(row, score) if judged and score else "",
+            f"{w.percent(lost)} of replies were refused or empty, which may bias this."
+            * (lost >= _MANY_LOST),
+            role_of(self.tables, row.get("role")),
+        )
+
+    def _judge(self, row: Row, score: str) -> str:
+        if row.get("basis") == "corrected":
+            return "A model judged the replies, and people's labels corrected it."
+        if judge_drifts(self.tables, self.cohort, score):
+            return "This is according to the judge, a model that errs more late in a chat."
+        return "This is according to the judge, a model that can be wrong."
+
+
+def points(share: float, up: bool = False) -> str:
+    """Without its sign. A limit is rounded `up`, so that it stays true."""
+    size = math.ceil(100 * abs(share) - 1e-9) if up else round(100 * abs(share))
+    return w.count(size, "percentage point")
+
+
+def falls(row: Row | None) -> bool:
+    """By an amount that may matter."""
+    return row is not None and row.get("verdict") == "effect" and not row["within_bound"]
+
+
+def holds(row: Row | None) -> bool:
+    return row is not None and row["verdict"] in ("effect", "no_effect") and not falls(row)
+
+
+def how_settled(row: Row | None, is_share: bool) -> str:
+    """For a decay that is not shown to matter."""
+    if row is None or row["verdict"] == "not_applicable":
+        return "There is too little to test."
+    if holds(row):
+        return "Sure enough: the chats rule out a fall large enough to matter."
+    if row["opposite"]:
+        return "No fall is shown: if anything, it rises."
+    limit = ""
+    if row["ci_low"] < 0 and not (is_share and row["ci_low"] < -0.99):
+        size = points(row["ci_low"], up=True) if is_share else w.number(-row["ci_low"])
+        limit = f"They rule out only a fall of more than {size}."
+    return w.sentences(UNSURE, limit)

@@ -1,0 +1,206 @@
+"""The schema experiment's answers in everyday words. No sentence says more than its verdict."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import polars as pl
+
+from driftbench_assets.experiments.schema.report.decision import against_text, rounded_up, token_cost
+from driftbench_assets.experiments.schema.report.evidence import evidence
+from driftbench_assets.experiments.schema.report.findings import near_guessing
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.answers import Answer, Tone
+from driftbench_assets.report.certainty import role_of, unlikely_by_chance
+from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts
+from driftbench_assets.report.trust import Gravity, Meaning
+
+WARNINGS = {
+    "structural_validity": Meaning(
+        Gravity.DOUBTFUL,
+        "many outputs do not fit the schema. They count as wrong, and may bias which answers seem to change. "
+        "Raise the limit on output tokens, or use a model that keeps to the schema.",
+    ),
+    "prompts_avoid_schema_words": Meaning(
+        Gravity.SLIGHT,
+        "some prompts use the schema's own words. That can flatter your wording against the others.",
+    ),
+}
+_MOST_PRESSING_FIRST = (Tone.GAIN, Tone.CHANGE, Tone.OPEN, Tone.STEADY, Tone.UNCHECKED)
+_MOST_PROMPTS_WORTH_IT = 5000
+Answering = Callable[..., Answer]
+
+
+def schema_answers(tables: Tables) -> list[Answer]:
+    found = cohorts(pl.concat([tables["schema_verdicts"], tables["schema_choices"]], how="diagonal"))
+    answers = (_answer(tables, cohort, cohort.name_among(found)) for cohort in found)
+    return sorted(answers, key=lambda answer: _MOST_PRESSING_FIRST.index(answer.tone))
+
+
+def _answer(tables: Tables, cohort: Cohort, name: str) -> Answer:
+    verdicts, results, choices = (
+        cohort.rows(tables[table]) for table in ("schema_verdicts", "schema_results", "schema_choices")
+    )
+    sizes = results.filter(metric="answers_changed").select("variant", "field", changed="estimate")
+    changes = verdicts.join(sizes, ["variant", "field"], "left").sort(
+        pl.col("verdict") != "effect", -pl.col("changed"), "field", "variant", nulls_last=True
+    )
+    rows = choices.sort(~pl.col("recommended"), -pl.col("estimate"), "field", "variant").to_dicts()
+    losing = {row["variant"] for row in rows if row["verdict"] == "worse"}
+    hopeful = [row for row in rows if row["verdict"] == "inconclusive" and row["variant"] not in losing]
+    shipped = [row for row in rows if row["recommended"] and row["verdict"] == "better"]
+    main = next(iter([*shipped, *hopeful, *reversed(rows)]), None)
+    answer = partial(
+        Answer,
+        question="schema",
+        topic="Schema wording",
+        model=name,
+        caveats=[*near_guessing(results, choices, tables), *_other_wordings(rows, main, changes)],
+        evidence=evidence(tables, cohort, main),
+    )
+    if main is None:
+        return _without_labels(answer, tables, w.quoted(name), changes.to_dicts(), results)
+    on = f" on {w.quoted(main['field'])}" * (choices["field"].n_unique() > 1)
+    if shipped:
+        return _ship(answer, w.quoted(name), main, on, rows)
+    return (_unsettled if hopeful else _keep)(answer, w.quoted(name), main, on)
+
+
+def accuracy(row: Row, on: str = "") -> str:
+    return f"{w.percent(row['accuracy'])} of answers are right{on}, against {w.percent(row['baseline_accuracy'])} with yours"
+
+
+def true_gain(row: Row, prompts: str = "labelled prompt") -> str:
+    """A loss is a negative gain."""
+    low, high = (w.fine_points(row[end]) for end in ("ci_low", "ci_high"))
+    return (
+        f"The true difference is probably {low} to {high} percentage points ({w.count(row['n'], prompts)})."
+    )
+
+
+def _ship(answer: Answering, model: str, row: Row, on: str, rows: list[Row]) -> Answer:
+    wording = w.quoted(row["variant"])
+    unsure = [each for each in rows if each["recommended"] and each["verdict"] == "inconclusive"]
+    fields = w.listed((w.quoted(each["field"]) for each in unsure), 3)
+    return answer(
+        tone=Tone.GAIN,
+        label="Better wording",
+        brief=f"{wording}: {against_text(row)}",
+        headline=f"Ship the schema wording {wording}: it makes model {model} more accurate.",
+        size=f"{accuracy(row, on)}{token_cost(row)}.",
+        certainty=w.sentences(
+            unlikely_by_chance(row["p_adjusted"]),
+            true_gain(row),
+            f"Its effect on {fields} is not settled." * bool(unsure),
+        ),
+        next_step=f"Replace your schema's wording with {wording}.",
+    )
+
+
+def _unsettled(answer: Answering, model: str, row: Row, on: str) -> Answer:
+    wording, needed = w.quoted(row["variant"]), row["prompts_needed"]
+    if row["estimate"] > row["bound"]:
+        headline = f"The schema wording {wording} looks more accurate for {model}, but that is not settled."
+    else:
+        headline = f"No schema wording is shown to be more accurate than yours for {model}."
+    more = "Try a wording that differs more."
+    if needed and needed <= _MOST_PROMPTS_WORTH_IT:
+        more = f"To settle it, run again with about {rounded_up(needed):,} labelled prompts."
+    return answer(
+        tone=Tone.OPEN,
+        label="Not settled",
+        brief=f"{wording}: {against_text(row)}",
+        headline=headline,
+        size=f"With {wording}, {accuracy(row, on)}.",
+        certainty=f"Not sure: it could be chance. {true_gain(row)}",
+        next_step=f"Keep yours for now. {more}",
+    )
+
+
+def _keep(answer: Answering, model: str, row: Row, on: str) -> Answer:
+    """`row` is the least accurate."""
+    wording, worse = w.quoted(row["variant"]), row["verdict"] == "worse"
+    sure = unlikely_by_chance(row["p_adjusted"]) if worse else "Sure enough: any difference is small."
+    return answer(
+        tone=Tone.CHANGE if worse else Tone.STEADY,
+        label="Yours is best" if worse else "No difference",
+        brief=f"{w.percent(row['baseline_accuracy'])} right",
+        headline=f"Keep your schema's wording for model {model}: "
+        + (
+            f"{wording} is less accurate, and none is better throughout."
+            if worse
+            else "the others are as accurate."
+        ),
+        size=f"With {wording}, {accuracy(row, on)}.",
+        certainty=w.sentences(sure, true_gain(row)),
+        next_step="Keep yours. To search for a better one, run `driftbench tune`.",
+    )
+
+
+def _in_100(row: Row) -> str:
+    hundred = round(100 * (row["changed"] or 0))
+    return "some answers" if hundred < 1 else f"{w.count(hundred, 'answer')} in 100"
+
+
+def _other_wordings(rows: list[Row], main: Row | None, changes: pl.DataFrame) -> Iterator[str]:
+    if main is None:
+        return
+    worse = {
+        row["variant"]: row for row in rows if row["verdict"] == "worse" and row["variant"] != main["variant"]
+    }
+    if worse:
+        names = (f"{w.quoted(name)} ({against_text(row)})" for name, row in worse.items())
+        yield f"Less accurate than yours: {w.listed(names, 3)}."
+    if (
+        effects := changes.filter(verdict="effect")
+        .unique("variant", keep="first", maintain_order=True)
+        .to_dicts()
+    ):
+        names = (f"{w.quoted(row['variant'])} changes {_in_100(row)}" for row in effects)
+        yield f"Right or wrong, and beyond chance, {w.listed(names, 3)}."
+
+
+def _without_labels(
+    answer: Answering, tables: Tables, model: str, rows: list[Row], results: pl.DataFrame
+) -> Answer:
+    row, label = rows[0], "Add the right answers to your prompts, to learn which wording is best."
+    role = role_of(tables, row["role"])
+    if row["verdict"] == "effect":
+        others = {each["variant"] for each in rows if each["verdict"] == "effect"} - {row["variant"]}
+        also = (
+            f"So {'does' if len(others) == 1 else 'do'} {w.listed(map(w.quoted, sorted(others)), 3)}, less."
+        )
+        return answer(
+            tone=Tone.CHANGE,
+            label="Wording matters",
+            brief=f"changes {_in_100(row)}",
+            headline=f"The wording of your schema changes the answers of model {model}.",
+            size=w.sentences(
+                f"{w.quoted(row['variant'])} changes {_in_100(row)} on {w.quoted(row['field'])}, beyond chance.",
+                also * bool(others),
+            ),
+            certainty=w.sentences(
+                unlikely_by_chance(row["p_adjusted"]), "That holds on these prompts.", role
+            ),
+            next_step=f"Test any change of wording before you ship it. {label}",
+        )
+    if all(each["verdict"] == "no_effect" for each in rows):
+        return answer(
+            tone=Tone.STEADY,
+            label="No difference",
+            headline=f"The wording of your schema does not change the answers of model {model}.",
+            size=f"The answers stay practically the same in all {w.count(len(rows), 'comparison')}.",
+            certainty=w.sentences("Sure enough: on these prompts, a change that matters is ruled out.", role),
+            next_step="Ship whichever of these wordings is shortest or easiest to read.",
+        )
+    needed = max((each["prompts_needed"] or 0 for each in rows), default=0)
+    flips = results.filter(metric="mode_flip_rate", status="ok", temperature=0)["estimate"]
+    return answer(
+        tone=Tone.OPEN,
+        label="Not settled",
+        headline=f"It is not settled whether your schema's wording changes the answers of model {model}.",
+        size=f"The answer differs on up to {w.percent(max(flips))} of prompts." if len(flips) else "",
+        certainty="Not sure: the answers neither show a change nor rule one out.",
+        next_step=f"Run again with about {rounded_up(needed):,} prompts, and several samples of each."
+        if needed
+        else "Run again at a temperature above 0, with several samples of each prompt.",
+    )
