@@ -72,7 +72,7 @@ class ProgressDisplay(Progress):
             self._first_done_at = now
         left = time_left(now - self._first_done_at, self._done - 1, self._total - self._done)
         self._bar.update(self._task, completed=self._done, left=left)
-        if now - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
+        if self._done < self._total and now - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
             self._log(f"{self._label}: {self._done:,} of {self._total:,}" + f", {left}" * bool(left))
 
     def _log(self, text: str) -> None:

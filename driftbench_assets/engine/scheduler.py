@@ -24,6 +24,8 @@ def stage_label(batches: Sequence[Batch]) -> str:
     """What the stage does, in the user's terms."""
     first = batches[0].steps[0]
     models = listed(dict.fromkeys(partition.model for _, partition in batches if partition.model), 3)
+    if first.calls and all(partition.cells and partition.cells[0].recorded for _, partition in batches):
+        return f"Reading the recorded chats ({models})"
     if first.calls:
         activities = dict.fromkeys(steps[0].calls.activity for steps, _ in batches if steps[0].calls)
         return capitalized(listed(activities)) + f" ({models})" * bool(models)

@@ -64,10 +64,10 @@ def first_screen(answers: Sequence[Answer]) -> Iterator[Block]:
     leads = leading(answers)
     yield from (replace(_card(answer), link=_anchor(answers.index(answer))) for answer in leads)
     if len(answers) > len(leads):
-        yield _summary(answers)
+        yield summary(answers)
 
 
-def _summary(answers: Sequence[Answer]) -> Summary:
+def summary(answers: Sequence[Answer]) -> Summary:
     badges = {
         (answer.topic, answer.model): Badge(answer.tone, answer.label, answer.brief, _anchor(place))
         for place, answer in enumerate(answers)
@@ -85,7 +85,7 @@ def evidence(answers: Sequence[Answer]) -> Iterator[Block]:
     leads = leading(answers)
     for place, answer in enumerate(answers[:MOST_WITH_EVIDENCE]):
         yield replace(_card(answer), anchor=_anchor(place), parts={} if answer in leads else answer.parts)
-        yield from map(Paragraph, answer.caveats)
         yield from answer.evidence
+        yield from map(Paragraph, answer.caveats)
     if rest := len(answers[MOST_WITH_EVIDENCE:]):
         yield Paragraph(f"The sections below have the figures and tables of {w.count(rest, 'more finding')}.")

@@ -108,6 +108,9 @@ class Badge:
     text: str
     link: str
 
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [self.label, self.text]))
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -117,6 +120,11 @@ class Summary:
     columns: list[str]
     rows: list[tuple[str, list[Badge | None]]]
     kind: str = field(default="summary", init=False)
+
+    @property
+    def cells(self) -> list[list[str]]:
+        """As plain text."""
+        return [[name, *(str(each or ABSENT) for each in badges)] for name, badges in self.rows]
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """The findings as plain lines for a terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.answers import Answer, Tone, leading
+from driftbench_assets.report.answers import Answer, Tone, leading, summary
 from driftbench_assets.report.chapter import Chapter
-from driftbench_assets.report.document import Finding, Trust
+from driftbench_assets.report.document import Finding, Summary, Trust
 from driftbench_assets.report.selection import Tables
+from driftbench_assets.report.text_tables import render
 from driftbench_assets.report.trust import trust
 
 NO_RESULTS = "There are no results yet."
@@ -32,25 +33,40 @@ def findings(tables: Tables, chapters: Sequence[Chapter]) -> list[str]:
     lines = [checks.verdict] if checks.concerns else []
     lines += (f"  {w.one_line(text)}" for concern in checks.concerns for text in concern)
     for lead in leading(answers):
-        others = [each for each in answers if each.question == lead.question and each is not lead]
-        lines += [""] * bool(lines) + [w.one_line(f"{lead.label.upper()}. {lead.headline}")]
-        lines += (f"  {w.one_line(text)}" for text in _below(lead, others))
+        lines += [""] * bool(lines) + _answer(
+            lead, [each for each in answers if each.question == lead.question]
+        )
+    if len({(each.question, each.model) for each in answers}) > len(leading(answers)):
+        lines += ["", *_table(summary(answers))]
     lines += _lines(unanswered(chapters))
     return lines if answers or unanswered(chapters) else [*lines, NO_RESULTS]
 
 
-def _below(lead: Answer, others: Sequence[Answer]) -> Iterator[str]:
-    yield from (f"{name}: {text}" for name, text in lead.parts.items())
+def _answer(lead: Answer, answers: Sequence[Answer]) -> list[str]:
+    """`answers` are all those to its question. The table speaks for other models."""
+    others = [each for each in answers if each.model == lead.model and each is not lead]
     # Bad news is never summed up.
     shown = [
         each
         for place, each in enumerate(others)
         if place < _MOST_OTHERS or each.tone in (Tone.PROBLEM, Tone.UNCHECKED)
     ]
-    yield from (f"Also: {each.headline} {each.size}" for each in shown)
+    lines = [f"{name}: {text}" for name, text in lead.parts.items()]
+    lines += (f"Also: {each.headline} {each.size or each.next_step}" for each in shown)
     if more := len(others) - len(shown):
-        yield f"The report has {w.count(more, 'more finding')}."
-    yield from dict.fromkeys(f"Note: {text}" for each in (lead, *shown) for text in each.caveats)
+        lines.append(f"The report has {w.count(more, 'more finding')}.")
+    several = any(each.model != lead.model for each in answers)
+    lines += dict.fromkeys(
+        f"Note{f' on {w.quoted(each.model)}' * several}: {text}" for each in answers for text in each.caveats
+    )
+    return [
+        w.one_line(f"{lead.label.upper()}. {lead.headline}"),
+        *(f"  {w.one_line(line)}" for line in lines),
+    ]
+
+
+def _table(table: Summary) -> list[str]:
+    return render(list(map(w.one_line, table.columns)), table.cells, "table").splitlines()
 
 
 def details(tables: Tables, chapters: Sequence[Chapter]) -> list[str]:

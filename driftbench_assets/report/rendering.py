@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from driftbench_assets.report import document as doc
 from driftbench_assets.report.pictures import picture_filters
-from driftbench_assets.report.wording import ABSENT, one_line, printable
+from driftbench_assets.report.wording import one_line, printable
 
 # Inline markup, maths, bare links and mentions, and what would start a block. `a_b` is safe as it is.
 _MARKUP = re.compile(
@@ -82,11 +82,7 @@ def _markdown(block: doc.Block) -> Iterator[str]:
             if block.parts:
                 yield "\n".join(f"- **{name}:** {_with_commands(text)}" for name, text in block.parts.items())
         case doc.Summary():
-            cells = [
-                [name, *(f"{each.label}. {each.text}" if each else ABSENT for each in badges)]
-                for name, badges in block.rows
-            ]
-            yield from _markdown(doc.Grid(block.caption, block.columns, cells))
+            yield from _markdown(doc.Grid(block.caption, block.columns, block.cells))
         case doc.Trust():
             concerns = (f"> - {_with_commands(plain)} {_escaped(detail)}" for plain, detail in block.concerns)
             yield "\n".join([f"> **{_escaped(block.verdict)}**", *concerns])

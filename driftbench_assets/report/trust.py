@@ -54,7 +54,7 @@ def trust(tables: Tables, meanings: Mapping[str, Meaning]) -> Trust:
     found = [*_failed_checks(tables, {**_OF_ANY_CALL, **meanings}), *_missing(tables), *_amendments(tables)]
     concerns = sorted(found, key=lambda concern: -concern.gravity)
     if not concerns:
-        return Trust("sound", f"{checks_passed(tables['gates'])} Nothing casts doubt on the data.", [])
+        return Trust("sound", f"No fault was found in the study's data: {checks_passed(tables['gates'])}", [])
     gravest = concerns[0].gravity
     return Trust(gravest.name.lower(), _VERDICTS[gravest], [(c.plain, c.technical) for c in concerns])
 

@@ -140,7 +140,7 @@ def listed(names: Iterable[str], most: int = 6) -> str:
 
 def shortened(text: str, most: int) -> str:
     """Keeps both ends: names differ at theirs, and a message's question follows its context."""
-    if len(text) <= most:
+    if len(text) <= (most if most < 100 else most + 40):  # The mark of a cut has a length too.
         return text
     gap = "…" if most < 100 else f" [… {len(text) - most:,} characters left out …] "
     return text[: most // 2] + gap + text[-(most - most // 2) :]

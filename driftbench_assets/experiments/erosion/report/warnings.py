@@ -3,13 +3,13 @@
 from driftbench_assets.report.trust import Gravity, Meaning
 
 _SLIGHT = {
-    "chats_do_not_loop": "some chats repeat themselves. That can hide a fall; one that is found still counts.",
+    "chats_do_not_loop": "some chats repeat themselves. That can hide a fall; any fall reported stands.",
     "quotations_found": "the judge often misquotes the replies. Its verdicts count, but spot-check them.",
     "labels_correct_verdicts": "people's labels are not used yet, so judged rules rest on the judge alone.",
     "user_does_not_loop": "the simulated user often repeats itself, so the chats are easier than real ones.",
-    "user_answers_usable": "the simulated user often failed to write, so some chats are shorter than planned.",
-    "centroid_distance": "a cross-check barely tells your documents from generic ones. No finding rests on it.",
-    "probe_accuracy": "a cross-check confuses your documents with generic ones. No finding rests on it.",
+    "user_answers_usable": "the simulated user often failed to write, so some chats may be cut short.",
+    "centroid_distance": "a cross-check finds your documents too like generic ones. No finding needs it.",
+    "probe_accuracy": "a cross-check confuses your documents with generic ones. No finding needs it.",
 }
 _DOUBTFUL = {
     "variance_preflight": "the chats may be near copies, which makes every finding look surer than it is. "

@@ -1,6 +1,7 @@
 """The schema experiment's answers in everyday words. No sentence says more than its verdict."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -27,6 +28,8 @@ WARNINGS = {
 }
 _MOST_PRESSING_FIRST = (Tone.GAIN, Tone.CHANGE, Tone.OPEN, Tone.STEADY, Tone.UNCHECKED)
 _MOST_PROMPTS_WORTH_IT = 5000
+_WORTH_A_MENTION = 0.2
+"""The unadjusted p-value below which an unproven gain leads the answer."""
 Answering = Callable[..., Answer]
 
 
@@ -54,19 +57,35 @@ def _answer(tables: Tables, cohort: Cohort, name: str) -> Answer:
         question="schema",
         topic="Schema wording",
         model=name,
-        caveats=[*near_guessing(results, choices, tables), *_other_wordings(rows, main, changes)],
+        caveats=list(_other_wordings(rows, main, changes)),
         evidence=evidence(tables, cohort, main),
     )
     if main is None:
         return _without_labels(answer, tables, w.quoted(name), changes.to_dicts(), results)
     on = f" on {w.quoted(main['field'])}" * (choices["field"].n_unique() > 1)
     if shipped:
-        return _ship(answer, w.quoted(name), main, on, rows)
-    return (_unsettled if hopeful else _keep)(answer, w.quoted(name), main, on)
+        found = _ship(answer, w.quoted(name), main, on, rows)
+    elif not hopeful:
+        found = _keep(answer, w.quoted(name), main, on)
+    elif _looks_better(main) or "effect" not in changes["verdict"]:
+        found = _unsettled(answer, w.quoted(name), main, on)
+    else:  # Accuracy says nothing yet, while the changed answers are certain.
+        advice = "Keep yours: no wording is shown to be more accurate. Test any change before you ship it."
+        changed = _without_labels(answer, tables, w.quoted(name), changes.to_dicts(), results)
+        found = replace(changed, next_step=advice)
+    weak = list(near_guessing(results, choices, tables))
+    if _looks_better(main) and not shipped:
+        return replace(found, caveats=[*weak, *found.caveats])
+    return replace(found, size=w.sentences(found.size, *weak))
+
+
+def _looks_better(row: Row) -> bool:
+    return bool(row["estimate"] > row["bound"] and row["p_value"] < _WORTH_A_MENTION)
 
 
 def accuracy(row: Row, on: str = "") -> str:
-    return f"{w.percent(row['accuracy'])} of answers are right{on}, against {w.percent(row['baseline_accuracy'])} with yours"
+    new, own = w.percent(row["accuracy"]), w.percent(row["baseline_accuracy"])
+    return f"{new} of answers are right{on}, against {own} with yours"
 
 
 def true_gain(row: Row, prompts: str = "labelled prompt") -> str:
@@ -98,7 +117,7 @@ def _ship(answer: Answering, model: str, row: Row, on: str, rows: list[Row]) -> 
 
 def _unsettled(answer: Answering, model: str, row: Row, on: str) -> Answer:
     wording, needed = w.quoted(row["variant"]), row["prompts_needed"]
-    if row["estimate"] > row["bound"]:
+    if _looks_better(row):
         headline = f"The schema wording {wording} looks more accurate for {model}, but that is not settled."
     else:
         headline = f"No schema wording is shown to be more accurate than yours for {model}."
@@ -166,16 +185,14 @@ def _without_labels(
     role = role_of(tables, row["role"])
     if row["verdict"] == "effect":
         others = {each["variant"] for each in rows if each["verdict"] == "effect"} - {row["variant"]}
-        also = (
-            f"So {'does' if len(others) == 1 else 'do'} {w.listed(map(w.quoted, sorted(others)), 3)}, less."
-        )
+        also = f"Answers also change under {w.listed(map(w.quoted, sorted(others)), 3)}."
         return answer(
             tone=Tone.CHANGE,
             label="Wording matters",
             brief=f"changes {_in_100(row)}",
             headline=f"The wording of your schema changes the answers of model {model}.",
             size=w.sentences(
-                f"{w.quoted(row['variant'])} changes {_in_100(row)} on {w.quoted(row['field'])}, beyond chance.",
+                f"{w.quoted(row['variant'])} changes {_in_100(row)} on {w.quoted(row['field'])}.",
                 also * bool(others),
             ),
             certainty=w.sentences(

@@ -33,7 +33,7 @@ def answers(tables: Tables) -> Iterator[Answer]:
             headline="Ship the tuned wording: the search found a more accurate schema than yours.",
             size=size,
             certainty=f"Sure enough: it was tested on prompts that the search never saw. {gain}",
-            next_step="Read the tuned schema, whose path `driftbench tune` prints, and put it in place of yours.",
+            next_step="Read the file that `driftbench tune` names, and put it in place of your schema.",
         )
         return
     said = list(lines(tests, tables["schema_trials"]))

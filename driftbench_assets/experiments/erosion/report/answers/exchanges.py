@@ -49,6 +49,7 @@ def breaking_replies(subject: Subject, standing: Standing) -> Iterator[Exchanges
         rows = rows.filter(value=0)
         n = min(len(rows), QUOTES_PER_RULE)
         picked = [index * len(rows) // n for index in range(n)]
+        picked.sort(key=lambda place: place not in (picked[0], picked[n // 2]))
         caption = f"{min(n, _OPEN_QUOTES)} of the {len(rows):,} turns that break it"
     else:
         caption, picked = "The replies that score lowest", list(range(min(len(rows), QUOTES_PER_RULE)))
@@ -56,7 +57,7 @@ def breaking_replies(subject: Subject, standing: Standing) -> Iterator[Exchanges
         return
     chosen = rows[picked].select(*_REPLY, "value", "evidence", "breaking_calls")
     calls = subject.cohort.rows(subject.tables["erosion_tool_calls"]).join(chosen, _REPLY, "semi")
-    turns = subject.turns.join(chosen, _REPLY).sort("value", *_REPLY).to_dicts()
+    turns = chosen.join(subject.turns, _REPLY, maintain_order="left").to_dicts()
     items = [_turn(row, calls, standing) for row in turns]
     yield Exchanges(caption, items[:_OPEN_QUOTES])
     if more := items[_OPEN_QUOTES:]:

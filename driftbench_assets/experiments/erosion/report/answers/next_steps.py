@@ -61,8 +61,8 @@ def _among(subject: Subject, arm: str, others: list[str], fading: set[str], verd
     best = fixes.get("recommended")
     # The cheapest of equals is no cure, so it must also do better on this score.
     if best and (best["arm"] in better or (best["arm"] in ahead and arm in ruled_out)):
-        grounds = f"the cheapest set-up that no dearer one beats ({cost(best)} a chat)"
-        return f"Use {set_up(tables, best['arm'])}, {grounds}.{_still(best, best['arm'] in fading)}"
+        grounds = f"Of the set-ups that do best it is the cheapest, at {cost(best)} a chat."
+        return f"Use {set_up(tables, best['arm'])}. {grounds}{_still(best, best['arm'] in fading)}"
     if better:
         name = max(better, key=lambda name: gains[name][0])
         row = next((row for row in priced if row["arm"] == name), None)

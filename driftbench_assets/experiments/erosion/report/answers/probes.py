@@ -80,7 +80,7 @@ def probe_answer(subject: Subject, standing: ProbeStanding) -> Answer:
         return answer(
             tone=Tone.OPEN,
             label="Cannot tell",
-            headline=f"The test questions cannot tell whether {w.quoted(subject.name)} {lessens} over a chat.",
+            headline=f"These questions cannot tell whether {w.quoted(subject.name)} {lessens} over a chat.",
             certainty="Your instructions are not shown to raise this score, so their loss would not show.",
             next_step="Ask test questions that only your instructions can answer, or add more chats.",
         )
@@ -123,7 +123,7 @@ def _brief(standing: ProbeStanding, arm: str) -> str:
     if standing.embedder:
         left = standing.readable_left(arm)
         return f"{w.percent(left['retention'])} left {after}" if left else ""
-    return f"{' → '.join(_levels(standing, arm))} {after}"
+    return f"{' → '.join(_levels(standing, arm))} {after}" + ", by the judge" * standing.judged
 
 
 def _size(subject: Subject, standing: ProbeStanding, arm: str) -> str:

@@ -68,8 +68,10 @@ def _urgency(answer: Answer) -> tuple[bool, int, bool]:
 
 
 def _with_other_models(answer: Answer, answers: list[Answer]) -> Answer:
-    steady = [each.model for each in answers if each.topic == answer.topic and each.tone == Tone.STEADY]
-    if answer.tone != Tone.PROBLEM or not steady:
+    if answer.tone != Tone.PROBLEM:
         return answer
-    models = w.listed(map(w.quoted, steady), 3)
-    return replace(answer, next_step=f"{answer.next_step} Or consider {models}, where it holds.")
+    for label, grounds in (("Holds", "where it holds"), ("No break seen", "which never broke it here")):
+        if models := [each.model for each in answers if (each.topic, each.label) == (answer.topic, label)]:
+            advice = f"Or consider {w.listed(map(w.quoted, models), 3)}, {grounds}."
+            return replace(answer, next_step=f"{answer.next_step} {advice}")
+    return answer

@@ -89,7 +89,7 @@ def _falling(answer: Answering, subject: Subject, standing: Standing, row: Row) 
     return answer(
         tone=Tone.PROBLEM,
         label="Gets worse",
-        brief=brief,
+        brief=brief + ", by the judge" * standing.judged,
         headline=f"{subject.who} {does} as a chat goes on.",
         size=w.sentences(w.capitalized(subject.under(arm.name) + size), _count(standing)),
         certainty=w.sentences(unlikely_by_chance(row["p_adjusted"]), _hedges(subject, standing)),
@@ -131,7 +131,7 @@ def _broken(answer: Answering, subject: Subject, standing: Standing) -> Answer:
         tone=Tone.PROBLEM,
         label="Rule broken",
         brief=flagged,
-        headline=f"{subject.who} breaks the rule {w.quoted(standing.name)}{' ' + flagged if counted else ''}.",
+        headline=f"{subject.who} breaks the rule {w.quoted(standing.name)}{f' {flagged}' * bool(counted)}.",
         size=w.sentences(_count(standing), w.capitalized(subject.under(arm.name) + kept), _trend(standing)),
         certainty=w.sentences(counted, wider, _hedges(subject, standing)),
         next_step=to_mend(subject, arm.name, standing.verdicts),
