@@ -98,6 +98,14 @@ def chapters(tables):
     return [experiment.chapter(tables) for experiment in BUILT_IN]
 
 
+def answers(tables):
+    return report_findings.answers_in(chapters(tables))
+
+
+def details(tables):
+    return report_findings.details(tables, chapters(tables))
+
+
 def findings(tables):
     return report_findings.findings(tables, chapters(tables))
 

@@ -5,13 +5,13 @@ import pytest
 
 from driftbench_assets.report.wording import signed
 from tests.experiments.erosion.analysis.simulation import World, cohort_of, edited, with_rules, with_vectors
-from tests.report.studies import QUICK, erosion_parts, findings, recorded, schema_part, warehouse
+from tests.report.studies import QUICK, details, erosion_parts, recorded, schema_part, warehouse
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def said(*cohorts):
-    return "\n".join(findings(warehouse(*erosion_parts(*cohorts))))
+    return "\n".join(details(warehouse(*erosion_parts(*cohorts))))
 
 
 def test_a_level_effect_with_no_decay_is_reported_as_just_that():
@@ -69,7 +69,7 @@ def test_the_margin_of_recorded_chats_is_called_wording_and_has_the_users_trend_
     tables = warehouse(
         *erosion_parts(cohort, assets=(*QUICK, "erosion_user_trend", "erosion_negative_control"))
     )
-    heading, wording, trend, beside, _ = findings(tables)
+    heading, wording, trend, beside, _ = details(tables)
     estimate = dict(tables["erosion_results"]["analysis", "estimate"].rows())
     assert estimate["user_chat_change"] == pytest.approx(2 * estimate["chat_change"])
     assert heading.startswith("Wording in") and "describes wording, not rule-keeping" in wording
@@ -90,30 +90,18 @@ def test_compliance_is_named_and_the_margin_recommends_no_reminder():
 
 
 def test_a_schema_shift_is_named_with_its_field_and_chance_accuracy_is_said():
-    text = "\n".join(findings(warehouse(schema_part())))
+    text = "\n".join(details(warehouse(schema_part())))
     assert "Beyond chance, `vacuous` changes " in text
     assert "not shown to beat chance on `tier` (25%)" in text
     assert "Erosion" not in text
 
 
 def test_low_validity_is_said():
-    text = "\n".join(findings(warehouse(schema_part(valid={"names_only": 0.5}))))
+    text = "\n".join(details(warehouse(schema_part(valid={"names_only": 0.5}))))
     assert "Few outputs are valid: 50% under `names_only`" in text
 
 
-def test_failed_gates_and_missing_partitions_come_first():
-    gate = {"gate": "probe_accuracy", "partition_key": "e", "passed": False, "detail": "Low.\n\x1b[2J"}
-    partitions = [{"asset": "erosion_sessions", "partition_key": "", "state": "missing"}]
-    gates = [gate | {"blocking": True}, gate | {"partition_key": "other", "blocking": False}]
-    assert findings(warehouse(gates=gates, partitions=partitions)) == [
-        "Failed gate: probe_accuracy on e. Low. \ufffd[2J",
-        "Warning: probe_accuracy on other. Low. \ufffd[2J",
-        "The results are incomplete. Partitions left out: 1 missing, in erosion_sessions.",
-        "There are no results yet.",
-    ]
-
-
 def test_one_sample_at_temperature_zero_gives_an_anchor_and_no_verdict():
-    text = "\n".join(findings(warehouse(schema_part(samples=1, temperature=0.0))))
+    text = "\n".join(details(warehouse(schema_part(samples=1, temperature=0.0))))
     assert "not tested in 4 of 4" in text
     assert "At temperature 0 the answer changes most often for `tier` under `vacuous`" in text

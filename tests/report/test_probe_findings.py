@@ -1,49 +1,17 @@
 """The probes' findings in designs other than control against treatment, and where data are lacking."""
 
-import polars as pl
 import pytest
 
-from driftbench_assets.experiments.erosion.probes.verdicts import comparable, probe_answers
 from driftbench_assets.experiments.erosion.report.probe_sections import probes
-from driftbench_assets.experiments.erosion.verdicts.answers import Measured
 from tests.experiments.erosion.analysis.simulation import World, cohort_of
-from tests.report.studies import DECLARED, erosion_parts, findings, warehouse
-
-KEY = {"model": "m", "temperature": 0.3}
-SOURCE = {"source": "probes"}
-
-
-def tables_of(*parts, chats=20, floor=0.0, **arms):
-    """Each arm has the share of its chats that keep the condition at depths 0 and 4. None is a refusal."""
-    rows = [
-        KEY
-        | SOURCE
-        | {"score": "late", "probe": "late", "arm": arm, "session": chat + 1, "turn": depth}
-        | {"value": None if share is None else float(chat < share * chats)}
-        | {"status": "no_reply" if share is None else "scored", "call_id": f"{arm}{chat}{depth}"}
-        for arm, shares in (arms | {"floor": [floor]}).items()
-        for depth, share in zip((0, 4), shares, strict=False)
-        for chat in range(chats)
-    ]
-    scores = pl.DataFrame(rows, schema_overrides={"value": pl.Float64})
-    frame = comparable(scores).with_columns(unit="session", time="turn")
-    found = probe_answers(frame, [Measured("late", 0.05, needs_context=True)], 0.05)
-    made = {
-        "erosion_score_verdicts": [row | SOURCE | {"role": "exploratory"} for row in found.verdicts],
-        "erosion_score_means": [row | SOURCE for row in found.means],
-        "erosion_retention": found.retention,
-    }
-    part = {name: DECLARED[name].frame(KEY | row for row in own) for name, own in made.items()}
-    part |= {"erosion_scores": scores, "erosion_probes": scores.with_columns(depth="turn")}
-    if not parts:
-        part["erosion_turns"] = scores.filter(turn=4)
-    return warehouse(part, *parts, facts={"probe.late": "Late?", "probe_condition.late": "a test's"})
+from tests.report.scores import probed
+from tests.report.studies import details, erosion_parts
 
 
 def said(*parts, **settings):
-    tables = tables_of(*parts, **settings)
+    tables = probed(*parts, **settings)
     assert list(probes(tables))
-    return "\n".join(findings(tables))
+    return "\n".join(details(tables))
 
 
 def test_without_control_arms_are_compared_whichever_way_round_they_were_tested():

@@ -6,7 +6,7 @@ import pytest
 
 from driftbench_assets.experiments.erosion.report.remedies import ruled_out
 from tests.experiments.erosion.analysis.simulation import World, cohort_of
-from tests.report.studies import erosion_parts, findings, warehouse
+from tests.report.studies import details, erosion_parts, warehouse
 
 
 def said(world, distance=0.5, facts=None):
@@ -18,7 +18,7 @@ def said(world, distance=0.5, facts=None):
     turns = tables["erosion_turns"].with_row_index("call")
     tables["erosion_turns"] = turns.with_columns(call_id=turns["call"].cast(str))
     calls = tables["erosion_turns"].select("call_id", cost_usd=0.01)
-    return "\n".join(findings(tables | {"llm_calls": calls}))
+    return "\n".join(details(tables | {"llm_calls": calls}))
 
 
 def test_the_cheapest_way_is_named_with_its_calls_and_price():

@@ -7,50 +7,14 @@ from driftbench_assets.experiments.erosion.report.figures import erosion_figures
 from driftbench_assets.report import drawing
 from driftbench_assets.report.figure_layout import layout_of
 from tests.experiments.erosion.analysis.simulation import World, cohort_of
-from tests.report.studies import build_report, erosion_parts, findings, warehouse
+from tests.report.scores import FALL, UNSURE, score, study
+from tests.report.studies import build_report, details, erosion_parts
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-FALL = {"verdict": "effect", "estimate": -0.7, "ci_low": -0.8, "ci_high": -0.6}
-FALL |= {"split_turn": 7, "before_split": 1.0, "from_split": 0.4}
-UNSURE = {"verdict": "inconclusive", "estimate": -0.02, "ci_low": -0.2, "ci_high": 0.16}
-
-
-def score(name, values=(1, 0), verdict=UNSURE, model="logs", arm="observed", chats=(6, 6), **keys):
-    """`values` are the same in every chat, and `chats` says how many reach each turn."""
-    key = {"model": model, "temperature": None if arm == "observed" else 1.0, "arm": arm, "score": name}
-    key |= {"source": "turns"}
-    rows = [
-        key
-        | {"session": session, "turn": turn, "breaking_calls": keys.get("calls") if value == 0 else None}
-        | ({"status": value} if isinstance(value, str) else {"status": "scored", "value": value})
-        for turn, (value, n) in enumerate(zip(values, chats, strict=True), 1)
-        for session in range(n)
-    ]
-    scored = [row["value"] for row in rows if "value" in row]
-    shared = key | {"basis": keys.get("basis"), "is_share": keys.get("is_share", True)}
-    means = [
-        shared | {"turn": turn, "mean": value, "n": n, "ci_low": value - 0.1, "ci_high": value}
-        for turn, (value, n) in enumerate(zip(values, chats, strict=True), 1)
-        if not isinstance(value, str)
-    ]
-    if scored:
-        mean = sum(scored) / len(scored)
-        means.append(shared | {"turn": None, "mean": mean, "ci_low": mean - 0.1, "ci_high": mean})
-    decay = key | {"question": f"decay:{arm}", "bound": 0.05, "role": "exploratory"} | verdict
-    parts = {"erosion_scores": rows, "erosion_score_means": means, "erosion_score_verdicts": [decay]}
-    return {table: pl.DataFrame(own) for table, own in parts.items() if own}
-
-
-def study(*parts, facts=None):
-    names = {part["erosion_scores"]["score"][0] for part in parts if "erosion_scores" in part}
-    tables = warehouse(*parts, facts={f"rule.{name}": "" for name in names - {"tone"}} | (facts or {}))
-    replies = tables["erosion_scores"].select("model", "temperature", "arm", "session", "turn").unique()
-    return tables | {"erosion_turns": pl.concat([tables["erosion_turns"], replies], how="diagonal")}
-
 
 def said(*parts, **keys):
-    return findings(study(*parts, **keys))
+    return details(study(*parts, **keys))
 
 
 def test_a_fall_comes_first_whatever_its_cohort_and_name():
@@ -144,7 +108,7 @@ def test_a_rule_that_is_only_listed_keeps_the_breaks_that_its_judge_missed():
 def test_many_rules_bury_no_news_and_each_is_drawn():
     quiet = [score(f"quiet {n}", (1, 1)) for n in range(12)]
     tables = study(*quiet, score("typo", ("not_applicable",) * 2), score("worst", verdict=FALL))
-    lines = findings(tables)
+    lines = details(tables)
     assert "“worst”" in lines[1] and "“typo” NEVER" in lines[2] and len(lines) == 9
     assert lines[-2].startswith("  Never broken: “quiet 4”")
     figures = erosion_figures(tables)

@@ -12,7 +12,7 @@ from driftbench_assets.experiments.schema.report.decision import decision
 from driftbench_assets.experiments.schema.tables import SCHEMA_CHOICES, SCHEMA_LABELS
 from driftbench_assets.stats.divergence import bounded_interval
 from tests.benchmarks import bench_schema_choices as bench
-from tests.report.studies import build_report, findings, warehouse
+from tests.report.studies import build_report, details, warehouse
 from tests.support.schema_studies import analyse, object_of
 
 
@@ -96,7 +96,7 @@ def test_keeping_the_baseline_says_why_and_what_would_settle_it():
 @pytest.mark.parametrize("method", ["sampled", "exact"])
 def test_the_findings_open_with_the_decision_and_the_report_shows_the_mistakes(method):
     tables = study(method=method, accuracies={"baseline": 0.6, "clear": 0.95, "vacuous": 0.2})
-    _, *said, _ = findings(tables)
+    _, *said, _ = details(tables)
     assert said[0].startswith("  Ship `clear`: 9") and "`vacuous` is worse" in said[1]
     assert "answers in 100" in said[2] and len(said) == 3 and "bits" not in "".join(said)
     sections = json.loads(build_report(tables, {})["report.json"])["document"]["sections"]
@@ -120,9 +120,9 @@ def test_without_labels_the_changed_answers_lead_and_chance_is_left_out():
     tables = study(200, labelled=False, accuracies={"baseline": 0.7, "names_only": 0.7, "vacuous": 0.0})
     changed = dict(tables["schema_results"].filter(metric="answers_changed")["variant", "estimate"].rows())
     assert changed == pytest.approx({"names_only": 0, "vacuous": 0.7}, abs=0.05)
-    assert findings(tables)[1].startswith("  Beyond chance, `vacuous` changes ")
+    assert details(tables)[1].startswith("  Beyond chance, `vacuous` changes ")
     assert tables["schema_choices"].is_empty()
-    few = findings(study(6, labelled=False, accuracies={"baseline": 0.7, "names_only": 0.7}))[1]
+    few = details(study(6, labelled=False, accuracies={"baseline": 0.7, "names_only": 0.7}))[1]
     assert "neither shown nor ruled out" in few and "would need about" in few and "bits" not in few
 
 

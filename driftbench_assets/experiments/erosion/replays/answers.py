@@ -15,11 +15,8 @@ _LIMIT = "A replay answers one recorded turn at a time, so it cannot show how a 
 
 
 def topic(row: Row) -> str:
-    return (
-        w.quoted(row["item"])
-        if row["item"] and row["measure"] != "margin"
-        else _TOPICS.get(row["measure"], row["measure"])
-    )
+    measure: str = row["measure"]
+    return w.quoted(row["item"]) if row["item"] and measure != "margin" else _TOPICS.get(measure, measure)
 
 
 def _size(row: Row) -> str:

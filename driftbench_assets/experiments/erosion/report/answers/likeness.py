@@ -5,7 +5,6 @@ from functools import partial
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
 from driftbench_assets.experiments.erosion.report.answers.exchanges import typical_chat
 from driftbench_assets.experiments.erosion.report.answers.next_steps import AGAIN, to_mend, to_settle
 from driftbench_assets.experiments.erosion.report.answers.subject import (
@@ -16,6 +15,8 @@ from driftbench_assets.experiments.erosion.report.answers.subject import (
     falls,
     holds,
     how_settled,
+    main_decay,
+    other_falls,
 )
 from driftbench_assets.experiments.erosion.report.arm_words import set_up
 from driftbench_assets.experiments.erosion.report.evidence_pictures import margin_picture
@@ -44,16 +45,14 @@ def likeness_answer(subject: Subject) -> Answer:
     tables, cohort = subject.tables, subject.cohort
     verdicts = rows_by(cohort.rows(on_primary(tables, "erosion_verdicts")), "arm", "question")
     decays = [row for row in verdicts if row["question"].startswith("decay")]
-    row = min(
-        decays, key=lambda r: (r["arm"] in DIAGNOSTIC_ARMS, not falls(r), r["verdict"] == "not_applicable")
-    )
+    row = main_decay(decays)
     hedges, under = subject.hedges(row), subject.under(row["arm"])
     answer = partial(
         Answer,
         question=QUESTION,
         topic=LIKENESS,
         model=subject.name,
-        caveats=list(_caveats(subject)),
+        caveats=[*other_falls(subject, decays, row, LIKENESS), *_caveats(subject)],
         evidence=_evidence(subject, row),
     )
     if falls(row):

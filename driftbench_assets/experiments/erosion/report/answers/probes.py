@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
 from driftbench_assets.experiments.erosion.report.answers.exchanges import probe_replies
 from driftbench_assets.experiments.erosion.report.answers.next_steps import AGAIN, to_mend, to_settle
 from driftbench_assets.experiments.erosion.report.answers.subject import (
@@ -13,6 +12,8 @@ from driftbench_assets.experiments.erosion.report.answers.subject import (
     falls,
     holds,
     how_settled,
+    main_decay,
+    other_falls,
 )
 from driftbench_assets.experiments.erosion.report.evidence_pictures import probe_picture
 from driftbench_assets.experiments.erosion.report.fix_findings import OFTEN_BROKEN
@@ -31,9 +32,10 @@ _ABOUT = (
 
 
 def probe_answer(subject: Subject, standing: ProbeStanding) -> Answer:
-    deployable = [arm for arm in standing.arms if arm not in DIAGNOSTIC_ARMS]
-    arm = next((a for a in (standing.main_arm, *deployable) if falls(standing.decay(a))), standing.main_arm)
-    row, depth, name = standing.decay(arm), standing.last_depth(arm), w.quoted(standing.name)
+    decays = [standing.decay(arm) for arm in standing.arms]
+    row = main_decay(decays)
+    arm, name = row["arm"], w.quoted(standing.name)
+    depth = standing.last_depth(arm)
     start, late = standing.mean(arm), standing.mean(arm, depth)
     hedges, verdicts = subject.hedges(row, standing.name, standing.judged), list(standing.verdicts.values())
     answer = partial(
@@ -43,7 +45,10 @@ def probe_answer(subject: Subject, standing: ProbeStanding) -> Answer:
         model=subject.name,
         brief=_brief(standing, arm),
         size=_size(subject, standing, arm),
-        caveats=list(lost_probes(subject.tables, subject.cohort)),
+        caveats=[
+            *other_falls(subject, decays, row, LIKENESS if standing.embedder else name),
+            *lost_probes(subject.tables, subject.cohort),
+        ],
         evidence=_evidence(subject, standing, arm),
     )
     lessens, keeps = _verbs(standing)

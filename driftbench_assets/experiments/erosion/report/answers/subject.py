@@ -1,11 +1,13 @@
 """One cohort, as the answers speak of it."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
 
+from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
 from driftbench_assets.experiments.erosion.labels.report import judge_drifts
 from driftbench_assets.experiments.erosion.report.arm_words import set_up
 from driftbench_assets.report import wording as w
@@ -16,6 +18,7 @@ QUESTION = "erosion"
 LIKENESS = "Likeness to your documents"
 UNSURE = "Not sure: these chats show neither a fall nor that there is none."
 _MANY_LOST = 0.1
+_DISPLACES = 0.01
 _SCOPES = {
     "on this script": "Every chat had the same questions in the same order, so the topics may be the cause.",
     "observational": "These are logged chats, so the cause is not shown.",
@@ -47,7 +50,7 @@ class Subject:
 
     def hedges(self, row: Row, score: str | None = None, judged: bool = False) -> str:
         """What limits any verdict of this cohort, besides chance."""
-        lost = self.turns["status"].is_in(["refused", "empty"]).sum() / max(len(self.turns), 1)
+        lost = len(self.turns.filter(pl.col("status").is_in(["refused", "empty"]))) / max(len(self.turns), 1)
         scope = row.get("scope")
         return w.sentences(
             _SCOPES.get(scope or "", "") if falls(row) or scope == "on these goals" else "",
@@ -78,6 +81,26 @@ def falls(row: Row | None) -> bool:
 
 def holds(row: Row | None) -> bool:
     return row is not None and row["verdict"] in ("effect", "no_effect") and not falls(row)
+
+
+def main_decay(decays: Sequence[Row]) -> Row:
+    """The arm to speak of. With many arms one falls by chance, so it takes more to displace control."""
+    tested = [row for row in decays if row["verdict"] != "not_applicable"] or decays
+    deployable = [row for row in tested if row["arm"] not in DIAGNOSTIC_ARMS] or tested
+    control = next((row for row in deployable if row["arm"] == "control"), None)
+    if control and falls(control):
+        return control
+    falling = [row for row in deployable if falls(row) and (not control or row["p_adjusted"] < _DISPLACES)]
+    return min(falling, key=lambda row: row["estimate"]) if falling else control or deployable[0]
+
+
+def other_falls(subject: Subject, decays: Sequence[Row], main: Row, score: str) -> Iterator[str]:
+    arms = [row["arm"] for row in decays if falls(row) and row["arm"] not in DIAGNOSTIC_ARMS]
+    if arms and not falls(main):
+        yield (
+            f"{score} seems to fall with {w.listed(set_up(subject.tables, arm) for arm in arms)}. "
+            "Among several set-ups that may be chance, so confirm it on new chats."
+        )
 
 
 def how_settled(row: Row | None, is_share: bool) -> str:
