@@ -7,7 +7,7 @@ concurrency:
     # Each run holds its own models in memory, and uses a model's whole `concurrency`.
     max_concurrent_runs: 2
   pools:
-    # The only pool is `publisher`: one snapshot is built at a time.
+    # One snapshot is built at a time (`publisher`), and one model is run at a time (`run_model`).
     granularity: op
     default_limit: 1
 

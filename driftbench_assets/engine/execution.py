@@ -52,11 +52,15 @@ def execute(workspace: Workspace, step: Step, partition: Partition) -> Outcome:
     staleness = staleness_now(workspace)
     work, state = verified_work(staleness, step, partition), staleness.state(step, partition)
     if state.fresh and state.receipt:
-        return Outcome(state.receipt, {}, _stored_gates(workspace, state.receipt))
+        return stored_outcome(workspace, state.receipt)
     # Taken before the work, so that whatever changes meanwhile leaves the partition stale.
     settings, versions = staleness.settings(step, partition), staleness.upstream_versions(step, partition)
     blank = Receipt(asset=step.name, key=partition.key, settings=settings, upstream=versions)
     return _describe(workspace, step, step.compute(work), blank)
+
+
+def stored_outcome(workspace: Workspace, receipt: Receipt) -> Outcome:
+    return Outcome(receipt, {}, _stored_gates(workspace, receipt))
 
 
 def _describe(workspace: Workspace, step: Step, result: Result, blank: Receipt) -> Outcome:

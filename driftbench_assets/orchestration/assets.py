@@ -14,20 +14,24 @@ from driftbench_assets.engine.output_steps import warehouse
 from driftbench_assets.engine.progress import Progress
 from driftbench_assets.engine.step import Step, Steps
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.orchestration import metadata
+from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
+from driftbench_assets.orchestration import markdown, metadata
 from driftbench_assets.orchestration.instance import is_orphan
 from driftbench_assets.orchestration.partitions import mapping_between, partitions_of
+from driftbench_assets.study.settings import StudySettings
 
 EXIT_CODE = "exit_code"
 
 
-def _failure(error: DriftBenchError) -> dg.Failure:
+def failure_of(error: DriftBenchError, workspace: Workspace) -> dg.Failure:
     """The exit code travels with the message, since the step may run on another machine."""
-    return dg.Failure(str(error), {EXIT_CODE: error.exit_code}, allow_retries=False)
+    shown: dict[str, Any] = {EXIT_CODE: error.exit_code}
+    if isinstance(error, RefusedError) and (refusal := workspace.preregistration.checked[1]):
+        shown["difference from the lock"] = dg.MetadataValue.md(markdown.lock_difference(refusal))
+    return dg.Failure(str(error), shown, allow_retries=False)
 
 
-class _WarningsInLog(Progress):
+class WarningsInLog(Progress):
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
 
@@ -46,18 +50,17 @@ def _make(workspace: Workspace, name: str, key: str, log: logging.Logger) -> Out
         )
     if step.calls:
         log.setLevel(logging.INFO)  # dagster.yaml raises the level, to keep terminals quiet.
-        for error in make_calls(workspace, [(step, partition)], _WarningsInLog(log), log).values():
+        for error in make_calls(workspace, [(step, partition)], WarningsInLog(log), log).values():
             raise error
     return execute(workspace, step, partition)
 
 
-def build_asset(step: Step, steps: Steps, loaded: Workspace, pooled: bool) -> dg.AssetsDefinition:
-    study = loaded.study
+def build_asset(step: Step, steps: Steps, study: StudySettings, pooled: bool) -> dg.AssetsDefinition:
     partitions = partitions_of(step.axis, study)
 
     @dg.asset(
         name=step.name,
-        description=step.description,
+        description=metadata.description(step),
         group_name=step.group,
         kinds=set(step.kinds),
         partitions_def=partitions,
@@ -75,7 +78,8 @@ def build_asset(step: Step, steps: Steps, loaded: Workspace, pooled: bool) -> dg
             )
             for c in step.checks
         ],
-        code_version=metadata.code_version(step, loaded),
+        # Without the settings: the UI keeps the version that it loaded, and a run can see newer inputs.
+        code_version=str(step.version),
         metadata=metadata.definition_metadata(step),
         pool="publisher" if pooled and step.name == warehouse.name else None,
         required_resource_keys={"study"},
@@ -88,12 +92,12 @@ def build_asset(step: Step, steps: Steps, loaded: Workspace, pooled: bool) -> dg
         try:
             outcome = _make(workspace, step.name, context.partition_key if partitions else "", context.log)
         except DriftBenchError as error:
-            raise _failure(error) from error
+            raise failure_of(error, workspace) from error
         if refusal := outcome.refusal:
             # The verdict is stored, since a blocking check alone would not stop a later run.
             workspace.store.write(outcome.receipt, outcome.contents)
             yield from metadata.check_results(step, outcome.gates, refused=True)
-            raise _failure(refusal) from refusal
+            raise failure_of(refusal, workspace) from refusal
         shown = metadata.materialization_metadata(workspace, step, outcome)
         yield dg.Output(
             outcome, metadata=shown, data_version=dg.DataVersion(metadata.data_version(step, outcome))

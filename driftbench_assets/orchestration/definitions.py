@@ -16,6 +16,7 @@ from driftbench_assets.experiments import open_project
 from driftbench_assets.orchestration.assets import build_asset
 from driftbench_assets.orchestration.broker import BROKER, CELERY_SETTINGS, broker_url
 from driftbench_assets.orchestration.following import build_sensor
+from driftbench_assets.orchestration.model_job import build_model_jobs
 from driftbench_assets.orchestration.resources import PartitionIOManager, StudyResource
 
 
@@ -75,10 +76,10 @@ def build_definitions(project: Project, offline: bool = False, pooled: bool = Tr
         warnings.filterwarnings("ignore", category=category)
     # Offline, so that loading the definitions downloads nothing.
     with Workspace(project, offline=True) as loaded:
-        assets = [build_asset(step, steps, loaded, pooled) for step in steps.values()]
+        model_jobs = build_model_jobs(loaded, pooled)
     return dg.Definitions(
-        assets=assets,
-        jobs=list(_jobs(steps)),
+        assets=[build_asset(step, steps, project.study, pooled) for step in steps.values()],
+        jobs=[*_jobs(steps), *model_jobs],
         sensors=[build_sensor(project, steps)],
         resources={
             "study": StudyResource(study=str(project.file), warehouse=warehouse, offline=offline),

@@ -1,24 +1,31 @@
-"""Reports a partition that `run` made, with the same metadata, checks and versions as its asset gives."""
+"""Reports a partition outside an asset run, with the metadata, checks and versions that its asset gives."""
 
 import dagster as dg
 
 from driftbench_assets.engine.execution import Outcome
-from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.partitions import Node, Partition
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.orchestration import metadata
-from driftbench_assets.orchestration.partitions import partitions_of
+from driftbench_assets.orchestration import history, metadata
+from driftbench_assets.orchestration.failed_partitions import clear_failures
+from driftbench_assets.orchestration.partitions import dagster_key, partitions_of
 
 
 class AssetEvents:
     def __init__(self, workspace: Workspace, context: dg.OpExecutionContext) -> None:
-        self._workspace, self._context = workspace, context
+        self._workspace, self._context, self._instance = workspace, context, context.instance
         self._input_tags: dict[str, dict[str, str]] = {}
-        self._code_versions: dict[str, str] = {}
+        failed_runs = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE])
+        self._any_run_failed = self._instance.get_runs_count(failed_runs) > 0
+        self._failed_keys: dict[str, set[str]] = {}
+        self._mended: list[Node] = []
 
     def report(self, step: Step, partition: Partition, outcome: Outcome) -> None:
-        key = self._dagster_key(step, partition)
+        key = dagster_key(partitions_of(step.axis, self._workspace.study), partition)
         if not outcome.refusal:
+            if self._was_failed(step, partition):
+                self._mended.append(Node(step.name, partition.key))
             shown = metadata.materialization_metadata(self._workspace, step, outcome)
             tags = self._version_tags(step, outcome)
             self._context.log_event(
@@ -39,19 +46,20 @@ class AssetEvents:
             )
             self._context.log_event(evaluation)  # type: ignore[arg-type]  # Dagster's annotation lacks it.
 
-    def _dagster_key(self, step: Step, partition: Partition) -> str | None:
-        partitions = partitions_of(step.axis, self._workspace.study) if step.axis.by_embedder else None
-        if isinstance(partitions, dg.MultiPartitionsDefinition):
-            return partitions.get_partition_key_from_str(partition.key)
-        return partition.key or None
+    def finish(self) -> None:
+        clear_failures(staleness_now(self._workspace), self._mended, self._instance)
+
+    def _was_failed(self, step: Step, partition: Partition) -> bool:
+        if self._any_run_failed and step.name not in self._failed_keys:
+            study = self._workspace.study
+            self._failed_keys[step.name] = history.keys_with_status(self._instance, step, study, "FAILED")
+        return partition.key in self._failed_keys.get(step.name, ())
 
     def _version_tags(self, step: Step, outcome: Outcome) -> dict[str, str]:
         """The tags from which the UI tells that an asset is unsynced."""
-        if step.name not in self._code_versions:
-            self._code_versions[step.name] = metadata.code_version(step, self._workspace)
         tags = {
-            "dagster/code_version": self._code_versions[step.name],
-            "dagster/data_version": metadata.data_version(step, outcome),
+            history.CODE_VERSION: str(step.version),
+            history.DATA_VERSION: metadata.data_version(step, outcome),
             "dagster/data_version_is_user_provided": "true",
         }
         for parent in step.parents:
@@ -61,10 +69,8 @@ class AssetEvents:
         return tags
 
     def _latest(self, asset: str) -> dict[str, str]:
-        records = self._context.instance.fetch_materializations(dg.AssetKey(asset), limit=1).records
-        event = records[0].asset_materialization if records else None
-        version = (event.tags or {}).get("dagster/data_version") if event else None
+        record = history.latest_materialization(self._instance, asset)
         return {
-            f"dagster/input_data_version/{asset}": version or "INITIAL",
-            f"dagster/input_event_pointer/{asset}": str(records[0].storage_id) if records else "NULL",
+            history.INPUT_VERSION + asset: history.tags_of(record).get(history.DATA_VERSION, "INITIAL"),
+            history.INPUT_POINTER + asset: str(record.storage_id) if record else "NULL",
         }

@@ -27,13 +27,18 @@ from driftbench_assets.orchestration.failed_partitions import mark_failed
 from driftbench_assets.orchestration.instance import QUIET, driving
 
 
-class _PhaseRunner:
+class PhaseRunner:
     def __init__(self, workspace: Workspace, phase: Phase, context: dg.OpExecutionContext) -> None:
         self._workspace, self._phase, self._log = workspace, phase, context.log
         self._events = AssetEvents(workspace, context)
         self._log.setLevel(logging.INFO)  # dagster.yaml raises the level, to keep terminals quiet.
 
-    def make_stage(self, batches: list[Batch]) -> None:
+    def make_stages(self) -> None:
+        for batches in self._phase.stages:
+            self._make_stage(batches)
+        self._events.finish()
+
+    def _make_stage(self, batches: list[Batch]) -> None:
         progress, failures = self._phase.progress, self._phase.failures
         if batches[0].steps[0].calls:
             tasks = [(steps[0], partition) for steps, partition in batches]
@@ -66,16 +71,14 @@ def in_process_driver(workspace: Workspace) -> Iterator[Callable[[Phase], None]]
     def run_phase(phase: Phase) -> None:
         earlier = set(phase.failures)
 
-        def new_failures() -> dict[Node, Exception]:
-            return {node: error for node, error in phase.failures.items() if node not in earlier}
+        def new_failures() -> dict[Node, str]:
+            return {node: explain(error) for node, error in phase.failures.items() if node not in earlier}
 
         @dg.op(name=phase.name)
         def make(context: dg.OpExecutionContext) -> None:
-            runner = _PhaseRunner(workspace, phase, context)
-            for batches in phase.stages:
-                runner.make_stage(batches)
+            PhaseRunner(workspace, phase, context).make_stages()
             if failures := new_failures():
-                raise _PhaseFailed("\n".join(dict.fromkeys(map(explain, failures.values()))))
+                raise _PhaseFailed("\n".join(dict.fromkeys(failures.values())))
 
         job = dg.GraphDefinition(f"driftbench_{phase.name}", node_defs=[make]).to_job()
         on_terminate = signal.getsignal(signal.SIGTERM)
@@ -84,7 +87,7 @@ def in_process_driver(workspace: Workspace) -> Iterator[Callable[[Phase], None]]
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except _PhaseFailed:
-            mark_failed(staleness_now(workspace), new_failures(), instance, tags)
+            mark_failed(staleness_now(workspace), new_failures(), instance)
         finally:
             if signal.getsignal(signal.SIGTERM) != on_terminate:  # Dagster leaves Ctrl-C's handler there.
                 signal.signal(signal.SIGTERM, on_terminate)

@@ -1,35 +1,33 @@
-"""What the UI shows of an asset: columns, row counts, a preview, the figure."""
+"""What the UI shows of an asset: columns, row counts, a preview, the figures, the findings."""
 
 import base64
 import io
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 import polars as pl
+from PIL import Image
 
 from driftbench_assets.engine.execution import Outcome
 from driftbench_assets.engine.lock_step import preregistration
+from driftbench_assets.engine.output_steps import report
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.gate import Gate
-from driftbench_assets.hashing import digest
+from driftbench_assets.orchestration import markdown
+from driftbench_assets.orchestration.report_server import REPORT_URL
 from driftbench_assets.storage.declaration import Table
 
 _PREVIEW_ROWS = 5
+_PREVIEW_PIXELS = 900
+_FINDINGS = "findings.md"
 
 
 def _columns(table: Table) -> dg.TableSchema:
     return dg.TableSchema([dg.TableColumn(c.name, c.type, c.description) for c in table.columns])
-
-
-def code_version(step: Step, workspace: Workspace) -> str:
-    """Covers the shared settings too, so that the UI marks an asset when its script or corpus changes."""
-    try:
-        return f"{step.version}-{digest(dict(step.settings(workspace)))[:10]}"
-    except DriftBenchError:  # Materializing the asset says what is wrong with its input.
-        return str(step.version)
 
 
 def data_version(step: Step, outcome: Outcome) -> str:
@@ -37,7 +35,19 @@ def data_version(step: Step, outcome: Outcome) -> str:
     return "holds" if step is preregistration else outcome.receipt.version
 
 
+def _report_url(step: Step) -> str | None:
+    """It belongs to the definition and not to an event, since it lasts only as long as this UI."""
+    return os.environ.get(REPORT_URL) if step.name == report.name else None
+
+
+def description(step: Step) -> str:
+    url = _report_url(step)
+    return f"{step.description}\n\n[Open the report]({url})" if url else step.description
+
+
 def definition_metadata(step: Step) -> dict[str, object]:
+    if url := _report_url(step):
+        return {"open the report": dg.MetadataValue.url(url)}
     if not step.tables:
         return {}
     first = step.tables[0]
@@ -63,36 +73,48 @@ def _preview(frame: pl.DataFrame) -> dg.TableMetadataValue:
     )
 
 
+def _figure_preview(png: bytes) -> dg.MarkdownMetadataValue:
+    """No wider than the UI's dialog, which would cut it off."""
+    image, smaller = Image.open(io.BytesIO(png)), io.BytesIO()
+    image.thumbnail((_PREVIEW_PIXELS, image.height))
+    image.save(smaller, "png")
+    return dg.MetadataValue.md(
+        f"![figure](data:image/png;base64,{base64.b64encode(smaller.getvalue()).decode()})"
+    )
+
+
 def materialization_metadata(workspace: Workspace, step: Step, outcome: Outcome) -> dict[str, Any]:
     receipt, warehouse = outcome.receipt, workspace.project.warehouse
+
+    def content(path: Path) -> bytes:
+        return outcome.contents.get(path) or path.read_bytes()
+
     metadata: dict[str, object] = {}
+    if _FINDINGS in receipt.outputs:
+        metadata["findings"] = dg.MetadataValue.md(content(warehouse / _FINDINGS).decode())
+    elif receipt.notes:
+        metadata["findings"] = dg.MetadataValue.md(markdown.outline(receipt.notes))
     if step.tables:
         name = step.tables[0].name
-        path = workspace.store.path(receipt, name)
-        head = pl.read_parquet(
-            io.BytesIO(outcome.contents.get(path) or path.read_bytes()), n_rows=_PREVIEW_ROWS
-        )
+        head = pl.read_parquet(io.BytesIO(content(workspace.store.path(receipt, name))), n_rows=_PREVIEW_ROWS)
         count = "dagster/partition_row_count" if receipt.key else "dagster/row_count"
         metadata |= {count: receipt.rows[name], "preview": _preview(head)}
-    metadata |= {
+    for picture in (warehouse / name for name in receipt.outputs if name.endswith(".png")):
+        metadata[f"figure {picture.stem}"] = _figure_preview(content(picture))
+    return metadata | {
         name.replace("/", " "): dg.MetadataValue.path(warehouse / name)
         for name in (*receipt.outputs, *step.keeps)
     }
-    if picture := next((warehouse / name for name in receipt.outputs if name.endswith(".png")), None):
-        encoded = base64.b64encode(outcome.contents.get(picture) or picture.read_bytes()).decode()
-        metadata["figure"] = dg.MetadataValue.md(f"![{picture.stem}](data:image/png;base64,{encoded})")
-    if receipt.notes:
-        metadata["findings"] = "\n".join(receipt.notes)
-    return metadata
 
 
 def check_results(step: Step, gates: list[Gate], refused: bool) -> Iterator[dg.AssetCheckResult]:
     for gate in gates:
         measured = {"value": gate.value, "threshold": gate.threshold}
+        as_markdown = markdown.lock_difference if step is preregistration else markdown.escaped
         yield dg.AssetCheckResult(
             check_name=gate.name,
             passed=bool(gate.passed),
-            description=gate.detail,
+            description=as_markdown(gate.detail),
             severity=dg.AssetCheckSeverity.ERROR if gate.blocking else dg.AssetCheckSeverity.WARN,
             metadata={name: float(value) for name, value in measured.items() if value is not None},
         )

@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from driftbench_assets.engine.partitions import UNPARTITIONED, Axis
+from driftbench_assets.engine.partitions import UNPARTITIONED, Axis, Partition
 from driftbench_assets.study.cells import make_key
 from driftbench_assets.study.settings import StudySettings
 
@@ -19,6 +19,13 @@ def partitions_of(axis: Axis, study: StudySettings) -> "dg.PartitionsDefinition 
         if len(dimensions) == 2
         else next(iter(dimensions.values()), None)
     )
+
+
+def dagster_key(partitions: "dg.PartitionsDefinition | None", partition: Partition) -> str | None:
+    """With two dimensions, an event needs a key that knows them."""
+    if isinstance(partitions, dg.MultiPartitionsDefinition):
+        return partitions.get_partition_key_from_str(partition.key)
+    return partition.key or None
 
 
 def _by_shared_cells(upstream: Axis, downstream: Axis, study: StudySettings) -> dg.PartitionMapping:

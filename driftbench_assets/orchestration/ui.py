@@ -1,26 +1,25 @@
-"""Starts Dagster's web server and daemon for one study, on loopback."""
+"""Starts Dagster's web server and daemon for one study, and serves its report, all on loopback."""
 
 import os
+import runpy
 import socket
 import sys
-from typing import NoReturn
+import warnings
 
 import dagster as dg
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
+from driftbench_assets.engine.output_steps import REPORT
 from driftbench_assets.engine.project import Project
 from driftbench_assets.errors import InputError
 from driftbench_assets.orchestration.home import dagster_home, is_own
 from driftbench_assets.orchestration.instance import open_instance
-
-_HOST = "127.0.0.1"
-# Its successor, `dg dev`, is another package and wants a project folder.
-_NO_SUPERSEDED_WARNING = ("-W", "ignore:Function `dev_command` is superseded")
+from driftbench_assets.orchestration.report_server import HOST, REPORT_URL, serving_report
 
 
 def _check_port(port: int) -> None:
     try:
-        socket.create_server((_HOST, port)).close()
+        socket.create_server((HOST, port)).close()
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         raise InputError(f"The UI cannot use port {port} ({cause}). Choose another with --port.") from None
@@ -37,18 +36,30 @@ def cancel_leftovers(instance: dg.DagsterInstance) -> int:
     return len(backfills) + len(runs)
 
 
-def serve(project: Project, port: int) -> NoReturn:
-    """Becomes `dagster dev`, in the same folder, since a bundled study keeps its ledger there."""
+def _dagster_dev(port: int) -> None:
+    """As `python -m dagster dev`, but in this process, which has imported Dagster and serves the report."""
+    # Its successor, `dg dev`, is another package and wants a project folder.
+    warnings.filterwarnings("ignore", "Function `dev_command` is superseded")
+    options = ["-m", f"{__package__}.location", "--host", HOST, "--port", str(port), "--log-level", "error"]
+    sys.argv = ["dagster", "dev", *options]
+    runpy.run_module("dagster", run_name="__main__")
+
+
+def serve(project: Project, port: int) -> None:
+    """Runs `dagster dev`, in the same folder, since a bundled study keeps its ledger there."""
     _check_port(port)
     with open_instance(project) as instance:
         if is_own(project, dagster_home(project)) and (left := cancel_leftovers(instance)):
             print(f"Canceled {left} runs or backfills that were left waiting. Launch them again if needed.")
-    environment = os.environ | {
-        "DAGSTER_HOME": str(dagster_home(project)),
-        "DRIFTBENCH_STUDY": str(project.file),
-        "DRIFTBENCH_WAREHOUSE": str(project.warehouse),
-    }
-    options = ["-m", f"{__package__}.location", "--host", _HOST, "--port", str(port), "--log-level", "error"]
-    print(f"The UI will be at http://{_HOST}:{port} in a few seconds. Ctrl-C stops it.", flush=True)
-    command = [sys.executable, *_NO_SUPERSEDED_WARNING, "-m", "dagster", "dev", *options]
-    os.execve(sys.executable, command, environment)
+    with serving_report(project.warehouse / REPORT) as report_url:
+        os.environ.update(
+            {
+                "DAGSTER_HOME": str(dagster_home(project)),
+                "DRIFTBENCH_STUDY": str(project.file),
+                "DRIFTBENCH_WAREHOUSE": str(project.warehouse),
+                REPORT_URL: report_url,
+            }
+        )
+        print(f"The UI will be at http://{HOST}:{port} in a few seconds. Ctrl-C stops it.")
+        print(f"The latest report is at {report_url}", flush=True)
+        _dagster_dev(port)

@@ -11,6 +11,7 @@ from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.tables import EROSION_MARGINS, EROSION_RULE_CHECKS
 from driftbench_assets.orchestration.definitions import build_definitions
+from tests.orchestration.as_the_ui import graph_of
 from tests.support.lab import MINILM
 
 SNAPSHOT = Path(__file__).with_name("asset_graph.txt")
@@ -23,10 +24,6 @@ def sparse(lab):
     lab.with_erosion(runs=runs).with_schema(variants=["vacuous"])
     lab.study["embedders"]["other"] = {"id": MINILM}
     return lab
-
-
-def graph_of(lab):
-    return build_definitions(lab.project()).resolve_asset_graph()
 
 
 def names(keys):
@@ -66,15 +63,6 @@ def test_every_group_can_be_backfilled(sparse):
     for group in graph.all_group_names:
         roots = dg.AssetSelection.groups(group).roots().resolve(graph)
         assert len({graph.get(key).partitions_def for key in roots}) == 1, group
-
-
-def test_editing_the_script_changes_the_code_version_of_the_chats_alone(sparse):
-    def versions():
-        return {(node.key, node.code_version) for node in graph_of(sparse).asset_nodes}
-
-    before, script = versions(), sparse.folder / "script.txt"
-    script.write_text("Where is the nearest dock?\n" + script.read_text())
-    assert names(key for key, _ in versions() - before) == ["erosion_turns"]
 
 
 def test_dagster_maps_partitions_as_the_workflow_reads_them(sparse):

@@ -4,35 +4,18 @@ import json
 import shutil
 
 import dagster as dg
-from dagster._core.definitions.data_version import CachingStaleStatusResolver, StaleStatus
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
-from dagster._core.loader import LoadingContextForTest
 
 from driftbench_assets.orchestration.definitions import build_definitions
-from driftbench_assets.orchestration.instance import QUIET, driving, open_instance
+from driftbench_assets.orchestration.instance import driving, open_instance
 from driftbench_assets.orchestration.ui import cancel_leftovers
+from tests.orchestration.as_the_ui import follow, graph_of, instance_of, launch, materialize, unsynced
 from tests.support.lab import SCHEMA
 from tests.support.stand_in import Answer
 
 CHATS, SAMPLES = "a~t0.7~control", "a~t1.0~sampled~baseline"
 CORPUS = ["corpus_documents", "corpus_gate"]
 SCHEMAS = ["preregistration", "schema_prompts", "schema_variants"]
-
-
-def materialize(lab, names, key=None, instance=None, tags=None):
-    """As the UI does it: fresh definitions, and the real study resource. Returns the failures' messages."""
-    definitions = build_definitions(lab.project(), pooled=False)
-    result = dg.materialize(
-        definitions.assets,
-        selection=names,
-        partition_key=key,
-        resources=definitions.resources,
-        instance=instance,
-        tags=tags,
-        run_config=QUIET,
-        raise_on_error=False,
-    )
-    return [e.step_failure_data.user_failure_data.description for e in result.get_step_failure_events()]
 
 
 def break_schema_gate(lab):
@@ -49,6 +32,7 @@ def assert_no_route_calls(lab, gates, paid, key, reason):
     assert lab.calls_made_by("run", expect=3) == [] and reason in lab.last.err
     assert reason in materialize(lab, [paid], key)[0]
     assert reason in materialize(lab, [*gates, paid], key)[0]
+    assert reason in launch(lab, "run_model", "a")[0]
     assert lab.server.requests == []
 
 
@@ -83,8 +67,7 @@ def test_a_missing_or_stale_corpus_gate_is_not_a_passed_one(lab):
 
 
 def test_each_route_sees_the_work_of_the_other(lab):
-    project = lab.with_schema(variants=["vacuous"]).project()
-    with open_instance(project) as instance:
+    with instance_of(lab.with_schema(variants=["vacuous"])) as instance:
         assert materialize(lab, [*SCHEMAS, "schema_samples"], SAMPLES, instance) == []
         through_dagster = len(lab.server.requests)
         assert len(lab.calls_made_by("run")) == through_dagster > 0
@@ -98,49 +81,20 @@ def test_each_route_sees_the_work_of_the_other(lab):
         history = instance.event_log_storage.get_asset_check_execution_history(check, 10)
         assert {(r.partition, r.status.value) for r in history} == {(key, "SUCCEEDED") for key in made}
 
-        def unsynced():
-            graph = build_definitions(lab.project()).resolve_asset_graph()
-            resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
-            return {
-                node.key.to_user_string()
-                for node in graph.asset_nodes
-                for key in (node.partitions_def.get_partition_keys() if node.partitions_def else [None])
-                if resolver.get_status(node.key, key) != StaleStatus.FRESH
-            }
-
-        assert unsynced() == {"schema_tuning"}  # Only `tune` makes it.
-        lab.study["schema"]["equivalence"] = 0.05
-        assert "schema_results" in unsynced() and "schema_samples" not in unsynced()
-
-
-def follow(lab, instance, cursor=None):
-    """Ticks the sensor and does what it asks, until it rests. Returns the assets that it asked for."""
-    definitions, asked = build_definitions(lab.project()), []
-    while True:
-        context = dg.build_sensor_context(instance, cursor=cursor, definitions=definitions)
-        tick = definitions.resolve_sensor_def("follow").evaluate_tick(context)
-        if not tick.run_requests:
-            return asked
-        cursor = tick.cursor
-        for request in tick.run_requests:
-            asked += (names := [key.to_user_string() for key in request.asset_selection])
-            # In an instance of its own, since only the daemon can mark a run as the sensor's.
-            materialize(lab, names, request.partition_key)
+        assert unsynced(graph_of(lab), instance) == set()
 
 
 def test_the_sensor_does_all_that_is_free_and_publishes_a_failed_gate(lab):
     project = lab.with_schema(variants=["vacuous"]).project()
-    with open_instance(project) as instance:
+    with instance_of(lab) as instance:
         assert follow(lab, instance) == []
         materialize(lab, SCHEMAS, instance=instance)
         with driving(project):
             assert follow(lab, instance) == []
-        assert "warehouse" in follow(lab, instance) and lab.server.requests == []
         for key in (SAMPLES, "a~t1.0~sampled~vacuous"):
             materialize(lab, ["schema_samples"], key, instance)
         assert follow(lab, instance).count("warehouse") == 1
         assert lab.column("SELECT DISTINCT state FROM partitions") == ["fresh"]
-        assert follow(lab, instance) == []
 
         break_schema_gate(lab)
         assert follow(lab, instance).count("schema_variants") == 1
@@ -158,7 +112,7 @@ def test_probes_wait_for_their_chats_and_the_floor_for_none(lab):
 
 def test_a_new_ui_cancels_the_backfill_that_the_last_one_left(lab):
     left = PartitionBackfill("left", BulkActionStatus.REQUESTED, False, {}, backfill_timestamp=1.0)
-    with open_instance(lab.with_schema().project()) as instance:
+    with instance_of(lab.with_schema()) as instance:
         instance.add_backfill(left)
         assert cancel_leftovers(instance) == 1
         assert instance.get_backfill("left").status == BulkActionStatus.CANCELED

@@ -1,6 +1,5 @@
 """`driftbench ui`, used as a person would use it."""
 
-import json
 import os
 import signal
 import socket
@@ -10,31 +9,9 @@ import dagster as dg
 
 from driftbench_assets.orchestration.instance import open_instance
 from tests.orchestration.browser import need_chromium, open_page, serving_ui, wait_until
-from tests.support.lab import SCHEMA
 
+FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
 JOBS = "/locations/driftbench_assets.orchestration.location/jobs"
-
-
-def write_variant(lab, **mood):
-    properties = SCHEMA["properties"] | {"mood": SCHEMA["properties"]["mood"] | mood}
-    (lab.folder / "reworded.json").write_text(json.dumps(SCHEMA | {"properties": properties}))
-
-
-def backfill_samples(page, partitions):
-    page.goto(f"{JOBS}/samples")
-    page.get_by_role("button", name="Materialize all").click()
-    confirm, choice = (page.get_by_role("button", name=name, exact=True) for name in ("Confirm", partitions))
-    confirm.or_(choice).wait_for()
-    if confirm.is_visible():  # Dagster warns when the gate has never been materialized.
-        confirm.click()
-    choice.click()
-    page.get_by_text("2 partitions").first.wait_for()
-    page.get_by_role("button", name="Launch backfill").click()
-    page.get_by_role("dialog").wait_for(state="hidden")
-
-
-def published(lab, query):
-    return lab.column(query) if (lab.warehouse / "driftbench.duckdb").exists() else []
 
 
 def processes_of(lab):
@@ -48,46 +25,57 @@ def processes_of(lab):
     return found
 
 
-def test_a_gate_stops_a_backfill_and_a_new_model_is_backfilled(lab):
+def test_a_reload_shows_what_needs_a_run_and_a_new_model_is_backfilled(lab):
     need_chromium()
-    lab.with_schema(variants=[], custom={"reworded": "reworded.json"})
-    write_variant(lab, enum=["angry", "calm", "bored"])
+    lab.study["models"]["judge"] = lab.model(id="judge")
+    probes = [{"name": "late", "ask": "Late?", "judge": "Is polite."}]
+    runs = [lab.erosion_run(sessions=6)]
+    rule = {"name": "*polite*", "judge": "Is polite."}
+    lab.with_rules(rule, turns=2, depths=[2], probes=probes, judge="judge", runs=runs)
+    paid = len(lab.calls_made_by("run"))
     with serving_ui(lab) as (ui, url), open_instance(lab.project()) as instance:
-
-        def runs(job, status):
-            return instance.get_runs(dg.RunsFilter(job_name=job, statuses=[dg.DagsterRunStatus[status]]))
-
         with open_page(url) as page:
-            page.goto(f"{JOBS}/gates")
-            page.get_by_role("button", name="Materialize all").click()
-            page.get_by_text("Launched run").wait_for()
-            backfill_samples(page, "All")
-            page.goto("about:blank")  # Dagster's pages poll, which would slow the runs down.
-            wait_until(lambda: len(runs("samples", "FAILURE")) == 2, "the backfill fails")
-            page.goto(f"/runs/{runs('samples', 'FAILURE')[0].run_id}?logs=type:STEP_FAILURE")
-            page.get_by_text("The gate schemas_isomorphic failed").first.wait_for()
-            assert lab.server.requests == []
-            page.goto("about:blank")
-            failed = "SELECT gate FROM gates WHERE blocking AND NOT passed"
-            wait_until(lambda: published(lab, failed) == ["schemas_isomorphic"], "the verdict is published")
-
-            write_variant(lab, description="How the writer seems to feel about it, all in all.")
-            lab.study["models"]["b"] = lab.model(id="newcomer")
-            lab.study["schema"]["runs"].append({"model": "b", "temperature": 1.0, "samples": 3})
-            lab.save()
             page.goto("/deployment/locations")
+            runs[0]["sessions"] = 7
+            lab.study["models"]["b"] = lab.model(id="newcomer")
+            runs.append(lab.erosion_run("b", arms=["control"]))
+            lab.save()
             page.get_by_text("Reload", exact=True).click()
             page.get_by_text("reloaded").first.wait_for()
-            page.goto("about:blank")
-            gate = dg.AssetKey("schema_variants")
-            wait_until(lambda: instance.get_latest_materialization_event(gate), "the gate passes by itself")
-            assert lab.server.requests == []
-            backfill_samples(page, "Missing")
+            page.goto("about:blank")  # Dagster's pages poll, which would slow the runs down.
+            chats = dg.AssetKey("erosion_turns")
+            wait_until(lambda: instance.fetch_observations(chats, 1).records, "the chats are marked")
+            assert len(lab.server.requests) == paid
 
-        models = "SELECT DISTINCT model FROM schema_results"
-        wait_until(lambda: published(lab, models) == ["b"], "the new model's results are published")
-        assert {seen.model for seen in lab.server.requests} == {"newcomer"}
-        assert lab.column("SELECT count(*) FROM schema_samples") == [len(lab.server.requests)]
+            # First, since Dagster can take 30 seconds to start it.
+            page.goto(f"{JOBS}/run_model/partitions")
+            page.get_by_role("button", name="Launch backfill").click()
+            page.get_by_text("Select a partition").click()
+            page.get_by_role("menuitem", name="b b").click()
+            page.get_by_text("Launch run_model backfill").click()
+            page.get_by_role("button", name="Submit 1 run").click()
+            page.get_by_role("dialog").wait_for(state="hidden")
+
+            page.goto("/assets/erosion_turns?view=partitions&partition=a~t0.7~control")
+            page.get_by_text("Needs a run: sessions changed").wait_for()
+            page.get_by_role("button", name="Materialize").first.click()
+            dialog = page.get_by_role("dialog")
+            dialog.get_by_role("button", name="Failed and missing").click()
+            dialog.get_by_text("a~t0.7~treatment").wait_for()
+
+            page.goto("about:blank")
+            backfilled = dg.RunsFilter(job_name="run_model", statuses=FINISHED)
+            wait_until(lambda: instance.get_runs(backfilled), "the backfill ends")
+            assert [run.is_success for run in instance.get_runs(backfilled)] == [True]
+            assert {seen.model for seen in lab.server.requests[paid:]} == {"newcomer", "judge"}
+            for table in ("erosion_judgments", "erosion_probe_judgments", "erosion_score_verdicts"):
+                assert lab.column(f"SELECT DISTINCT model FROM {table}") == ["b"]
+
+            page.goto("/assets/report")
+            link = page.get_by_role("link", name="Open the report").get_attribute("href")
+            page.get_by_text("Show Markdown").click()
+            page.get_by_role("dialog").get_by_text("*polite*").first.wait_for()
+            assert link.startswith("http://127.0.0.1:") and "*polite*" in page.request.get(link).text()
 
         os.killpg(ui.pid, signal.SIGINT)  # Ctrl-C
         assert ui.wait(120) == 0

@@ -1,0 +1,92 @@
+"""The job that takes one model through all its paid assets, and on to the report.
+
+An asset job can hold assets of one set of partitions only, and chats, probes and samples differ in
+theirs. So this job has one op, which does as `driftbench run` does and reports what it makes.
+"""
+
+from dataclasses import dataclass
+
+import dagster as dg
+
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.run import Phase, Run
+from driftbench_assets.engine.step import Step
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.errors import DriftBenchError, InputError
+from driftbench_assets.failures import as_one_error, explain
+from driftbench_assets.orchestration.assets import WarningsInLog, failure_of
+from driftbench_assets.orchestration.failed_partitions import mark_failed
+from driftbench_assets.orchestration.in_process import PhaseRunner
+from driftbench_assets.study.cells import make_key
+
+MODEL_JOB = "run_model"
+
+
+def model_calling(workspace: Workspace, step: Step, partition: Partition) -> str | None:
+    """The model whose run makes this partition's calls: the one under test, also where a judge is called."""
+    if step.calls is None or step.on_request:
+        return None
+    called = step.calls.model(workspace, partition)
+    return None if called != partition.model and called in workspace.study.on_request else partition.model
+
+
+def _models(workspace: Workspace) -> dict[str, str]:
+    """By their partition keys."""
+    staleness = staleness_now(workspace)
+    names = (
+        model_calling(workspace, step, partition)
+        for step in staleness.steps.values()
+        for partition in staleness.partitions(step)
+    )
+    return {make_key(name): name for name in names if name}
+
+
+@dataclass
+class _ModelRun(Run):
+    under_test: str = ""
+
+    def _is_chosen(self, step: Step, partition: Partition) -> bool:
+        return step.calls is None or model_calling(self.workspace, step, partition) == self.under_test
+
+
+def _run_model(workspace: Workspace, context: dg.OpExecutionContext) -> None:
+    models = _models(workspace)
+    if not context.has_partition_key:
+        raise InputError(f"Choose a partition, which names the model: {', '.join(models)}.")
+    if context.partition_key not in models:
+        raise InputError(f"The study has no model {context.partition_key} any more. Reload the definitions.")
+
+    def make(phase: Phase) -> None:
+        PhaseRunner(workspace, phase, context).make_stages()
+
+    run = _ModelRun(workspace, WarningsInLog(context.log), under_test=models[context.partition_key])
+    if errors := run.finish(make):
+        reasons = {node: explain(error) for node, error in run.failures.items()}
+        mark_failed(staleness_now(workspace), reasons, context.instance)
+        raise as_one_error(errors)
+
+
+def build_model_jobs(loaded: Workspace, pooled: bool) -> list[dg.JobDefinition]:
+    """The job, or none if no paid step is split by model."""
+    if not (models := _models(loaded)):
+        return []
+
+    # One model at a time, since each run also makes all that is free, for every model.
+    @dg.op(required_resource_keys={"study"}, pool=MODEL_JOB if pooled else None)
+    def call_analyse_and_publish(context: dg.OpExecutionContext) -> None:
+        try:
+            _run_model(context.resources.study, context)
+        except DriftBenchError as error:
+            raise failure_of(error, context.resources.study) from error
+
+    @dg.job(
+        name=MODEL_JOB,
+        description="Brings one model up to date: its chats, probes, judgments and samples, and then the "
+        "results and the report. Choose the model as the partition. It can cost money.",
+        partitions_def=dg.StaticPartitionsDefinition(list(models)),
+    )
+    def job() -> None:
+        call_analyse_and_publish()
+
+    return [job]

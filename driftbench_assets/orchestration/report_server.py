@@ -1,0 +1,43 @@
+"""Serves a study's report on loopback, since a browser follows no link from a web page to a file."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+HOST = "127.0.0.1"
+REPORT_URL = "DRIFTBENCH_REPORT_URL"
+"""The variable in which `driftbench ui` gives the definitions the report's address."""
+
+
+@contextmanager
+def serving_report(report: Path) -> Iterator[str]:
+    """Yields the address. No other file is served."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            # A web page could otherwise read the report, by pointing its own name at 127.0.0.1.
+            if self.headers.get("Host", "").partition(":")[0] not in (HOST, "localhost"):
+                self.send_error(HTTPStatus.FORBIDDEN)
+            elif self.path.partition("?")[0] != f"/{report.name}":
+                self.send_error(HTTPStatus.NOT_FOUND)
+            elif not report.exists():
+                self.send_error(HTTPStatus.NOT_FOUND, "There is no report yet")
+            else:
+                self.send_response(HTTPStatus.OK)
+                self.send_header("Content-Type", "text/html; charset=utf-8")
+                self.send_header("Cache-Control", "no-store")
+                self.end_headers()
+                self.wfile.write(report.read_bytes())
+
+        def log_message(self, format: str, *args: object) -> None:
+            """Keeps requests out of the terminal."""
+
+    with ThreadingHTTPServer((HOST, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://{HOST}:{server.server_port}/{report.name}"
+        finally:
+            server.shutdown()

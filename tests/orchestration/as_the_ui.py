@@ -1,0 +1,101 @@
+"""Does in this process what the UI and its daemon do, and reads what the UI would show."""
+
+from contextlib import contextmanager
+
+import dagster as dg
+from dagster._core.definitions.data_version import CachingStaleStatusResolver, StaleStatus
+from dagster._core.loader import LoadingContextForTest
+from dagster._core.storage.partition_status_cache import AssetPartitionStatus
+
+from driftbench_assets.orchestration.definitions import build_definitions
+from driftbench_assets.orchestration.event_log import kept_connections
+from driftbench_assets.orchestration.instance import QUIET, open_instance
+
+
+@contextmanager
+def instance_of(lab):
+    with open_instance(lab.project()) as instance, kept_connections(instance):
+        yield instance
+
+
+def _messages(result):
+    return [e.step_failure_data.user_failure_data.description for e in result.get_step_failure_events()]
+
+
+def materialize(lab, names, key=None, instance=None, tags=None):
+    """With fresh definitions, and the real study resource. Returns the failures' messages."""
+    definitions = build_definitions(lab.project(), pooled=False)
+    result = dg.materialize(
+        definitions.assets,
+        selection=names,
+        partition_key=key,
+        resources=definitions.resources,
+        instance=instance,
+        tags=tags,
+        run_config=QUIET,
+        raise_on_error=False,
+    )
+    return _messages(result)
+
+
+def launch(lab, name, key=None, instance=None):
+    job = build_definitions(lab.project(), pooled=False).resolve_job_def(name)
+    return _messages(job.execute_in_process(QUIET, instance, key, raise_on_error=False))
+
+
+def follow(lab, instance):
+    """Reloads, then ticks the sensor and does what it asks until it rests. Returns the assets asked for."""
+    definitions, cursor, asked = build_definitions(lab.project()), None, []
+    while True:
+        context = dg.build_sensor_context(instance, cursor=cursor, definitions=definitions)
+        tick = definitions.resolve_sensor_def("follow").evaluate_tick(context)
+        if not tick.run_requests:
+            return asked
+        cursor = tick.cursor
+        for request in tick.run_requests:
+            asked += (names := [key.to_user_string() for key in request.asset_selection])
+            materialize(lab, names, request.partition_key, instance, {"dagster/sensor_name": "follow"})
+
+
+def graph_of(lab):
+    return build_definitions(lab.project()).resolve_asset_graph()
+
+
+def _partitions(graph):
+    for node in graph.asset_nodes:
+        for key in node.partitions_def.get_partition_keys() if node.partitions_def else [None]:
+            yield node, key
+
+
+def unsynced(graph, instance):
+    resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
+    stale = (
+        node for node, key in _partitions(graph) if resolver.get_status(node.key, key) == StaleStatus.STALE
+    )
+    return {node.key.to_user_string() for node in stale}
+
+
+def failed(graph, instance):
+    """The partitions with a red dot, or with a failed run's banner on their page."""
+    found = set()
+    for node, key in _partitions(graph):
+        if key:
+            planned = instance.get_latest_planned_materialization_info(node.key, key)
+            statuses = instance.get_status_by_partition(node.key, [key], node.partitions_def) or {}
+            is_red = bool(planned) and instance.get_run_by_id(planned.run_id).is_failure
+            assert is_red == (statuses.get(key) == AssetPartitionStatus.FAILED), (node.key, key)
+        else:
+            is_red = any(
+                instance.get_run_by_id(entry.last_run_id).is_failure
+                and getattr(entry.last_materialization, "run_id", None) != entry.last_run_id
+                for entry in (record.asset_entry for record in instance.get_asset_records([node.key]))
+                if entry.last_run_id
+            )
+        found |= {f"{node.key.to_user_string()} {key or ''}".strip()} if is_red else set()
+    return found
+
+
+def reason_shown(instance, asset, key):
+    wanted = dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=[key])
+    (record,) = instance.fetch_observations(wanted, 1).records
+    return record.asset_observation.metadata["reason"].value.replace("\\", "")
