@@ -28,7 +28,7 @@ def finished(tmp_path_factory):
         def house_share(seen):
             return 1 if "Pedalquince" in seen.messages[-1][1] else 1 - len(seen.messages) // 2 / TURNS
 
-        chat = blended_reply(lab.folder / "house", lab.folder / "generic", house_share)
+        chat = blended_reply(lab.folder / "house", lab.folder / "generic", house_share, length=3)
         server.reply = lambda seen: server.varied_reply(seen) if seen.schema else chat(seen)
         lab.cli("lock")
         lab.calls_made_by("run")

@@ -101,7 +101,8 @@ def ollama():
     weights = snapshot_download(_WEIGHTS, allow_patterns=["*.json", "*.safetensors"], ignore_patterns=["*/*"])
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(weights, Path(folder) / "weights")
-        (Path(folder) / "Modelfile").write_text("FROM ./weights\n")
+        # Two threads spin while they wait for each other, and the other test worker has one of the cores.
+        (Path(folder) / "Modelfile").write_text("FROM ./weights\nPARAMETER num_thread 1\n")
         (Path(folder) / "Tools").write_text(f'FROM {OLLAMA_MODEL}\nTEMPLATE """{_TOOL_TEMPLATE}"""\n')
         private = {"HOME": folder, "OLLAMA_MODELS": f"{folder}/models", "OLLAMA_NO_CLOUD": "1"}
         environment = os.environ | private | {"OLLAMA_HOST": f"127.0.0.1:{port}"}

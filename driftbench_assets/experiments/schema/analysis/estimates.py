@@ -59,7 +59,9 @@ class Estimator:
 
 
 def _entropy(table: Floats) -> Floats:
-    return np.asarray(scipy.stats.entropy(table, base=2, axis=1))
+    """Of each row, in bits. scipy.stats has it too, but takes most of a second to load."""
+    shares = table / table.sum(axis=1, keepdims=True)
+    return np.asarray(scipy.special.entr(shares).sum(axis=1) / math.log(2))
 
 
 def not_applicable(reason: str | None) -> Json:
