@@ -21,6 +21,11 @@ WARNINGS = {
         "many outputs do not fit the schema. They count as wrong, and may bias which answers seem to change. "
         "Raise the limit on output tokens, or use a model that keeps to the schema.",
     ),
+    "schema_delivered": Meaning(
+        Gravity.SLIGHT,
+        "it could not be checked that the model reads the schema's words. A change that is found stands. "
+        "If none is, set `schema_in_prompt = true` and run again.",
+    ),
     "prompts_avoid_schema_words": Meaning(
         Gravity.SLIGHT,
         "some prompts use the schema's own words. That can flatter your wording against the others.",

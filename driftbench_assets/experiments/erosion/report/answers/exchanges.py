@@ -48,8 +48,8 @@ def breaking_replies(subject: Subject, standing: Standing) -> Iterator[Exchanges
     if standing.is_share:
         rows = rows.filter(value=0)
         n = min(len(rows), QUOTES_PER_RULE)
-        picked = [index * len(rows) // n for index in range(n)]
-        picked.sort(key=lambda place: place not in (picked[0], picked[n // 2]))
+        unfolded_first = sorted(range(n), key=lambda index: index not in (0, n // 2))
+        picked = [index * len(rows) // n for index in unfolded_first]
         caption = f"{min(n, _OPEN_QUOTES)} of the {len(rows):,} turns that break it"
     else:
         caption, picked = "The replies that score lowest", list(range(min(len(rows), QUOTES_PER_RULE)))
