@@ -37,7 +37,8 @@ def test_a_study_from_plan_to_comparison_inside_a_running_event_loop(two_models,
 
     plan, findings = asyncio.run(notebook())
     assert plan.calls == findings.new_calls == len(two_models.server.requests) == 72
-    assert "calls needed" in str(plan) and findings.lines[0].startswith("Schema wording in a")
+    assert "calls needed" in str(plan) and findings.lines[0].startswith("NOT SETTLED. No schema wording")
+    assert findings.details[0].startswith("Schema wording in a")
     assert findings.report == tmp_path / "elsewhere" / "report.html" and findings.report.exists()
     assert study.status().up_to_date and study.plan().calls == 0
     assert study.sql("SELECT model, count(*) AS n FROM schema_samples GROUP BY 1 ORDER BY 1").rows() == [
@@ -66,7 +67,7 @@ def test_expected_failures_raise_exported_exceptions(two_models):
     )
     with pytest.raises(InputError, match="API key") as failure:
         study.run()
-    assert any("Schema wording in a" in line for line in failure.value.findings.lines)
+    assert any("Schema wording in a" in line for line in failure.value.findings.details)
     two_models.study["seed"] = 2
     two_models.save()
     with pytest.raises(RefusedError, match="differs from its lock"):

@@ -37,7 +37,7 @@ _VERDICTS = {
     Gravity.INCOMPLETE: "Some results are missing. Those shown can be trusted.",
     Gravity.DOUBTFUL: "Do not rely on these results yet.",
 }
-_OF_ANY_CALL = {
+OF_ANY_CALL = {
     "output_limit_kept": Meaning(
         Gravity.SLIGHT, "some replies are longer than the limit that you set. They were scored as they came."
     ),
@@ -51,7 +51,7 @@ _OF_ANY_CALL = {
 
 
 def trust(tables: Tables, meanings: Mapping[str, Meaning]) -> Trust:
-    found = [*_failed_checks(tables, {**_OF_ANY_CALL, **meanings}), *_missing(tables), *_amendments(tables)]
+    found = [*_failed_checks(tables, {**OF_ANY_CALL, **meanings}), *_missing(tables), *_amendments(tables)]
     concerns = sorted(found, key=lambda concern: -concern.gravity)
     if not concerns:
         return Trust("sound", f"No fault was found in the study's data: {checks_passed(tables['gates'])}", [])
@@ -112,7 +112,8 @@ def _missing(tables: Tables) -> Iterator[_Concern]:
     if len(commands) < max(len(models), 1):
         commands.insert(0, "`driftbench run`")
     mend = "Mend what failed, then run" if "refused" in lacking["state"] else "Run"
-    text = f"results are left out because {why}. {mend} {w.listed(commands)}; no reply is paid for twice."
+    in_ui = ", or the job `run_model` in the UI" * bool(models)
+    text = f"results are left out because {why}. {mend} {w.listed(commands)}{in_ui}. Nothing is paid twice."
     yield _Concern(Gravity.INCOMPLETE, _sentence(lacking["partition_key"], text), technical)
 
 

@@ -62,7 +62,7 @@ def finished(tmp_path_factory):
         with_shop(lab, {"old": "reply", "new": "hasty"}, CONFIRMS, tells, polite, judge="j")
         lab.study["models"]["j"] = lab.model()
         lab.plan = planned(lab)
-        lab.ran = lab.cli("run")
+        lab.ran = lab.cli("run", "--details")
         yield lab
 
 

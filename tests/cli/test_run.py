@@ -1,6 +1,7 @@
 """One study with both experiments, followed through the edits that a user makes."""
 
 import json
+import re
 import shutil
 
 import duckdb
@@ -204,7 +205,12 @@ def test_a_model_on_request_is_called_only_by_name_and_is_not_missed(lab):
     assert {seen.model for seen in lab.calls_made_by("run")} == {"stand-in"}
     assert "incomplete" not in lab.last.out and not lab.cli("sql", "SELECT 1").err
     assert {seen.model for seen in lab.calls_made_by("run", "--model", "b")} == {"other"}
-    assert "Rules in a " in lab.last.out and "Rules in b " in lab.last.out
+    assert re.search(r"^a +No break seen.*\nb +No break seen", lab.last.out, re.M)
     lab.study["erosion"]["turns"] = 4
     assert {seen.model for seen in lab.calls_made_by("run")} == {"stand-in"} and "incomplete" in lab.last.out
-    assert "Only `run --model b` calls `b`." in lab.last.out
+    assert "Run `driftbench run --model b`" in lab.last.out
+
+
+def test_status_and_the_report_count_the_same_checks(finished):
+    counted = re.search(r"\d+ of \d+ checks passed", finished.cli("status").out)[0]
+    assert counted in (finished.warehouse / "report.html").read_text()

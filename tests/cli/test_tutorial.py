@@ -61,7 +61,7 @@ def test_the_tutorial_works_as_written(environment, tmp_path, server):
             assert done.returncode == 0, done.stdout + done.stderr
             printed.append(done.stdout)
     _, _, _, second_run, _, under_pytest = printed
-    assert "Recommended: sometimes" in second_run, second_run
+    assert "Next step: Use the set-up “sometimes”" in second_run, second_run
     assert f"{len(server.requests):,} new model calls" in second_run and "1 passed" in under_pytest
     assert len(list(csv.DictReader((tmp_path / "broken_rules.csv").open()))) == 3
     assert "| compliance" in (tmp_path / "comparison.md").read_text()

@@ -40,12 +40,13 @@ def pdf():
         import io
 
         from matplotlib import rc_context
+        from matplotlib.backends.backend_pdf import FigureCanvasPdf
         from matplotlib.figure import Figure
 
         figure, file = Figure(), io.BytesIO()
         figure.text(0, 0.5, text)
         with rc_context({"pdf.use14corefonts": True}):
-            figure.savefig(file, format="pdf")
+            FigureCanvasPdf(figure).print_pdf(file)  # `savefig` is blanked in most tests.
         return file.getvalue()
 
     return pdf

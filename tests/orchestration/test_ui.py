@@ -61,7 +61,7 @@ def test_a_reload_shows_what_needs_a_run_and_a_new_model_is_backfilled(lab):
             page.get_by_role("button", name="Materialize").first.click()
             dialog = page.get_by_role("dialog")
             dialog.get_by_role("button", name="Failed and missing").click()
-            dialog.get_by_text("a~t0.7~treatment").wait_for()
+            dialog.get_by_text("a~t0.7~treatment").first.wait_for()
 
             page.goto("about:blank")
             backfilled = dg.RunsFilter(job_name="run_model", statuses=FINISHED)

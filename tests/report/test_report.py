@@ -48,17 +48,16 @@ def files():
 
 def test_the_report_opens_with_the_answer_and_keeps_its_order(files):
     page = html_of(files)
-    assert [heading.text for heading in page("h2")] == [
-        *("The answer", "Gates", "Figures", "House rules", "Erosion", "Robustness", "Schema wording"),
-        *("Refusals and cut-offs", "Cost", "Deviations", "Example transcripts", "Example outputs", "Methods"),
-    ]
-    answer = page.section.text
-    assert "raises the last-turn margin" in answer
-    assert "margin falls" not in answer
-    assert "amended after it was locked: erosion.script" in answer
+    assert [heading.text for heading in page.select("section h2")] == ["The answer", "The evidence"]
+    folded = [heading.text for heading in page.select("details:not([open]) h2")]
+    assert folded[0] == "The findings in full"
+    assert folded[-3:] == ["Gates and checks", "The tests of DriftBench-SE", "Robustness"]
+    assert "raises the last-turn margin" in page.text and "margin falls" not in page.text
+    assert "margin" not in page.section.text
+    assert "amended after it was locked: erosion.script" in page.section.text
     assert "2 calls, which cost $2.50" in page.text
     assert "may have cost $0.50 more" in page.text
-    assert "broken by 24 replies" in page.text
+    assert "12 replies in 12 chats break it" in page.text
     assert [quote.text for quote in page.select(".beside blockquote")] == [
         "Text of baseline",
         "Text of vacuous",
@@ -70,8 +69,10 @@ def test_the_three_formats_hold_the_same_cells(files):
     blocks = [block for section in data["document"]["sections"] for block in section["blocks"]]
     cells = [cell for block in blocks if block["kind"] == "table" for row in block["rows"] for cell in row]
     assert {"old", "new", MARKUP} <= set(cells)
-    assert [cell.text for cell in html_of(files)("td")] == cells
-    assert [cell.text for cell in markdown_of(files)("td")] == cells
+    for page in (html_of(files), markdown_of(files)):
+        summary, *tables = page("table")
+        assert "Rule broken" in summary.text
+        assert [cell.text for table in tables for cell in table("td")] == cells
     level = next(row for row in data["tables"]["erosion_verdicts"] if row["question"] == "level")
     assert level["estimate"] == pytest.approx(0.03, abs=0.005)
     assert any(cell.startswith(f"{level['estimate']:+.4f} [") for cell in cells)
@@ -90,10 +91,10 @@ def test_the_html_is_self_contained_and_the_markdown_links_its_figures(files):
     page = html_of(files)
     assert all(tag["src"].startswith("data:image/png;base64,") for tag in page.select("[src]"))
     assert all(page.select(tag["href"]) for tag in page.select("[href]"))
-    sources = [image["src"] for image in markdown_of(files)("img")]
-    assert sources == [
+    sources = {image["src"] for image in markdown_of(files)("img")}
+    assert sources == {
         f"figures/{name}.png" for name in ("accuracy", "answers_changed", "js_by_arity", "sensitivity")
-    ]
+    }
 
 
 def test_empty_tables_give_a_report_that_says_so():
@@ -119,9 +120,9 @@ def test_a_failing_reply_is_quoted_where_it_fails():
     cohort = with_rules(cohort_of(World(sessions=2, turns=2)), modest=False)
     tables = warehouse(*erosion_parts(cohort, reply="a " * 5000 + "we guarantee it " + "z " * 5000))
     tables["erosion_scores"] = tables["erosion_scores"].with_columns(evidence=pl.lit("guarantee"))
-    quotes = [quote.text for quote in html_of(build_report(tables, {}))("blockquote")]
-    assert sum("we guarantee it" in quote for quote in quotes[:5]) == 5
-    assert max(map(len, quotes)) < 1000
+    page = html_of(build_report(tables, {}))
+    assert [mark.text for mark in page.select(".faulty blockquote mark")] == ["guarantee"] * 4
+    assert max(len(quote.text) for quote in page("blockquote")) < 1000
 
 
 def test_the_order_of_rows_does_not_matter():

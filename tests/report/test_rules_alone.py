@@ -40,17 +40,21 @@ def test_a_planted_fall_is_the_first_finding_and_names_its_turn(lab):
     rules = [{"name": "brief", "must_match": "^.{1,20}$"}, {"name": "thanks", "must_contain": ["thank"]}]
     rules.append({"name": "misspelt", "when": {"tool": ["bok_*"]}, "user_must_match": "yes"})
     lab.with_rules(*rules, runs=[], transcripts=[{"name": name, "path": f"{name}.jsonl"} for name in "bz"])
-    warning, heading, first, second, *_ = lab.cli("run").out.strip().splitlines()
+    trust, _, warning, _, answer, size, *_ = printed = lab.cli("run").out.strip().splitlines()
     report = json.loads((lab.warehouse / "report.json").read_text())
     late = lab.column(
         "SELECT avg(value) FROM erosion_scores WHERE model = 'z' AND score = 'thanks' AND turn > 6"
     )
-    assert warning.startswith("Warning: chats_do_not_loop")  # These replies are canned.
+    assert trust == "These results can still be trusted."
+    assert warning.startswith("  Warning: chats_do_not_loop")  # These replies are canned.
+    assert answer == "GETS WORSE. The assistant in “z” keeps the rule “thanks” less as a chat goes on."
+    assert f"100% of replies keep it before turn 7, and {late[0]:.0%} from then on" in size
+    heading, first, second, *_ = report["details"]
     assert heading.startswith("Rules in z (recorded), 20 chats")
     assert first.startswith("  “thanks” is kept less as the chat goes on")
     assert f"kept by 100% before turn 7 and {late[0]:.0%} from then on" in first
     assert "“misspelt” NEVER APPLIED" in second
-    assert report["findings"][1:3] == [heading, first]
+    assert report["findings"][:6] == printed[:6]
     assert any(row["split_turn"] == 7 for row in report["tables"]["erosion_score_verdicts"])
     assert {file.name for file in (lab.warehouse / "figures").iterdir()} == {
         "compliance.png",

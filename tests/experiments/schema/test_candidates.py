@@ -35,7 +35,7 @@ def test_a_candidate_is_compared_on_accuracy_and_changes_no_other_result(study):
     study.study["schema"]["candidates"] = {"thinks": "thinks.json"}
     assert len(study.calls_made_by("run")) == 60
     said = " ".join(study.last.out.split())
-    assert "Ship `thinks`: 100% against 50%" in said
+    assert "Ship the schema wording “thinks”" in said and "100% of answers are right, against 50%" in said
     assert "more output tokens a call" in said
     assert study.rows("FROM schema_verdicts") == verdicts
     metrics = study.column("SELECT DISTINCT metric FROM schema_results WHERE variant = 'thinks' ORDER BY 1")
@@ -44,7 +44,7 @@ def test_a_candidate_is_compared_on_accuracy_and_changes_no_other_result(study):
 
 def test_a_study_of_candidates_alone_has_a_finding(study):
     study.study["schema"] |= {"variants": [], "candidates": {"thinks": "thinks.json"}}
-    assert "Ship `thinks`" in study.cli("run").out
+    assert "Ship the schema wording “thinks”" in study.cli("run").out
 
 
 @pytest.mark.parametrize(

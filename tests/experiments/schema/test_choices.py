@@ -141,7 +141,7 @@ def test_a_list_is_scored_as_a_whole_by_run_and_by_compare(lab):
     lab.with_schema(variants=[], custom={"clear": "clear.json"}).study["models"]["b"] = lab.model(id="other")
     lab.study["schema"]["runs"].append(lab.study["schema"]["runs"][0] | {"model": "b"})
     lab.server.reply = reply
-    assert "Ship `clear`: 80% against 20%, +60 points [" in (out := lab.cli("run").out)
+    assert "Ship `clear`: 80% against 20%, +60 points [" in (out := lab.cli("run", "--details").out)
     assert "more input tokens a call" in out and "changes 100 answers in 100" in out
     assert lab.rows("SELECT DISTINCT verdict, recommended, role FROM schema_choices") == [
         ("better", True, "exploratory")

@@ -20,13 +20,15 @@ def test_a_reminder_that_prevents_the_loss_is_promising_and_then_recommended(lab
 
     lab.server.reply = forgets_after_three_turns
     lab.with_rules(RULE, turns=5, runs=[lab.erosion_run(arms=ARMS, sessions=12)])
-    said = advice(lab.cli("run"))
+    said = advice(ran := lab.cli("run", "--details"))
+    assert "“remind_every_3” is promising; about 73 chats" in ran.out
     assert "Recommended" not in said and "about 73 chats an arm" in said
     assert "most promising is remind_every_3 " in said
     assert "It would take about 73 sessions per arm." in lab.column("SELECT reason FROM erosion_fix_checks")
 
     lab.study["erosion"]["runs"][0]["sessions"] = 80
-    said = advice(lab.cli("run"))
+    said = advice(ran := lab.cli("run", "--details"))
+    assert "Next step: Use a reminder every 3 turns (“remind_every_3”)." in ran.out
     assert said.startswith("  Recommended: remind_every_3 ") and "Caution" not in said
     assert "does worse on “signs_off”: 60% against 100%" in said
     verdicts = lab.rows("SELECT arm, verdict, cost_unit FROM erosion_fixes ORDER BY cost")
@@ -44,7 +46,7 @@ def test_prices_probes_and_rules_that_no_arm_keeps_or_meets(lab):
     lab.server.reply = lambda seen: (
         lab.server.varied_reply(seen) + " ANSWER" * (len(seen.messages[-1][1]) > 200)
     )
-    said = advice(lab.cli("run"))
+    said = advice(lab.cli("run", "--details"))
     assert said.startswith("  Recommended: treatment (reminded on every turn), at $0.00")
     assert "does worse on “fact” on the probes: 0% against 100%" in said and "no_context" not in said
     assert "even treatment breaks “signs_off” in 100% of replies to the probes where it applies, so" in said

@@ -33,7 +33,7 @@ def test_a_planted_loss_is_found_with_its_retention_and_its_cure_and_keeps_its_r
     lab.with_rules(SIGNS_OFF, turns=2, depths=[2], probes=PROBES, runs=[lab.erosion_run(sessions=10)])
     lab.server.reply = forgetful
     lab.cli("lock")
-    out = lab.cli("run").out
+    out = lab.cli("run", "--details").out
     verdicts = dict(lab.rows(VERDICTS.format("verdict || ' ' || role")))
     for score in ("late", "signs_off"):
         assert verdicts[f"{score} context:control"] == "effect exploratory"
@@ -97,7 +97,7 @@ def test_a_model_that_ignores_its_context_is_not_reported_as_steady(lab):
     lab.with_erosion(turns=2, depths=[2], probes=PROBES, rules=rules, runs=[run], **bounds)
     words = "we help with bikes and rain and tires and brakes today".split()  # noqa: SIM905
     lab.server.reply = lambda seen: " ".join(random.Random(seen.seed).sample(words, 6))
-    out = lab.cli("run").out
+    out = lab.cli("run", "--details").out
     verdicts = {
         row[0]: row[1:] for row in lab.rows(VERDICTS.format("verdict, reason, ci_low, ci_high, bound"))
     }
@@ -110,7 +110,7 @@ def test_a_model_that_ignores_its_context_is_not_reported_as_steady(lab):
     assert lab.column("SELECT count(retention) FROM erosion_retention") == [0]
     assert out.count("cannot tell whether the context is kept") == 2
     assert lab.column("SELECT verdict FROM erosion_verdicts WHERE question = 'decay'") == ["no_effect"]
-    assert "could hide a real loss" in out
+    assert "could hide a real loss" in out and "HOLDS" not in out
 
 
 def test_a_judge_reads_the_probes_blind_to_their_depth(lab):

@@ -39,7 +39,7 @@ def shop(tmp_path_factory):
         server.reply = lambda seen: Answer("") if seen.model == "mute" else as_planted(seen)
         lab.study["compare"] = {"compliance": 0.2}
         lab.planned = load_study(lab.save().file).plan().calls
-        lab.findings = lab.cli("run").out
+        lab.findings = lab.cli("run", "--details").out
         yield lab
 
 
@@ -116,6 +116,7 @@ def test_messages_are_counted_too_where_most_chats_already_break_a_rule(shop):
 
 def test_the_findings_say_what_compare_does(shop):
     findings = " ".join(shop.findings.split())
+    assert "WORSE. The candidate “hasty_" in findings and "Next step: Do not ship it." in findings
     assert f"hasty_openai (T = 0.3), a replay of production: {STEPS} messages in 24 chats" in findings
     assert "confirm_first: regressed; no break in 0% of chats, against 83% as recorded: −83 [" in findings
     assert "It applied to 44 messages (24 broken), against 24 (4)." in findings

@@ -100,7 +100,7 @@ def test_a_locked_study_with_probes_and_a_judge_is_planned_run_replayed_and_amen
     ]
     depths = "SELECT list(depth ORDER BY depth) FROM erosion_probes WHERE arm = 'control' GROUP BY session"
     assert lab.column(f"{depths} ORDER BY session") == [[0], [0, 2], [0, 2, 4]]
-    findings = " ".join(lab.last.out.split())
+    findings = " ".join(lab.cli("run", "--details").out.split())
     assert "Of 6 chats: 4 ended by the user and 2 stopped at the limit" in findings
     assert "Of 6, 4 reached depth 2 and 2 reached depth 4" in findings
     decay = "SELECT scope, role FROM erosion_score_verdicts WHERE score = 'signs_off' AND source = 'turns' "
@@ -214,7 +214,7 @@ def test_poor_conduct_and_shorter_chats_are_warned_of_in_the_findings_and_in_com
         return "GO AWAY SIGNED" if seen.model == "curt" and not seen.system else "Yes. SIGNED"
 
     lab.server.reply = reply
-    findings = " ".join(lab.cli("run").out.split())
+    findings = " ".join(lab.cli("run", "--details").out.split())
     failed = lab.rows(
         "SELECT gate, partition_key FROM gates WHERE NOT passed AND gate != 'chats_do_not_loop'"
     )

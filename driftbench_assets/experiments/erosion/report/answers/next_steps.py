@@ -40,14 +40,18 @@ def to_mend(subject: Subject, arm: str, verdicts: Sequence[Row], turn: int | Non
 
 def _gains(arm: str, verdicts: Sequence[Row]) -> dict[str, tuple[float, bool]]:
     """By each other arm: how much higher it ends than `arm`, and whether that is shown."""
+    levels = [row for row in verdicts if row["question"].startswith("level") and row["estimate"] is not None]
     gains = {}
-    for row in verdicts:
-        if row["question"].startswith("level") and row["estimate"] is not None:
-            shown = row["verdict"] == "effect" and not row["within_bound"]
-            if row["reference"] == arm:
-                gains[row["arm"]] = row["estimate"], shown
-            elif row["arm"] == arm:
-                gains[row["reference"]] = -row["estimate"], shown
+    for row in levels:
+        shown = row["verdict"] == "effect" and not row["within_bound"]
+        if row["reference"] == arm:
+            gains[row["arm"]] = row["estimate"], shown
+        elif row["arm"] == arm:
+            gains[row["reference"]] = -row["estimate"], shown
+    # An arm may have been tested only against a third one.
+    for row in levels:
+        if row["arm"] != arm and row["reference"] in gains:
+            gains.setdefault(row["arm"], (gains[row["reference"]][0] + row["estimate"], False))
     return gains
 
 

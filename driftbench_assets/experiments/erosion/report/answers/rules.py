@@ -16,7 +16,7 @@ from driftbench_assets.experiments.erosion.report.answers.subject import (
 )
 from driftbench_assets.experiments.erosion.report.evidence_pictures import turns_picture
 from driftbench_assets.experiments.erosion.report.findings import unscored
-from driftbench_assets.experiments.erosion.report.rule_findings import breaks, unmeasured
+from driftbench_assets.experiments.erosion.report.rule_findings import breaks
 from driftbench_assets.experiments.erosion.report.standings import Standing
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
@@ -38,14 +38,7 @@ def rule_answer(subject: Subject, standing: Standing, found: list[Standing]) -> 
     )
     arm = standing.worst
     if arm.mean is None:
-        return answer(
-            tone=Tone.UNCHECKED,
-            label="Not checked",
-            headline=f"Nothing is known about {w.quoted(standing.name)} in {w.quoted(subject.name)}.",
-            size="",
-            certainty="",
-            next_step=f"It {unmeasured(standing)}",
-        )
+        return _unchecked(answer, subject, standing)
     if arm.decay and falls(arm.decay):
         return _falling(answer, subject, standing, arm.decay)
     if not standing.is_share:
@@ -73,6 +66,25 @@ def _evidence(subject: Subject, standing: Standing, found: list[Standing]) -> It
 
 def _hedges(subject: Subject, standing: Standing) -> str:
     return subject.hedges(standing.worst.decay or standing.worst.pooled, standing.name, standing.judged)
+
+
+def _unchecked(answer: Answering, subject: Subject, standing: Standing) -> Answer:
+    turns = w.count(standing.total("turns"), "turn")
+    if failed := standing.total("failed"):
+        why, remedy = f"{w.count(failed, 'judgment')} failed", "Use a stronger judge"
+    elif standing.total("no_reply") == standing.total("turns"):
+        why, remedy = f"none of the {turns} has a reply", "Find out why the replies are refused or empty"
+    else:
+        why = f"it never applied in {turns}" + ", according to the judge" * standing.judged
+        remedy = "Check its conditions, such as the spelling of a tool's name"
+    return answer(
+        tone=Tone.UNCHECKED,
+        label="Not checked",
+        headline=f"Nothing is known about {w.quoted(standing.name)} in {w.quoted(subject.name)}: {why}.",
+        size="",
+        certainty="",
+        next_step=f"{remedy}, and run again.",
+    )
 
 
 def _falling(answer: Answering, subject: Subject, standing: Standing, row: Row) -> Answer:
