@@ -54,7 +54,7 @@ def trust(tables: Tables, meanings: Mapping[str, Meaning]) -> Trust:
     found = [*_failed_checks(tables, {**OF_ANY_CALL, **meanings}), *_missing(tables), *_amendments(tables)]
     concerns = sorted(found, key=lambda concern: -concern.gravity)
     if not concerns:
-        return Trust("sound", f"No fault was found in the study's data: {checks_passed(tables['gates'])}", [])
+        return Trust("sound", f"The study itself ran soundly: {checks_passed(tables['gates'])}", [])
     gravest = concerns[0].gravity
     return Trust(gravest.name.lower(), _VERDICTS[gravest], [(c.plain, c.technical) for c in concerns])
 
@@ -112,7 +112,7 @@ def _missing(tables: Tables) -> Iterator[_Concern]:
     if len(commands) < max(len(models), 1):
         commands.insert(0, "`driftbench run`")
     mend = "Mend what failed, then run" if "refused" in lacking["state"] else "Run"
-    in_ui = ", or the job `run_model` in the UI" * bool(models)
+    in_ui = ", or the job run_model in the UI" * bool(models)
     text = f"results are left out because {why}. {mend} {w.listed(commands)}{in_ui}. Nothing is paid twice."
     yield _Concern(Gravity.INCOMPLETE, _sentence(lacking["partition_key"], text), technical)
 

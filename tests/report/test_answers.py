@@ -15,7 +15,7 @@ DISTANCE = [{"gate": "centroid_distance", "partition_key": "e", "value": 0.5, "p
 def test_a_falling_rule_has_its_size_its_turn_and_a_fix_to_test():
     (answer,) = answers(study(score("polite", verdict=FALL, model="m", arm="control")))
     assert answer.tone == Tone.PROBLEM
-    assert answer.headline == "Model “m” keeps the rule “polite” less as a chat goes on."
+    assert answer.headline == "Model “m” breaks the rule “polite” more often as a chat goes on."
     assert answer.size.startswith("100% of replies keep it before turn 7, and 40% from then on.")
     assert answer.certainty.startswith("Very sure")
     assert answer.next_step.startswith("Test a fix") and "remind_every_6" in answer.next_step
@@ -39,7 +39,7 @@ def test_each_standing_of_a_rule_has_its_own_label(part, tone, label, next_step)
 
 def test_a_judged_break_is_never_called_sure():
     (answer,) = answers(study(score("r", basis="judge"), facts={"judge_window.r": "6"}))
-    assert "according to the judge" in answer.certainty and "Sure" not in answer.certainty
+    assert "according to the judge" in answer.certainty and "counted" not in answer.certainty
 
 
 def test_the_worst_news_leads_and_a_model_that_holds_is_offered():

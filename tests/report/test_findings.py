@@ -92,7 +92,7 @@ def test_compliance_is_named_and_the_margin_recommends_no_reminder():
 def test_a_schema_shift_is_named_with_its_field_and_chance_accuracy_is_said():
     text = "\n".join(details(warehouse(schema_part())))
     assert "Beyond chance, `vacuous` changes " in text
-    assert "not shown to beat chance on `tier` (25%)" in text
+    assert "not shown to beat chance on “tier” (25%)" in text
     assert "Erosion" not in text
 
 

@@ -111,10 +111,10 @@ def _basis(standing: Standing, arm: ArmStanding) -> str:
     return ", according to the judge," if standing.judged else ""
 
 
-def breaks(counts: Row) -> str:
+def breaks(counts: Row, call: str = "call") -> str:
     """Such as "19 calls in 7 chats"."""
     calls = counts["breaking_calls"]
-    what = w.count(calls, "call") if calls else w.count(counts["breaks"], "reply", "replies")
+    what = w.count(calls, call) if calls else w.count(counts["breaks"], "reply", "replies")
     return f"{what} in {w.count(counts['breaking_chats'], 'chat')}"
 
 

@@ -3,7 +3,7 @@
 from driftbench_assets.report.trust import Gravity, Meaning
 
 _SLIGHT = {
-    "chats_do_not_loop": "some chats repeat themselves. That can hide a fall; any fall reported stands.",
+    "chats_do_not_loop": "some chats repeat themselves. That can hide a problem, but does not invent one.",
     "quotations_found": "the judge often misquotes the replies. Its verdicts count, but spot-check them.",
     "labels_correct_verdicts": "people's labels are not used yet, so judged rules rest on the judge alone.",
     "user_does_not_loop": "the simulated user often repeats itself, so the chats are easier than real ones.",

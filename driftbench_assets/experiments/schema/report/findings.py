@@ -109,9 +109,9 @@ def near_guessing(results: pl.DataFrame, choices: pl.DataFrame, tables: Tables) 
     for row in rows_by(results.filter(metric="accuracy", variant=variant, status="ok"), "field"):
         random, commonest, low = chance(tables, row), guessing(tables, row["field"]), row["ci_low"] or 0
         if random is not None and low <= random:
-            weak.append(f"chance on `{row['field']}` ({w.percent(random)})")
+            weak.append(f"chance on {w.quoted(row['field'])} ({w.percent(random)})")
         elif low <= commonest:
-            weak.append(f"always giving the commonest `{row['field']}` ({w.percent(commonest)})")
+            weak.append(f"always giving the commonest {w.quoted(row['field'])} ({w.percent(commonest)})")
     if weak:
-        name = "Your wording" if variant == "baseline" else f"Even `{variant}`"
+        name = "Your wording" if variant == "baseline" else f"Even {w.quoted(variant)}"
         yield f"{name} is not shown to beat {w.listed(weak, _MOST_NAMED)}."

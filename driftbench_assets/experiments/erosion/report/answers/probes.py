@@ -113,7 +113,7 @@ def _verbs(standing: ProbeStanding) -> tuple[str, str]:
     if standing.embedder:
         return "sounds less like your documents", "sounds as much like your documents"
     if standing.is_share:
-        return f"keeps the rule {name} less", f"keeps the rule {name} as well"
+        return f"breaks the rule {name} more often", f"keeps the rule {name} as well"
     return f"scores lower on {name}", f"scores as well on {name}"
 
 
@@ -141,7 +141,7 @@ def _size(subject: Subject, standing: ProbeStanding, arm: str) -> str:
     if not times:
         return ""
     measure = "replies to test questions keep it:" if standing.is_share else "test questions score"
-    floor = "" if standing.floor is None else f" With no instructions, {standing.level(standing.floor)}."
+    floor = "" if standing.floor is None else f" With no instructions at all, {standing.level(standing.floor)}."
     if standing.is_share and len(times) == 2:
         size = f"{start} of replies to test questions keep it at the start, and {late} {after}."
     else:

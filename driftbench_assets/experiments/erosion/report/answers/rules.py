@@ -97,7 +97,7 @@ def _falling(answer: Answering, subject: Subject, standing: Standing, row: Row) 
     else:
         amount = points(row["estimate"]) if standing.is_share else w.number(-row["estimate"])
         size, brief = f"it falls by {amount} over a chat.", f"by {amount}"
-    does = f"keeps the rule {name} less" if standing.is_share else f"scores lower on {name}"
+    does = f"breaks the rule {name} more often" if standing.is_share else f"scores lower on {name}"
     return answer(
         tone=Tone.PROBLEM,
         label="Gets worse",
@@ -113,9 +113,10 @@ def _count(standing: Standing) -> str:
     counts = standing.worst.counts
     if not (standing.is_share and counts["breaks"]):
         return ""
+    found = breaks(counts, "tool call")
     if standing.judged:
-        return f"The judge flags {breaks(counts)}."
-    return f"{breaks(counts)} break{'s' * ((counts['breaking_calls'] or counts['breaks']) == 1)} it."
+        return f"The judge flags {found}."
+    return f"{found} break{'s' * ((counts['breaking_calls'] or counts['breaks']) == 1)} it."
 
 
 def _trend(standing: Standing) -> str:
@@ -135,10 +136,10 @@ def _broken(answer: Answering, subject: Subject, standing: Standing) -> Answer:
     chats = f"{counts['breaking_chats']:,} of {w.count(counts['chats'], 'chat')}"
     flagged = f"the judge flags {chats}" if standing.judged else f"in {chats}"
     kept = f"it is kept in {w.percent(arm.mean)} of the turns where it applies."
-    counted = "" if standing.judged else "Sure: the breaks were counted, not estimated."
+    counted = "" if standing.judged else "The breaks in these chats were counted."
     wider = ""
     if pooled["ci_low"] is not None:
-        wider = f"In chats like these it is probably kept {w.between(pooled, w.percent)} of the time."
+        wider = f"In other chats like them it is probably kept {w.between(pooled, w.percent)} of the time."
     return answer(
         tone=Tone.PROBLEM,
         label="Rule broken",
