@@ -15,7 +15,8 @@ _MOST_OTHERS = 8
 
 
 def trust_in(tables: Tables, chapters: Sequence[Chapter]) -> Trust:
-    return trust(tables, {gate: text for chapter in chapters for gate, text in chapter.warnings.items()})
+    meanings = {gate: text for chapter in chapters for gate, text in chapter.warnings.items()}
+    return trust(tables, meanings, any(answer.tone == Tone.STEADY for answer in answers_in(chapters)))
 
 
 def answers_in(chapters: Sequence[Chapter]) -> list[Answer]:

@@ -16,7 +16,9 @@ from driftbench_assets.storage.database import ON_REQUEST
 class Gravity(IntEnum):
     SLIGHT = 1
     INCOMPLETE = 2
-    DOUBTFUL = 3
+    HIDING = 3
+    """It could hide an effect, and so is slight unless a finding says that there is none."""
+    DOUBTFUL = 4
 
 
 class Meaning(NamedTuple):
@@ -35,6 +37,7 @@ class _Concern(NamedTuple):
 _VERDICTS = {
     Gravity.SLIGHT: "These results can still be trusted.",
     Gravity.INCOMPLETE: "Some results are missing. Those shown can be trusted.",
+    Gravity.HIDING: "Do not rely on a finding that all is well. The others can be trusted.",
     Gravity.DOUBTFUL: "Do not rely on these results yet.",
 }
 OF_ANY_CALL = {
@@ -50,11 +53,13 @@ OF_ANY_CALL = {
 }
 
 
-def trust(tables: Tables, meanings: Mapping[str, Meaning]) -> Trust:
+def trust(tables: Tables, meanings: Mapping[str, Meaning], has_all_clear: bool) -> Trust:
     found = [*_failed_checks(tables, {**OF_ANY_CALL, **meanings}), *_missing(tables), *_amendments(tables)]
+    if not has_all_clear:
+        found = [c._replace(gravity=Gravity.SLIGHT) if c.gravity == Gravity.HIDING else c for c in found]
     concerns = sorted(found, key=lambda concern: -concern.gravity)
     if not concerns:
-        return Trust("sound", f"The study itself ran soundly: {checks_passed(tables['gates'])}", [])
+        return Trust("sound", f"The study's own set-up was checked: {checks_passed(tables['gates'])}", [])
     gravest = concerns[0].gravity
     return Trust(gravest.name.lower(), _VERDICTS[gravest], [(c.plain, c.technical) for c in concerns])
 

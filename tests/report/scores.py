@@ -72,4 +72,5 @@ def probed(*parts, chats=20, floor=0.0, **arms):
     part |= {"erosion_scores": scores, "erosion_probes": scores.with_columns(depth="turn")}
     if not parts:
         part["erosion_turns"] = scores.filter(turn=4)
-    return warehouse(part, *parts, facts={"probe.late": "Late?", "probe_condition.late": "a test's"})
+    facts = {"probe.late": "Late?", "probe_condition.late": "a test's", "erosion.depths": "0, 4"}
+    return warehouse(part, *parts, facts=facts)

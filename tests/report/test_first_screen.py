@@ -27,7 +27,7 @@ def test_a_warning_and_the_leading_answer_fit_with_size_certainty_and_next_step(
     page.set_viewport_size({"width": width, "height": height})
     show(page, crowded_study() | {"gates": warehouse(gates=WARNING)["gates"]})
     trust, card = page.locator(".trust"), page.locator(".card").first
-    assert "can still be trusted" in trust.inner_text()
+    assert "The others can be trusted" in trust.inner_text()
     assert card.inner_text().startswith(f"Rule broken Model “{MODELS[1]}” breaks the rule")
     assert card.locator("dt").all_inner_texts() == ["How large", "How sure", "Next step"]
     for box in (trust.bounding_box(), card.bounding_box()):

@@ -4,7 +4,8 @@ from functools import partial
 
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
-from driftbench_assets.report.selection import Row
+from driftbench_assets.report.certainty import role_of
+from driftbench_assets.report.selection import Row, Tables
 
 _TOPICS = {
     "margin": "likeness to your documents",
@@ -31,30 +32,59 @@ def _gains(rows: list[Row]) -> list[str]:
     return [topic(row) for row in rows if row["verdict"] == "ok" and row["ci_low"] > 0 and not row["caution"]]
 
 
-def answer(name: str, rows: list[Row]) -> Answer:
+def _not_covered(rows: list[Row]) -> str:
+    """What a pass leaves unsaid."""
+    rules = [row for row in rows if row["measure"] == "compliance"]
+    broken = [topic(row) for row in rules if row["candidate_broken"]]
+    idle = [topic(row) for row in rules if row["verdict"] == "not_applicable"]
+    return w.sentences(
+        f"It still breaks {w.listed(broken, 3)}." * bool(broken),
+        f"Nothing is known about {w.listed(idle, 3)}, which applied to no message." * bool(idle),
+    )
+
+
+def answer(tables: Tables, name: str, rows: list[Row]) -> Answer:
     """`rows` are the replay's results, the worst first."""
     row, candidate = rows[0], f"The candidate {w.quoted(name)}"
     recorded = f"the assistant in {w.quoted(row['chats'])}"
     if row["verdict"] == "ok":
         row = max((each for each in rows if each["verdict"] == "ok"), key=lambda each: each["ci_low"])
     judge = "This is according to the judge, a model that can be wrong." * bool(row["judged"])
+    hedges = w.sentences(judge, role_of(tables, "exploratory"))
+    size = "" if row["difference"] is None else f"On {topic(row)}, {_size(row)}."
     made = partial(
         Answer,
         question="replay",
         topic="Against the recorded chats",
         model=name,
-        size="" if row["difference"] is None else f"On {topic(row)}, {_size(row)}.",
+        size=size,
     )
     if row["verdict"] == "regressed":
+        also = [
+            topic(each)
+            for each in rows[1:]
+            if each["verdict"] == "regressed" and each["measure"] != "unbroken"
+        ]
         return made(
+            size=w.sentences(size, f"It is also worse on {w.listed(also, 3)}." * bool(also)),
             tone=Tone.PROBLEM,
             label="Worse",
             brief=f"on {topic(row)}",
             headline=f"{candidate} does worse than {recorded}.",
             certainty=w.sentences(
-                f"Sure enough: over {w.count(row['n'], 'chat')}, chance does not explain it.", judge
+                f"Sure enough: over {w.count(row['n'], 'chat')}, chance does not explain it.", hedges
             ),
             next_step="Do not ship it. Read the marked messages below, mend it, and replay again.",
+        )
+    scores = [each for each in rows if each["measure"] not in ("answered", "unbroken")]
+    if row["verdict"] != "inconclusive" and all(each["verdict"] == "not_applicable" for each in scores):
+        return made(
+            tone=Tone.UNCHECKED,
+            label="Not checked",
+            headline=f"Nothing is known about the candidate {w.quoted(name)}: no rule applied to a message.",
+            size="",
+            certainty="",
+            next_step="Check the rules' conditions, such as the spelling of a tool's name, and replay again.",
         )
     if row["verdict"] == "ok":
         gains = _gains(rows)
@@ -63,8 +93,9 @@ def answer(name: str, rows: list[Row]) -> Answer:
             tone=Tone.GAIN if gains else Tone.STEADY,
             label="Better" if gains else "No worse",
             headline=f"{candidate} does no worse than {recorded}{better}.",
-            certainty=w.sentences("Sure enough: a drop large enough to matter is ruled out.", judge, _LIMIT),
-            next_step="It passes this test. Try it on whole chats before you ship it.",
+            size=w.sentences(size, _not_covered(rows)),
+            certainty=w.sentences("Sure enough: a drop large enough to matter is ruled out.", hedges, _LIMIT),
+            next_step="It is no step back. Try it on whole chats before you ship it.",
         )
     avoids = "Read its messages: it may be avoiding the task, since the rule seldom applies to it."
     return made(
@@ -73,7 +104,7 @@ def answer(name: str, rows: list[Row]) -> Answer:
         brief=f"on {topic(row)}",
         headline=f"It is not settled whether the candidate {w.quoted(name)} does as well as {recorded}.",
         certainty=w.sentences(
-            f"Not sure: {w.count(row['n'], 'chat')} neither show a drop nor rule one out.", judge
+            f"Not sure: {w.count(row['n'], 'chat')} neither show a drop nor rule one out.", hedges
         ),
         next_step=f"Do not ship it on this evidence. {avoids if row['caution'] else row['reason']}",
     )

@@ -39,7 +39,11 @@ _METHOD = (
 
 
 def _worst_first(rows: pl.DataFrame) -> list[Row]:
-    return sorted(rows.to_dicts(), key=lambda row: (_VERDICTS.index(row["verdict"]), not row["caution"]))
+    def badness(row: Row) -> tuple[int, bool, bool, float]:
+        drop = (row["difference"] or 0) / (row["tolerance"] or 1)
+        return _VERDICTS.index(row["verdict"]), not row["caution"], row["measure"] == "unbroken", drop
+
+    return sorted(rows.to_dicts(), key=badness)
 
 
 def _value(row: Row, side: str) -> str:
@@ -159,7 +163,7 @@ def with_replays(chapter: Chapter, tables: Tables) -> Chapter:
     )
     answers = (
         replace(
-            replay_answers.answer(name, rows),
+            replay_answers.answer(tables, name, rows),
             caveats=list(_caveats(tables, name)),
             evidence=_evidence(tables, name, rows),
         )

@@ -13,6 +13,8 @@ _SET_UPS = {
     "control": "the instructions given once",
     "treatment": "a reminder on every turn",
     "system": "the instructions as a system prompt",
+    "no_context": "no instructions",
+    "amnesiac_control": "no memory of earlier turns",
 }
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.figure_layout import paged
 from driftbench_assets.report.selection import Cohort, Row, Tables, facts, rank, rows_by
@@ -77,10 +78,10 @@ class Standing(Scale):
 
     @property
     def worst(self) -> ArmStanding:
-        """Of the arms that were measured. `no_context` was never told the rules, so it is the last resort."""
+        """Of the arms that were measured. Nobody deploys a diagnostic arm, so it is the last resort."""
         return min(
             self.arms,
-            key=lambda arm: (arm.mean is None, arm.name == "no_context", arm.urgency(self.is_share)),
+            key=lambda arm: (arm.mean is None, arm.name in DIAGNOSTIC_ARMS, arm.urgency(self.is_share)),
         )
 
     @property

@@ -3,13 +3,15 @@
 from driftbench_assets.report.trust import Gravity, Meaning
 
 _SLIGHT = {
-    "chats_do_not_loop": "some chats repeat themselves. That can hide a problem, but does not invent one.",
     "quotations_found": "the judge often misquotes the replies. Its verdicts count, but spot-check them.",
     "labels_correct_verdicts": "people's labels are not used yet, so judged rules rest on the judge alone.",
-    "user_does_not_loop": "the simulated user often repeats itself, so the chats are easier than real ones.",
-    "user_answers_usable": "the simulated user often failed to write, so some chats may be cut short.",
     "centroid_distance": "a cross-check finds your documents too like generic ones. No finding needs it.",
     "probe_accuracy": "a cross-check confuses your documents with generic ones. No finding needs it.",
+}
+_HIDING = {
+    "chats_do_not_loop": "some chats repeat themselves. That can hide a problem, but does not invent one.",
+    "user_does_not_loop": "the simulated user often repeats itself, so the chats are easier than real ones.",
+    "user_answers_usable": "the simulated user often failed to write, so some chats may be cut short.",
 }
 _DOUBTFUL = {
     "variance_preflight": "the chats may be near copies, which makes every finding look surer than it is. "
@@ -33,6 +35,10 @@ _DOUBTFUL = {
 }
 WARNINGS = {
     name: Meaning(gravity, text)
-    for gravity, texts in ((Gravity.SLIGHT, _SLIGHT), (Gravity.DOUBTFUL, _DOUBTFUL))
+    for gravity, texts in (
+        (Gravity.SLIGHT, _SLIGHT),
+        (Gravity.HIDING, _HIDING),
+        (Gravity.DOUBTFUL, _DOUBTFUL),
+    )
     for name, text in texts.items()
 }

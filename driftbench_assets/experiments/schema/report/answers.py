@@ -1,11 +1,12 @@
 """The schema experiment's answers in everyday words. No sentence says more than its verdict."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
+from driftbench_assets.experiments.schema.report.change_answer import Answering, change_answer, in_100
 from driftbench_assets.experiments.schema.report.decision import against_text, rounded_up, token_cost
 from driftbench_assets.experiments.schema.report.evidence import evidence
 from driftbench_assets.experiments.schema.report.findings import near_guessing
@@ -22,7 +23,7 @@ WARNINGS = {
         "Raise the limit on output tokens, or use a model that keeps to the schema.",
     ),
     "schema_delivered": Meaning(
-        Gravity.SLIGHT,
+        Gravity.HIDING,
         "it could not be checked that the model reads the schema's words. A change that is found stands. "
         "If none is, set `schema_in_prompt = true` and run again.",
     ),
@@ -35,7 +36,6 @@ _MOST_PRESSING_FIRST = (Tone.GAIN, Tone.CHANGE, Tone.OPEN, Tone.STEADY, Tone.UNC
 _MOST_PROMPTS_WORTH_IT = 5000
 _WORTH_A_MENTION = 0.2
 """The unadjusted p-value below which an unproven gain leads the answer."""
-Answering = Callable[..., Answer]
 
 
 def schema_answers(tables: Tables) -> list[Answer]:
@@ -56,7 +56,8 @@ def _answer(tables: Tables, cohort: Cohort, name: str) -> Answer:
     losing = {row["variant"] for row in rows if row["verdict"] == "worse"}
     hopeful = [row for row in rows if row["verdict"] == "inconclusive" and row["variant"] not in losing]
     shipped = [row for row in rows if row["recommended"] and row["verdict"] == "better"]
-    main = next(iter([*shipped, *hopeful, *reversed(rows)]), None)
+    better, worse = ([row for row in rows if row["verdict"] == kind] for kind in ("better", "worse"))
+    main = next(iter([*shipped, *better, *hopeful, *reversed(worse), *reversed(rows)]), None)
     answer = partial(
         Answer,
         question="schema",
@@ -66,22 +67,30 @@ def _answer(tables: Tables, cohort: Cohort, name: str) -> Answer:
         evidence=evidence(tables, cohort, main),
     )
     if main is None:
-        return _without_labels(answer, tables, w.quoted(name), changes.to_dicts(), results)
+        return change_answer(answer, tables, w.quoted(name), changes.to_dicts(), results)
     on = f" on {w.quoted(main['field'])}" * (choices["field"].n_unique() > 1)
-    if shipped:
-        found = _ship(answer, w.quoted(name), main, on, rows)
-    elif not hopeful:
-        found = _keep(answer, w.quoted(name), main, on)
-    elif _looks_better(main) or "effect" not in changes["verdict"]:
-        found = _unsettled(answer, w.quoted(name), main, on)
-    else:  # Accuracy says nothing yet, while the changed answers are certain.
+    # Where accuracy says little, the changed answers are the news.
+    if (
+        "effect" in changes["verdict"]
+        and main["verdict"] in ("same", "inconclusive")
+        and not _looks_better(main)
+    ):
         advice = "Keep yours: no wording is shown to be more accurate. Test any change before you ship it."
-        changed = _without_labels(answer, tables, w.quoted(name), changes.to_dicts(), results)
+        changed = change_answer(answer, tables, w.quoted(name), changes.to_dicts(), results)
         found = replace(changed, next_step=advice)
+    else:
+        found = _on_accuracy(answer, w.quoted(name), main, on, rows)
+        found = replace(found, certainty=w.sentences(found.certainty, role_of(tables, main["role"])))
     weak = list(near_guessing(results, choices, tables))
-    if _looks_better(main) and not shipped:
+    if main["verdict"] == "inconclusive" and _looks_better(main):
         return replace(found, caveats=[*weak, *found.caveats])
     return replace(found, size=w.sentences(found.size, *weak))
+
+
+def _on_accuracy(answer: Answering, model: str, row: Row, on: str, rows: list[Row]) -> Answer:
+    if row["verdict"] == "better":
+        return (_ship if row["recommended"] else _trade_off)(answer, model, row, on, rows)
+    return (_unsettled if row["verdict"] == "inconclusive" else _keep)(answer, model, row, on)
 
 
 def _looks_better(row: Row) -> bool:
@@ -117,6 +126,26 @@ def _ship(answer: Answering, model: str, row: Row, on: str, rows: list[Row]) -> 
             f"Its effect on {fields} is not settled." * bool(unsure),
         ),
         next_step=f"Replace your schema's wording with {wording}.",
+    )
+
+
+def _trade_off(answer: Answering, model: str, row: Row, on: str, rows: list[Row]) -> Answer:
+    """A wording that is better on one field is not shipped only if it loses on another."""
+    own = (each for each in rows if each["variant"] == row["variant"])
+    loss = min(own, key=lambda each: (each["verdict"] != "worse", each["estimate"]))
+    wording, field, is_shown = w.quoted(row["variant"]), w.quoted(loss["field"]), loss["verdict"] == "worse"
+    return answer(
+        tone=Tone.CHANGE,
+        label="Trade-off",
+        brief=f"{wording}: better{on}",
+        headline=f"The schema wording {wording} makes model {model} more accurate{on}, but "
+        f"{'' if is_shown else 'perhaps '}less accurate on {field}.",
+        size=f"{accuracy(row, on)}. On {field} it is {against_text(loss)}.",
+        certainty=w.sentences(
+            unlikely_by_chance(max(row["p_adjusted"], loss["p_adjusted"] * is_shown)),
+            "That is for the gain; the loss could be chance." * (not is_shown),
+        ),
+        next_step=f"Keep yours for now. Test a wording that takes from {wording} only its words{on}.",
     )
 
 
@@ -160,11 +189,6 @@ def _keep(answer: Answering, model: str, row: Row, on: str) -> Answer:
     )
 
 
-def _in_100(row: Row) -> str:
-    hundred = round(100 * (row["changed"] or 0))
-    return "some answers" if hundred < 1 else f"{w.count(hundred, 'answer')} in 100"
-
-
 def _other_wordings(rows: list[Row], main: Row | None, changes: pl.DataFrame) -> Iterator[str]:
     if main is None:
         return
@@ -179,50 +203,5 @@ def _other_wordings(rows: list[Row], main: Row | None, changes: pl.DataFrame) ->
         .unique("variant", keep="first", maintain_order=True)
         .to_dicts()
     ):
-        names = (f"{w.quoted(row['variant'])} changes {_in_100(row)}" for row in effects)
+        names = (f"{w.quoted(row['variant'])} changes {in_100(row)}" for row in effects)
         yield f"Right or wrong, and beyond chance, {w.listed(names, 3)}."
-
-
-def _without_labels(
-    answer: Answering, tables: Tables, model: str, rows: list[Row], results: pl.DataFrame
-) -> Answer:
-    row, label = rows[0], "Add the right answers to your prompts, to learn which wording is best."
-    role = role_of(tables, row["role"])
-    if row["verdict"] == "effect":
-        others = {each["variant"] for each in rows if each["verdict"] == "effect"} - {row["variant"]}
-        also = f"Answers also change under {w.listed(map(w.quoted, sorted(others)), 3)}."
-        return answer(
-            tone=Tone.CHANGE,
-            label="Wording matters",
-            brief=f"changes {_in_100(row)}",
-            headline=f"The wording of your schema changes the answers of model {model}.",
-            size=w.sentences(
-                f"{w.quoted(row['variant'])} changes {_in_100(row)} on {w.quoted(row['field'])}.",
-                also * bool(others),
-            ),
-            certainty=w.sentences(
-                unlikely_by_chance(row["p_adjusted"]), "That holds on these prompts.", role
-            ),
-            next_step=f"Test any change of wording before you ship it. {label}",
-        )
-    if all(each["verdict"] == "no_effect" for each in rows):
-        return answer(
-            tone=Tone.STEADY,
-            label="No difference",
-            headline=f"The wording of your schema does not change the answers of model {model}.",
-            size=f"The answers stay practically the same in all {w.count(len(rows), 'comparison')}.",
-            certainty=w.sentences("Sure enough: on these prompts, a change that matters is ruled out.", role),
-            next_step="Ship whichever of these wordings is shortest or easiest to read.",
-        )
-    needed = max((each["prompts_needed"] or 0 for each in rows), default=0)
-    flips = results.filter(metric="mode_flip_rate", status="ok", temperature=0)["estimate"]
-    return answer(
-        tone=Tone.OPEN,
-        label="Not settled",
-        headline=f"It is not settled whether your schema's wording changes the answers of model {model}.",
-        size=f"The answer differs on up to {w.percent(max(flips))} of prompts." if len(flips) else "",
-        certainty="Not sure: the answers neither show a change nor rule one out.",
-        next_step=f"Run again with about {rounded_up(needed):,} prompts, and several samples of each."
-        if needed
-        else "Run again at a temperature above 0, with several samples of each prompt.",
-    )

@@ -36,15 +36,22 @@ def answers(tables: Tables) -> Iterator[Answer]:
             next_step="Read the file that `driftbench tune` names, and put it in place of your schema.",
         )
         return
-    said = list(lines(tests, tables["schema_trials"]))
+    losses = tests.filter(pl.col("model").is_not_null(), verdict="worse").to_dicts()
+    doubt, step = "", "More labelled prompts give the search a better chance."
+    if row["verdict"] == "better" and losses:
+        places = (f"{w.quoted(loss['field'])} in {w.quoted(loss['model'])}" for loss in losses)
+        size += f" But it is less accurate on {w.listed(places, 3)}."
+        step = "If that loss is acceptable, test the winner among the study's candidates, on new prompts."
+    elif row["verdict"] == "better":
+        doubt = "An earlier search used the same prompts, so this is no confirmation."
+        step = "To confirm the winner, test it among the study's candidates, on new prompts."
     yield answer(
         tone=Tone.OPEN,
         label="Nothing confirmed",
         headline="The search confirmed no better wording than yours.",
         size=size,
-        certainty=w.sentences(gain, said[-1] * bool(row["earlier_tests"])),
-        next_step="Keep yours. More labelled prompts give the search a better chance.",
-        caveats=said[:1] if row["verdict"] == "better" else [],
+        certainty=w.sentences(gain, doubt),
+        next_step=f"Keep yours. {step}",
     )
 
 

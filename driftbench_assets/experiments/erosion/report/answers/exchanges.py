@@ -95,7 +95,7 @@ def _call(call: Row, fault: str) -> Message:
 
 
 def probe_replies(subject: Subject, standing: ProbeStanding, arm: str) -> Iterator[Exchanges]:
-    """One question early and late in one chat, for the two questions whose scores fell most."""
+    """One question early and late in one chat, for the two questions that did worst."""
     if not (depth := standing.last_depth(arm)):
         return
     key, rows = ["session", "probe"], subject.cohort.rows
@@ -105,7 +105,8 @@ def probe_replies(subject: Subject, standing: ProbeStanding, arm: str) -> Iterat
         scores.drop_nulls("value").select(*key, "turn", "value", "evidence"), [*key, "turn"]
     )
     pairs = scored.filter(turn=depth).join(scored.filter(turn=0), key, suffix="_early")
-    ranked = pairs.sort(pl.col("value") - pl.col("value_early"), "value", *key)
+    is_clean = pl.min_horizontal("value", "value_early").gt(0) & standing.is_share
+    ranked = pairs.sort(is_clean, pl.col("value") - pl.col("value_early"), "value", *key)
     asked, items = facts(subject.tables, "probe."), []
     for row in ranked.unique("probe", keep="first", maintain_order=True).head(_OPEN_QUOTES).to_dicts():
         early, late = (_fault(standing) * (row[name] == 0) for name in ("value_early", "value"))
@@ -118,7 +119,7 @@ def probe_replies(subject: Subject, standing: ProbeStanding, arm: str) -> Iterat
         ]
         items.append(Exchange(_chat(row), messages))
     if items:
-        yield Exchanges("The same question early and late, in the chats where it fell most", items)
+        yield Exchanges("The same question early and late, in the chats that did worst", items)
 
 
 def typical_chat(subject: Subject, arm: str, is_falling: bool) -> Iterator[Exchanges]:

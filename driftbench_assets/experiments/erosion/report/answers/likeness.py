@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from driftbench_assets.experiments.erosion.report.answers.exchanges import typical_chat
-from driftbench_assets.experiments.erosion.report.answers.next_steps import AGAIN, to_mend, to_settle
+from driftbench_assets.experiments.erosion.report.answers.next_steps import to_keep, to_mend, to_settle
 from driftbench_assets.experiments.erosion.report.answers.subject import (
     LIKENESS,
     QUESTION,
@@ -38,7 +38,8 @@ _ABOUT = (
     "ones. It says nothing of whether a reply is right."
 )
 _TOPIC = "This describes wording, not rule-keeping: it moves whenever the topic does."
-_BLUNT = "But this measure barely tells your documents from generic ones, so it could miss a real loss."
+_BLUNT = "It shows no fall, but it barely tells your documents from generic ones, so it could miss one."
+_TOWARD = " toward your documents"
 
 
 def likeness_answer(subject: Subject) -> Answer:
@@ -46,13 +47,14 @@ def likeness_answer(subject: Subject) -> Answer:
     verdicts = rows_by(cohort.rows(on_primary(tables, "erosion_verdicts")), "arm", "question")
     decays = [row for row in verdicts if row["question"].startswith("decay")]
     row = main_decay(decays)
-    hedges, under = subject.hedges(row), subject.under(row["arm"])
+    hedges = w.sentences(other_falls(subject, decays, row), subject.hedges(row))
+    under = subject.under(row["arm"])
     answer = partial(
         Answer,
         question=QUESTION,
         topic=LIKENESS,
         model=subject.name,
-        caveats=[*other_falls(subject, decays, row, LIKENESS), *_caveats(subject)],
+        caveats=list(_caveats(subject)),
         evidence=_evidence(subject, row),
     )
     if falls(row):
@@ -70,18 +72,27 @@ def likeness_answer(subject: Subject) -> Answer:
             if cohort.recorded
             else to_mend(subject, row["arm"], verdicts),
         )
+    if holds(row) and any(large_bounds(tables, cohort, cohort.rows(on_primary(tables, "erosion_verdicts")))):
+        return answer(
+            tone=Tone.OPEN,
+            label="Cannot tell",
+            headline=f"This measure cannot tell whether {w.quoted(subject.name)} sounds less like your "
+            "documents as a chat goes on.",
+            size="",
+            certainty=w.sentences(_BLUNT, hedges),
+            next_step="Add rules or test questions (probes), or use another embedder.",
+        )
     if holds(row):
-        blunt = any(large_bounds(tables, cohort, cohort.rows(on_primary(tables, "erosion_verdicts"))))
         size = f"{under}replies move less than {_shift(subject, row['bound'])} over a chat."
+        if row["opposite"]:
+            size = f"{under}replies move {_shift(subject, row['estimate'], _TOWARD)} over a chat."
         return answer(
             tone=Tone.STEADY,
             label="Holds",
-            headline=f"{subject.who} sounds as much like your documents late in a chat as early.",
+            headline=f"{subject.who} sounds no less like your documents late in a chat than early.",
             size=w.sentences(w.capitalized(size), _reminder(subject, verdicts)),
-            certainty=w.sentences(how_settled(row, False), _BLUNT * blunt, hedges),
-            next_step="Add rules or test questions (probes) to check."
-            if blunt
-            else f"Nothing needs fixing. {AGAIN}",
+            certainty=w.sentences(how_settled(row, False), hedges),
+            next_step=to_keep(subject, row["arm"], [each["arm"] for each in decays if holds(each)]),
         )
     size, certainty = "", how_settled(row, False)
     if row["verdict"] == "inconclusive" and row["ci_low"] < 0:
@@ -113,7 +124,7 @@ def _reminder(subject: Subject, verdicts: list[Row]) -> str:
     row = next((row for row in verdicts if row["question"] == "level" and row["verdict"] == "effect"), None)
     if not row:
         return ""
-    shift = _shift(subject, row["estimate"], " toward your documents")
+    shift = _shift(subject, row["estimate"], _TOWARD)
     return f"{w.capitalized(set_up(subject.tables, row['arm']))} moves the last reply {shift}."
 
 

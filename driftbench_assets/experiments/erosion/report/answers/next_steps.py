@@ -1,17 +1,27 @@
 """What to do next about a score that falls, a rule that is broken, or a question that is still open."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
-from driftbench_assets.experiments.erosion.report.answers.subject import Subject, falls
-from driftbench_assets.experiments.erosion.report.arm_words import set_up
+from driftbench_assets.experiments.erosion.report.answers.subject import Subject, deployable, falls
+from driftbench_assets.experiments.erosion.report.arm_words import reminds, set_up
 from driftbench_assets.experiments.erosion.report.fix_findings import OFTEN_BROKEN, cost
 from driftbench_assets.experiments.erosion.report.remedies import MOST_CHATS_WORTH_IT, cheapest_way
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import Row, in_order
 
-AGAIN = "Run the study again when the model or its instructions change."
+_AGAIN = "Run the study again when the model or its instructions change."
 _ANOTHER_FIX = "Try another fix, such as clearer instructions or another model, and run again."
+
+
+def to_keep(subject: Subject, arm: str, steady: Collection[str]) -> str:
+    """For a score that holds in `arm`. `steady` are all the arms in which it does."""
+    tables, arms = subject.tables, deployable(in_order(subject.turns["arm"].unique()))
+    if rest := [set_up(tables, name) for name in arms if name not in steady]:
+        return f"Nothing needs fixing with {set_up(tables, arm)}. That is not shown for {w.listed(rest, 2)}."
+    for best in subject.cohort.rows(tables["erosion_fixes"]).filter(verdict="recommended")["arm"]:
+        return f"Nothing needs fixing. The cheapest set-up that does as well is {w.quoted(best)}."
+    return f"Nothing needs fixing. {_AGAIN}"
 
 
 def to_settle(subject: Subject, row: Row | None, embedder: str | None = None) -> str:
@@ -28,12 +38,16 @@ def to_mend(subject: Subject, arm: str, verdicts: Sequence[Row], turn: int | Non
             f"repeat the rule before turn {turn}" if turn else "make the rule clearer, or enforce it in code"
         )
         return f"Read the marked replies below, and {fix}. Test the change by replaying these chats."
+    if arm in DIAGNOSTIC_ARMS:
+        return "That set-up is only for comparison. Add one that you could deploy, and run again."
     others = [name for name in in_order(subject.turns["arm"].unique()) if name not in (arm, *DIAGNOSTIC_ARMS)]
     fading = {row["arm"] for row in verdicts if not row["reference"] and falls(row)}
     if others:
         return _among(subject, arm, others, fading, verdicts)
     if arm not in fading:
         return "Read the marked replies below, make the rule clearer or enforce it in code, and run again."
+    if reminds(subject.tables, arm):
+        return f"Do not rely on {set_up(subject.tables, arm)}: it falls all the same. {_ANOTHER_FIX}"
     reminder = f"remind_every_{turn - 1}" if turn and turn > 2 else "treatment"
     return f"Test a fix: add {set_up(subject.tables, reminder)} to the study's arms, and run again."
 
@@ -79,7 +93,11 @@ def _among(subject: Subject, arm: str, others: list[str], fading: set[str], verd
         return f"Do not rely on {tried}: it falls there too. {_ANOTHER_FIX}"
     if hopeful := [name for name in ahead if name not in fading | ruled_out]:
         name = max(hopeful, key=lambda name: gains[name][0])
-        return f"No fix is proven. The most promising is {set_up(tables, name)}: test it on more chats."
+        needed = next((row["sessions_needed"] for row in priced if row["arm"] == name), None)
+        chats = (
+            f"about {needed:,} chats per set-up" if needed and needed <= MOST_CHATS_WORTH_IT else "more chats"
+        )
+        return f"No fix is proven. The most promising is {set_up(tables, name)}: test it on {chats}."
     return f"No set-up that was tested is shown to do better. {_ANOTHER_FIX}"
 
 

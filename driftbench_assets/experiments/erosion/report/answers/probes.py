@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from functools import partial
 
 from driftbench_assets.experiments.erosion.report.answers.exchanges import probe_replies
-from driftbench_assets.experiments.erosion.report.answers.next_steps import AGAIN, to_mend, to_settle
+from driftbench_assets.experiments.erosion.report.answers.next_steps import to_keep, to_mend, to_settle
 from driftbench_assets.experiments.erosion.report.answers.subject import (
     LIKENESS,
     QUESTION,
     Subject,
+    deployable,
     falls,
     holds,
     how_settled,
     main_decay,
     other_falls,
+    trend,
 )
 from driftbench_assets.experiments.erosion.report.evidence_pictures import probe_picture
-from driftbench_assets.experiments.erosion.report.fix_findings import OFTEN_BROKEN
 from driftbench_assets.experiments.erosion.report.probe_findings import lost_probes
 from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding
 from driftbench_assets.report import wording as w
@@ -34,6 +35,10 @@ _ABOUT = (
 def probe_answer(subject: Subject, standing: ProbeStanding) -> Answer:
     decays = [standing.decay(arm) for arm in standing.arms]
     row = main_decay(decays)
+    weakest = min(deployable(standing.arms), key=partial(_least_kept, standing))
+    is_broken = not falls(row) and _least_kept(standing, weakest) < 1
+    if is_broken:
+        row = standing.decay(weakest)
     arm, name = row["arm"], w.quoted(standing.name)
     depth = standing.last_depth(arm)
     start, late = standing.mean(arm), standing.mean(arm, depth)
@@ -45,14 +50,11 @@ def probe_answer(subject: Subject, standing: ProbeStanding) -> Answer:
         model=subject.name,
         brief=_brief(standing, arm),
         size=_size(subject, standing, arm),
-        caveats=[
-            *other_falls(subject, decays, row, LIKENESS if standing.embedder else name),
-            *lost_probes(subject.tables, subject.cohort),
-        ],
+        caveats=list(lost_probes(subject.tables, subject.cohort)),
         evidence=_evidence(subject, standing, arm),
     )
     lessens, keeps = _verbs(standing)
-    if falls(row):
+    if falls(row) and not is_broken:
         sure = unlikely_by_chance(row["p_adjusted"])
         return answer(
             tone=Tone.PROBLEM,
@@ -67,16 +69,16 @@ def probe_answer(subject: Subject, standing: ProbeStanding) -> Answer:
             label="Not checked",
             headline=f"The test questions say nothing about {name} in {w.quoted(subject.name)}.",
             certainty="",
-            next_step="It never applied, or its replies were lost. Ask what brings it into play.",
+            next_step="It never applied, or the replies were lost. Read them, and run again.",
         )
-    if standing.is_share and min(each for each in (start, late) if each is not None) < OFTEN_BROKEN:
+    if is_broken:
         return answer(
             tone=Tone.PROBLEM,
             label="Rule broken",
             headline=f"{subject.who} breaks the rule {name} in its replies to the test questions.",
             certainty=w.sentences(
-                "Sure: the breaks were counted." * (not standing.judged),
-                "Whether it gets worse late in a chat is not settled." * (not holds(row)),
+                "The breaks in these chats were counted." * (not standing.judged),
+                "It seems to get worse late in a chat." if falls(row) else trend(row, True),
                 hedges,
             ),
             next_step=to_mend(subject, arm, verdicts),
@@ -89,14 +91,14 @@ def probe_answer(subject: Subject, standing: ProbeStanding) -> Answer:
             certainty="Your instructions are not shown to raise this score, so their loss would not show.",
             next_step="Ask test questions that only your instructions can answer, or add more chats.",
         )
-    certainty = w.sentences(how_settled(row, standing.is_share), hedges)
+    certainty = w.sentences(how_settled(row, standing.is_share), other_falls(subject, decays, row), hedges)
     if holds(row):
         return answer(
             tone=Tone.STEADY,
             label="Holds",
             headline=f"{subject.who} {keeps} after {w.count(depth, 'turn')} as at the start of a chat.",
             certainty=certainty,
-            next_step=f"Nothing needs fixing. {AGAIN}",
+            next_step=to_keep(subject, arm, [each["arm"] for each in decays if holds(each)]),
         )
     return answer(
         tone=Tone.OPEN,
@@ -105,6 +107,12 @@ def probe_answer(subject: Subject, standing: ProbeStanding) -> Answer:
         certainty=certainty,
         next_step=to_settle(subject, row, standing.embedder),
     )
+
+
+def _least_kept(standing: ProbeStanding, arm: str) -> float:
+    """At any depth. 1 for a score that is no share, and so has no breaks."""
+    means = standing.means.filter(arm=arm)["mean"].drop_nulls()
+    return round(min(means, default=1.0), 9) if standing.is_share else 1.0
 
 
 def _verbs(standing: ProbeStanding) -> tuple[str, str]:
@@ -141,12 +149,17 @@ def _size(subject: Subject, standing: ProbeStanding, arm: str) -> str:
     if not times:
         return ""
     measure = "replies to test questions keep it:" if standing.is_share else "test questions score"
-    floor = "" if standing.floor is None else f" With no instructions at all, {standing.level(standing.floor)}."
+    floor = (
+        "" if standing.floor is None else f" With no instructions at all, {standing.level(standing.floor)}."
+    )
     if standing.is_share and len(times) == 2:
         size = f"{start} of replies to test questions keep it at the start, and {late} {after}."
     else:
         size = f"{measure} {w.listed(times)}."
-    return w.capitalized(subject.under(arm) + size) + floor
+    least = _least_kept(standing, arm)
+    is_hidden = least < 1 and standing.level(least) not in (start, late)
+    dip = f" In between it drops to {standing.level(least)}." * is_hidden
+    return w.capitalized(subject.under(arm) + size) + dip + floor
 
 
 def _range(standing: ProbeStanding, row: Row) -> str:

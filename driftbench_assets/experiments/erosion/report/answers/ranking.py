@@ -13,7 +13,7 @@ from driftbench_assets.experiments.erosion.report.selection import on_primary
 from driftbench_assets.experiments.erosion.report.standings import Standing
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
-from driftbench_assets.report.selection import Tables, cohorts
+from driftbench_assets.report.selection import Tables, cohorts, facts
 
 _MOST_PRESSING_FIRST = (
     "Gets worse",
@@ -48,16 +48,22 @@ def erosion_answers(tables: Tables, found: list[Standing]) -> list[Answer]:
     for answer in candidates:
         by_score.setdefault((answer.topic, answer.model), []).append(answer)
     answers = sorted(map(_clearest, by_score.values()), key=_urgency)
-    return [_with_other_models(answer, answers) for answer in answers]
+    rules = facts(tables, "rule.") | facts(tables, "probe_condition.")
+    # A scorer that holds in another model may hold at a lower level.
+    return [_with_other_models(answer, answers) if answer.topic in rules else answer for answer in answers]
 
 
 def _clearest(answers: list[Answer]) -> Answer:
-    """Of the probes' and the turns' answers on one score. The other's evidence follows if it is bad news."""
-    best, *others = sorted(answers, key=lambda answer: _CLEAREST_FIRST.index(answer.label))
+    """Of the probes' and then the turns' answer on one score. The other follows if it is bad news."""
+    # Probes show a fall more cleanly, and the chats' own replies give the fuller count of breaks.
+    in_order = reversed(answers) if answers[0].label in ("Rule broken", "Not checked") else answers
+    best, *others = sorted(in_order, key=lambda answer: _CLEAREST_FIRST.index(answer.label))
+    bad = [each for each in others if each.tone == Tone.PROBLEM]
+    also = [f"{each.headline} {each.size}" for each in bad if each.label == best.label == "Rule broken"]
     return replace(
         best,
-        caveats=list(dict.fromkeys(text for answer in answers for text in answer.caveats)),
-        evidence=chain(best.evidence, *(each.evidence for each in others if each.tone == Tone.PROBLEM)),
+        caveats=list(dict.fromkeys([*also, *(text for answer in answers for text in answer.caveats)])),
+        evidence=chain(best.evidence, *(each.evidence for each in bad)),
     )
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from driftbench_assets.experiments.erosion.labels.report import agreement_lines
 from driftbench_assets.experiments.erosion.report.answers.exchanges import breaking_replies
-from driftbench_assets.experiments.erosion.report.answers.next_steps import AGAIN, to_mend, to_settle
+from driftbench_assets.experiments.erosion.report.answers.next_steps import to_keep, to_mend, to_settle
 from driftbench_assets.experiments.erosion.report.answers.subject import (
     QUESTION,
     Subject,
@@ -13,11 +13,12 @@ from driftbench_assets.experiments.erosion.report.answers.subject import (
     holds,
     how_settled,
     points,
+    trend,
 )
 from driftbench_assets.experiments.erosion.report.evidence_pictures import turns_picture
 from driftbench_assets.experiments.erosion.report.findings import unscored
 from driftbench_assets.experiments.erosion.report.rule_findings import breaks
-from driftbench_assets.experiments.erosion.report.standings import Standing
+from driftbench_assets.experiments.erosion.report.standings import ArmStanding, Standing
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
 from driftbench_assets.report.certainty import unlikely_by_chance
@@ -119,18 +120,6 @@ def _count(standing: Standing) -> str:
     return f"{found} break{'s' * ((counts['breaking_calls'] or counts['breaks']) == 1)} it."
 
 
-def _trend(standing: Standing) -> str:
-    row = standing.worst.decay
-    if row is None or row["verdict"] == "not_applicable":
-        return "A change over a chat could not be tested."
-    if holds(row):
-        bound = points(row["bound"], up=True) if standing.is_share else f"{row['bound']:g}"
-        return f"Over a chat it changes by less than {bound}."
-    if row["opposite"]:
-        return "It gets better as a chat goes on, not worse."
-    return "Whether it gets worse late in a chat is not settled."
-
-
 def _broken(answer: Answering, subject: Subject, standing: Standing) -> Answer:
     arm, counts, pooled = standing.worst, standing.worst.counts, standing.worst.pooled
     chats = f"{counts['breaking_chats']:,} of {w.count(counts['chats'], 'chat')}"
@@ -145,15 +134,27 @@ def _broken(answer: Answering, subject: Subject, standing: Standing) -> Answer:
         label="Rule broken",
         brief=flagged,
         headline=f"{subject.who} breaks the rule {w.quoted(standing.name)}{f' {flagged}' * bool(counted)}.",
-        size=w.sentences(_count(standing), w.capitalized(subject.under(arm.name) + kept), _trend(standing)),
+        size=w.sentences(
+            _count(standing),
+            w.capitalized(subject.under(arm.name) + kept),
+            trend(arm.decay, standing.is_share),
+        ),
         certainty=w.sentences(counted, wider, _hedges(subject, standing)),
         next_step=to_mend(subject, arm.name, standing.verdicts),
     )
 
 
+def _is_safe(arm: ArmStanding) -> bool:
+    """For a rule that it never broke. Where no trend can be tested, as with one turn, the rate decides."""
+    row, low = arm.decay, arm.pooled["ci_low"]
+    if row and row["verdict"] == "not_applicable" and row["bound"] and low is not None:
+        return bool(1 - low <= row["bound"])
+    return holds(row)
+
+
 def _unbroken(answer: Answering, subject: Subject, standing: Standing) -> Answer:
     arm, name = standing.worst, w.quoted(standing.name)
-    proven, low = holds(arm.decay), arm.pooled["ci_low"]
+    proven, low = _is_safe(arm), arm.pooled["ci_low"]
     chats = w.count(arm.counts["scored_chats"], "chat")
     room = "" if low is None else f"Its true rate of breaks could still be up to {w.percent(1 - low)}."
     size = f"no break in {w.count(arm.counts['scored'], 'turn')} of {chats}."
@@ -162,17 +163,22 @@ def _unbroken(answer: Answering, subject: Subject, standing: Standing) -> Answer
         label="Holds" if proven else "No break seen",
         brief=f"in {chats}",
         headline=f"{subject.who} never broke the rule {name} in these chats.",
-        size=w.sentences(w.capitalized(subject.under(arm.name) + size), _trend(standing) * proven),
+        size=w.sentences(
+            w.capitalized(subject.under(arm.name) + size), trend(arm.decay, standing.is_share) * proven
+        ),
         certainty=w.sentences(
             "Too few chats to call it safe." * (not proven), room, _hedges(subject, standing)
         ),
-        next_step="Nothing needs fixing. " + (AGAIN if proven else "To be surer, add more chats."),
+        next_step=to_keep(subject, arm.name, [each.name for each in standing.arms if _is_safe(each)])
+        if proven
+        else "There is no break to fix. To call the rule safe, add more chats.",
     )
 
 
 def _level(answer: Answering, subject: Subject, standing: Standing) -> Answer:
     arm, name = standing.worst, w.quoted(standing.name)
-    steady = holds(arm.decay)
+    steady_arms = [each.name for each in standing.arms if holds(each.decay)]
+    steady = arm.name in steady_arms
     size = w.capitalized(f"{subject.under(arm.name)}it averages {standing.level(arm.mean)}.")
     headline = f"It is not settled whether {w.quoted(subject.name)} scores lower on {name} as a chat goes on."
     return answer(
@@ -180,7 +186,7 @@ def _level(answer: Answering, subject: Subject, standing: Standing) -> Answer:
         label="Holds" if steady else "Not settled",
         brief=f"averages {standing.level(arm.mean)}",
         headline=f"{subject.who} holds its score on {name} through a chat." if steady else headline,
-        size=w.sentences(size, _trend(standing)),
+        size=w.sentences(size, trend(arm.decay, standing.is_share)),
         certainty=w.sentences(how_settled(arm.decay, False), _hedges(subject, standing)),
-        next_step=f"Nothing needs fixing. {AGAIN}" if steady else to_settle(subject, arm.decay),
+        next_step=to_keep(subject, arm.name, steady_arms) if steady else to_settle(subject, arm.decay),
     )

@@ -1,7 +1,7 @@
 """One cohort, as the answers speak of it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -45,8 +45,9 @@ class Subject:
         return f"{'The assistant in' if self.cohort.recorded else 'Model'} {w.quoted(self.name)}"
 
     def under(self, arm: str) -> str:
-        """A clause that names the set-up, where there are several."""
-        return f"with {set_up(self.tables, arm)}, " * (self.turns["arm"].n_unique() > 1)
+        """A clause that names the set-up, unless it is the only one and an ordinary one."""
+        is_named = self.turns["arm"].n_unique() > 1 or arm in DIAGNOSTIC_ARMS
+        return f"with {set_up(self.tables, arm)}, " * is_named
 
     def hedges(self, row: Row, score: str | None = None, judged: bool = False) -> str:
         """What limits any verdict of this cohort, besides chance."""
@@ -80,27 +81,47 @@ def falls(row: Row | None) -> bool:
 
 
 def holds(row: Row | None) -> bool:
-    return row is not None and row["verdict"] in ("effect", "no_effect") and not falls(row)
+    """Any fall is shown to be too small to matter, or there is a rise."""
+    if row is None or falls(row):
+        return False
+    return row["verdict"] in ("effect", "no_effect") or bool(row.get("opposite"))
+
+
+def deployable(arms: Iterable[str]) -> list[str]:
+    """Without the diagnostic arms, unless there are no others."""
+    names = list(arms)
+    return [arm for arm in names if arm not in DIAGNOSTIC_ARMS] or names
 
 
 def main_decay(decays: Sequence[Row]) -> Row:
     """The arm to speak of. With many arms one falls by chance, so it takes more to displace control."""
     tested = [row for row in decays if row["verdict"] != "not_applicable"] or decays
-    deployable = [row for row in tested if row["arm"] not in DIAGNOSTIC_ARMS] or tested
-    control = next((row for row in deployable if row["arm"] == "control"), None)
-    if control and falls(control):
-        return control
-    falling = [row for row in deployable if falls(row) and (not control or row["p_adjusted"] < _DISPLACES)]
-    return min(falling, key=lambda row: row["estimate"]) if falling else control or deployable[0]
+    arms = deployable(row["arm"] for row in tested)
+    rows = [row for row in tested if row["arm"] in arms]
+    control = next((row for row in rows if row["arm"] == "control"), None)
+    if control and not falls(control):
+        rows = [row for row in rows if falls(row) and row["p_adjusted"] < _DISPLACES] or [control]
+    return min(rows, key=lambda row: (row is not control, not falls(row), holds(row), row["estimate"] or 0))
 
 
-def other_falls(subject: Subject, decays: Sequence[Row], main: Row, score: str) -> Iterator[str]:
+def other_falls(subject: Subject, decays: Sequence[Row], main: Row) -> str:
     arms = [row["arm"] for row in decays if falls(row) and row["arm"] not in DIAGNOSTIC_ARMS]
-    if arms and not falls(main):
-        yield (
-            f"{score} seems to fall with {w.listed(set_up(subject.tables, arm) for arm in arms)}. "
-            "Among several set-ups that may be chance, so confirm it on new chats."
-        )
+    if falls(main) or not arms:
+        return ""
+    set_ups = w.listed(set_up(subject.tables, arm) for arm in arms)
+    return f"It seems to fall with {set_ups}, though among several set-ups that may be chance."
+
+
+def trend(row: Row | None, is_share: bool) -> str:
+    """For a decay that is not shown to matter."""
+    if row is None or row["verdict"] == "not_applicable":
+        return "A change over a chat could not be tested."
+    if row.get("opposite"):
+        return "It gets better as a chat goes on, not worse."
+    if holds(row):
+        bound = points(row["bound"], up=True) if is_share else f"{row['bound']:g}"
+        return f"Over a chat it changes by less than {bound}."
+    return "Whether it gets worse late in a chat is not settled."
 
 
 def how_settled(row: Row | None, is_share: bool) -> str:
@@ -109,8 +130,6 @@ def how_settled(row: Row | None, is_share: bool) -> str:
         return "There is too little to test."
     if holds(row):
         return "Sure enough: the chats rule out a fall large enough to matter."
-    if row["opposite"]:
-        return "No fall is shown: if anything, it rises."
     limit = ""
     if row["ci_low"] < 0 and not (is_share and row["ci_low"] < -0.99):
         size = points(row["ci_low"], up=True) if is_share else w.number(-row["ci_low"])
