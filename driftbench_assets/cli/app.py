@@ -45,7 +45,8 @@ class Format(StrEnum):
 StudyOption = Annotated[
     str | None,
     typer.Option(
-        "--study", help="A study file, or demo, erosion or schema. Default: $DRIFTBENCH_STUDY, ./study.toml."
+        "--study",
+        help="A study file, or demo, demo-smol, erosion or schema. Default: $DRIFTBENCH_STUDY, ./study.toml.",
     ),
 ]
 WarehouseOption = Annotated[
@@ -70,7 +71,8 @@ def choose(study: StudyOption = None, warehouse: WarehouseOption = None) -> None
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     template: Annotated[
-        str | None, typer.Option("--from", help="A bundled study to copy: demo, erosion or schema.")
+        str | None,
+        typer.Option("--from", help="A bundled study to copy: demo, demo-smol, erosion or schema."),
     ] = None,
 ) -> None:
     """Write a commented study that runs as it is."""

@@ -198,3 +198,16 @@ def test_a_study_runs_and_says_what_it_changed(lab):
     )
     assert "spell https" in lab.column("SELECT detail FROM gates WHERE gate = 'vacuous_leaks_nothing'")[0]
     assert {len(seen.schema["properties"]) for seen in lab.server.requests} == {2}
+
+
+def test_geminis_types_and_yamls_null_read_as_the_standard_ones(save):
+    def schema(whole, text):
+        fields = {"type": {"type": text, "enum": ["OBJECT", "STRING"]}, "default": {"type": [text, "null"]}}
+        return {"type": whole, "properties": fields, "required": ["type"]}
+
+    tool = {"function_declarations": [{"name": "sort", "parameters": schema("OBJECT", "STRING")}]}
+    standard = json.dumps(schema("object", "string"))
+    expected = read_schema(save("standard.json", standard))
+    assert expected.schema["properties"]["type"]["enum"] == ["OBJECT", "STRING"]
+    assert read_schema(save("gemini.json", json.dumps(tool))) == expected
+    assert read_schema(save("bare_null.yaml", standard.replace('"null"', "null"))) == expected

@@ -18,8 +18,11 @@ from driftbench_assets.llm.types import Json
 _WRAPPER_KEYS = (
     *("response_format", "text", "format", "json_schema", "tools", "functions", "function", "toolSpec"),
     *("schema", "parameters", "input_schema", "inputSchema", "json"),
+    *("function_declarations", "functionDeclarations", "response_schema", "responseSchema"),
 )
 _SCHEMA_KEYS = ("properties", "items", "$ref", "allOf", "anyOf", "oneOf")
+_SCHEMAS_BY_NAME = ("properties", "$defs", "definitions")
+_DATA_KEYS = ("enum", "const", "default", "examples", "example")
 
 
 class _DefaultsRequired(GenerateJsonSchema):
@@ -49,7 +52,7 @@ def read_raw_schema(source: Path) -> Json:
     if source.suffix.lower() == ".py":
         raise InputError(f"{source}: name the model too, as in `{source.name}:MyModel`.")
     read = read_yaml if source.suffix.lower() in (".yaml", ".yml") else read_json
-    raw = _unwrapped(read(source), source)
+    raw: Json = _with_standard_types(_unwrapped(read(source), source))
     _require_valid(raw, source)
     return raw
 
@@ -72,6 +75,29 @@ def _leads_to_schema(part: Any) -> bool:
     if not isinstance(part, dict):
         return isinstance(part, list) and any(map(_leads_to_schema, part))
     return bool(part.keys() & _SCHEMA_KEYS) or any(_leads_to_schema(part.get(key)) for key in _WRAPPER_KEYS)
+
+
+def _with_standard_types(node: Any) -> Any:
+    """Gemini writes `STRING`, and YAML reads the `null` of `[string, null]` as nothing."""
+    if isinstance(node, list):
+        return list(map(_with_standard_types, node))
+    if not isinstance(node, dict):
+        return node
+    result = {}
+    for key, value in node.items():
+        if key == "type":
+            result[key] = (
+                list(map(_standard_type, value)) if isinstance(value, list) else _standard_type(value)
+            )
+        elif key in _SCHEMAS_BY_NAME and isinstance(value, dict):
+            result[key] = {name: _with_standard_types(each) for name, each in value.items()}
+        else:
+            result[key] = value if key in _DATA_KEYS else _with_standard_types(value)
+    return result
+
+
+def _standard_type(kind: Any) -> Any:
+    return "null" if kind is None else kind.lower() if isinstance(kind, str) else kind
 
 
 def _require_valid(raw: Json, path: Path) -> None:
