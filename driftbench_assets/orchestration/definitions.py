@@ -11,7 +11,6 @@ from driftbench_assets.engine.partitions import UNPARTITIONED
 from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.scheduler import waves
 from driftbench_assets.engine.step import Steps
-from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments import open_project
 from driftbench_assets.orchestration.assets import build_asset
 from driftbench_assets.orchestration.broker import BROKER, CELERY_SETTINGS, broker_url
@@ -74,12 +73,9 @@ def build_definitions(project: Project, offline: bool = False, pooled: bool = Tr
     steps, warehouse = build_graph(project), str(project.warehouse)
     for category in (dg.PreviewWarning, dg.BetaWarning):  # Partitioned checks and mappings.
         warnings.filterwarnings("ignore", category=category)
-    # Offline, so that loading the definitions downloads nothing.
-    with Workspace(project, offline=True) as loaded:
-        model_jobs = build_model_jobs(loaded, pooled)
     return dg.Definitions(
         assets=[build_asset(step, steps, project.study, pooled) for step in steps.values()],
-        jobs=[*_jobs(steps), *model_jobs],
+        jobs=[*_jobs(steps), *build_model_jobs(project, offline, pooled)],
         sensors=[build_sensor(project, steps)],
         resources={
             "study": StudyResource(study=str(project.file), warehouse=warehouse, offline=offline),

@@ -10,10 +10,12 @@ import dagster as dg
 
 from driftbench_assets.engine.graph import staleness_now
 from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.run import Phase, Run
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import DriftBenchError, InputError
+from driftbench_assets.experiments import open_project
 from driftbench_assets.failures import as_one_error, explain
 from driftbench_assets.orchestration.assets import WarningsInLog, failure_of
 from driftbench_assets.orchestration.failed_partitions import mark_failed
@@ -67,24 +69,31 @@ def _run_model(workspace: Workspace, context: dg.OpExecutionContext) -> None:
         raise as_one_error(errors)
 
 
-def build_model_jobs(loaded: Workspace, pooled: bool) -> list[dg.JobDefinition]:
+def build_model_jobs(project: Project, offline: bool, pooled: bool) -> list[dg.JobDefinition]:
     """The job, or none if no paid step is split by model."""
-    if not (models := _models(loaded)):
+    with Workspace(project, offline=True) as loaded:  # Loading the definitions must download nothing.
+        models = _models(loaded)
+    if not models:
         return []
 
     # One model at a time, since each run also makes all that is free, for every model.
-    @dg.op(required_resource_keys={"study"}, pool=MODEL_JOB if pooled else None)
+    @dg.op(pool=MODEL_JOB if pooled else None)
     def call_analyse_and_publish(context: dg.OpExecutionContext) -> None:
-        try:
-            _run_model(context.resources.study, context)
-        except DriftBenchError as error:
-            raise failure_of(error, context.resources.study) from error
+        # Not by the `study` resource: a browser keeps the Launchpad's config for the next study on this
+        # port, whose run would then pay for the last one.
+        with Workspace(open_project(str(project.file), project.warehouse), offline) as workspace:
+            try:
+                _run_model(workspace, context)
+            except DriftBenchError as error:
+                raise failure_of(error, workspace) from error
 
     @dg.job(
         name=MODEL_JOB,
         description="Brings one model up to date: its chats, probes, judgments and samples, and then the "
         "results and the report. Choose the model as the partition. It can cost money.",
         partitions_def=dg.StaticPartitionsDefinition(list(models)),
+        # Unused. With none of its own, the job would get every resource, and their config in its Launchpad.
+        resource_defs={"io_manager": dg.InMemoryIOManager()},
     )
     def job() -> None:
         call_analyse_and_publish()

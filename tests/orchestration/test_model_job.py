@@ -1,5 +1,7 @@
 """The job `run_model` takes one model through all its paid assets."""
 
+import dagster as dg
+
 from driftbench_assets.orchestration.definitions import build_definitions
 from tests.orchestration.as_the_ui import failed, graph_of, instance_of, launch, reason_shown
 from tests.support.stand_in import Answer
@@ -52,3 +54,8 @@ def test_a_run_with_no_model_chosen_names_the_choices(lab):
         "Choose a partition, which names the model: a, b%7Cnew."
     ]
     assert lab.server.requests == []
+
+
+def test_the_launchpad_holds_no_path_that_a_browser_could_keep_for_another_study(lab):
+    job = build_definitions(lab.with_schema().project()).resolve_job_def("run_model")
+    assert str(lab.folder) not in str(dg.validate_run_config(job, {}))
