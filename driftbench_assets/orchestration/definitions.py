@@ -43,7 +43,9 @@ def _jobs(steps: Steps) -> Iterator[Any]:
             free = [
                 name
                 for name, step in steps.items()
-                if step.axis == paid.axis and wave[name] == wave[paid.name] and not step.calls
+                if step.axis == paid.axis
+                and wave[name] == wave[paid.name]
+                and not (step.calls or step.partial)
             ]
             description = f"{paid.description} It can cost money."
             yield _job(paid.calls.job, [paid.name, *free], description)

@@ -58,6 +58,11 @@ def test_nothing_paid_starts_by_itself(sparse):
     assert not definitions.schedules and not any(node.automation_condition for node in graph.asset_nodes)
 
 
+def test_a_paid_job_leaves_the_figures_and_the_report_to_publish(sparse):
+    job = build_definitions(sparse.project()).resolve_job_def("tune")
+    assert names(job.asset_layer.executable_asset_keys) == ["schema_tuning"]
+
+
 def test_every_group_can_be_backfilled(sparse):
     graph = graph_of(sparse)
     for group in graph.all_group_names:
