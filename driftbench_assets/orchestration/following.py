@@ -41,8 +41,10 @@ def _may_start(step: Step, partition: Partition, state: State) -> bool:
 def _is_busy(instance: dg.DagsterInstance, project: Project) -> bool:
     home = dagster_home(project)
     close_orphans(instance, home)
+    if is_being_driven(home):  # First, or a `run` that ends in between would seem to have left its marks.
+        return True
     runs = instance.get_runs(dg.RunsFilter(statuses=UNFINISHED))
-    if is_being_driven(home) or any(MARKING_TAG not in run.tags for run in runs):
+    if any(MARKING_TAG not in run.tags for run in runs):
         return True
     for run in runs:  # Whatever was marking partitions has been stopped.
         instance.report_run_failed(run)
