@@ -28,8 +28,9 @@ def break_corpus_gate(lab):
     lab.study["erosion"]["gates"] = {"centroid_distance": 0.99}
 
 
-def assert_no_route_calls(lab, gates, paid, key, reason):
+def assert_no_route_calls(lab, gates, job, paid, key, reason):
     assert lab.calls_made_by("run", expect=3) == [] and reason in lab.last.err
+    assert reason in launch(lab, job, key)[0]  # A backfill is one such run for each partition.
     assert reason in materialize(lab, [paid], key)[0]
     assert reason in materialize(lab, [*gates, paid], key)[0]
     assert reason in launch(lab, "run_model", "a")[0]
@@ -38,19 +39,19 @@ def assert_no_route_calls(lab, gates, paid, key, reason):
 
 def test_a_failed_corpus_gate_stops_every_route(lab):
     break_corpus_gate(lab.with_erosion())
-    assert_no_route_calls(lab, CORPUS, "erosion_turns", CHATS, "centroid_distance failed")
+    assert_no_route_calls(lab, CORPUS, "chats", "erosion_turns", CHATS, "centroid_distance failed")
 
 
 def test_a_failed_schema_gate_stops_every_route(lab):
     break_schema_gate(lab.with_schema())
-    assert_no_route_calls(lab, SCHEMAS, "schema_samples", SAMPLES, "schemas_isomorphic failed")
+    assert_no_route_calls(lab, SCHEMAS, "samples", "schema_samples", SAMPLES, "schemas_isomorphic failed")
 
 
 def test_a_broken_lock_stops_every_route(lab):
     lab.with_schema().cli("lock")
     assert materialize(lab, SCHEMAS) == []
     lab.study["alpha"] = 0.1
-    assert_no_route_calls(lab, SCHEMAS, "schema_samples", SAMPLES, "alpha")
+    assert_no_route_calls(lab, SCHEMAS, "samples", "schema_samples", SAMPLES, "alpha")
 
 
 def test_a_missing_or_stale_corpus_gate_is_not_a_passed_one(lab):

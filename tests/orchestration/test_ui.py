@@ -60,8 +60,13 @@ def test_a_reload_shows_what_needs_a_run_and_a_new_model_is_backfilled(lab):
             page.get_by_text("Needs a run: sessions changed").wait_for()
             page.get_by_role("button", name="Materialize").first.click()
             dialog = page.get_by_role("dialog")
-            dialog.get_by_role("button", name="Failed and missing").click()
-            dialog.get_by_text("a~t0.7~treatment").first.wait_for()
+
+            def selects_the_other_arm():
+                """The button selects by the statuses that have arrived when it is pressed."""
+                dialog.get_by_role("button", name="Failed and missing").click()
+                return dialog.get_by_text("a~t0.7~treatment").count()
+
+            wait_until(selects_the_other_arm, "the marked chats are selected")
 
             page.goto("about:blank")
             backfilled = dg.RunsFilter(job_name="run_model", statuses=FINISHED)
