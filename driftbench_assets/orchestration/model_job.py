@@ -93,7 +93,7 @@ def build_model_jobs(project: Project, offline: bool, pooled: bool) -> list[dg.J
         "results and the report. Choose the model as the partition. It can cost money.",
         partitions_def=dg.StaticPartitionsDefinition(list(models)),
         # Unused. With none of its own, the job would get every resource, and their config in its Launchpad.
-        resource_defs={"io_manager": dg.InMemoryIOManager()},
+        resource_defs={"io_manager": dg.InMemoryIOManager()},  # type: ignore[no-untyped-call]
     )
     def job() -> None:
         call_analyse_and_publish()
