@@ -87,7 +87,7 @@ def _sentence(keys: Iterable[str | None], text: str) -> str:
 def _failed_checks(tables: Tables, meanings: Mapping[str, Meaning]) -> Iterator[_Concern]:
     failed = tables["gates"].filter(~pl.col("passed")).sort(~pl.col("blocking"), "gate", "partition_key")
     for (blocking, gate), rows in failed.group_by("blocking", "gate", maintain_order=True):
-        first, *others = rows["partition_key"]
+        first, *others = rows["partition_key"].unique(maintain_order=True)
         place = f" on {first}" if first else ""
         more = f" It also fails on {w.listed(others, 3)}." if others else ""
         detail = w.shortened(rows["detail"][0] or "", 400)
