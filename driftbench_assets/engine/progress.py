@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from collections import deque
 from typing import Self
 
 from rich import progress
@@ -12,6 +13,8 @@ from driftbench_assets.report.text_tables import printable
 
 _SECONDS_BETWEEN_LOG_LINES = 20
 _SECONDS_TO_FIND_THE_PACE = 3
+_SECONDS_OF_PACE = 20
+"""Quick calls finish first, so the pace of the whole step would promise too much."""
 
 
 class Progress:
@@ -45,7 +48,8 @@ class ProgressDisplay(Progress):
         )
         self._task = self._bar.add_task("Reading the study", total=1, left="")
         self._label, self._done, self._total = "", 0, 0
-        self._first_done_at = self._logged_at = 0.0
+        self._logged_at = 0.0
+        self._done_at: deque[float] = deque()
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -61,6 +65,7 @@ class ProgressDisplay(Progress):
     def begin(self, label: str, total: int) -> None:
         is_new = label != self._label
         self._label, self._done, self._total = label, 0, total
+        self._done_at.clear()
         self._bar.reset(self._task, description=printable(label), total=total, left="")
         if is_new:
             self._log(label)
@@ -68,9 +73,10 @@ class ProgressDisplay(Progress):
     def advance(self) -> None:
         now = time.monotonic()
         self._done += 1
-        if self._done == 1:  # The wait for the first includes loading a model, and would inflate the rest.
-            self._first_done_at = now
-        left = time_left(now - self._first_done_at, self._done - 1, self._total - self._done)
+        self._done_at.append(now)  # Not from the start, which includes loading a model.
+        while len(self._done_at) > 2 and now - self._done_at[1] > _SECONDS_OF_PACE:
+            self._done_at.popleft()
+        left = time_left(now - self._done_at[0], len(self._done_at) - 1, self._total - self._done)
         self._bar.update(self._task, completed=self._done, left=left)
         if self._done < self._total and now - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
             self._log(f"{self._label}: {self._done:,} of {self._total:,}" + f", {left}" * bool(left))
@@ -82,7 +88,7 @@ class ProgressDisplay(Progress):
 
 
 def time_left(seconds: float, done: int, to_do: int) -> str:
-    """At the pace so far. Nothing until there is a pace, since replies that come together show none."""
+    """At that pace. Nothing until there is a pace, since replies that come together show none."""
     if seconds < _SECONDS_TO_FIND_THE_PACE or not done or to_do <= 0:
         return ""
     left = seconds / done * to_do

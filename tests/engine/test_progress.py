@@ -20,16 +20,16 @@ def test_the_time_left_follows_the_pace_once_there_is_one(seconds, done, to_do, 
     assert time_left(seconds, done, to_do) == text
 
 
-def test_the_wait_for_a_model_to_load_does_not_count_toward_the_pace(monkeypatch, capsys):
+@pytest.mark.parametrize("times", [(600, 630), (*[1] * 100, 31, 61, 91)], ids=["loading", "quick calls"])
+def test_the_pace_is_that_of_the_latest_calls(times, monkeypatch, capsys):
     now = [0]
     monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
     with ProgressDisplay() as display:
-        display.begin("Holding chats (a)", 8)
-        for now[0] in (600, 630):
+        display.begin("Holding chats (a)", len(times) + 6)
+        for now[0] in times:
             display.advance()
-    assert (
-        capsys.readouterr().err.splitlines()[-1] == "Holding chats (a): 2 of 8, about 3 min left in this step"
-    )
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last == f"Holding chats (a): {len(times)} of {len(times) + 6}, about 3 min left in this step"
 
 
 def test_a_run_names_its_work_and_its_models_and_no_asset(lab):
