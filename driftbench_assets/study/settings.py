@@ -65,7 +65,7 @@ _SENT_TO_THE_MODEL = {
     "omit",
     "version",
 }
-_APPLICATION_KEYS = {"provider", "id", "version", "concurrency", "timeout_seconds", "on_request"}
+_APPLICATION_KEYS = {"provider", "id", "version", "stateless", "concurrency", "timeout_seconds", "on_request"}
 
 
 class Section(BaseModel):
@@ -99,8 +99,11 @@ class Model(Section):
     `python`, `file.py:function`."""
     version: Name | None = None
     """Required for `python`, and refused otherwise: your application's version. Its replies are reused until
-    this changes. The only other keys that an application takes are `concurrency`, `timeout_seconds` and
-    `on_request`."""
+    this changes. The only other keys that an application takes are `stateless`, `concurrency`,
+    `timeout_seconds` and `on_request`."""
+    stateless: bool = False
+    """For `python`: true if your application answers from `messages` alone, and keeps no memory of a chat.
+    Probes and replays need this."""
     base_url: str | None = None
     """The server's address, if it is not the provider's own. A query, such as `?api-version=preview`, is
     kept."""
@@ -165,6 +168,8 @@ class Model(Section):
         if not self.is_application:
             if self.version:
                 raise ValueError('`version` is for provider = "python"; a model\'s `id` names its version')
+            if self.stateless:
+                raise ValueError('`stateless` is for provider = "python"; a model keeps no memory of a chat')
             return self
         if not re.fullmatch(r".+\.py:\w+", self.id):
             raise ValueError('`id` names a file and a function in it, as in id = "app.py:reply"')
@@ -200,6 +205,14 @@ class Embedder(Section):
     off."""
 
 
+class ReportSettings(Section):
+    """What is made to be passed on: the report, its figures, Dagster's history and tuned schemas."""
+
+    mask: bool = True
+    """Whether credentials, card numbers and e-mail addresses are masked there. The ledger and the warehouse
+    keep the whole text, and rules read it."""
+
+
 S = TypeVar("S", bound=Section)
 
 
@@ -232,6 +245,8 @@ class StudySettings(Extensions):
     """The embedders, each under a name of your choice. Only the margin needs one."""
     compare: Section = Section()
     """For each measure, how much worse a new model may be before `compare` calls it a regression."""
+    report: ReportSettings = ReportSettings()
+    """What the report and Dagster's history may show."""
 
     @property
     def primary_embedder(self) -> str:
