@@ -176,4 +176,5 @@ def _record(name: str, key: str | None, parts: list[Thread]) -> Record:
     later = [message for part in parts[1:] for message in part.messages if message.role != "system"]
     fields = shared_values([one.fields for part in parts for one in part.exchanges])
     offered = [one.tools for part in parts for one in part.exchanges if one.tools]
-    return Record(name, key, parts[0].messages + later, fields, offered[-1] if offered else None)
+    tools = offered[-1] if offered else None
+    return Record(name, key, parts[0].messages + later, fields, tools, parts[0].exchanges[0].time)

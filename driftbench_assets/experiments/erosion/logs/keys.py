@@ -17,6 +17,7 @@ _PATTERNS = {
     r"(no|num|number)?|(message|msg|turn)(no|num|number)|(seq|sequence)id",
     "id": r"(message|msg|turn|row)?id",
 }
+_CUSTOMER = re.compile(r"(.*\.)?(end.?)?(user|customer|account|visitor).?(id|uuid|name|email)?")
 
 
 @lru_cache(maxsize=4096)
@@ -30,6 +31,11 @@ def with_nested(fields: dict[str, Any]) -> dict[str, Any]:
     """The fields, and those inside `metadata` and its like under keys such as `metadata.thread_id`."""
     nests = [nest for nest in _NESTS if isinstance(fields.get(nest), dict)]
     return fields | {f"{nest}.{key.lower()}": value for nest in nests for key, value in fields[nest].items()}
+
+
+def customer_of(fields: dict[str, Any]) -> tuple[str, ...]:
+    """The values of keys such as `user_id` and `metadata.customer`."""
+    return tuple(sorted(str(value) for key, value in fields.items() if _CUSTOMER.fullmatch(key)))
 
 
 def chat_names(fields: dict[str, Any]) -> dict[str, str]:

@@ -71,6 +71,8 @@ class Record:
     messages: list[Message]
     fields: dict[str, Any]
     tools: object = None
+    time: float | None = None
+    """Of its first request, in a log of traces or spans."""
 
 
 class UnknownKeysError(InputError):

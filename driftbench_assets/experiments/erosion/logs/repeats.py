@@ -3,11 +3,30 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from driftbench_assets.experiments.erosion.logs.messages import Chat, Turn
+from driftbench_assets.experiments.erosion.logs.keys import customer_of, kind_of, with_nested
+from driftbench_assets.experiments.erosion.logs.messages import Chat, Record, Turn, lower_keys
 from driftbench_assets.experiments.erosion.logs.notes import Notes
 
 Path = list[int]
+
+
+class Origin(NamedTuple):
+    """What tells apart chats with the same words: the chat key or, without one, the customer and the time."""
+
+    key: str | None
+    customer: tuple[str, ...] = ()
+    times: tuple[str, ...] = ()
+
+
+def origin_of(record: Record) -> Origin:
+    if record.chat_key:
+        return Origin(record.chat_key)
+    fields = with_nested(lower_keys(record.fields))
+    dated = (fields, record.messages[-1].fields, {"time": record.time})
+    times = (str(value) for one in dated for key, value in one.items() if kind_of(key) == "time")
+    return Origin(None, customer_of(fields), tuple(sorted(times)))
 
 
 class _Openings:
@@ -23,23 +42,31 @@ class _Openings:
         return path
 
 
-def distinct_chats(chats: list[Chat], chat_keys: list[str | None], notes: Notes) -> dict[int, Chat]:
+def distinct_chats(chats: list[Chat], origins: list[Origin], notes: Notes) -> dict[int, Chat]:
     """The chats that are neither snapshots nor duplicates, by position, each with an id of its own."""
     openings = _Openings()
     texts = [openings.path((turn.prompt, turn.reply) for turn in chat.turns) for chat in chats]
     events = [openings.path(_events(chat.turns)) for chat in chats]
     chats = list(chats)
-    _complete_endings(chats, chat_keys, texts, events)
-    snapshots = _snapshots(chats, chat_keys, events, events)
+    chat_keys = [origin.key for origin in origins]
+    # A snapshot has the system text and the customer of the record that continues it.
+    owners: list[Hashable] = [(chat.system, one.customer) for chat, one in zip(chats, origins, strict=True)]
+    _complete_endings(chats, chat_keys, owners, texts, events)
+    snapshots = _snapshots(owners, chat_keys, events, events)
     # Some applications send no earlier tool calls with a request, so only its snapshot has a turn's calls.
-    partial = _snapshots(chats, chat_keys, texts, events) | _under_one_key(chat_keys, texts)
-    _restore_calls(chats, chat_keys, texts, partial - snapshots)
+    partial = _snapshots(owners, chat_keys, texts, events) | _under_one_key(chat_keys, texts)
+    _restore_calls(
+        chats,
+        [key or owner for key, owner in zip(chat_keys, owners, strict=True)],
+        texts,
+        partial - snapshots,
+    )
     snapshots |= partial
     kept: dict[int, Chat] = {}
     seen, kept_contents, ids, kept_names = set(), set(), set(), set()
     uses: Counter[str] = Counter()
     for index, chat in enumerate(chats):
-        content, chat_id = (chat.system, events[index][-1]), chat.id
+        content, chat_id = (origins[index], chat.system, events[index][-1]), chat.id
         keep = index not in snapshots and content not in kept_contents
         # A snapshot takes a number too, as in `a (2)`, since ids are hashed in locks.
         if keep or (chat.system, texts[index][-1]) not in seen:
@@ -80,35 +107,37 @@ def _events(turns: list[Turn]) -> Iterator[Hashable]:
 
 
 def _complete_endings(
-    chats: list[Chat], keys: list[str | None], texts: list[Path], events: list[Path]
+    chats: list[Chat], keys: list[str | None], owners: list[Hashable], texts: list[Path], events: list[Path]
 ) -> None:
     """A record that another continues with nothing but calls and results takes those, and keeps its id."""
     fullest: dict[Hashable, int] = {}
     for index in sorted(range(len(chats)), key=lambda index: len(events[index])):
-        same = (keys[index], chats[index].system, texts[index][-1])
+        same = (keys[index], owners[index], texts[index][-1])
         after_reply = 2 * sum(not call.before_reply for call in chats[index].turns[-1].tool_calls)
         fullest |= {(same, end): index for end in events[index][-after_reply - 1 :]}
     for index, chat in enumerate(chats):
-        other = fullest[(keys[index], chat.system, texts[index][-1]), events[index][-1]]
+        other = fullest[(keys[index], owners[index], texts[index][-1]), events[index][-1]]
         if events[other] != events[index]:
             chats[index], events[index] = replace(chat, turns=chats[other].turns), events[other]
 
 
-def _snapshots(chats: list[Chat], keys: list[str | None], short: list[Path], long: list[Path]) -> set[int]:
+def _snapshots(
+    owners: list[Hashable], keys: list[str | None], short: list[Path], long: list[Path]
+) -> set[int]:
     """The chats that a longer one continues, unless their chat keys say that they are different chats."""
     ends = {path[-1] for path in short}
     continued = [
-        (end, chat.system, key)
-        for chat, key, own, path in zip(chats, keys, short, long, strict=True)
+        (end, owner, key)
+        for owner, key, own, path in zip(owners, keys, short, long, strict=True)
         for end in ends.intersection(path[:-1]) - {own[-1]}
     ]
-    by_system = {(end, system) for end, system, _ in continued}
+    by_owner = {(end, owner) for end, owner, _ in continued}
     by_key = {(end, key) for end, _, key in continued}
-    without_key = {(end, system) for end, system, key in continued if key is None}
+    without_key = {(end, owner) for end, owner, key in continued if key is None}
     return {
         index
-        for index, (chat, key, path) in enumerate(zip(chats, keys, short, strict=True))
-        if (path[-1], chat.system) in (without_key if key else by_system)
+        for index, (owner, key, path) in enumerate(zip(owners, keys, short, strict=True))
+        if (path[-1], owner) in (without_key if key else by_owner)
         # Under one key the system text may differ, as it does when it holds the time of the request.
         or (key and (path[-1], key) in by_key)
     }
@@ -120,16 +149,15 @@ def _under_one_key(keys: list[str | None], texts: list[Path]) -> set[int]:
     return {index for index, key in enumerate(keys) if (key, texts[index][-1]) in continued}
 
 
-def _restore_calls(chats: list[Chat], keys: list[str | None], texts: list[Path], snapshots: set[int]) -> None:
+def _restore_calls(chats: list[Chat], owners: list[Hashable], texts: list[Path], snapshots: set[int]) -> None:
     """Give a turn without calls those that it has in one of these snapshots."""
     known = {
-        (keys[index] or chats[index].system, end): turn
+        (owners[index], end): turn
         for index in sorted(snapshots)
         for end, turn in zip(texts[index][1:], chats[index].turns, strict=True)
         if turn.tool_calls
     }
     for index, chat in enumerate(chats if known else ()):
-        owner = keys[index] or chat.system
         pairs = zip(texts[index][1:], chat.turns, strict=True)
-        turns = [turn if turn.tool_calls else known.get((owner, end), turn) for end, turn in pairs]
+        turns = [turn if turn.tool_calls else known.get((owners[index], end), turn) for end, turn in pairs]
         chats[index] = replace(chat, turns=turns)

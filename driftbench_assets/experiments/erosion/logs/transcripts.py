@@ -8,7 +8,7 @@ from driftbench_assets.experiments.erosion.logs.definitions import as_json
 from driftbench_assets.experiments.erosion.logs.messages import SHAPE, UNCHECKED_CALLS, Chat, Turn, to_chat
 from driftbench_assets.experiments.erosion.logs.notes import Notes
 from driftbench_assets.experiments.erosion.logs.records import read_records
-from driftbench_assets.experiments.erosion.logs.repeats import distinct_chats
+from driftbench_assets.experiments.erosion.logs.repeats import distinct_chats, origin_of
 from driftbench_assets.experiments.erosion.settings import LogFields
 
 __all__ = ["Chat", "Transcripts", "Turn", "read_transcripts"]
@@ -24,13 +24,13 @@ class Transcripts:
 def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: bool = False) -> Transcripts:
     """Each assistant message with text is a turn; its prompt is the user's text since the last turn."""
     notes = Notes()
-    chats, chat_keys, left_out = [], [], []
+    chats, origins, left_out = [], [], []
     for record in read_records(path, fields or LogFields(), notes):
         chat, causes = to_chat(record.name, record.messages, record.fields, to_replay)
         chat = replace(chat, tools=as_json(record.tools)) if to_replay else chat
         if chat.turns:
             chats.append(chat)
-            chat_keys.append(record.chat_key)
+            origins.append(origin_of(record))
             left_out.append(causes)
         else:
             notes.add("Left out, chats in which the assistant says nothing", chat.id)
@@ -40,7 +40,7 @@ def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: boo
         raise InputError(
             f"{path} has no chat in which the assistant says anything. {' '.join([*notes.lines(), SHAPE])}"
         )
-    kept = distinct_chats(chats, chat_keys, notes)
+    kept = distinct_chats(chats, origins, notes)
     for index, chat in kept.items():
         for cause, count in left_out[index].items():
             notes.add(cause, chat.id, count)

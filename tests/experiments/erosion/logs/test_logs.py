@@ -1,3 +1,4 @@
+import json
 import random
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
@@ -226,3 +227,44 @@ def test_plan_prints_what_was_read_and_left_out(lab):
     planned = lab.cli("plan")
     said = " ".join((planned.out + planned.err).split())
     assert "Read 1 chat with 5 turns." in said and "a longer record continues: 2" in said
+
+
+FAILED = rows([("Hi", "Internal error.")])
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda n: [{"conversation_id": f"c{n}", "messages": FAILED}],
+        lambda n: [row | {"thread_id": n} for row in FAILED],
+        lambda n: [{"sessionId": f"s{n}", "input": "Hi", "output": "Internal error."}],
+        lambda n: [{"id": n, "metadata": {"userId": n}, "messages": FAILED}],
+        lambda n: [{"id": n, "created_at": 1_800_000_000 + n, "messages": FAILED}],
+        lambda n: [{"id": n, "messages": [row | {"ts": 1_800_000_000 + n} for row in FAILED]}],
+        lambda n: [{"id": n, "timestamp": 1_800_000_000 + n, "input": "Hi", "output": "Internal error."}],
+    ],
+)
+def test_customers_who_got_the_same_reply_are_different_chats(read, record):
+    assert len(read([value for n in range(300) for value in record(n)]).chats) == 300
+
+
+@pytest.mark.parametrize("key", ["conversation_id", "customer"])
+def test_a_chat_is_a_copy_or_a_snapshot_only_of_its_own(read, key):
+    longer = rows([("Hi", "Internal error."), ("Again", "Hello")])
+    log = [{key: name, "messages": FAILED} for name in "aabc"] + [{key: "c", "messages": longer}]
+    assert [(chat.fields[key], len(chat.turns)) for chat in read(log).chats] == [("a", 1), ("b", 1), ("c", 2)]
+
+
+def test_credentials_among_the_fields_are_not_kept(read):
+    names = ["api_key", "OpenAI-API-Key", "accessToken", "password", "client_secret", "http.header.cookie"]
+    secrets = dict.fromkeys(names, "hunter2") | {"headers": {"Authorization": ["Bearer hunter2"]}}
+    kept = {"max_tokens": 9, "time_to_first_token": 0.2, "api_key_alias": "web", "chat_id": "a"}
+    fields = secrets | kept | {"metadata": secrets, "params": json.dumps(secrets | {"seed": 1})}
+    for log in (
+        [fields | {"messages": FAILED}],
+        [fields | row for row in FAILED],
+        [fields | {"input": "Hi", "output": "Hello"}],
+    ):
+        (chat,) = read(log).chats
+        assert "hunter2" not in json.dumps(chat.fields)
+        assert chat.fields.items() >= kept.items() and json.loads(chat.fields["params"])["seed"] == 1
