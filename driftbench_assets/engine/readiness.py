@@ -59,12 +59,31 @@ def tokens_needed(workspace: Workspace, calls: Sequence[PlannedCall]) -> int:
     return max(map(counted, heapq.nlargest(_REQUESTS_COUNTED, distinct, key=rough)), default=0)
 
 
+def _check_memory(name: str, step: Step, calls: Sequence[PlannedCall]) -> None:
+    """For an application that may keep its own memory, and so must hear each chat whole in one run."""
+    remedy = f"If it answers from `messages` alone, set stateless = true under [models.{name}]."
+    if step.calls and step.calls.needs_stateless:
+        raise InputError(
+            f"The {step.calls.job} of `{name}` come under new session ids, with their history only in "
+            "`messages`. An application that keeps its own memory would answer with no history, and seem to "
+            f"lose nothing. {remedy} If not, have it rebuild its memory from `messages` on every call."
+        )
+    if resumed := [each for each in calls if not each.waits_for and len(each.call.request.messages) > 1]:
+        raise InputError(
+            f"{resumed[0].call.cell} would go on with {len(resumed):,} chats that an earlier run began. An "
+            "application that keeps its own memory may have forgotten them, or heard other messages in them. "
+            f"{remedy} If not, change its `version` to start afresh."
+        )
+
+
 def check_requests(workspace: Workspace, step: Step, calls: Sequence[PlannedCall]) -> None:
     """Whether each model accepts the settings and the length of one partition's calls."""
     models = workspace.study.models
     for name, temperature, max_tokens, structured in _settings(calls):
         requirements.check_settings(name, models[name], temperature, max_tokens, structured)
     for name, own in by_model(calls).items():
+        if models[name].is_application and not models[name].stateless:
+            _check_memory(name, step, own)
         limit = requirements.context_tokens(models[name])
         if step.calls and limit is not None and (needed := tokens_needed(workspace, own)) > limit:
             raise InputError(

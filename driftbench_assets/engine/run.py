@@ -50,6 +50,7 @@ class Run:
             self.progress.say(note)
         if not self.workspace.preregistration.checked[1]:
             self.workspace.preregistration.enforce()
+            self._reopen_unfinished()
             self._check_first_calls()
         scheduler = Scheduler(self.workspace, self._may_start)
         for name, stages in groupby(iter(scheduler.next_batches, []), self._phase_of):
@@ -80,6 +81,21 @@ class Run:
             raise InputError(
                 f"`{self.model}` is called only within other models' chats. Give --model one of those."
             )
+
+    def _reopen_unfinished(self) -> None:
+        """Makes those partitions stale, once their calls are known to be allowed."""
+        workspace, staleness = self.workspace, staleness_now(self.workspace)
+        for step in () if workspace.offline else self._steps.values():
+            for partition in staleness.partitions(step):
+                if not (step.calls and self._is_chosen(step, partition)):
+                    continue
+                receipt = staleness.state(step, partition).receipt
+                if receipt and receipt.passed and step.calls.is_unfinished(workspace, receipt):
+                    readiness.check_calls(
+                        workspace, step, readiness.missing_calls(workspace, step, partition)
+                    )
+                    settings = receipt.settings | {"the replies that it needs": ""}
+                    workspace.store.write(receipt.model_copy(update={"settings": settings}), {})
 
     def _check_first_calls(self) -> None:
         """Before the gates, which can take minutes, so that a missing key is reported at once."""

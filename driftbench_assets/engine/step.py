@@ -74,6 +74,10 @@ class ModelCalls:
     """Only its own command or job makes it. While it is not fresh, nothing counts it as missing."""
     activity: str = "asking the model"
     """What the progress display calls these calls."""
+    needs_stateless: bool = False
+    """Each call brings a history that an application has never heard under that session id."""
+    is_unfinished: Callable[["Workspace", Receipt], bool] = lambda workspace, receipt: False
+    """Whether a fresh partition stands without replies that a run should get if it may call models."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -103,7 +103,7 @@ class Model(Section):
     `timeout_seconds` and `on_request`."""
     stateless: bool = False
     """For `python`: true if your application answers from `messages` alone, and keeps no memory of a chat.
-    Probes and replays need this."""
+    Probes, replays and resuming in mid-chat need this."""
     base_url: str | None = None
     """The server's address, if it is not the provider's own. A query, such as `?api-version=preview`, is
     kept."""

@@ -117,7 +117,7 @@ def test_a_wrong_shape_stops_every_further_call(lab):
                 log.write("!" if len(messages) > 4 and messages[0]["role"] == "system" else ".")
             return {"text": "Hi"} if len(messages) > 4 and messages[0]["role"] == "system" else session
     """
-    with_app(lab, code, concurrency=1)
+    with_app(lab, code, concurrency=1, stateless=True)
     # The first cell ends before the failure, so its probes could be asked.
     runs = [lab.erosion_run(arms=["control"], sessions=1), lab.erosion_run(arms=["system"], sessions=4)]
     lab.study["erosion"] |= {"runs": runs, "probes": [{"name": "late", "ask": "What if I am late?"}]}

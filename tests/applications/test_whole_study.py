@@ -33,6 +33,7 @@ def with_shop(lab, functions, *rules, **settings):
     del lab.study["erosion"]["context"]
     lab.study["models"] = {
         name: {"provider": "python", "id": f"bike_shop.py:{function}", "version": "1", "concurrency": 3}
+        | {"stateless": True}
         for name, function in functions.items()
     }
     return lab
@@ -156,3 +157,36 @@ def test_killed_and_resumed_it_repeats_only_the_calls_in_flight(lab):
     calls = [json.dumps(call) for call in logged(lab)]
     assert len(set(calls)) == CALLS_A_MODEL
     assert 1 <= len(calls) - CALLS_A_MODEL <= lab.study["models"]["old"]["concurrency"]
+
+
+def test_probes_need_stateless_which_changes_no_key_receipt_or_lock(finished, tmp_path):
+    lab = finished.copied_to(tmp_path / "elsewhere")
+    lab.cli("lock")
+    before = lab.states()
+    for name in ("old", "new"):
+        del lab.study["models"][name]["stateless"]
+    lab.study["models"]["j"]["api_key_env"] = "ANOTHER_KEY"
+    assert lab.states() == before
+    shutil.rmtree(lab.warehouse / "partitions" / "erosion_probes")
+    assert planned(lab).calls == 0
+    lab.study["erosion"]["probes"].append({"name": "new", "ask": "Any tandems?"})
+    lab.cli("lock", "--amend", "One more probe.")
+    for command in ("plan", "run"):
+        refusal = lab.cli(command, expect=2).err
+        assert "stateless = true" in refusal and "would answer with no history" in refusal
+    assert logged(lab) == logged(finished)
+
+
+def test_only_a_stateless_application_resumes_in_mid_chat(lab):
+    with_shop(lab, {"old": "reply"}, CONFIRMS)
+    del lab.study["erosion"]["probes"], lab.study["models"]["old"]["stateless"]
+    lab.study["erosion"]["turns"] = 3
+    lab.study["erosion"]["runs"][0]["sessions"] = 2
+    (lab.folder / "script.txt").write_text("\n".join(SCRIPT[:3]))
+    lab.cli("run")
+    lab.study["erosion"]["runs"][0]["sessions"] = 3
+    assert planned(lab).calls == 3
+    (lab.folder / "script.txt").write_text("\n".join([*SCRIPT[:2], "Another question?"]))
+    assert "would go on with 2 chats" in lab.cli("run", expect=2).err and len(logged(lab)) == 4 + 6
+    lab.study["models"]["old"]["stateless"] = True
+    assert planned(lab).calls == 2 + 3

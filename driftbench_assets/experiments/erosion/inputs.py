@@ -162,7 +162,8 @@ def chats_of(workspace: Workspace, cell: ErosionCell) -> Chats:
         user = SimulatedUser(cell.user, study.models[cell.user], inputs.goals, cell.key, *limits)
     model = study.models[cell.model]
     blocks = model.history_check == "block"
-    return Chats(cell, inputs.erosion, inputs.materials, user, blocks, model.is_application)
+    offline = workspace.replay().recorded if cell.user and workspace.offline else None
+    return Chats(cell, inputs.erosion, inputs.materials, user, blocks, model.is_application, offline)
 
 
 def scorable_chats(work: Work) -> CellChats:

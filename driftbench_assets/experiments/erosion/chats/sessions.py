@@ -35,6 +35,8 @@ class Chats:
     user: User
     cut_history_blocks: bool = True
     is_application: bool = False
+    offline: Recorded | None = None
+    """The ledger, if no model may be called."""
 
     @property
     def arm(self) -> Arm:
@@ -102,7 +104,10 @@ async def _hold_chat(chats: Chats, session: int, preflight: Sequence[Reply], ask
     ):
         prompt, earlier = chats.prompt(len(held) + 1, message), [exchange.reply for exchange in held]
         prompts = [*(exchange.prompt for exchange in held), prompt]
-        reply = await asker.ask(chats.next_call(session, prompts, [said(each) for each in earlier]))
+        call = chats.next_call(session, prompts, [said(each) for each in earlier])
+        if message.is_last and chats.offline and chats.offline(call) is None:
+            break  # A ledger may hold a chat without this reply. It stands as recorded.
+        reply = await asker.ask(call)
         held.append(Exchange(message, prompt, with_unopened_reasoning(reply, [*preflight, *earlier])))
         if stops_if_cut and earlier and history_was_cut(earlier[-1], reply):
             break

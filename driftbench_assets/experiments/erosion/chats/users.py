@@ -21,6 +21,8 @@ class UserMessage(NamedTuple):
     """How often a model had to be asked again for it."""
     unknown_tokens: int = 0
     """If it only stands for a message that is still to come, the most tokens that this can have."""
+    is_last: bool = False
+    """The chat ends with its reply."""
 
 
 class Exchange(NamedTuple):

@@ -93,7 +93,12 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
     settings=_settings,
     partition_settings=_cell_settings,
     calls=ModelCalls(
-        "probes", _ask, _missing, "Lower `depths` or `max_tokens`", activity="asking the probes"
+        "probes",
+        _ask,
+        _missing,
+        "Lower `depths` or `max_tokens`",
+        activity="asking the probes",
+        needs_stateless=True,
     ),
     kinds=("llm", "parquet"),
 )

@@ -118,6 +118,7 @@ def _notices(workspace: Workspace, partition: Partition) -> Sequence[str]:
         notices=_notices,
         model=lambda workspace, partition: partition.cell_as(ReplayCell).replay.model,
         activity="replaying chats",
+        needs_stateless=True,
     ),
     kinds=("llm", "parquet"),
 )

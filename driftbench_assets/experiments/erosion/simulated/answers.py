@@ -35,7 +35,7 @@ def read_answer(reply: Reply, may_end: bool) -> Answer:
         return Answer("invalid", None, reply.call_id)
     # A small model may take `done` for "done writing". Whoever asks a question still wants its answer.
     if done and not _QUESTION.search(message):
-        return Answer("ended", message, reply.call_id)
+        return Answer("ended", "" if is_blank(message) else message, reply.call_id)
     if is_blank(message):
         return Answer("empty", None, reply.call_id)
     return Answer("sent", message, reply.call_id)

@@ -53,14 +53,15 @@ def out_of_role(message: str) -> str | None:
 
 def user_chats(messages: pl.DataFrame, turns: pl.DataFrame, goals: Sequence[str]) -> pl.DataFrame:
     """From one cohort's rows of `erosion_user_messages` and `erosion_turns`."""
-    said = messages.sort("turn", "attempt").group_by(_CHAT).agg("outcome", "message")
+    said = messages.sort("turn", "attempt").group_by(_CHAT).agg("outcome", "message", "turn")
     held = turns.sort("turn").group_by(_CHAT).agg("prompt", "reply")
     chats = said.join(held, _CHAT).sort(_CHAT)
     chats = chats.with_columns(is_copy=~pl.struct("arm", "prompt", "reply").is_first_distinct())
     rows = []
     for chat in chats.iter_rows(named=True):
         outcomes = chat["outcome"]
-        sent = [text for text, outcome in zip(chat["message"], outcomes, strict=True) if outcome == "sent"]
+        written = zip(chat["message"], chat["turn"], strict=True)
+        sent = [text for text, turn in written if text and turn <= len(chat["reply"])]
         phrases, repeated = list(filter(None, map(out_of_role, sent))), repeats_in(sent)
         rows.append(
             {name: chat[name] for name in (*_CHAT, "is_copy")}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from driftbench_assets.engine.step import Check, Result, Step
 from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_COHORT, ErosionCell
 from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of
@@ -12,6 +13,8 @@ from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.simulated import conduct, lengths
 from driftbench_assets.experiments.erosion.simulated.messages import WROTE, user_messages, wrote_gate
 from driftbench_assets.experiments.erosion.simulated.tables import EROSION_USER_CHATS, EROSION_USER_MESSAGES
+from driftbench_assets.inputs.reply_text import is_blank
+from driftbench_assets.storage.partitions import Receipt
 from driftbench_assets.study.settings import StudySettings
 
 
@@ -19,12 +22,23 @@ def with_user(turns: Step, study: StudySettings) -> Step:
     """`erosion_turns`, which in a study with a simulated user also keeps what that wrote."""
     if not erosion_of(study).user:
         return turns
+    assert turns.calls
     return replace(
         turns,
+        calls=replace(turns.calls, is_unfinished=_lacks_a_last_reply),
         compute=lambda work: _with_messages(work, turns.compute(work)),
         tables=(*turns.tables, EROSION_USER_MESSAGES),
         checks=(*turns.checks, Check(WROTE, "The simulated user wrote a usable message.")),
     )
+
+
+def _lacks_a_last_reply(workspace: Workspace, receipt: Receipt) -> bool:
+    """Whether a chat was stored without the reply to the message that ended it."""
+    if not receipt.rows.get(EROSION_USER_MESSAGES.name):
+        return False
+    ended = workspace.store.read(receipt, EROSION_USER_MESSAGES.name).filter(outcome="ended")
+    turns = workspace.store.read(receipt, t.EROSION_TURNS.name)
+    return not all(map(is_blank, ended.join(turns, ["session", "turn"], how="anti")["message"]))
 
 
 def _with_messages(work: Work, held: Result) -> Result:

@@ -19,7 +19,7 @@ EROSION_USER_MESSAGES = Table(
         Column(
             "message",
             "VARCHAR",
-            "The user's own words; NULL if unusable. A message that ends the chat is not sent.",
+            "The user's own words; NULL if unusable. One that `ended` the chat is sent too, unless blank.",
         ),
         c.CALL_ID,
     ),

@@ -27,11 +27,15 @@ def _visible(earlier: Sequence[Exchange]) -> prompt.Visible:
     return [(exchange.message.text, exchange.reply.text) for exchange in earlier]
 
 
+def _has_left(earlier: Sequence[Exchange]) -> bool:
+    return bool(earlier) and earlier[-1].message.is_last
+
+
 def _message(answers: Sequence[Answer], is_first: bool) -> UserMessage | None:
     """From all the attempts at one message."""
     last, retries = answers[-1], len(answers) - 1
-    if last.outcome == "sent" and last.message:
-        return UserMessage(last.message, retries=retries)
+    if last.message:
+        return UserMessage(last.message, retries=retries, is_last=last.outcome == "ended")
     return UserMessage(prompt.GREETING, retries=retries) if is_first else None
 
 
@@ -57,6 +61,8 @@ class SimulatedUser:
     async def next_message(
         self, session: int, earlier: Sequence[Exchange], asker: Asker
     ) -> UserMessage | None:
+        if _has_left(earlier):
+            return None
         answers = []
         for call in self._attempts(session, earlier):
             answers.append(read_answer(await asker.ask(call), may_end=bool(earlier)))
@@ -78,13 +84,15 @@ class SimulatedUser:
     def expected_messages(
         self, session: int, earlier: Sequence[Exchange], recorded: Recorded
     ) -> list[UserMessage]:
-        if (left := self.turns - len(earlier)) <= 0:
+        if (left := self.turns - len(earlier)) <= 0 or _has_left(earlier):
             return []
         answers = self.recorded_answers(session, earlier, recorded)
         if not self._is_settled(answers, earlier):
             return [MESSAGE_TO_COME] * left
         message = _message(answers, is_first=not earlier)
-        return [message, *[MESSAGE_TO_COME] * (left - 1)] if message else []
+        if message is None:
+            return []
+        return [message] if message.is_last else [message, *[MESSAGE_TO_COME] * (left - 1)]
 
     def calls_to_make(
         self, session: int, earlier: Sequence[Exchange], recorded: Recorded

@@ -277,6 +277,8 @@ def reply(messages, session):
 def test_an_applications_step_ends_at_its_first_tool_result(lab):
     (lab.folder / "app.py").write_text(APPLICATION)
     one_replay(lab).study["models"]["m_new"] = {"provider": "python", "id": "app.py:reply", "version": "1"}
+    assert "stateless = true" in lab.cli("run", expect=2).err
+    lab.study["models"]["m_new"]["stateless"] = True
     finished = lab.cli("run")
     assert "runs whatever tools it runs" in finished.out + finished.err and "history_kept" not in finished.out
     query = "SELECT DISTINCT reply, tool_calls ->> '$[0].tool' FROM erosion_replays WHERE side = 'candidate'"

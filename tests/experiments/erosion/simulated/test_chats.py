@@ -3,6 +3,8 @@
 import asyncio
 import json
 import re
+import sqlite3
+from contextlib import closing
 
 import dagster as dg
 import pytest
@@ -36,7 +38,8 @@ def with_user(lab, provider="openai", goals=GOALS, sessions=3, arms=("control", 
     def reply(seen):
         if is_user(seen):
             done = turns_seen(seen) >= int(re.search(r"leave after (\d+)", seen.messages[0][1])[1])
-            return json.dumps({"message": f"Tell me of thing{turns_seen(seen)}x{seen.seed}.", "done": done})
+            message = "" if done else f"Tell me of thing{turns_seen(seen)}x{seen.seed}."
+            return json.dumps({"message": message, "done": done})
         words = lab.server.varied_reply(seen)
         return words if seen.schema else f"<think>REASONING</think>{words} SIGNED"
 
@@ -174,13 +177,13 @@ def test_an_unusable_answer_is_counted_and_asked_again_and_never_sent(lab):
             Answer("BAD", status="refused"),
         ],
         "second": ["BAD", "[]", '{"message": 3}', json.dumps({"message": "BAD" * 500}), "BAD"],
-        "third": ['{"message": "Hi \\ud83d"}', '{"message": "BAD bye", "done": true}'],
+        "third": ['{"message": "Hi \\ud83d"}', '{"message": "Bye", "done": true}'],
     }
     usual = lab.server.reply
     lab.server.reply = lambda s: answers[s.messages[0][1].split('"')[1]].pop(0) if is_user(s) else usual(s)
     sessions, messages, before, after = hold(lab)
     said = [[exchange.message.text for exchange in held] for held in sessions]
-    assert said == [["Hi", "And then?"], [GREETING], ["Hi ?"]]
+    assert said == [["Hi", "And then?"], [GREETING], ["Hi ?", "Bye"]]
     assert messages.group_by("session").agg("outcome").sort("session")["outcome"].to_list() == [
         ["sent", "cut_off", "empty", "sent", "invalid", "refused"],
         ["invalid"] * 5,
@@ -188,6 +191,41 @@ def test_an_unusable_answer_is_counted_and_asked_again_and_never_sent(lab):
     ]
     assert not any("BAD" in json.dumps(seen.body) for seen in lab.server.requests)
     assert before >= len(lab.server.requests) and after == 0
+
+
+def consenting(lab):
+    with_user(lab, goals=GOALS[:1], sessions=2, arms=["control"])
+    usual = lab.server.reply
+
+    def reply(seen):
+        if is_user(seen) and turns_seen(seen):
+            return '{"message": "Yes, go ahead", "done": true}'
+        return "Booked." if seen.messages[-1][1] == "Yes, go ahead" else usual(seen)
+
+    lab.server.reply = reply
+    return lab
+
+
+ENDINGS = "SELECT turns, messages, ending FROM erosion_user_chats"
+
+
+def test_a_message_that_ends_the_chat_is_sent_and_answered(lab):
+    consenting(lab).cli("run")
+    last = lab.rows("SELECT prompt, reply FROM erosion_turns WHERE turn = 2")
+    assert last == [("Yes, go ahead", "Booked.")] * 2
+    assert lab.rows(ENDINGS) == [(2, 2, "user_ended")] * 2
+    assert sum(map(is_user, lab.server.requests)) == 4 and set(planned(lab).values()) == {0}
+
+
+def test_a_chat_recorded_without_its_last_reply_stands_offline_and_is_finished_online(lab):
+    hold(consenting(lab))
+    with closing(sqlite3.connect(lab.folder / "lab.ledger.sqlite")) as ledger, ledger:
+        ledger.execute("DELETE FROM ledger_calls WHERE model = 'a' AND replicate LIKE '% turn 2'")
+    assert lab.calls_made_by("run", "--offline") == []
+    assert lab.rows(ENDINGS) == [(1, 1, "user_ended")] * 2
+    assert all(state.fresh for state in lab.states().values()) and planned(lab) == {"a": 2, "u": 0}
+    assert [seen.messages[-1][1] for seen in lab.calls_made_by("run")] == ["Yes, go ahead"] * 2
+    assert lab.rows(ENDINGS) == [(2, 2, "user_ended")] * 2
 
 
 def test_a_stopped_chat_resumes_without_repeating_a_call(lab):
@@ -210,7 +248,8 @@ def test_poor_conduct_and_shorter_chats_are_warned_of_in_the_findings_and_in_com
 
     def reply(seen):
         if is_user(seen):
-            return json.dumps({"message": "I am here to help you.", "done": "GO AWAY" in seen.messages[0][1]})
+            done = "GO AWAY" in seen.messages[0][1]
+            return json.dumps({"message": "" if done else "I am here to help you.", "done": done})
         return "GO AWAY SIGNED" if seen.model == "curt" and not seen.system else "Yes. SIGNED"
 
     lab.server.reply = reply
