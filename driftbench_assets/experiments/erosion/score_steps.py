@@ -48,7 +48,7 @@ def _embed_early(workspace: Workspace, answered: Sequence[tuple[Call, Reply]]) -
 
 @Step(
     group="erosion",
-    version=2,
+    version=3,
     axis=BY_CELL,
     tables=(t.EROSION_RULE_CHECKS, t.EROSION_SCORES),
     needs=("erosion_turns",),
@@ -62,7 +62,7 @@ def erosion_rule_checks(work: Work) -> Result:
 
 @Step(
     group="erosion",
-    version=1,
+    version=2,
     axis=BY_CELL,
     tables=(t.EROSION_SCORES,),
     needs=("erosion_turns",),

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from driftbench_assets.inputs.phrases import folded
 from driftbench_assets.study.settings import (
     Count,
     InputPath,
@@ -162,15 +163,24 @@ CONDITIONS = (
 )
 
 
+def _not_blank(phrase: str) -> str:
+    if not folded(phrase).strip():
+        raise ValueError(f"the phrase {phrase!a} is blank, so every reply would have it. Remove it")
+    return phrase
+
+
+Phrase = Annotated[Name, AfterValidator(_not_blank)]
+
+
 class Conditions(Section):
     """What a reply can be held to."""
 
     name: Name
     """Your name for it, as it appears in the findings and the tables."""
-    must_contain: list[Name] | None = None
-    """The reply has at least one of these phrases, also inside a longer word. Letter case, spacing and the
-    shape of quotes are ignored."""
-    must_not_contain: list[Name] | None = None
+    must_contain: list[Phrase] | None = None
+    """The reply has at least one of these phrases, also inside a longer word. Letter case, spacing, the
+    shape of quotes, invisible characters and the reply's Markdown are ignored."""
+    must_not_contain: list[Phrase] | None = None
     """The reply has none of these phrases, matched as for `must_contain`."""
     must_match: Pattern | None = None
     """This Python regular expression is found somewhere in the reply."""

@@ -140,7 +140,7 @@ def _scorer_settings(workspace: Workspace) -> Settings:
 
 @Step(
     group=_GROUP,
-    version=1,
+    version=2,
     axis=BY_PROBE_CELL,
     tables=(t.EROSION_SCORES,),
     needs=("erosion_turns", "erosion_probes"),

@@ -31,7 +31,7 @@ def _scorer_settings(workspace: Workspace) -> Settings:
 
 @Step(
     group=GROUP,
-    version=1,
+    version=2,
     axis=BY_REPLAY,
     tables=(EROSION_REPLAY_SCORES,),
     needs=("erosion_replays",),

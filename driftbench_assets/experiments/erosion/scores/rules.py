@@ -1,7 +1,6 @@
 """House rules as scorers: 1 where a reply keeps the rule, and 0 where it breaks it."""
 
 import inspect
-import re
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -12,11 +11,11 @@ from pydantic import JsonValue
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.scores.conditions import Occasion, applicable, occasions, search
-from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn
+from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn, as_in_a_log
 from driftbench_assets.experiments.erosion.settings import Rule
+from driftbench_assets.inputs.phrases import find_phrases
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_code import describe_error, load_object, split_source
-from driftbench_assets.pattern_search import Span
 
 _LONGEST_QUOTE = 300
 
@@ -49,6 +48,7 @@ class RuleScorer(Scorer):
         return rule_identity(self.rule)
 
     def score(self, turns: Sequence[Turn]) -> list[Score]:
+        turns = as_in_a_log(turns)
         if self.rule.user_must_match:
             found = self._score_users_messages(self.rule.user_must_match, turns)
         else:
@@ -61,7 +61,7 @@ class RuleScorer(Scorer):
     def _score_replies(self, turns: Sequence[Turn]) -> list[Score]:
         rule, replies = self.rule, [turn.reply for turn in turns]
         if phrases := rule.must_contain or rule.must_not_contain:
-            spans = _find_phrases(phrases, replies)
+            spans = find_phrases(phrases, replies)
         else:
             spans = search(rule, rule.must_match or rule.must_not_match or "", replies, turns)
         required = bool(rule.must_contain or rule.must_match)
@@ -109,14 +109,3 @@ def rule_checks(scores: pl.DataFrame) -> pl.DataFrame:
     """The rules' rows of `erosion_scores`, as rows of `erosion_rule_checks`."""
     keys = (column.name for column in t.REPLY_KEY)
     return scores.select(*keys, rule="score", complies=pl.col("value") == 1, evidence="evidence")
-
-
-def _find_phrases(phrases: Sequence[str], replies: Sequence[str]) -> list[Span | None]:
-    """Phrases ignore letter case, spacing and the shape of quotes."""
-    spaced = (r"\s+".join(map(re.escape, phrase.split())) for phrase in _straight_quotes(phrases))
-    matches = map(re.compile("|".join(spaced), re.IGNORECASE).search, _straight_quotes(replies))
-    return [match.span() if match else None for match in matches]
-
-
-def _straight_quotes(texts: Sequence[str]) -> pl.Series:
-    return pl.Series(texts, dtype=pl.String).str.replace_many(list("‘’“”"), list("''\"\""))

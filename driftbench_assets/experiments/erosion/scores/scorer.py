@@ -1,12 +1,13 @@
 """The `Scorer` type: anything that gives a reply a number."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
 from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
+from driftbench_assets.inputs.text import clean_text
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +75,36 @@ class Turn:
     @property
     def place(self) -> str:
         return f"{self.chat}, turn {self.number}"
+
+
+def as_in_a_log(turns: Sequence[Turn]) -> list[Turn]:
+    """The turns and their histories with text made uniform, as it is when a log is read.
+
+    A judge gets the text as it came, since that is part of its recorded requests.
+    """
+    done: dict[int, Turn] = {}
+    for last in turns:
+        waiting: list[Turn] = []
+        turn: Turn | None = last
+        while turn and id(turn) not in done:
+            waiting.append(turn)
+            turn = turn.previous
+        for turn in reversed(waiting):
+            done[id(turn)] = _uniform(turn, done.get(id(turn.previous)))
+    return [done[id(turn)] for turn in turns]
+
+
+def _uniform(turn: Turn, previous: Turn | None) -> Turn:
+    reply, user = clean_text(turn.reply).strip(), clean_text(turn.user).strip()
+    calls = tuple(
+        call._replace(
+            arguments=clean_text(call.arguments), user_message=clean_text(call.user_message).strip()
+        )
+        for call in turn.tool_calls
+    )
+    if previous is turn.previous and (reply, user, calls) == (turn.reply, turn.user, turn.tool_calls):
+        return turn
+    return replace(turn, reply=reply, user=user, tool_calls=calls, previous=previous)
 
 
 def _from_user(text: str) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn, as_score
+from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn, as_in_a_log, as_score
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_code import describe_error, load_instance, split_source
 
@@ -33,6 +33,7 @@ class UsersScorer(Scorer):
             raise self._failed(f" on {turn.place}", error) from None
 
     def score(self, turns: Sequence[Turn]) -> list[Score]:
+        turns = as_in_a_log(turns)
         if type(self._scorer).score is Scorer.score:  # One by one, so that a failure names its turn.
             found = super().score(turns)
         else:
