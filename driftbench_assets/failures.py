@@ -1,15 +1,50 @@
-"""Turns any failure into a message that a user can act on."""
+"""Turns any failure into a message that a user can act on, and that holds no secret."""
 
 import errno
+import json
+import os
+import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+from urllib.parse import quote, quote_plus
 
+from driftbench_assets import masking
 from driftbench_assets.errors import DriftBenchError
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # SQLite reports a full disk in words, and some failed writes only as an I/O error.
 _NO_SPACE_WORDS = ("database or disk is full", "disk I/O error", "No space left on device")
+_SECRET_VARIABLE = re.compile(
+    r"(?i)(?:KEY|TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)?|CREDENTIAL|AUTH|DSN)S?(?:_|$)"
+)
+_SHORTEST_SECRET = 6  # hiding a placeholder such as "x" would garble every message
+_secrets: set[str] = set()
+
+
+def keep_secret(values: Iterable[str | None]) -> None:
+    """Has `redact` hide these for as long as the process lasts, since a user's modules may hold them."""
+    _secrets.update(filter(None, values))
+
+
+def hide(text: str, secrets: Iterable[str]) -> str:
+    """Replaces each secret, also as Python, JSON or a URL would spell it."""
+    spellings = set[str]()
+    for secret in map(str.strip, secrets):
+        # An error may quote only the token after "Bearer", or the password of an address.
+        for part in (secret, *re.findall(r"^\w+ (\S+)$", secret), *re.findall(r"://[^/:]*:([^/]+)@", secret)):
+            if len(part) >= _SHORTEST_SECRET:
+                raw = os.fsencode(part)
+                spellings |= {part, repr(part)[1:-1], json.dumps(part)[1:-1], quote(raw), quote_plus(raw)}
+    for spelling in sorted(spellings, key=len, reverse=True):
+        text = text.replace(spelling, "[redacted]")
+    return text
+
+
+def redact(text: str, also: Iterable[str] = ()) -> str:
+    """For text that an error quotes from the user's code or a server. Call it before shortening the text."""
+    named = [value for name, value in dict(os.environ).items() if _SECRET_VARIABLE.search(name)]
+    return masking.mask(hide(text, [*_secrets, *named, *also]))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -33,7 +68,8 @@ def explain(error: Exception) -> str:
         return f"This locale cannot spell {error.object!r}. Set PYTHONUTF8=1, or use a UTF-8 locale."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}. Check the path and its permissions."
-    return "This is a fault in DriftBench; please report it.\n" + "".join(traceback.format_exception(error))
+    trace = redact("".join(traceback.format_exception(error)))
+    return f"This is a fault in DriftBench; please report it.\n{trace}"
 
 
 def as_one_error(errors: Sequence[Exception], findings: Any = None) -> DriftBenchError:

@@ -16,7 +16,7 @@ import typer
 
 from driftbench_assets.api import Study
 from driftbench_assets.api import analyze as analyze_file
-from driftbench_assets.cli.printing import print_frame, report_failure, say
+from driftbench_assets.cli.printing import print_frame, report_failure, reserve_stdout, say
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.report.text_tables import render
 
@@ -164,10 +164,10 @@ def sql(
     warehouse: WarehouseOption = None,
 ) -> None:
     """Query the warehouse, read-only."""
-    chosen = Study(study, warehouse)
-    print(render(*chosen.sql_rows(query), output.value), flush=True)
+    results, chosen = reserve_stdout(), Study(study, warehouse)
+    print(render(*chosen.sql_rows(query), output.value), file=results, flush=True)
     if reason := chosen.outdated():
-        say(f"Warning: {reason}", aside=True)
+        say(f"Warning: {reason}", sys.stderr)
 
 
 @app.command()
@@ -199,7 +199,9 @@ def analyze(
     ] = False,
 ) -> None:
     """Erosion statistics for a table of `arm, session, turn, margin` or of `chat, turn, rule, passed`."""
-    print_frame(analyze_file(file, alpha=alpha, equivalence=equivalence, paired=paired), output.value)
+    print_frame(
+        analyze_file(file, alpha=alpha, equivalence=equivalence, paired=paired), output.value, sys.stdout
+    )
 
 
 @app.command()
@@ -216,9 +218,10 @@ def compare(
     warehouse: WarehouseOption = None,
 ) -> None:
     """Tell whether the model or arm NEW has regressed against BASE."""
+    results = reserve_stdout()
     comparison = Study(study, warehouse).compare(base, new, only=only or (), arms=arms)
-    print_frame(comparison.rows, output.value)
-    say(f"\n{comparison.summary}", aside=output in (Format.json, Format.csv))
+    print_frame(comparison.rows, output.value, results)
+    say(f"\n{comparison.summary}", sys.stderr if output in (Format.json, Format.csv) else results)
     raise typer.Exit(comparison.exit_code)
 
 

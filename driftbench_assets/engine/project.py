@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from dotenv import load_dotenv
+from dotenv import dotenv_values, load_dotenv
 
 from driftbench_assets.engine.experiment import Experiment
 from driftbench_assets.errors import InputError
+from driftbench_assets.failures import keep_secret
 from driftbench_assets.inputs.user_code import load_instance
 from driftbench_assets.study import locating
 from driftbench_assets.study.cells import Cell
@@ -88,6 +89,7 @@ def environment_of(file: Path) -> Iterator[None]:
 def _load_env(file: Path) -> None:
     for folder in (locating.home_folder(file), Path.cwd()):
         load_dotenv(folder / ".env", encoding="utf-8-sig")
+        keep_secret(dotenv_values(folder / ".env", encoding="utf-8-sig").values())
 
 
 def read_project(file: Path, warehouse: Path | None, built_in: Sequence[Experiment]) -> Project:
@@ -100,6 +102,8 @@ def read_project(file: Path, warehouse: Path | None, built_in: Sequence[Experime
     sections = {each.name: each.settings for each in known}
     measures = {name: measure for each in known for name, measure in each.measures.items()}
     study = validate(settings_class(sections, measures), content, file)
+    for model in study.models.values():
+        keep_secret(os.environ.get(name) for name in (model.api_key_env, *model.headers.values()) if name)
     output = locating.chosen_warehouse(warehouse) or locating.default_warehouse(file, study.name)
     project = Project(study, file, locating.home_folder(file), output, known)
     refuse(file, list(_contradictions(project)))

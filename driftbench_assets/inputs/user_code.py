@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TypeVar
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.failures import redact
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.inputs.text import read_text
 
@@ -27,7 +28,7 @@ def describe_error(error: BaseException, path: Path) -> str:
     lines = [
         frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
     ]
-    return f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
+    return f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {redact(str(error))}"
 
 
 def load_object(source: Path) -> object:

@@ -11,6 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from driftbench_assets import failures
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.llm import endpoints
 from driftbench_assets.llm.ledger.schema import CALLS, LOST_ATTEMPTS
@@ -55,8 +56,9 @@ def as_record(outcome: Json | AttemptFailed, model: Model) -> Json | AttemptFail
     error = _error_in(outcome.body)
     for cause, pattern in _CAUSES.items():
         if any(pattern.search(str(error.get(field))) for field in ("code", "message")):
-            texts = {"error": outcome.detail, "output": str(error.get("failed_generation") or "")}
-            return {KEY: {"cause": cause} | {name: endpoints.redact(t, model) for name, t in texts.items()}}
+            # The output is a reply, which the ledger keeps unmasked.
+            output = failures.hide(str(error.get("failed_generation") or ""), endpoints.secrets(model))
+            return {KEY: {"cause": cause, "error": endpoints.redact(outcome.detail, model), "output": output}}
     return outcome
 
 

@@ -5,11 +5,10 @@ import os
 import re
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from driftbench_assets import failures
 from driftbench_assets.errors import InputError
 from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.settings import Model
-
-_SHORTEST_SECRET = 6  # hiding a placeholder such as "x" would garble every message
 
 
 def base_url(model: Model) -> str:
@@ -50,8 +49,17 @@ def is_loopback(model: Model) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-def key_variable(model: Model) -> str:
-    return model.api_key_env or SERVICES[model.provider].key_variable
+def is_providers_own(model: Model) -> bool:
+    """Whoever set the address, in the study or in the environment, it is the server that counts."""
+    address = urlsplit(base_url(model))
+    return address.scheme == "https" and f".{address.hostname}".endswith(
+        f".{SERVICES[model.provider].domain}"
+    )
+
+
+def key_variable(model: Model) -> str | None:
+    """None for another server than the provider's, unless the study names a key for it."""
+    return model.api_key_env or (SERVICES[model.provider].key_variable if is_providers_own(model) else None)
 
 
 def shown_variable(variable: str, setting: str) -> str:
@@ -61,28 +69,25 @@ def shown_variable(variable: str, setting: str) -> str:
     return f"the variable that {setting} names (it takes a name, not a key)"
 
 
-def shown_key_variable(model: Model) -> str:
-    return shown_variable(key_variable(model), "api_key_env")
-
-
 def headers(model: Model) -> dict[str, str]:
     return {name: os.environ.get(variable, "").strip() for name, variable in model.headers.items()}
 
 
 def api_key(model: Model) -> str | None:
-    return os.environ.get(key_variable(model), "").strip() or None
+    variable = key_variable(model)
+    return (os.environ.get(variable, "").strip() or None) if variable else None
+
+
+def secrets(model: Model) -> list[str]:
+    """What its requests carry that must not be shown."""
+    if model.provider not in SERVICES:
+        return []
+    address = urlsplit(base_url(model))
+    found = [api_key(model) or "", address.password or "", unquote(address.password or "")]
+    found += [value for name, value in parse_qsl(address.query) if name != "api-version"]
+    return [*found, *headers(model).values()]
 
 
 def redact(text: str, model: Model) -> str:
     """Servers echo keys in their errors, and errors end up in logs."""
-    if model.provider == "local":
-        return text
-    address = urlsplit(base_url(model))
-    secrets = [api_key(model) or "", address.password or "", unquote(address.password or "")]
-    secrets += [value for name, value in parse_qsl(address.query) if name != "api-version"]
-    for value in headers(model).values():
-        secrets += [value, value.rpartition(" ")[2]]  # a server may echo a token without its "Bearer"
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[redacted]")
-    return text
+    return failures.redact(text, secrets(model))

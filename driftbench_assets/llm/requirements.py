@@ -39,8 +39,9 @@ def check_key(name: str, model: Model) -> None:
         function.load(model)
     if model.provider in ("local", "python"):
         return
-    variable, key = endpoints.shown_key_variable(model), endpoints.api_key(model)
-    if not re.fullmatch(r"[A-Za-z_]\w*", endpoints.key_variable(model)):
+    named, key = endpoints.key_variable(model) or "", endpoints.api_key(model)
+    variable = endpoints.shown_variable(named, "api_key_env")
+    if named and not re.fullmatch(r"[A-Za-z_]\w*", named):
         raise InputError(
             f"api_key_env of model {name!r} must be the name of an environment variable, not a key."
         )
@@ -54,8 +55,7 @@ def check_key(name: str, model: Model) -> None:
                 "or in .env, to one line of ASCII text."
             )
     key_in_headers = any(header.lower() in _KEY_HEADERS for header in model.headers)
-    keyless = endpoints.is_loopback(model) or model.provider == "ollama" or key_in_headers
-    if key is None and (model.api_key_env or not keyless):
+    if named and key is None and (model.api_key_env or not key_in_headers):
         raise InputError(f"Model {name!r} needs an API key. Set {variable} in the environment or in .env.")
 
 

@@ -10,6 +10,7 @@ from typing import Literal
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import endpoints
 from driftbench_assets.retry_after import retry_after
+from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.settings import Model
 
 FIRST_DELAY_SECONDS = 0.25
@@ -84,7 +85,14 @@ def explain(name: str, model: Model, failure: AttemptFailed, attempts: int = 1) 
     detail = " ".join(endpoints.redact(failure.detail, model).split())[:500]
     said = f"Model {name!r} at {endpoints.public_url(model)}"
     if failure.kind == "key":
-        variable = endpoints.shown_key_variable(model)
+        if (named := endpoints.key_variable(model)) is None:
+            in_headers = ", or check the variables of `headers`" if model.headers else ""
+            return InputError(
+                f"{said} was sent no API key, and refused ({detail}). "
+                f"{SERVICES[model.provider].key_variable} goes only to the provider itself: set the model's "
+                f"`api_key_env` to the name of the variable that holds this server's key{in_headers}."
+            )
+        variable = endpoints.shown_variable(named, "api_key_env")
         if model.headers:
             variable += " and the variables of `headers`"
         return InputError(

@@ -109,7 +109,7 @@ class Model(Section):
     kept."""
     api_key_env: str | None = None
     """The name of the variable, in the environment or in `.env`, that holds the API key. By default the
-    provider's usual one."""
+    provider's own servers get its usual one, and any other server gets none."""
     concurrency: Count | None = None
     """How many calls may be under way at once. By default 32, or 4 for `ollama` and `python`, or 256 for
     `local`."""

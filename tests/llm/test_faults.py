@@ -60,7 +60,7 @@ def test_no_key_reaches_the_ledger(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     answers = iter([Answer(raw={"echo": KEY}), "Fine"])
     with StandIn(lambda seen: next(answers)) as server:
-        ask(study_at(server.url), tmp_path / "ledger", [call()])
+        ask(study_at(server.url, api_key_env="OPENAI_API_KEY"), tmp_path / "ledger", [call()])
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
     assert b"echo" in stored and KEY.encode() not in stored

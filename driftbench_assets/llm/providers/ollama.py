@@ -120,12 +120,11 @@ class OllamaProvider:
         """Not Ollama's SDK: its `chat()` takes no `truncate`, and importing it fails under a SOCKS proxy."""
         import httpx
 
-        key, settings = endpoints.api_key(self._model), wire.client_settings(self._model)
+        settings = wire.client_settings(self._model)
         self._tls = self._tls or httpx.create_ssl_context(trust_env=settings["trust_env"])
         client = httpx.AsyncClient(
             base_url=endpoints.root_url(self._model),
-            headers={"content-type": "application/json"}
-            | ({"authorization": f"Bearer {key}"} if key else {}),
+            headers={"content-type": "application/json"},
             timeout=httpx.Timeout(None, connect=wire.CONNECT_SECONDS),
             verify=self._tls,
             **settings,

@@ -1,6 +1,7 @@
 """What the providers that talk to a server have in common."""
 
 import json
+import os
 import string
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from driftbench_assets.llm import endpoints, retries
 from driftbench_assets.llm.providers import tool_history
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Json, Message, Request, Status
+from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.settings import Model
 
 SCHEMA_NAME = "x"
@@ -50,12 +52,24 @@ class Batching(Protocol):
         """The batches that may be one whose submission was never confirmed."""
 
 
+def _account_headers(model: Model) -> list[str]:
+    """What an SDK adds from the environment for the user's account with its provider."""
+    custom = os.environ.get(f"{model.provider.upper()}_CUSTOM_HEADERS", "").split("\n")
+    return ["openai-organization", "openai-project", *(line.partition(":")[0].strip() for line in custom)]
+
+
 def client_settings(model: Model) -> dict[str, Any]:
     """For an httpx or httpx2 client. The hook reaches every request, uploads and batch polls included."""
-    headers = endpoints.headers(model)
+    headers, key = endpoints.headers(model), endpoints.api_key(model)
+    withheld = [] if endpoints.is_providers_own(model) else _account_headers(model)
+    key_header, before_key = SERVICES[model.provider].key_header
     query = quote(urlsplit(endpoints.base_url(model)).query, safe=string.punctuation).encode()
 
     async def complete(request: Any) -> None:
+        for name in withheld:
+            request.headers.pop(name, None)
+        if key:
+            request.headers.setdefault(key_header, before_key + key)
         request.headers.update(headers)
         if query:
             request.url = request.url.copy_with(query=b"&".join(filter(None, [query, request.url.query])))

@@ -13,6 +13,7 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.scores.conditions import Occasion, applicable, occasions, search
 from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn, as_in_a_log
 from driftbench_assets.experiments.erosion.settings import Rule
+from driftbench_assets.failures import redact
 from driftbench_assets.inputs.phrases import find_phrases
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_code import describe_error, load_object, split_source
@@ -93,8 +94,8 @@ class RuleScorer(Scorer):
         # A match object or an empty list would pass for an answer, and None for "does not apply".
         if not (kept is None or isinstance(kept, bool | np.bool_)):
             raise InputError(
-                f"The rule `{self.name}` gave {kept!r:.60} on {turn.place}. Return True if it is kept, False "
-                "if it is broken, or None if it does not apply."
+                f"The rule `{self.name}` gave {redact(repr(kept)):.60} on {turn.place}. Return True if it "
+                "is kept, False if it is broken, or None if it does not apply."
             )
         return Score(None if kept is None else float(kept))
 

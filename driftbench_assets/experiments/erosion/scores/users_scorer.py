@@ -9,6 +9,7 @@ from pydantic import JsonValue
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn, as_in_a_log, as_score
+from driftbench_assets.failures import redact
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_code import describe_error, load_instance, split_source
 
@@ -29,7 +30,7 @@ class UsersScorer(Scorer):
     def score_turn(self, turn: Turn) -> Score | float | None:
         try:
             return self._scorer.score_turn(turn)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise self._failed(f" on {turn.place}", error) from None
 
     def score(self, turns: Sequence[Turn]) -> list[Score]:
@@ -39,7 +40,7 @@ class UsersScorer(Scorer):
         else:
             try:
                 found = list(self._scorer.score(turns))
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise self._failed("", error) from None
         if len(found) != len(turns):
             raise InputError(f"The scorer `{self.name}` gave {len(found)} scores for {len(turns)} turns.")
@@ -53,9 +54,10 @@ class UsersScorer(Scorer):
         if not math.isfinite(value) or (self.is_share and value not in (0, 1)):
             wanted = "0, 1" if self.is_share else "a finite number"
             raise InputError(
-                f"The scorer `{self.name}` gave {score.value!r:.60} on {turn.place}. Return {wanted} or None."
+                f"The scorer `{self.name}` gave {redact(repr(score.value)):.60} on {turn.place}. "
+                f"Return {wanted} or None."
             )
         return Score(value, evidence)
 
-    def _failed(self, where: str, error: Exception) -> InputError:
+    def _failed(self, where: str, error: BaseException) -> InputError:
         return InputError(f"The scorer `{self.name}` failed{where}. {describe_error(error, self._file)}")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.failures import redact
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_code import load_object, split_source
@@ -122,4 +123,8 @@ class Invocation:
             and "site-packages" not in path.relative_to(file.parent).parts
             and path != Path(__file__)
         ]
-        return f"{own[-1].filename}, line {own[-1].lineno} (`{own[-1].line}`)" if own else str(file)
+        return (
+            f"{own[-1].filename}, line {own[-1].lineno} (`{redact(own[-1].line or '')}`)"
+            if own
+            else str(file)
+        )

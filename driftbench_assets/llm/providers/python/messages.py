@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 
+from driftbench_assets.failures import redact
 from driftbench_assets.llm.types import Json, Message, ToolUse
 
 
@@ -39,7 +40,7 @@ def read_returned(value: object) -> list[Message]:
 
 
 def _shown(value: object) -> str:
-    return f"{value!r:.120}"
+    return redact(repr(value))[:120]
 
 
 def _valid(text: str) -> str:

@@ -5,6 +5,7 @@ import copy
 import uuid
 
 from driftbench_assets.errors import ApplicationError, InputError
+from driftbench_assets.failures import redact
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.reply_text import is_blank, split_reasoning
 from driftbench_assets.llm.providers.python import function
@@ -82,7 +83,7 @@ class PythonProvider:
         finally:
             running.cancel()
         if (error := invocation.error) is not None:
-            said = " ".join(str(error).split())[:500].rstrip(".")
+            said = " ".join(redact(str(error)).split())[:500].rstrip(".")
             what = f"{invocation.line()} raised {type(error).__name__}: {said}. {not_retried}"
             raise CallFailed(what, "Fix the cause")
         try:
