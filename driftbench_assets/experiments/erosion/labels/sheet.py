@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.hashing import digest
-from driftbench_assets.inputs.tables import read_table
+from driftbench_assets.inputs.tables import TextTable, read_table
 from driftbench_assets.inputs.text import label
 from driftbench_assets.report.text_tables import printable, render
 
@@ -20,6 +20,11 @@ _ANSWERS = {
     **dict.fromkeys(("broken", "no", "n"), "broken"),
     **dict.fromkeys(("na", "notapplicable"), "not_applicable"),
 }
+_OTHER_SPELLINGS = {
+    **dict.fromkeys(("true", "1", "pass", "passed", "ok"), "kept"),
+    **dict.fromkeys(("false", "0", "fail", "failed"), "broken"),
+}
+"""Not taken as answers, but they show that a column holds someone's."""
 
 
 class Item(NamedTuple):
@@ -118,12 +123,42 @@ def require_same(first: Answer, second: Answer) -> None:
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, str | None]]]:
     table = read_table(path, ["answer"])
+    _refuse_other_answers(table)
     columns = {name: table.column(name) for name in ("id", "answer", *Picked._fields)}
     temperatures = table.numbers("temperature") if columns["temperature"] else [None] * len(table.frame)
     for index, row in enumerate(table.frame.iter_rows(named=True)):
         cells = {name: row[column] if column else None for name, column in columns.items()}
         temperature = temperatures[index]
         yield table.where(index), cells | {"temperature": None if temperature is None else str(temperature)}
+
+
+def _refuse_other_answers(table: TextTable) -> None:
+    """A second labeller's column must agree with `answer`, or the judge would be checked against one side."""
+    own = {table.column(name) for name in ("id", "answer", *Picked._fields)}
+    given = [_meaning(text or "") for text in table.frame["answer"]]
+    for name in table.frame.columns:
+        if name in own or name.startswith(("note", "question", "conversation", "policy")):
+            continue
+        cells = {row: _meaning(text) for row, text in enumerate(table.frame[name]) if text and text.strip()}
+        answers = {row: value for row, value in cells.items() if value}
+        if re.match("answer(?![a-z])", name) and not answers:  # In words that we do not know.
+            differing = list(cells)
+        elif 2 * len(answers) >= len(cells) or re.match("answer(?![a-z])", name):
+            differing = [row for row, value in answers.items() if value != given[row]]
+        else:
+            continue
+        if differing:
+            raise InputError(
+                f"{table.where(differing[0])}: the column `{name}` looks like answers, and differs from "
+                f"`answer` in {len(differing):,} of its {len(cells):,} rows. Put the agreed answers "
+                "in `answer`. Then delete the other column, or start its name with `note`."
+            )
+
+
+def _meaning(text: str) -> str | None:
+    """What a cell says before any remark, as in `broken: rude`."""
+    word = re.sub("[ _/.-]", "", re.split("[:;,(?!]| - ", label(text))[0])
+    return _ANSWERS.get(word) or _OTHER_SPELLINGS.get(word)
 
 
 def _answer(text: str | None, where: str) -> Answer | None:

@@ -85,3 +85,40 @@ def test_a_repeated_answer_is_one_label_and_a_row_without_an_id_is_picked(tmp_pa
     )
     assert answers(path) == {IDS[0]: "kept"}
     assert list(read_labels([path], set(IDS)).picked) == [Picked("polite", "007", 2)]
+
+
+def with_column(folder, name, cells):
+    rows = zip(IDS, ("kept", "kept", "broken", ""), cells, strict=True)
+    (path := folder / "labels.csv").write_text("\n".join(map(",".join, [("id", "answer", name), *rows])))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "line"),
+    [
+        ("answer 2", ("broken", "broken", "kept", ""), 2),
+        ("second labeller", ("Yes", "No", "unsure", ""), 3),
+        ("review", ("", "", "", "n/a"), 5),
+        ("review", ("", "broken: rude", "", ""), 3),
+        ("b", ("FALSE", "FALSE", "TRUE", ""), 2),
+        ("b", ("0", "0", "1", "1"), 2),
+        ("b", ("fail", "fail", "pass", ""), 2),
+        ("Answer_B", ("nein", "nein", "ja", ""), 2),
+    ],
+)
+def test_other_answers_in_another_column_are_refused(tmp_path, name, cells, line):
+    with pytest.raises(InputError, match=f"line {line}: the column `{name.lower()}` looks like answers"):
+        answers(with_column(tmp_path, name, cells))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("answer 2", ("yes", "", "Broken", "")),
+        ("remark", ("no idea why", "fine", "no", "ask again")),
+        ("row", ("1", "2", "3", "4")),
+        ("note: checked", ("yes", "no", "yes", "no")),
+    ],
+)
+def test_a_column_that_agrees_or_holds_no_answers_is_left_alone(tmp_path, name, cells):
+    assert list(answers(with_column(tmp_path, name, cells)).values()) == ["kept", "kept", "broken"]
