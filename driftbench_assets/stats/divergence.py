@@ -1,7 +1,7 @@
 """Information measures in bits, their noise floor, and intervals that resample prompts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -45,12 +45,17 @@ class PermutationTest:
 
 
 def permutation_test(
-    first: Sequence[Floats], second: Sequence[Floats], permutations: int, rng: np.random.Generator
+    first: Sequence[Floats],
+    second: Sequence[Floats],
+    permutations: int,
+    rng: np.random.Generator,
+    by_unit: Callable[[Floats], Floats] = lambda pools: pools,
 ) -> PermutationTest:
     """Tests the mean divergence over prompts. Each prompt has a table of samples by values in each group.
 
     Prompts are shuffled independently, so each gets a pool of shuffles, and a permutation of the whole
     study takes one from every pool. The observed split is in the pool too, which keeps the test valid.
+    `by_unit` averages the rows of prompts that count as one, which are then shuffled alike.
     """
     prompts = len(first)
     shuffles = min(permutations, max(_FEWEST_SHUFFLES, _SHUFFLES_PER_TEST // prompts))
@@ -67,10 +72,10 @@ def permutation_test(
         chosen = splits(len(ours), len(pooled)) @ pooled
         rest = np.maximum(pooled.sum(axis=0) - chosen, 0)
         pools[prompt] = jensen_shannon(chosen / len(ours), rest / len(theirs))
-    totals = np.zeros(permutations)
-    for pool in pools:
+    totals, units = np.zeros(permutations), by_unit(pools)
+    for pool in units:
         totals += pool[rng.integers(len(pool), size=permutations)]
-    as_large = int(np.count_nonzero(totals >= pools[:, 0].sum() - _TIE))
+    as_large = int(np.count_nonzero(totals >= units[:, 0].sum() - _TIE))
     return PermutationTest(pools[:, 1:].mean(axis=1), (as_large + 1) / (permutations + 1))
 
 

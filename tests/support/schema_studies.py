@@ -67,7 +67,7 @@ def analyse(
         pl.concat(all_samples),
         pl.concat(all_distributions),
         SCHEMA_LABELS.frame(labels),
-        SCHEMA_PROMPTS.frame({"prompt_id": key, "position": i} for i, key in enumerate(ids, 1)),
+        SCHEMA_PROMPTS.frame({"prompt_id": key, "position": i, "text": key} for i, key in enumerate(ids, 1)),
         baseline,
         schema_spec(
             variants=[], custom={variant: Path("other.json") for variant in truth if variant != "baseline"}

@@ -43,7 +43,7 @@ def _analysis_settings(workspace: Workspace) -> Settings:
 
 @Step(
     group="schema",
-    version=3,
+    version=4,
     axis=BY_COHORT,
     tables=(
         t.SCHEMA_RESULTS,

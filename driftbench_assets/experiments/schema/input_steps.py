@@ -21,15 +21,16 @@ def schema_prompts(work: Work) -> Result:
 
 @Step(
     group="schema_inputs",
-    version=1,
+    version=2,
     tables=(t.SCHEMA_LABELS, t.SCHEMA_LABEL_AGREEMENT),
     needs=("schema_prompts",),
     settings=lambda workspace: {"the labels": inputs_of(workspace).prompts.labels.rows()},
 )
 def schema_labels(work: Work) -> Result:
     """The right answers, and Cohen's kappa where there are two labellings."""
-    labels = inputs_of(work.workspace).prompts.labels
-    return Result({t.SCHEMA_LABELS.name: labels, t.SCHEMA_LABEL_AGREEMENT.name: label_agreement(labels)})
+    prompts = inputs_of(work.workspace).prompts
+    agreement = label_agreement(prompts.labels, prompts.units)
+    return Result({t.SCHEMA_LABELS.name: prompts.labels, t.SCHEMA_LABEL_AGREEMENT.name: agreement})
 
 
 def system_setting(workspace: Workspace) -> Settings:

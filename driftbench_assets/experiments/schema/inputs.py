@@ -37,7 +37,12 @@ class SchemaInputs:
 
     def notes(self) -> list[str]:
         """What was read otherwise than it was written, and what would flatter a variant."""
-        notes = list(self.prompts.notes)
+        notes, listed = list(self.prompts.notes), self.prompts.prompts.height
+        if copies := listed - self.prompts.distinct:
+            notes.append(
+                f"{copies:,} of the {listed:,} prompts repeat the words of another. All are asked, "
+                "but prompts with the same words count as one."
+            )
         for name, variant in self.variants.items():
             if variant.changes:
                 whose = "Under the baseline and its variants" if name == "baseline" else f"In `{name}`"

@@ -1,13 +1,13 @@
-"""What `compare` compares of one cell: a number for each prompt."""
+"""What `compare` compares of one cell: a number for each prompt and its copies."""
 
 import json
 
 import polars as pl
 
-from driftbench_assets.engine.comparison.evidence import Scores
 from driftbench_assets.engine.comparison.rows import of_model, required_rows
 from driftbench_assets.engine.experiment import Measurements
 from driftbench_assets.experiments.schema.cells import SchemaCell
+from driftbench_assets.experiments.schema.units import Units
 from driftbench_assets.experiments.schema.variants.fields import list_answer
 from driftbench_assets.report.selection import Tables
 
@@ -15,12 +15,14 @@ from driftbench_assets.report.selection import Tables
 def measurements(tables: Tables, cell: SchemaCell) -> Measurements:
     own = of_model(cell) & (pl.col("method") == cell.method) & (pl.col("variant") == cell.variant)
     samples = required_rows(tables["schema_samples"], own, cell, "samples")
-    validity: Scores = dict(samples.group_by("prompt_id").agg(pl.mean("valid")).iter_rows())
+    validity = dict(samples.group_by("prompt_id").agg(pl.mean("valid")).sort("prompt_id").iter_rows())
     answers = tables["schema_distributions"].filter(own)
     if any(validity.values()) and tables["schema_labels"].height and cell.method == "sampled":
         required_rows(answers, own, cell, "distributions")
     # An exact run is held to the schema by a grammar, so its validity says nothing about the model.
-    scores: Measurements = {("validity", None): validity} if cell.method == "sampled" else {}
+    scores: dict[tuple[str, str | None], dict[str, float]] = (
+        {("validity", None): validity} if cell.method == "sampled" else {}
+    )
     labels = tables["schema_labels"].filter(pl.col("labelling") == 1).sort("field")
     for (field,), labelled in labels.group_by("field", maintain_order=True):
         given = answers.filter(pl.col("field") == field)
@@ -36,7 +38,8 @@ def measurements(tables: Tables, cell: SchemaCell) -> Measurements:
             for prompt in labelled["prompt_id"]
             if prompt in validity
         }
-    return scores
+    units = Units(tables["schema_prompts"])
+    return {key: dict(units.scores(by_prompt).items()) for key, by_prompt in scores.items()}
 
 
 def _list_shares(valid: pl.DataFrame, field: str) -> pl.DataFrame:

@@ -15,7 +15,7 @@ from driftbench_assets.stats.divergence import detectable_divergence
 
 def describe_power(workspace: Workspace) -> Iterator[str]:
     inputs, rows, warnings = inputs_of(workspace), [], []
-    prompts = inputs.prompts.prompts.height
+    prompts = inputs.prompts.distinct
     isomorphic = len(inputs.variants) - len(inputs.schema.candidates)
     only_lists = all(field.repeated for field in inputs.variants["baseline"].categorical_fields)
     for cohort, cell in {cell.cohort: cell for cell in schema_cells(workspace.study)}.items():
@@ -46,7 +46,7 @@ def _detectable_bits(workspace: Workspace, cell: SchemaCell) -> float | None:
     if cell.temperature == 0 or cell.samples < arity:
         return None
     alpha = workspace.study.alpha / (len(fields) * (len(inputs.variants) - len(inputs.schema.candidates) - 1))
-    return detectable_divergence(inputs.prompts.prompts.height, cell.samples, arity, alpha)
+    return detectable_divergence(inputs.prompts.distinct, cell.samples, arity, alpha)
 
 
 def design_warning(cell: SchemaCell, prompts: int, variants: int, only_lists: bool) -> str | None:

@@ -1,6 +1,7 @@
 """The prompts that every variant is asked about, and their right answers."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -16,6 +17,7 @@ from driftbench_assets.experiments.schema.labels import (
 )
 from driftbench_assets.experiments.schema.settings import Schema, Telco
 from driftbench_assets.experiments.schema.tables import SCHEMA_LABEL_AGREEMENT, SCHEMA_LABELS, SCHEMA_PROMPTS
+from driftbench_assets.experiments.schema.units import NO_COPIES, Units
 from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.inputs.tables import read_table
 from driftbench_assets.inputs.text import read_prose
@@ -29,6 +31,14 @@ class Prompts:
     labels: pl.DataFrame
     notes: tuple[str, ...] = ()
     system: str | None = None
+
+    @cached_property
+    def units(self) -> Units:
+        return Units(self.prompts)
+
+    @property
+    def distinct(self) -> int:
+        return self.units.count(self.prompts["prompt_id"])
 
 
 def load_prompts(
@@ -105,9 +115,10 @@ def _people_labels(
     return rows, unused_columns(path, table, baseline, ("id", "text"))
 
 
-def label_agreement(labels: pl.DataFrame) -> pl.DataFrame:
+def label_agreement(labels: pl.DataFrame, units: Units = NO_COPIES) -> pl.DataFrame:
     first, second = (labels.filter(pl.col("labelling") == labelling) for labelling in (1, 2))
     both = first.join(second, on=("prompt_id", "field"), suffix="_second").sort("field", "prompt_id")
+    fields = {field: units.firsts(rows) for (field,), rows in both.group_by("field", maintain_order=True)}
     return SCHEMA_LABEL_AGREEMENT.frame(
         {
             "field": field,
@@ -117,5 +128,5 @@ def label_agreement(labels: pl.DataFrame) -> pl.DataFrame:
             "first_source": pairs["source"][0],
             "second_source": pairs["source_second"][0],
         }
-        for (field,), pairs in both.group_by("field", maintain_order=True)
+        for field, pairs in fields.items()
     )

@@ -15,7 +15,7 @@ _DELIVERY = Column(
     "How the schema was sent: `tool`, `output_config`, `response_format`, `format` or `grammar`, "
     "with `+prompt` where the message listed its fields too.",
 )
-_PROMPTS = Column("n", "BIGINT", "How many prompts the row rests on.")
+_PROMPTS = Column("n", "BIGINT", "How many prompts the row rests on. Those with the same words count as one.")
 _JS_EXCESS = Column(
     "estimate",
     "DOUBLE",

@@ -10,21 +10,23 @@ from driftbench_assets.llm.types import Json
 from driftbench_assets.stats.estimates import Floats
 
 
-def changed_shares(baseline: Answers, variant: Answers, prompts: list[str], temperature: float) -> Floats:
+def changed_shares(
+    baseline: Answers, variant: Answers, prompts: list[str], temperature: float
+) -> dict[str, float]:
     """The total variation distance of each prompt, but for those with too few samples to allow for chance."""
-    shares = []
+    shares = {}
     for prompt in prompts:
         votes = [side.votes[prompt] for side in (baseline, variant) if side.votes is not None]
         if votes and min(map(len, votes)) > 1:
-            shares.append(_held_out_distance(*votes))
+            shares[prompt] = _held_out_distance(*votes)
         elif not votes or temperature == 0:
-            shares.append(np.abs(variant.distributions[prompt] - baseline.distributions[prompt]).sum() / 2)
-    return np.array(shares, float)
+            shares[prompt] = np.abs(variant.distributions[prompt] - baseline.distributions[prompt]).sum() / 2
+    return shares
 
 
 def changed_lists(
     field: Field, baseline: Mapping[str, list[Json]], variant: Mapping[str, list[Json]], temperature: float
-) -> Floats:
+) -> dict[str, float]:
     """The same from the valid answers by prompt, with each different list as a value of its own."""
     ours, theirs = {}, {}
     for prompt in sorted(baseline.keys() & variant.keys()):

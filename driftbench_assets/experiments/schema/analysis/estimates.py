@@ -1,13 +1,16 @@
-"""Rows of `schema_results`, each an estimate with its interval over prompts."""
+"""Rows of `schema_results`, each an estimate with its interval over prompts, whose copies count as one."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 
 import numpy as np
 import scipy
 
 from driftbench_assets.experiments.schema.analysis.comparison import Answers, Comparison
+from driftbench_assets.experiments.schema.units import Units
 from driftbench_assets.llm.types import Json
 from driftbench_assets.stats import divergence
 from driftbench_assets.stats.estimates import Floats
@@ -75,18 +78,19 @@ def note(metric: str, *answers: Answers) -> str | None:
     return _APPROXIMATE_NOTE if approximate else _EXACT_NOTES.get(metric)
 
 
-def entropy_row(answers: Answers, estimator: Estimator) -> Json:
+def entropy_row(answers: Answers, units: Units, estimator: Estimator) -> Json:
     if not answers.distributions:
         return not_applicable("No output is valid.")
-    table = answers.table(sorted(answers.distributions))
-    return estimator.mean(_entropy(table), 0, math.log2(table.shape[1]))
+    table = answers.table(prompts := sorted(answers.distributions))
+    return estimator.mean(units.means(prompts, _entropy(table)), 0, math.log2(table.shape[1]))
 
 
-def overall_information_row(variants: Sequence[Answers], estimator: Estimator) -> Json:
+def overall_information_row(variants: Sequence[Answers], units: Units, estimator: Estimator) -> Json:
     prompts = sorted(set.intersection(*(set(answers.distributions) for answers in variants)))
     if not prompts or len(variants) < 2:
         return not_applicable("No prompt has an answer under two or more variants and under all of them.")
-    row = estimator.information(np.stack([answers.table(prompts) for answers in variants], axis=1))
+    tables = np.stack([answers.table(prompts) for answers in variants], axis=1)
+    row = estimator.information(units.means(prompts, tables))
     remark = note("mutual_information", *variants) or ""
     return {**row, "note": f"Among all {len(variants)} variants. {remark}".strip()}
 
@@ -97,36 +101,42 @@ def divergence_rows(
     if not comparison.prompts:
         return {metric: not_applicable(comparison.untestable) for metric in _DIVERGENCE_METRICS}
     ours, theirs = baseline.table(comparison.prompts), variant.table(comparison.prompts)
-    most = math.log2(ours.shape[1])
+    most, by_unit = math.log2(ours.shape[1]), partial(comparison.units.means, comparison.prompts)
     rows = {
-        "js": estimator.mean(comparison.js, 0, 1),
-        "js_null": estimator.mean(comparison.null, 0, 1),
+        "js": estimator.mean(by_unit(comparison.js), 0, 1),
+        "js_null": estimator.mean(by_unit(comparison.null), 0, 1),
         "js_excess": {**estimator.mean(comparison.excess, -1, 1), "p_value": comparison.p_value},
-        "delta_h": estimator.mean(_entropy(theirs) - _entropy(ours), -most, most),
-        "mutual_information": estimator.information(np.stack([ours, theirs], axis=1)),
-        "mode_flip_rate": estimator.share(divergence.mode_flips(ours, theirs)),
+        "delta_h": estimator.mean(by_unit(_entropy(theirs) - _entropy(ours)), -most, most),
+        "mutual_information": estimator.information(by_unit(np.stack([ours, theirs], axis=1))),
+        "mode_flip_rate": estimator.share(by_unit(divergence.mode_flips(ours, theirs))),
     }
     if comparison.p_value is None and variant.votes is not None:
         rows |= {metric: not_applicable(comparison.untestable) for metric in ("js_null", "js_excess")}
     return rows
 
 
-def changed_row(shares: Floats, estimator: Estimator) -> Json:
-    if not len(shares):
+def changed_row(shares: Mapping[str, float], units: Units, estimator: Estimator) -> Json:
+    if not shares:
         return not_applicable("No prompt has enough valid answers under both schemas.")
-    return estimator.mean(shares, -1, 1)
+    return estimator.mean(units.values(shares), -1, 1)
 
 
 def accuracy_rows(
-    scores: Mapping[str, Floats], agreed: Sequence[bool] | None, estimator: Estimator
+    scores: Mapping[str, Floats],
+    prompts: Sequence[str],
+    agreed: Sequence[bool] | None,
+    units: Units,
+    estimator: Estimator,
 ) -> Iterator[tuple[str, str, Json]]:
     """`scores` are each variant's share of right samples per labelled prompt."""
     remark = {"note": "An invalid output counts as wrong."}
     for variant, score in scores.items():
-        yield variant, "accuracy", estimator.share(score) | remark
+        yield variant, "accuracy", estimator.share(units.means(prompts, score)) | remark
         if agreed is not None and any(agreed):
-            yield variant, "accuracy_agreed", estimator.share(score[np.array(agreed)]) | remark
+            where_agreed = units.means(compress(prompts, agreed), score[np.array(agreed)])
+            yield variant, "accuracy_agreed", estimator.share(where_agreed) | remark
         elif agreed is not None:
             yield variant, "accuracy_agreed", not_applicable("The two labellings agree on no prompt.")
         if variant != "baseline":
-            yield variant, "delta_accuracy", estimator.share(score - scores["baseline"], lowest=-1) | remark
+            gains = units.means(prompts, score - scores["baseline"])
+            yield variant, "delta_accuracy", estimator.share(gains, lowest=-1) | remark

@@ -17,11 +17,12 @@ def example_rows(
     order: list[str],
     baseline: Variant,
 ) -> Iterator[Json]:
-    """`answers` are the valid ones by variant and prompt. Ties between prompts go by their `order`."""
+    """`answers` are the valid ones by variant and prompt. Picks from `order`, which settles ties."""
     divergences: dict[str, list[float]] = {prompt: [] for prompt in order}
     for comparison in comparisons:
         for prompt, js in zip(comparison.prompts, comparison.js.tolist(), strict=True):
-            divergences[prompt].append(js)
+            if prompt in divergences:
+                divergences[prompt].append(js)
     ranked = sorted((p for p in order if divergences[p]), key=lambda p: -round(np.mean(divergences[p]), 9))
     if not ranked:
         return

@@ -25,6 +25,7 @@ from driftbench_assets.experiments.schema.tables import (
     SCHEMA_SENSITIVITY,
     SCHEMA_VERDICTS,
 )
+from driftbench_assets.experiments.schema.units import Units
 from driftbench_assets.experiments.schema.variants.fields import Field
 from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.hashing import derive_seed
@@ -59,7 +60,7 @@ def analyse_cohort(
     `candidates` get validity and accuracy only.
     """
     cohort = samples.select("model", "temperature", "method").row(0, named=True)
-    exact = cohort["method"] == "exact"
+    exact, units = cohort["method"] == "exact", Units(prompts)
     by_variant = {name: samples.filter(pl.col("variant") == name) for name in spec.variant_names}
     if missing := [name for name, rows in by_variant.items() if rows.is_empty()]:
         raise ValueError(f"the cohort has no samples of {', '.join(missing)}")
@@ -86,7 +87,7 @@ def analyse_cohort(
         )
 
     results = [
-        result(name, None, "validity", estimator(name).share(np.array(list(shares.values()))))
+        result(name, None, "validity", estimator(name).share(units.values(shares)))
         for name, shares in validity.items()
     ]
     comparisons: dict[tuple[str, str], Comparison] = {}
@@ -97,9 +98,11 @@ def analyse_cohort(
         skipped = exact and any(samples["valid"]) and not any(a.distributions for a in answers.values())
         for name, ours in answers.items():
             own = estimator(name, field.name)
-            rows = {"entropy": estimates.entropy_row(ours, own)}
+            rows = {"entropy": estimates.entropy_row(ours, units, own)}
             if name == "baseline":
-                rows["mutual_information"] = estimates.overall_information_row(list(answers.values()), own)
+                rows["mutual_information"] = estimates.overall_information_row(
+                    list(answers.values()), units, own
+                )
             else:
                 comparison = (
                     Comparison([], np.empty(0), np.empty(0), None, _NO_EXACT_LISTS)
@@ -111,6 +114,7 @@ def analyse_cohort(
                         spec.equivalence,
                         permutations(name),
                         own.rng,
+                        units,
                     )
                 )
                 comparisons[name, field.name] = comparison
@@ -120,14 +124,14 @@ def analyse_cohort(
                     if field.repeated and not exact
                     else changed_shares(answers["baseline"], ours, comparison.prompts, cohort["temperature"])
                 )
-                rows["answers_changed"] = estimates.changed_row(changed, own)
+                rows["answers_changed"] = estimates.changed_row(changed, units, own)
             for metric, row in rows.items():
                 remark = {"note": estimates.note(metric, answers["baseline"], ours)}
                 shown = estimates.not_applicable(_NO_EXACT_LISTS) if skipped else remark | row
                 results.append(result(name, field, metric, shown))
         right, agreed = _labels(field, labels)
         if right and not skipped:
-            scores[field.name] = {}
+            right_shares = {}
             fields = dict.fromkeys(answers, field)
             for name, candidate in candidates.items():
                 own_field = replace(candidate.counterpart(field) or field, path=field.path)
@@ -141,11 +145,12 @@ def analyse_cohort(
                     )
                     for prompt in right
                 }
-                scores[field.name][name] = labelled.right_shares(shares, right)
+                right_shares[name] = labelled.right_shares(shares, right)
                 where = cohort | {"field": field.name, "variant": name}
                 given += [where | row for row in labelled.answer_rows(shares, right)]
+            scores[field.name] = {name: units.means(right, each) for name, each in right_shares.items()}
             accuracies = estimates.accuracy_rows(
-                scores[field.name], agreed, estimator(field.name, "accuracy")
+                right_shares, list(right), agreed, units, estimator(field.name, "accuracy")
             )
             results += [result(name, field, metric, row) for name, metric, row in accuracies]
 
@@ -158,7 +163,7 @@ def analyse_cohort(
         adjusted = holm([1.0 if p is None else p for p in p_values])
         for row, p, p_adjusted in zip(members, p_values, adjusted, strict=True):
             row["p_adjusted"] = None if p is None else p_adjusted
-    valid_share = {name: rows["valid"].sum() / rows.height for name, rows in by_variant.items()}
+    valid_share = {name: round(units.values(shares).mean(), 12) for name, shares in validity.items()}
     verdicts = [
         verdict(
             row,
@@ -171,7 +176,7 @@ def analyse_cohort(
         for row in excesses
     ]
     sensitivity = _sensitivity(baseline, comparisons, estimator("sensitivity"))
-    order = prompts.sort("position")["prompt_id"].to_list()
+    order = units.ids(prompts.sort("position")["prompt_id"])
     examples = example_rows(
         {name: valid[name] for name in isomorphic if name in valid}, comparisons.values(), order, baseline
     )
@@ -233,7 +238,9 @@ def _sensitivity(
     for field in baseline.categorical_fields:
         # `reordered` changes positions, not words.
         excess = {
-            variant: dict(zip(comparison.prompts, comparison.excess.tolist(), strict=True))
+            variant: dict(
+                zip(comparison.units.ids(comparison.prompts), comparison.excess.tolist(), strict=True)
+            )
             for (variant, name), comparison in comparisons.items()
             if name == field.name and variant != "reordered" and comparison.p_value is not None
         }

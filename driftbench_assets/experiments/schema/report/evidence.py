@@ -6,6 +6,7 @@ import polars as pl
 
 from driftbench_assets.experiments.schema.report.evidence_pictures import accuracy_picture, change_picture
 from driftbench_assets.experiments.schema.report.mistakes import by_prompt, shown
+from driftbench_assets.experiments.schema.units import Units
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Exchange, Exchanges, Message
 from driftbench_assets.report.selection import Cohort, Row, Tables
@@ -29,7 +30,8 @@ def evidence(tables: Tables, cohort: Cohort, choice: Row | None) -> Iterator[Blo
         .join(tables["schema_prompts"], "prompt_id", "left")
         .sort(-gain if choice["estimate"] > 0 else gain, "prompt_id")
     )
-    if items := [_exchange(row, choice) for row in both.head(_EXAMPLES).to_dicts()]:
+    rows = Units(tables["schema_prompts"]).firsts(both).head(_EXAMPLES)
+    if items := [_exchange(row, choice) for row in rows.to_dicts()]:
         yield Exchanges("The prompts on which the wording made most difference", items)
 
 

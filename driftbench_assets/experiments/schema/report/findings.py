@@ -1,10 +1,12 @@
 """The schema verdicts in at most four plain lines a cohort. No sentence says more than its verdict."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import polars as pl
 
 from driftbench_assets.experiments.schema.report.decision import decision
+from driftbench_assets.experiments.schema.units import Units
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
 from driftbench_assets.report.selection import Row, Tables, cohorts, facts, rows_by
@@ -93,8 +95,14 @@ def _validity(results: pl.DataFrame, verdicts: pl.DataFrame, least: float) -> It
 
 def guessing(tables: Tables, field: str) -> float:
     """The accuracy of always giving the commonest label."""
-    labels = tables["schema_labels"].filter(field=field, labelling=1)["value"]
-    return max(labels.unique_counts(), default=0) / max(len(labels), 1)
+    labels = tables["schema_labels"].filter(field=field, labelling=1).select("prompt_id", "value")
+    weights, totals = (
+        Units(tables["schema_prompts"]).weights(labels["prompt_id"]),
+        defaultdict[str, float](float),
+    )
+    for prompt, value in labels.iter_rows():
+        totals[value] += weights[prompt]
+    return max(totals.values(), default=0) / max(sum(totals.values()), 1)
 
 
 def chance(tables: Tables, row: Row) -> float | None:

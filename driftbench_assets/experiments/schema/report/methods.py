@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.schema.units import Units
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.methods import models_in, span
 from driftbench_assets.report.selection import Tables, facts, in_order
@@ -13,11 +14,14 @@ def design(tables: Tables) -> Iterator[str]:
     samples, known = tables["schema_samples"], facts(tables)
     if samples.is_empty():
         return
+    asked = samples["prompt_id"].unique()
     yield (
-        f"For schema wording, we put {w.count(samples['prompt_id'].n_unique(), 'prompt')} to "
+        f"For schema wording, we put {w.count(len(asked), 'prompt')} to "
         f"{models_in(tables, samples)} under the variants "
         f"{w.listed(in_order(samples['variant'].unique()), 12)}."
     )
+    if (distinct := Units(tables["schema_prompts"]).count(asked)) < len(asked):
+        yield f"Prompts with the same words were averaged and counted as one, which leaves {distinct:,}."
     if deliveries := samples["delivery"].drop_nulls().unique().sort().to_list():
         yield f"The schema was delivered by {w.listed(deliveries)}."
     if len(sampled := samples.filter(method="sampled")):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.schema.units import Units
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Grid, Paragraph, grid
 from driftbench_assets.report.selection import Cohort, Row, Tables, in_order
@@ -27,20 +28,22 @@ def mistakes(tables: Tables, cohort: Cohort) -> Iterator[Block]:
             f"Mistakes are shown for up to {MOST_FIELDS} fields and {MOST_VARIANTS} variants. "
             "The table schema_answers has them all."
         )
+    units = Units(tables["schema_prompts"])
     for field in fields[:MOST_FIELDS]:
         baseline = answers.filter(field=field, variant="baseline")
         for variant in variants[:MOST_VARIANTS]:
             own, name = answers.filter(field=field, variant=variant), f"{field} under {variant}"
-            yield from _confusions(own, name, folded=variant not in ("baseline", *chosen))
-            yield from _mended_and_broken(tables, baseline, own, name, folded=variant not in chosen)
+            yield from _confusions(own, units, name, folded=variant not in ("baseline", *chosen))
+            yield from _mended_and_broken(tables, baseline, own, units, name, folded=variant not in chosen)
 
 
-def _confusions(answers: pl.DataFrame, name: str, folded: bool) -> Iterator[Block]:
+def _confusions(answers: pl.DataFrame, units: Units, name: str, folded: bool) -> Iterator[Block]:
     """A matrix, or the commonest confusions where a matrix would be too wide to read."""
-    prompts = dict(answers.group_by("label").agg(pl.n_unique("prompt_id")).iter_rows())
+    weights = {label: units.weights(own["prompt_id"]) for (label,), own in answers.group_by("label")}
+    prompts = {label: units.count(own) for label, own in weights.items()}
     sums: dict[tuple[str, str | None], float] = {}
-    for label, answer, share in answers.select("label", "answer", "share").iter_rows():
-        sums[label, answer] = sums.get((label, answer), 0) + share
+    for prompt, label, answer, share in answers.select("prompt_id", "label", "answer", "share").iter_rows():
+        sums[label, answer] = sums.get((label, answer), 0) + share * weights[label][prompt]
     values = in_order([*prompts, *answers["answer"].drop_nulls().unique()])
     if len(values) <= MOST_ANSWERS:
         given: list[str | None] = [*values, *[None] * answers["answer"].has_nulls()]
@@ -78,7 +81,7 @@ def by_prompt(answers: pl.DataFrame) -> pl.DataFrame:
 
 
 def _mended_and_broken(
-    tables: Tables, baseline: pl.DataFrame, answers: pl.DataFrame, name: str, folded: bool
+    tables: Tables, baseline: pl.DataFrame, answers: pl.DataFrame, units: Units, name: str, folded: bool
 ) -> Iterator[Block]:
     both = (
         by_prompt(answers)
@@ -98,7 +101,9 @@ def _mended_and_broken(
         "Variant": lambda row: outcome(row, ""),
     }
     before, after = pl.col("right_before") > _HALF, pl.col("right") > _HALF
-    for title, rows in (("Mended", both.filter(~before, after)), ("Broken", both.filter(before, ~after))):
-        caption = f"{title} for {name}: {len(rows):,} of {w.count(len(both), 'prompt')}"
+    total = units.count(both["prompt_id"])
+    for title, changed in (("Mended", ~before & after), ("Broken", before & ~after)):
+        rows = units.firsts(both.filter(changed))
+        caption = f"{title} for {name}: {len(rows):,} of {w.count(total, 'prompt')}"
         caption += f" (the {MOST_PROMPTS} that changed most)" * (len(rows) > MOST_PROMPTS)
         yield from grid(caption, rows.head(MOST_PROMPTS).to_dicts(), columns, folded=folded)
