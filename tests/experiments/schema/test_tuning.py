@@ -24,19 +24,31 @@ def reads_descriptions(seen):
     return json.dumps({"queue": next((line[:2] for line in lines if text.split()[-1] in line), "q1")})
 
 
+def write_prompts(lab, *forms):
+    rows = "".join(
+        f"{key}{'_' * i},{form.format(text)},{label}\n"
+        for i, form in enumerate(forms)
+        for key, (text, label) in TEXTS.items()
+    )
+    (lab.folder / "prompts.csv").write_text(f"id,text,queue\n{rows}")
+
+
 @pytest.fixture
 def study(lab):
-    rows = "".join(f"{key},{text},{label}\n" for key, (text, label) in TEXTS.items())
-    (lab.folder / "prompts.csv").write_text(f"id,text,queue\n{rows}")
+    write_prompts(lab, "{}")
     (lab.folder / "schema.json").write_text(json.dumps(BASELINE))
     lab.server.reply = reads_descriptions
     runs = [{"model": "a", "temperature": 1.0, "samples": 2}]
     return lab.with_schema(variants=[], runs=runs, tune={"candidates": 6})
 
 
-def held_out_texts(lab):
+def split_of(lab):
     with Workspace(lab.project()) as workspace:
-        return {example.text for example in split_prompts(inputs_of(workspace).prompts).held_out}
+        return split_prompts(inputs_of(workspace).prompts)
+
+
+def held_out_texts(lab):
+    return {example.text for example in split_of(lab).held_out}
 
 
 def said(finished):
@@ -140,3 +152,47 @@ def test_too_few_labels_are_refused_before_any_call(study):
     )
     assert not study.calls_made_by("tune", expect=2)
     assert "at least 6 distinct ones in each half" in " ".join(study.last.err.split())
+
+
+def test_near_copies_count_once_and_lie_on_one_side_in_any_order(study):
+    def sides(*forms):
+        write_prompts(study, *forms)
+        split = split_of(study)
+        parts = (split.sources, split.racing, split.held_out)
+        return [[int(example.id.strip("p_")) for example in part] for part in parts]
+
+    assert sides("{}")[2][:8] == [50, 64, 69, 26, 62, 2, 1, 66]  # Stored searches rest on this split.
+    found = sides("{}", "{}!", "- {} ...")
+    assert sorted(number for part in found for number in part) == list(range(len(TEXTS)))
+    assert sides("- {} ...", "{}!", "{}") == found
+
+
+def test_adding_near_copies_does_not_renew_the_test(study):
+    write_prompts(study, "* {}")
+    study.cli("tune")
+    write_prompts(study, "* {}", "{}")
+    assert "Not confirmed" in said(study.cli("tune"))
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_what_is_tested_and_shipped_holds_no_private_data(study, masked):
+    # The card lies across the end of a quotation.
+    private = f"From zelda@quux.example password=hunter2 {'.' * 105} 4111 1111 1111 1111"
+    rows = "".join(f"{key},{CUES[label]} {private} {text},{label}\n" for key, (text, label) in TEXTS.items())
+    (study.folder / "prompts.csv").write_text(f"id,text,queue\n{rows}")
+    study.study["models"]["scribe"] = study.model(id="scribe")
+    study.study["schema"]["tune"]["writer"] = "scribe"
+    if not masked:
+        study.study["report"] = {"mask": False}
+    calls = study.calls_made_by("tune")
+    assert "Ship the tuned wording" in said(study.last)
+    tried = " ".join(study.column("SELECT schema FROM schema_trials"))
+    briefs = " ".join(seen.messages[-1][1] for seen in calls if seen.model == "scribe")
+    for text in (tried, briefs):
+        assert [word in text for word in ("zelda", "hunter", "4111")] == [not masked] * 3
+    assert all(private in seen.messages[-1][1] for seen in calls if seen.model != "scribe")
+    shipped = json.loads((study.warehouse / "tuning/schema.json").read_text())["properties"]["queue"]
+    held_out = held_out_texts(study)
+    assert shipped in [
+        seen.schema["properties"]["queue"] for seen in calls if seen.messages[-1][1] in held_out
+    ]

@@ -4,12 +4,20 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from driftbench_assets.experiments.schema.tuning.split import Example
 from driftbench_assets.experiments.schema.variants.fields import Field
 from driftbench_assets.experiments.schema.variants.words import QUOTE_LENGTH, content_words
+from driftbench_assets.masking import mask
+
+
+def masked(example: Example) -> Example:
+    """Masked on one line, as it is quoted, and before it is cut or split into keywords."""
+    line = " ".join(example.text.split())
+    # The length of a text ranks it, so one with nothing to mask keeps its spacing.
+    return example if (text := mask(line)) == line else replace(example, text=text)
 
 
 def quote(example: Example) -> str:

@@ -10,7 +10,7 @@ from driftbench_assets.experiments.schema.inputs import inputs_of
 from driftbench_assets.experiments.schema.report.tuning import lines
 from driftbench_assets.experiments.schema.tuning.confirmation import confirmation_rows, earlier_tests
 from driftbench_assets.experiments.schema.tuning.search import TEST_CELLS, HeldOutTest, Search
-from driftbench_assets.experiments.schema.tuning.split import split_prompts
+from driftbench_assets.experiments.schema.tuning.split import labelled_examples
 from driftbench_assets.experiments.schema.tuning.wordings import (
     Wording,
     difference,
@@ -46,8 +46,9 @@ def _test_rows(workspace: Workspace, test: HeldOutTest) -> list[Json]:
         (model, name): (before.by_prompt(model=model, field=name), after.by_prompt(model=model, field=name))
         for model, name in sorted(set(before.answers.select("model", "field").rows()))
     }
-    held_out = {example.fingerprint for example in split_prompts(inputs_of(workspace).prompts).held_out}
-    earlier = earlier_tests(calls_of_cells(workspace.ledger, TEST_CELLS), test.cell, held_out)
+    # Copies too, since an earlier test may have used another form of a held-out prompt.
+    labelled = {example.fingerprint for example in labelled_examples(inputs_of(workspace).prompts)}
+    earlier = earlier_tests(calls_of_cells(workspace.ledger, TEST_CELLS), test.cell, labelled)
     overall = before.by_prompt(), after.by_prompt()
     rows = confirmation_rows(overall, parts, accuracy_bound(workspace), workspace.study.alpha, earlier)
     if before.input_tokens and after.input_tokens:

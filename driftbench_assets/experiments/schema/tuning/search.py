@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from driftbench_assets.experiments.schema.tuning import recipes, writer
-from driftbench_assets.experiments.schema.tuning.evidence import Evidence
+from driftbench_assets.experiments.schema.tuning.evidence import Evidence, masked
 from driftbench_assets.experiments.schema.tuning.race import Trial, race
 from driftbench_assets.experiments.schema.tuning.scoring import Scored, Trials, settled
 from driftbench_assets.experiments.schema.tuning.split import Example
@@ -38,6 +38,9 @@ async def search(trials: Trials, sources: list[Example], racing: list[Example]) 
     inputs, tune = trials.inputs, trials.inputs.schema.tune
     baseline = inputs.variants["baseline"]
     mistakes = await trials.score(baseline, sources)
+    # Before any wording is made, so that the one that is shipped is the one that was measured.
+    if trials.study.report.mask:
+        sources = [masked(example) for example in sources]
     evidence = [
         Evidence(field, [example for example in sources if example.id in given], given)
         for field in inputs.labelled_fields
@@ -46,7 +49,9 @@ async def search(trials: Trials, sources: list[Example], racing: list[Example]) 
     drafts = {}
     if tune.writer:
         model, count = trials.study.models[tune.writer], math.ceil(tune.candidates / _WORDINGS_A_DRAFT)
-        drafts = await writer.drafts(trials.asker, tune.writer, model, evidence, count)
+        drafts = await writer.drafts(
+            trials.asker, tune.writer, model, evidence, count, trials.study.report.mask
+        )
     readable = {name: draft for name, draft in drafts.items() if any(draft)}
     distinct: dict[str, tuple[str, Wording]] = {json.dumps(baseline.schema): ("baseline", {})}
     for name, wording in recipes.wordings(evidence, readable):

@@ -18,9 +18,13 @@ class Example:
     labels: dict[str, str]
 
     @property
+    def plain(self) -> str:
+        return " ".join(self.text.casefold().split())
+
+    @property
     def fingerprint(self) -> str:
         """Of the text alone, so that no seed, id or order can move a prompt or its duplicate."""
-        return text_digest(" ".join(self.text.casefold().split()))[:16]
+        return text_digest(self.plain)[:16]
 
 
 @dataclass(frozen=True)
@@ -31,16 +35,20 @@ class Split:
     held_out: list[Example]
 
 
-def split_prompts(prompts: Prompts) -> Split:
-    """Of prompts with one text, only the first counts: its copies are no new evidence."""
+def labelled_examples(prompts: Prompts) -> list[Example]:
     labels: dict[str, dict[str, str]] = defaultdict(dict)
     for row in prompts.labels.filter(labelling=1).iter_rows(named=True):
         labels[row["prompt_id"]][row["field"]] = row["value"]
-    distinct: dict[str, Example] = {}
-    for prompt, text in prompts.prompts.select("prompt_id", "text").iter_rows():
-        if prompt in labels:
-            example = Example(prompt, text, labels[prompt])
-            distinct.setdefault(example.fingerprint, example)
+    texts = prompts.prompts.select("prompt_id", "text").iter_rows()
+    return [Example(prompt, text, labels[prompt]) for prompt, text in texts if prompt in labels]
+
+
+def split_prompts(prompts: Prompts) -> Split:
+    """Of prompts with the same words, only the shortest counts: its copies are no new evidence."""
+    shortest: dict[str, Example] = {}
+    for example in sorted(labelled_examples(prompts), key=lambda each: (len(each.plain), each.fingerprint)):
+        shortest.setdefault(prompts.units.of(example.id), example)
+    distinct = {example.fingerprint: example for example in shortest.values()}
     held_out, tuning = (
         [distinct[key] for key in sorted(distinct) if int(key, 16) % 2 == half] for half in (1, 0)
     )

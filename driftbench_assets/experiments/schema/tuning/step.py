@@ -111,6 +111,7 @@ def _settings(workspace: Workspace) -> Settings:
     return {
         **system_setting(workspace),
         "the baseline": json.dumps(read_raw_schema(inputs.schema.baseline)),
+        **({} if study.report.mask else {"report.mask": False}),
         "leave_out": inputs.schema.leave_out,
         "the runs": [[run.model, run.temperature, run.method, run.samples] for run in runs],
         "a model": {name: study.models[name].identity for name in names},
@@ -124,7 +125,7 @@ def _settings(workspace: Workspace) -> Settings:
 
 @Step(
     group="schema_tuning",
-    version=1,
+    version=2,
     tables=(t.SCHEMA_TUNING, t.SCHEMA_TRIALS),
     needs=("schema_prompts", "schema_labels"),
     gated_by=("schema_variants",),

@@ -11,6 +11,7 @@ from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.inputs.text import clean_text
 from driftbench_assets.llm.replay import Asker
 from driftbench_assets.llm.types import Call, Reply
+from driftbench_assets.masking import mask
 from driftbench_assets.study.settings import Model
 
 _BRIEFS = (
@@ -25,13 +26,13 @@ _TOKENS_A_VALUE = 80
 
 
 async def drafts(
-    asker: Asker, name: str, model: Model, evidence: Sequence[Evidence], count: int
+    asker: Asker, name: str, model: Model, evidence: Sequence[Evidence], count: int, masked: bool
 ) -> dict[str, list[Meanings]]:
     """By name, each with meanings for every field. A reply that cannot be read gives none."""
     calls = [_call(name, model, each, number) for number in range(count) for each in evidence]
     replies = iter(await asker.ask_many(calls))
     return {
-        f"draft {number + 1} by {name}": [_read(next(replies), each) for each in evidence]
+        f"draft {number + 1} by {name}": [_read(next(replies), each, masked) for each in evidence]
         for number in range(count)
     }
 
@@ -56,10 +57,11 @@ def _call(name: str, model: Model, evidence: Evidence, number: int) -> Call:
     return Call(name, "tune~writer", "writer", f"{field.name}#{number + 1}", request)
 
 
-def _read(reply: Reply, evidence: Evidence) -> Meanings:
+def _read(reply: Reply, evidence: Evidence, masked: bool) -> Meanings:
     try:
         written = json.loads(reply.text)
         texts = {value: written[f"value_{i}"] for i, value in enumerate(evidence.field.values, 1)}
-        return {value: " ".join(clean_text(text).split()) for value, text in texts.items()}
+        lines = {value: " ".join(clean_text(text).split()) for value, text in texts.items()}
     except (ValueError, LookupError, TypeError, AttributeError):
         return {}
+    return {value: mask(line) for value, line in lines.items()} if masked else lines

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from driftbench_assets.experiments.schema.variants.normal_form import BOUNDS, FORMATS, walk
 from driftbench_assets.llm.types import Json
+from driftbench_assets.masking import mask
 
 QUOTE_LENGTH = 160
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -67,7 +68,8 @@ def pattern_words(schema: Json) -> dict[str, set[str]]:
 
 
 def quoted_prompts(schema: Json, texts: Iterable[str]) -> int:
-    """How many prompts a description quotes. A very short one may stand there by chance."""
+    """How many prompts a description quotes, masked or not. A very short one may stand there by chance."""
     described = " ".join(word for _, node in walk(schema) for word in node.get("description", "").split())
-    openings = (" ".join(text.split())[:QUOTE_LENGTH] for text in texts if described)
-    return sum(len(opening) >= 20 and opening in described for opening in openings)
+    lines = (" ".join(text.split()) for text in texts if described)
+    forms = ((line, mask(line)) if "[" in described else (line,) for line in lines)
+    return sum(any(len(form) >= 20 and form[:QUOTE_LENGTH] in described for form in own) for own in forms)
