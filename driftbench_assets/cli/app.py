@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 app = typer.Typer(
     help="Does a model lose its institution's context over a long chat? "
     "Does a schema's wording change its answers?",
-    epilog="Exit codes: 0 done; 1 failed; 2 bad input; 3 refused by a gate, the lock or the budget; "
-    "for compare, 4 regressed and 5 inconclusive.",
+    epilog="Exit codes: 0 done; 1 failed; 2 bad input; 3 refused by a gate, the lock or the budget, or "
+    "for an edited application; for compare, 4 regressed and 5 inconclusive.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -61,6 +61,7 @@ def make_calls(
     `warm_up` is for a process that will make the later steps too.
     """
     staleness = staleness_now(workspace)
+    workspace.require_unedited([step.calls.model(workspace, each) for step, each in tasks if step.calls])
     works = [verified_work(staleness, step, partition) for step, partition in tasks]
     works = [work for work in works if not staleness.state(work.step, work.partition).fresh]
     due = [(work.step, work.partition) for work in works]

@@ -59,7 +59,8 @@ class Project:
     def input_paths(self) -> list[Path]:
         """The study file first, then the lock and every file or folder that the study reads."""
         unnamed = (path for each in self.experiments for path in each.unnamed_inputs(self))
-        return [self.file, self.lock_file, *_paths_in(self.study.model_dump()), *unnamed]
+        applications = (model.source for model in self.study.models.values() if model.is_application)
+        return [self.file, self.lock_file, *_paths_in(self.study.model_dump()), *applications, *unnamed]
 
     def _beside(self, suffix: str) -> Path:
         return self.home / f"{locating.file_stem(self.study.name)}.{suffix}"
@@ -96,7 +97,7 @@ def read_project(file: Path, warehouse: Path | None, built_in: Sequence[Experime
     _load_env(file)
     content = locating.read_study_file(file)
     own = validate(Extensions, {"experiments": content.get("experiments", [])}, file).experiments
-    known = (*built_in, *(load_instance(source, Experiment) for source in own))  # type: ignore[type-abstract]
+    known = (*built_in, *(load_instance(source, Experiment)[0] for source in own))  # type: ignore[type-abstract]
     names = [*StudySettings.model_fields, *(each.name for each in known)]
     refuse(file, [f"the name `{name}` of an experiment is taken." for name in repeated(names)])
     sections = {each.name: each.settings for each in known}

@@ -96,6 +96,7 @@ def check_requests(workspace: Workspace, step: Step, calls: Sequence[PlannedCall
 def check_calls(workspace: Workspace, step: Step, calls: Sequence[PlannedCall]) -> None:
     """A partition whose replies are all in the ledger needs no key and no model."""
     if calls:
+        workspace.require_unedited(by_model(calls), to_call=True)
         check_budget(workspace)
         for name in by_model(calls):
             requirements.check_key(name, workspace.study.models[name])

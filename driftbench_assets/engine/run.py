@@ -46,6 +46,7 @@ class Run:
     def finish(self, make: Callable[[Phase], None]) -> list[Exception]:
         """Does all that can be done, and returns the failures."""
         self._check_model_name()
+        self.workspace.require_unedited(self.workspace.project.models)
         for note in self.workspace.read_inputs():
             self.progress.say(note)
         if not self.workspace.preregistration.checked[1]:

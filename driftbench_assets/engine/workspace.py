@@ -1,6 +1,6 @@
 """One look at a study: its inputs as they are now, its ledger, its lock and its stored partitions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from driftbench_assets.embedding.embed import embed_texts
 from driftbench_assets.engine.project import Project
-from driftbench_assets.errors import InputError
+from driftbench_assets.errors import InputError, RefusedError
+from driftbench_assets.inputs.user_modules import put_away
 from driftbench_assets.llm.ledger.database import Ledger
-from driftbench_assets.llm.providers.python.notes import application_notes
+from driftbench_assets.llm.providers.python.notes import Edit, application_note, find_edits
 from driftbench_assets.llm.replay import Replay
 from driftbench_assets.preregistration.enforcement import CurrentPlan, Preregistration
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.storage.partitions import PartitionStore
+from driftbench_assets.study.settings import Model
 
 T = TypeVar("T")
 
@@ -34,6 +36,7 @@ class Workspace:
         return self
 
     def __exit__(self, *_: object) -> None:
+        put_away()
         if "ledger" in vars(self):
             self.ledger.close()
 
@@ -47,10 +50,23 @@ class Workspace:
     def read_inputs(self) -> list[str]:
         """Fails on a bad input. Says what was read, skipped, merged or split on the way in."""
         notes = [note for experiment in self.project.experiments for note in experiment.read_inputs(self)]
-        for name in self.project.models:
-            if (model := self.study.models[name]).is_application:
-                notes += application_notes(name, model, self.ledger if self.has_ledger else None)
-        return notes
+        notes += (application_note(name, model) for name, model in self._applications.items())
+        return notes + [f"Warning: {edit.refusal}" for edit in self._edits.values() if not edit.successor]
+
+    @property
+    def _applications(self) -> dict[str, Model]:
+        models = self.study.models
+        return {name: models[name] for name in self.project.models if models[name].is_application}
+
+    @cached_property
+    def _edits(self) -> dict[str, Edit]:
+        return find_edits(self._applications, self.ledger) if self._applications and self.has_ledger else {}
+
+    def require_unedited(self, models: Collection[str], to_call: bool = False) -> None:
+        """Refuses applications whose code is not that of their replies. An old version may only be read."""
+        edits = [edit for name, edit in self._edits.items() if name in models]
+        if refusals := [edit.refusal for edit in edits if to_call or not edit.successor]:
+            raise RefusedError("\n".join(refusals))
 
     @property
     def has_ledger(self) -> bool:

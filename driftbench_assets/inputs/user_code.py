@@ -1,17 +1,16 @@
 """Python files of the user's own, which a study names as `file.py:name`."""
 
-import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.failures import redact
-from driftbench_assets.hashing import text_digest
 from driftbench_assets.inputs.text import read_text
+from driftbench_assets.inputs.user_modules import UserModules, put_away
 
 T = TypeVar("T")
 
@@ -31,19 +30,19 @@ def describe_error(error: BaseException, path: Path) -> str:
     return f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {redact(str(error))}"
 
 
-def load_object(source: Path) -> object:
+def load_object(source: Path) -> tuple[object, UserModules]:
+    """Runs the file afresh, with its own copy of whatever it imports from the user's project."""
     path, name = split_source(source)
-    # Its functions may import their neighbours when they are called.
-    sys.path += [str(folder) for folder in _import_folders(path) if str(folder) not in sys.path]
-    with imported(path) as module:
+    modules = UserModules(path)
+    with _run(modules) as module:
         if not hasattr(module, name):
             raise InputError(f"{path} defines no `{name}`. Check the name after the colon.")
-        return getattr(module, name)
+        return getattr(module, name), modules
 
 
-def load_instance(source: Path, kind: type[T]) -> T:
+def load_instance(source: Path, kind: type[T]) -> tuple[T, UserModules]:
     """An instance of `kind`, or a subclass that takes no arguments."""
-    found = load_object(source)
+    found, modules = load_object(source)
     try:
         instance = found() if isinstance(found, type) and issubclass(found, kind) else found
     except Exception as error:
@@ -52,13 +51,29 @@ def load_instance(source: Path, kind: type[T]) -> T:
         ) from None
     if not isinstance(instance, kind) or not isinstance(getattr(instance, "name", None), str):
         raise InputError(f"{source} must be a subclass of `{kind.__name__}` that has a `name`.")
-    return instance
+    return instance, modules
+
+
+def imports_identity(modules: UserModules) -> dict[str, Any]:
+    """What a file's imports add to a receipt or a lock: nothing, if it has none in the project."""
+    return {"imports": hashes} if (hashes := modules.hashes()) else {}
 
 
 @contextmanager
 def imported(path: Path) -> Iterator[ModuleType]:
+    """For a file that is needed no longer than this."""
+    try:
+        with _run(UserModules(path)) as module:
+            yield module
+    finally:
+        put_away()
+
+
+@contextmanager
+def _run(modules: UserModules) -> Iterator[ModuleType]:
+    path = modules.file
     code = read_text(path)
-    with _fresh_module(path) as module:
+    with modules.new_module() as module:
         try:
             exec(compile(code, path, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:
@@ -66,34 +81,3 @@ def imported(path: Path) -> Iterator[ModuleType]:
                 f"{describe_error(error, path)}. The file could not be imported: fix it."
             ) from None
         yield module
-
-
-def _import_folders(path: Path) -> list[Path]:
-    """If the file is in a package, the folder that holds the outermost one; then the file's own folder."""
-    root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
-    return list(dict.fromkeys([root, path.parent]))
-
-
-@contextmanager
-def _fresh_module(path: Path) -> Iterator[ModuleType]:
-    """A module that can import its neighbours and leaves nothing behind, on disk or for the next load."""
-    folders = _import_folders(path)
-    package = path.parent.relative_to(folders[0]).parts
-    module = ModuleType(".".join([*package, f"driftbench_user_{text_digest(str(path))[:12]}"]))
-    module.__file__, module.__package__ = str(path), ".".join(package)
-    loaded, bytecode = set(sys.modules), sys.dont_write_bytecode
-    sys.modules[module.__name__] = module
-    sys.path += map(str, folders)
-    sys.dont_write_bytecode = True
-    try:
-        yield module
-    finally:
-        sys.dont_write_bytecode = bytecode
-        for folder in folders:
-            del sys.path[-1 - sys.path[::-1].index(str(folder))]
-        del sys.modules[module.__name__]
-        for name in set(sys.modules) - loaded:
-            file = Path(getattr(sys.modules[name], "__file__", None) or "")
-            neighbours = [folder.joinpath(*name.split(".")) for folder in folders]
-            if any(file in (each.with_suffix(".py"), each / "__init__.py") for each in neighbours):
-                del sys.modules[name]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from driftbench_assets.atomic import write_atomically
 from driftbench_assets.hashing import digest
+from driftbench_assets.inputs.user_modules import UserModules
 
 _FILE = "last_run.json"
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -18,6 +19,8 @@ def _files(paths: Iterable[Path]) -> Iterator[Path]:
             yield from path.rglob("*")
         elif ".py" in path.name:  # `file.py:name`, which may import its neighbours.
             yield from path.parent.glob("*.py")
+            file = path.with_name(path.name.partition(":")[0])
+            yield from (file.parent / name for name in UserModules(file).hashes())
         else:
             yield path
 

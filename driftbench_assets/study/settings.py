@@ -65,7 +65,16 @@ _SENT_TO_THE_MODEL = {
     "omit",
     "version",
 }
-_APPLICATION_KEYS = {"provider", "id", "version", "stateless", "concurrency", "timeout_seconds", "on_request"}
+_APPLICATION_KEYS = {
+    "accept_edit",
+    "provider",
+    "id",
+    "version",
+    "stateless",
+    "concurrency",
+    "timeout_seconds",
+    "on_request",
+}
 
 
 class Section(BaseModel):
@@ -101,6 +110,9 @@ class Model(Section):
     """Required for `python`, and refused otherwise: your application's version. Its replies are reused until
     this changes. The only other keys that an application takes are `stateless`, `concurrency`,
     `timeout_seconds` and `on_request`."""
+    accept_edit: str | None = None
+    """For an application: says that an edit to its code cannot affect a reply, so that `version` may stay.
+    The refusal gives the value, which covers that edit and no later one. It enters no lock."""
     stateless: bool = False
     """For `python`: true if your application answers from `messages` alone, and keeps no memory of a chat.
     Probes, replays and resuming in mid-chat need this."""
@@ -168,6 +180,8 @@ class Model(Section):
         if not self.is_application:
             if self.version:
                 raise ValueError('`version` is for provider = "python"; a model\'s `id` names its version')
+            if self.accept_edit:
+                raise ValueError('`accept_edit` is for provider = "python"; a model has no code to edit')
             if self.stateless:
                 raise ValueError('`stateless` is for provider = "python"; a model keeps no memory of a chat')
             return self

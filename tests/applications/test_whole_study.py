@@ -139,7 +139,7 @@ def test_a_moved_study_needs_no_call_until_the_version_changes(finished, tmp_pat
     assert planned(moved).calls == 0 and "has changed" not in str(planned(moved))
     with (moved.folder / "bike_shop.py").open("a") as file:
         file.write("# edited\n")
-    assert "the file of `old` has changed" in str(planned(moved))
+    assert "The code of `old` has changed" in str(planned(moved))
     moved.study["models"]["old"]["version"] = "2"
     assert "models.old" in moved.cli("plan", expect=3).err
     moved.cli("lock", "--amend", "A new version.")

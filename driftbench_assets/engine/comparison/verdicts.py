@@ -65,6 +65,14 @@ def compare_models(
     project, staleness = workspace.project, staleness_now(workspace)
     shared = shared_arms(staleness, base, new) if arms else shared_cells(project, base, new)
     cells = [cell.key for pair in shared[0] for cell in pair]
+    workspace.require_unedited(
+        [
+            step.calls.model(workspace, partition)
+            for step in staleness.steps.values()
+            for partition in staleness.partitions(step)
+            if step.calls and partition.cell in cells
+        ]
+    )
     unread = [step for experiment in project.experiments for step in experiment.unread_steps(workspace, only)]
     return compare_on(workspace, fresh_tables(staleness, cells, unread), base, new, only, shared)
 

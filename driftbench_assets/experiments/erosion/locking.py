@@ -14,10 +14,10 @@ from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.judging import locking as judge_locking
 from driftbench_assets.experiments.erosion.labels import locking as label_locking
 from driftbench_assets.experiments.erosion.scores.rules import rule_identity
-from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
+from driftbench_assets.experiments.erosion.settings import Erosion, Rule, erosion_of
 from driftbench_assets.experiments.erosion.simulated import prompt as user_prompt
 from driftbench_assets.experiments.erosion.verdicts import locking as verdict_locking
-from driftbench_assets.preregistration.lock_file import Items
+from driftbench_assets.preregistration.lock_file import Items, read_lock
 from driftbench_assets.study.settings import Embedder, StudySettings
 
 ADDABLE = tuple(
@@ -76,13 +76,28 @@ def _margin_items(workspace: Workspace) -> Items:
     }
 
 
+def _without_imports(item: JsonValue) -> JsonValue:
+    if not isinstance(item, dict):
+        return item
+    return {k: _without_imports(v) if k == "condition" else v for k, v in item.items() if k != "imports"}
+
+
 def _score_items(workspace: Workspace) -> Items:
     inputs, erosion = inputs_of(workspace), erosion_of(workspace.study)
-    items: Items = {f"erosion.rules.{rule.name}": rule_identity(rule) for rule in erosion.rules}
+    loaded = {each.name: each.identity() for each in (*inputs.rule_scorers, *inputs.probe_scorers)}
+
+    def identity(rule: Rule) -> JsonValue:
+        return loaded[rule.name] if rule.check else rule_identity(rule)
+
+    items: Items = {f"erosion.rules.{rule.name}": identity(rule) for rule in erosion.rules}
     items |= {f"erosion.scorers.{scorer.name}": scorer.identity() for scorer in inputs.own_scorers}
     for probe in erosion.probes:
-        condition = rule_identity(probe.rule) if probe.rule else None
+        condition = identity(probe.rule) if probe.rule else None
         items[f"erosion.probes.{probe.name}"] = {"ask": probe.ask, "condition": condition}
+    if lock := read_lock(workspace.project.lock_file):
+        # An item that was locked with no record of its imports holds, and gains one when it is amended.
+        locked = lock.items
+        items |= {name: locked[name] for name in items if locked.get(name) == _without_imports(items[name])}
     if erosion.probes:
         items["erosion.depths"] = list(erosion.probe_depths)
     if erosion.rule_equivalence != Erosion.model_fields["rule_equivalence"].default:

@@ -16,12 +16,12 @@ from driftbench_assets.experiments.erosion.settings import Rule
 from driftbench_assets.failures import redact
 from driftbench_assets.inputs.phrases import find_phrases
 from driftbench_assets.inputs.text import read_text
-from driftbench_assets.inputs.user_code import describe_error, load_object, split_source
+from driftbench_assets.inputs.user_code import describe_error, imports_identity, load_object, split_source
 
 _LONGEST_QUOTE = 300
 
 
-def rule_identity(rule: Rule) -> JsonValue:
+def rule_identity(rule: Rule) -> dict[str, JsonValue]:
     """A function counts by its name and its file's text, not by where the file lies."""
     identity = rule.model_dump(exclude_none=True, exclude={"check"})
     if rule.check:
@@ -37,7 +37,8 @@ class RuleScorer(Scorer):
 
     def __init__(self, rule: Rule, bound: float = 0.05) -> None:
         self.rule, self.name, self.bound = rule, rule.name, bound
-        self._check = load_object(rule.check) if rule.check else None
+        self._check, modules = load_object(rule.check) if rule.check else (None, None)
+        self._imports = imports_identity(modules) if modules else {}
         if rule.check and (not callable(self._check) or inspect.iscoroutinefunction(self._check)):
             raise InputError(f"{rule.check}, the check of the rule `{rule.name}`, must be a plain function.")
 
@@ -46,7 +47,7 @@ class RuleScorer(Scorer):
         return bool(self.rule.check or (self.rule.when and self.rule.when.tool))
 
     def identity(self) -> JsonValue:
-        return rule_identity(self.rule)
+        return rule_identity(self.rule) | self._imports
 
     def score(self, turns: Sequence[Turn]) -> list[Score]:
         turns = as_in_a_log(turns)

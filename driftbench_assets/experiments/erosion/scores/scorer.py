@@ -139,7 +139,7 @@ class Scorer:
     def identity(self) -> JsonValue:
         """What decides its values. A change makes them stale, and is a deviation from a lock.
 
-        The text of a user's file counts already; add what lies outside it, such as a word list.
+        A user's file and what it imports from their project count already; add the rest, such as a word list.
         """
         return None
 

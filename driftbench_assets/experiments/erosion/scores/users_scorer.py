@@ -11,21 +11,23 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn, as_in_a_log, as_score
 from driftbench_assets.failures import redact
 from driftbench_assets.inputs.text import read_text
-from driftbench_assets.inputs.user_code import describe_error, load_instance, split_source
+from driftbench_assets.inputs.user_code import describe_error, imports_identity, load_instance, split_source
 
 
 class UsersScorer(Scorer):
     """A scorer from `file.py:Class`, whose faults are reported as bad input."""
 
     def __init__(self, source: Path) -> None:
-        self._file, self._scorer = split_source(source)[0], load_instance(source, Scorer)
+        self._file = split_source(source)[0]
+        self._scorer, modules = load_instance(source, Scorer)
         self._source = {"class": split_source(source)[1], "code": read_text(self._file)}
+        self._imports = imports_identity(modules)
         self.name, self.bound, self.is_share = self._scorer.name, self._scorer.bound, self._scorer.is_share
         if not (isinstance(self.bound, Real) and self.bound > 0):
             raise InputError(f"{source}: `bound` must be a number above 0, not {self.bound!r}.")
 
     def identity(self) -> JsonValue:
-        return {**self._source, "identity": self._scorer.identity()}
+        return {**self._source, "identity": self._scorer.identity(), **self._imports}
 
     def score_turn(self, turn: Turn) -> Score | float | None:
         try:

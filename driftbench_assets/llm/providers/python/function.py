@@ -16,6 +16,7 @@ from driftbench_assets.failures import redact
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_code import load_object, split_source
+from driftbench_assets.inputs.user_modules import UserModules, hashes_now
 from driftbench_assets.study.settings import Model
 
 
@@ -23,6 +24,10 @@ class Function(NamedTuple):
     call: Callable[..., object]
     file: Path
     file_hash: str
+    modules: UserModules
+
+
+_loaded: dict[tuple[Path, str, str | None], Function] = {}
 
 
 def file_hash(model: Model) -> str:
@@ -30,25 +35,28 @@ def file_hash(model: Model) -> str:
 
 
 def load(model: Model) -> Function:
-    """Once for each text and version, since an application may take long to start."""
-    return _load(model.source, file_hash(model), model.version)
+    """Once for each version and state of its code, since an application may take long to start."""
+    key = (model.source, file_hash(model), model.version)
+    known = _loaded.get(key)
+    if not known or (imports := known.modules.hashes()) != hashes_now(known.file, list(imports)):
+        known = _loaded[key] = _load(*key[:2])
+    return known
 
 
-@cache
-def _load(source: Path, hashed: str, version: str | None) -> Function:
-    found = load_object(source)
+def _load(source: Path, hashed: str) -> Function:
+    found, modules = load_object(source)
     if not callable(found) or isinstance(found, type):
         raise InputError(f"{source} must be a function, as in `def reply(messages, session)`.")
     try:
         inspect.signature(found).bind([], "")
     except TypeError as error:
         raise InputError(f"{source} must take the arguments (messages, session): {error}.") from None
-    return Function(found, split_source(source)[0], hashed)
+    return Function(found, split_source(source)[0], hashed, modules)
 
 
 def forget_loaded() -> None:
     """After a failure, so that a notebook's next run sees a fix in any of the application's files."""
-    _load.cache_clear()
+    _loaded.clear()
 
 
 class _DaemonThreads(ThreadPoolExecutor):
@@ -97,6 +105,7 @@ class Invocation:
     def _call(self, arguments: tuple[object, ...]) -> None:
         self._thread = threading.get_ident()
         try:
+            self._function.modules.put_in_place()
             self.returned = self._function.call(*arguments)
         except BaseException as error:
             self.error = error
@@ -121,7 +130,7 @@ class Invocation:
             for each in frames
             if (path := Path(each.filename)).is_relative_to(file.parent)
             and "site-packages" not in path.relative_to(file.parent).parts
-            and path != Path(__file__)
+            and not path.is_relative_to(Path(__file__).parents[3])
         ]
         return (
             f"{own[-1].filename}, line {own[-1].lineno} (`{redact(own[-1].line or '')}`)"

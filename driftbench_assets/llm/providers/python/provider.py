@@ -70,7 +70,8 @@ class PythonProvider:
             function.forget_loaded()
             raise
         served = served_as(self._model, self._function.file_hash)
-        return {"served_as": served, "messages": list(map(as_dict, messages))}
+        imports = self._function.modules.hashes()
+        return {"served_as": served, "imports": imports, "messages": list(map(as_dict, messages))}
 
     async def _reply(self, invocation: function.Invocation, body: Json) -> list[Message]:
         seconds, not_retried = self._model.timeout_seconds, "It may have had effects, so it was not retried."
