@@ -10,12 +10,14 @@ import hashlib
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import sysconfig
 import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -133,15 +135,19 @@ class UserModules:
         return spec
 
     def _top_level(self, name: str) -> ModuleSpec | None:
-        """None unless it is the project's. The file's own folder goes before the rest of the project."""
+        """None unless it is the project's. The file's own folder goes first."""
         if name in sys.stdlib_module_names or name == "__main__":
             return None
         finders = (each for each in sys.meta_path if not isinstance(each, UserModules))
         found = next(filter(None, (each.find_spec(name, None) for each in finders)), None)
         if found and _is_library(found):
-            return None
-        own = PathFinder.find_spec(name, [*self._added_paths(), *self._folders])
-        spec = own if own and (own.origin or not (found and found.origin)) else found
+            # As when Python runs the file, so an installed copy of the project stands in for no release.
+            spec = PathFinder.find_spec(name, [*self._added_paths(), self._folders[0]])
+            if not spec or spec.origin in (None, str(self.file)) or _is_library(spec) or name in _needed():
+                return None
+        else:
+            own = PathFinder.find_spec(name, [*self._added_paths(), *self._folders])
+            spec = own if own and (own.origin or not (found and found.origin)) else found
         if spec:
             self._names.add(name)
             if spec.submodule_search_locations:  # A namespace package's would follow `sys.path`.
@@ -266,6 +272,22 @@ def _name_in(argument: ast.expr) -> str:
         ):
             return start[: start.rfind(".") + 1] + "?"
     return "?"
+
+
+@cache
+def _needed() -> set[str]:
+    """The top-level modules of DriftBench and of its requirements, which it may import at any time."""
+    from importlib import metadata
+
+    waiting, seen = ["driftbench"], set()
+    while waiting:
+        with suppress(metadata.PackageNotFoundError):
+            package = metadata.distribution(re.split(r"[^\w.-]", waiting.pop())[0])
+            if package.name not in seen:
+                seen.add(package.name)
+                waiting += (each for each in package.requires or () if "extra ==" not in each)
+    owners = metadata.packages_distributions()
+    return {_DRIFTBENCH.name, *(name for name in owners if seen.intersection(owners[name]))}
 
 
 def _is_library(spec: ModuleSpec) -> bool:

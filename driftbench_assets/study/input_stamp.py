@@ -17,9 +17,9 @@ def _files(paths: Iterable[Path]) -> Iterator[Path]:
     for path in paths:
         if path.is_dir():
             yield from path.rglob("*")
-        elif ".py" in path.name:  # `file.py:name`, which may import its neighbours.
+        elif ".py:" in path.name:  # `file.py:name`, which may import its neighbours.
             yield from path.parent.glob("*.py")
-            file = path.with_name(path.name.partition(":")[0])
+            file = path.with_name(path.name.rpartition(":")[0])
             yield from (file.parent / name for name in UserModules(file).hashes())
         else:
             yield path

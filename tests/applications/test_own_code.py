@@ -70,6 +70,17 @@ def test_the_calling_programs_modules_are_neither_used_nor_disturbed(lab, tmp_pa
         del sys.modules["prompt"]
 
 
+def test_a_neighbour_goes_before_an_installed_copy_but_not_before_what_driftbench_needs(
+    lab, tmp_path, monkeypatch
+):
+    write_texts(tmp_path / "site-packages", "installed")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    code = "import polars, shop.texts\ndef reply(messages, session): return polars.lit and shop.texts.TEXT"
+    write_texts(with_app(lab, code).folder, "the study's")
+    write(lab.folder, {"polars.py": ""})
+    assert ask(lab, call(1))[0].text == "the study's"
+
+
 def test_an_application_can_pickle_its_own_classes(lab):
     code = """
         import pickle, memory
