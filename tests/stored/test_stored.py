@@ -1,42 +1,157 @@
-import json
+"""Holds today's code to the studies that earlier releases stored, through public doors only."""
+
 import shutil
 import tarfile
-import tomllib
+import warnings
+from contextlib import chdir
+from dataclasses import dataclass
 from pathlib import Path
 
+import polars as pl
 import pytest
+import tomlkit
+from polars.testing import assert_frame_equal
 
-from tests.support.lab import Lab
+from driftbench_assets import InputError, OutdatedWarning, Status, load_study
+from tests.support.lab import run_cli
 
-KEPT = {
-    "erosion_turns": "call_id, reply",
-    "schema_samples": "call_id, output, valid",
-    "llm_calls": "call_id",
-    "deviations": "item, reason",
-    "schema_verdicts": "model, variant, field, role",
+HERE = Path(__file__).parent
+STUDIES = sorted(path.name.removesuffix(".tar.xz") for path in HERE.glob("*.tar.xz"))
+PAID_ASSETS = [
+    "erosion_turns",
+    "erosion_judgments",
+    "erosion_probes",
+    "erosion_probe_judgments",
+    "erosion_replays",
+    "erosion_replay_judgments",
+    "schema_samples",
+]
+# A later release may add rows to these, so only the rows with the stored keys are compared.
+GROWING = {
+    "gates": ["gate", "partition_key"],
+    "partitions": ["asset", "partition_key"],
+    "schema_results": ["metric"],
+    "study_facts": ["fact"],
 }
 
 
-@pytest.mark.parametrize(
-    "archive", sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name
-)
-def test_a_stored_study_opens_whole_and_replays_without_a_call(archive, tmp_path, server):
-    lab = Lab(tmp_path / "study", server)
-    shutil.rmtree(lab.folder)
-    with tarfile.open(archive) as stored:
-        stored.extractall(lab.folder, filter="data")
-    lab.study = tomllib.loads(lab.file.read_text())
+@dataclass
+class Replayed:
+    folder: Path
+    stored: dict[str, pl.DataFrame]
+    rebuilt: dict[str, pl.DataFrame]
+    status: Status
+    stored_lock: bytes
+    new_calls: int
 
-    def tables():
-        queries = [f"SELECT {columns} FROM {table} ORDER BY ALL" for table, columns in KEPT.items()]
-        return [json.loads(lab.cli("sql", "--format", "json", query).out) for query in queries]
 
-    before, status = tables(), lab.cli("status").out
-    assert all(before) and "Locked on" in status
-    assert "erosion_turns a~" not in status and "schema_samples a~" not in status, (
-        "paid cells must stay fresh"
-    )
-    for asset in ("erosion_turns", "schema_samples"):
-        shutil.rmtree(lab.warehouse / "partitions" / asset)
-    lab.cli("run", "--offline")
-    assert tables() == before
+def unpacked(name, folder):
+    with tarfile.open(HERE / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def tables(study):
+    names = study.sql("SELECT table_name FROM information_schema.tables WHERE table_schema = 'main'")
+    found = {name: study.sql(f"SELECT * FROM {name}") for name in names["table_name"]}
+    # These describe the installation and the run, not the study.
+    found["study_facts"] = found["study_facts"].filter(~pl.col("fact").str.contains(r"^(version|note)\."))
+    return found
+
+
+def remove_results(warehouse):
+    # Where the vectors were not stored, keeping the margins spares loading the embedder.
+    kept = [] if (warehouse / "embeddings").exists() else ["corpus_centroids", "erosion_margins"]
+    for asset in (warehouse / "partitions").iterdir():
+        if asset.name not in kept:
+            shutil.rmtree(asset)
+    shutil.rmtree(warehouse / "snapshots")
+    (warehouse / "driftbench.duckdb").unlink()
+
+
+@pytest.fixture(scope="module", params=STUDIES)
+def replayed(request, tmp_path_factory):
+    """A stored study as it opens, and as it is after its tables were made again from its ledger."""
+    folder = unpacked(request.param, tmp_path_factory.mktemp("stored"))
+    lock = (folder / "lab.lock.json").read_bytes()
+    # An embedder's folder is looked for in the current one.
+    with chdir(folder):
+        study = load_study(folder)
+        with warnings.catch_warnings(action="ignore", category=OutdatedWarning):
+            stored = tables(study)
+        status = study.status()
+
+        remove_results(study.warehouse)
+        new_calls = study.tune(offline=True).new_calls if len(stored.get("schema_tuning", [])) else 0
+        new_calls += study.run(offline=True).new_calls
+        return Replayed(folder, stored, tables(study), status, lock, new_calls)
+
+
+def assert_same_rows(replayed, table):
+    """Compares by the stored columns, so that a later release may add some."""
+    stored = replayed.stored[table]
+    rebuilt = replayed.rebuilt[table].select(stored.columns)
+    if keys := GROWING.get(table):
+        rebuilt = rebuilt.join(stored, on=keys, how="semi", nulls_equal=True)
+    order = [name for name, kind in stored.schema.items() if not kind.is_nested()]
+    assert_frame_equal(stored.sort(order), rebuilt.sort(order), rel_tol=1e-4, abs_tol=1e-6)
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_it_opens_with_nothing_to_pay(name, tmp_path, request):
+    if name == "release-3d7c07e":
+        reason = "`plan` wants a reply to each last message that the release did not send, and refuses `app`."
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=InputError, strict=True))
+    with chdir(unpacked(name, tmp_path)):
+        plan = load_study(tmp_path).plan()
+    assert {model.name: model.calls for model in plan.models if model.calls} == {}
+    assert plan.calls == 0 and plan.cost_usd == (0, 0)
+
+
+def test_its_paid_partitions_open_fresh(replayed):
+    paid = replayed.status.partitions.filter(pl.col("asset").is_in(PAID_ASSETS))
+    assert len(paid) and paid.filter(pl.col("state") != "fresh").rows() == []
+
+
+def test_the_replay_makes_no_call_and_leaves_the_ledger_as_it_was(replayed):
+    assert replayed.new_calls == 0 and len(replayed.stored["llm_calls"])
+    assert_same_rows(replayed, "llm_calls")
+
+
+def test_the_lock_holds_with_no_new_deviation(replayed):
+    assert "Locked on" in str(replayed.status) and len(replayed.stored["deviations"])
+    assert (replayed.folder / "lab.lock.json").read_bytes() == replayed.stored_lock
+    assert_same_rows(replayed, "deviations")
+
+
+def test_the_lock_still_refuses_a_change(replayed, tmp_path):
+    folder = shutil.copytree(replayed.folder, tmp_path / "study", ignore=shutil.ignore_patterns("warehouse"))
+    file = folder / "study.toml"
+    file.write_text(tomlkit.dumps(tomlkit.parse(file.read_text()).unwrap() | {"alpha": 0.2}))
+    with chdir(folder):
+        finished = run_cli("run", "--offline", "--study", file)
+    assert finished.code == 3 and "alpha" in finished.err
+
+
+def test_every_asset_and_partition_key_is_made_again(replayed):
+    assert set(replayed.stored["partitions"]["state"]) == {"fresh"}
+    assert_same_rows(replayed, "partitions")
+
+
+def test_every_table_has_the_same_rows(replayed):
+    """This holds the roles, and each reply's ledger key, too."""
+    differences = {}
+    for table in replayed.stored:
+        try:
+            assert_same_rows(replayed, table)
+        except (AssertionError, KeyError, pl.exceptions.ColumnNotFoundError) as error:
+            differences[table] = str(error)
+    assert not differences, "\n\n".join(f"{table}: {error}" for table, error in differences.items())
+
+
+def test_the_labels_still_match_their_turns_and_correct_the_judge(replayed):
+    if not (replayed.folder / "labels.csv").exists():
+        pytest.skip("This study has no labels.")
+    assert len(replayed.rebuilt["erosion_labels"]) == len(pl.read_csv(replayed.folder / "labels.csv"))
+    assert_same_rows(replayed, "erosion_labels")
+    assert "corrected" in replayed.rebuilt["erosion_score_verdicts"]["basis"]
