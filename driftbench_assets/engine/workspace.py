@@ -62,7 +62,7 @@ class Workspace:
     def _edits(self) -> dict[str, Edit]:
         return find_edits(self._applications, self.ledger) if self._applications and self.has_ledger else {}
 
-    def require_unedited(self, models: Collection[str], to_call: bool = False) -> None:
+    def require_unedited(self, models: Collection[str | None], to_call: bool = False) -> None:
         """Refuses applications whose code is not that of their replies. An old version may only be read."""
         edits = [edit for name, edit in self._edits.items() if name in models]
         if refusals := [edit.refusal for edit in edits if to_call or not edit.successor]:

@@ -37,6 +37,7 @@ class RuleScorer(Scorer):
 
     def __init__(self, rule: Rule, bound: float = 0.05) -> None:
         self.rule, self.name, self.bound = rule, rule.name, bound
+        self._check: object
         self._check, modules = load_object(rule.check) if rule.check else (None, None)
         self._imports = imports_identity(modules) if modules else {}
         if rule.check and (not callable(self._check) or inspect.iscoroutinefunction(self._check)):
