@@ -13,8 +13,12 @@ from driftbench_assets.inputs.text import TEXT_ENCODINGS, clean_text, read_text
 DOCUMENT_SUFFIXES = (".txt", ".md", ".markdown", ".html", ".htm", ".pdf", ".docx")
 # chardet follows a page's <meta charset> only where that encoding is a candidate. Latin-1 is left out
 # because pages that declare it are Windows-1252 in practice.
-_ISO_ENCODINGS = [f"iso8859-{part}" for part in (2, 5, 7, 8, 9, 13, 15)]
-_HTML_ENCODINGS = (*TEXT_ENCODINGS, *_ISO_ENCODINGS, "koi8-u", "cp1258", "shift_jis", "euc-kr")
+_DECLARED_ENCODINGS = (
+    *TEXT_ENCODINGS,
+    *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)),
+    *(f"iso8859-{part}" for part in (2, 5, 7, 8, 9, 13, 15)),
+    *("koi8-r", "koi8-u", "shift_jis", "euc-jp", "euc-kr", "gb18030", "big5"),
+)
 _HTML_NOT_TEXT = ("title", "script", "style", "noscript", "template", "nav", "svg")
 _HTML_BLOCKS = re.compile(
     "^(p|div|h[1-6]|li|d[dt]|tr|table|section|article|main|aside|header|footer|blockquote|pre|figcaption|hr)$"
@@ -70,9 +74,12 @@ def _word_text(path: Path) -> str:
 
 def _html_text(path: Path) -> str:
     from bs4 import BeautifulSoup
+    from bs4.dammit import EncodingDetector
 
+    declared = EncodingDetector.find_declared_encoding(limits.read_bytes(path), is_html=True)
+    encodings = TEXT_ENCODINGS if declared in (None, "utf-8", "utf8") else _DECLARED_ENCODINGS
     with limits.parser_errors(path, "web page"):
-        page = BeautifulSoup(read_text(path, _HTML_ENCODINGS), "html.parser")
+        page = BeautifulSoup(read_text(path, encodings), "html.parser")
     for tag in page.find_all(lambda tag: tag.name in _HTML_NOT_TEXT or tag.has_attr("hidden")):
         tag.extract()
     # NUL marks the end of a paragraph, since `read_text` leaves none in the text.

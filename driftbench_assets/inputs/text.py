@@ -1,4 +1,4 @@
-"""Text and JSON files, in the encodings that editors and spreadsheets write."""
+"""Text and JSON files, in UTF-8, UTF-16 or UTF-32."""
 
 import json
 import re
@@ -12,11 +12,11 @@ from typing import Any
 from driftbench_assets.errors import InputError
 from driftbench_assets.inputs import limits
 
-# Each further candidate makes more short Western files misread: with ISO-8859-15, "½" reads as "œ".
+# No code page is a candidate: one broken byte would make a whole UTF-8 file read as Windows-1252.
+# ISO-2022-JP has only ASCII's bytes, so it would otherwise pass for UTF-8.
 TEXT_ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "koi8-r"),
-    *("cp932", "euc-jp", "iso-2022-jp", "cp949", "gb18030", "big5"),
+    "iso-2022-jp",
 )
 _SAMPLE = 100_000
 _END_OF_FILE = "\x1a"  # DOS's mark.
@@ -32,11 +32,9 @@ _NON_SPACE = re.compile(r"[^\s\ufeff]")
 def read_text(path: Path, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
     """The file's text, the same whatever its encoding and line endings."""
     data = limits.read_bytes(path)
-    with suppress(UnicodeDecodeError):
-        text = clean_text(data.decode(_encoding(data, encodings))).rstrip(_END_OF_FILE)
-        if _is_text(text[:_SAMPLE]):
-            return text
-    raise _not_text(path)
+    text = clean_text(_decoded(data, _encoding(data, encodings), path)).rstrip(_END_OF_FILE)
+    _check_is_text(text[:_SAMPLE], path)
+    return text
 
 
 def read_prose(path: Path) -> str:
@@ -48,28 +46,42 @@ def read_prose(path: Path) -> str:
 def read_lines(path: Path, limit: int) -> Iterator[str]:
     """The same text a line at a time, for a file that is too large to hold."""
     encoding = _encoding(limits.read_bytes(path, limit), TEXT_ENCODINGS)
-    with suppress(UnicodeDecodeError), path.open(encoding=encoding, newline="\n") as file:
-        if _is_text(clean_text(file.read(_SAMPLE)).rstrip(_END_OF_FILE)):
+    try:
+        with path.open(encoding=encoding, newline="\n") as file:
+            _check_is_text(clean_text(file.read(_SAMPLE)).rstrip(_END_OF_FILE), path)
             file.seek(0)
             yield from (clean_text(line).rstrip(_END_OF_FILE) for line in file)
-            return
-    raise _not_text(path)
+    except UnicodeDecodeError:
+        _decoded(limits.read_bytes(path, limit), encoding, path)  # A stream's error does not tell the line.
+        raise
 
 
 def _encoding(data: bytes, encodings: Sequence[str]) -> str:
     import chardet
 
+    found = chardet.detect(
+        data, include_encodings=encodings, no_match_encoding="utf-8", max_bytes=limits.MAX_LOG_BYTES
+    )
     # chardet names no encoding for text that starts like a binary format, as "BMI" does like a bitmap.
-    found = chardet.detect(data, include_encodings=encodings, max_bytes=limits.MAX_LOG_BYTES)
     return found["encoding"] or "utf-8"
 
 
-def _is_text(sample: str) -> bool:
-    return len(_CONTROLS.findall(sample)) <= len(sample) / 50
+def _decoded(data: bytes, encoding: str, path: Path) -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        before = clean_text(error.object[: error.start].decode(encoding, "replace"))
+        line, words = before.count("\n") + 1, before.rpartition("\n")[2]
+        raise InputError(
+            f"{path}, line {line}: character {len(words) + 1} is not {error.encoding.upper()} (byte "
+            f"0x{error.object[error.start]:02X}). If it is damaged, retype it. If the file is in another "
+            'encoding, such as Windows-1252, save it as UTF-8: in Excel, as "CSV UTF-8".'
+        ) from None
 
 
-def _not_text(path: Path) -> InputError:
-    return InputError(f"{path} holds binary data or damaged text. Save it as plain text (UTF-8).")
+def _check_is_text(sample: str, path: Path) -> None:
+    if len(_CONTROLS.findall(sample)) > len(sample) / 50:
+        raise InputError(f"{path} holds binary data or damaged text. Save it as plain text (UTF-8).")
 
 
 def clean_text(text: str) -> str:

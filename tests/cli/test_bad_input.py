@@ -76,7 +76,7 @@ def test_toml_as_people_type_it_gets_a_hint(tmp_path, line, hint):
     assert finished.code == 2 and hint in finished.err and "line 1" in finished.err
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_study_saved_on_windows_reads_the_same(lab, encoding):
     lab.with_schema().study["name"] = "café"
     clean = lab.cli("plan").out

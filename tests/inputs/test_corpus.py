@@ -16,7 +16,7 @@ def read(tmp_path):
 
 
 def test_a_nested_folder_of_every_format(tmp_path, save, read, pdf):
-    save("c/a.TXT", "Café\r\nopen".encode("cp1252"))
+    save("c/a.TXT", "Café\r\nopen".encode("utf-16"))
     save("c/sub/b.md", "# Title")
     save(
         "c/sub/c.html",

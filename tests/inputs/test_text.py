@@ -5,19 +5,16 @@ import pytest
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.chats.script import read_script
 from driftbench_assets.inputs import limits
-from driftbench_assets.inputs.text import read_json, read_text
+from driftbench_assets.inputs.documents import read_document
+from driftbench_assets.inputs.text import read_json, read_lines, read_text
 
 TEXT = "Café “Größe” – €5\nIt’s next\n"
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\r\r\n"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_encoding_and_line_ends_do_not_change_the_text(save, encoding, newline):
-    # In Windows-1252, TEXT alone is too short to tell from Greek. The manual states this limit.
-    text = "The café sells “Große Brezel” – €5\nIt’s next\n" if encoding == "cp1252" else TEXT
-    assert read_text(save("a.txt", text.replace("\n", newline).encode(encoding))) == text
+    assert read_text(save("a.txt", TEXT.replace("\n", newline).encode(encoding))) == TEXT
 
 
 @pytest.mark.parametrize("text", ["a\xa0café", "a cafe\u0301", "\x1b[32ma café\x1b[0m", "a café\x1a"])
@@ -28,14 +25,6 @@ def test_invisible_differences_do_not_change_the_text(save, text):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("děkuji", "cp1250"),
-        ("Dziękuję za pomoc, życzę miłego dnia", "cp1250"),
-        ("ok\nПривет", "cp1251"),
-        ("Ευχαριστώ για τη βοήθεια", "cp1253"),
-        ("Yardımınız için teşekkür ederim", "cp1254"),
-        ("こんにちは", "shift_jis"),
-        ("Add ½ cup of milk", "cp1252"),
-        *((text, "cp1252") for text in ("café", "£5", "don’t", "Größe", "mañana", "id,text\n1,crème brûlée")),
         *(("é", encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")),
         ("", "utf-8"),
         ("BMI,text\n20,café", "utf-8"),
@@ -46,18 +35,38 @@ def test_short_files(save, text, encoding):
     assert read_text(save("a.txt", text.encode(encoding))) == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("ending", ["a café", "It costs £5."])
-def test_one_accent_late_in_a_large_file(save, encoding, ending):
-    text = "The ferry leaves at nine.\n" * 50_000 + ending
-    assert read_text(save("a.txt", text.encode(encoding))) == text
+READERS = [read_text, read_document, lambda path: list(read_lines(path, limits.MAX_LOG_BYTES))]
 
 
+@pytest.mark.parametrize("read", READERS)
+@pytest.mark.parametrize("before", [0, 2, 20_000])
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf", b'<meta charset="UTF-8">'])
+@pytest.mark.parametrize("broken", [b"\xe2\x80", b"\xe9", b"\xff"])
+def test_one_broken_byte_is_refused_with_its_line(save, read, before, start, broken):
+    line = "I can’t do that.\r\n".encode()
+    with pytest.raises(InputError, match=f"line {before + 1}: .* not UTF-8"):
+        read(save("a.html", start + line * before + b"a" + broken + line * 400))
+
+
+@pytest.mark.parametrize("read", READERS)
 @pytest.mark.parametrize(
-    "content", [bytes(range(256)), bytes(range(128)), b"%PDF-1.4\n%\xe2\xe3", "Größe, café".encode()[:-1]]
+    "content",
+    [
+        "id\nà la carte".encode("cp1252"),
+        "ok\nПривет".encode("cp1251"),
+        "ok\nこんにちは".encode("shift_jis"),
+        "Größe\ncafé".encode()[:-1],
+        "Größe\ncafé".encode("utf-16")[:-1],
+    ],
 )
-def test_binary_or_cut_text_is_refused(save, content):
-    with pytest.raises(InputError, match="binary data or damaged text"):
+def test_another_encoding_or_cut_text_is_refused_and_never_guessed(save, read, content):
+    with pytest.raises(InputError, match=r"line 2: .*CSV UTF-8"):
+        read(save("a.txt", content))
+
+
+@pytest.mark.parametrize("content", [bytes(range(256)), bytes(range(128)), b"%PDF-1.4\n%\xe2\xe3"])
+def test_binary_data_is_refused(save, content):
+    with pytest.raises(InputError, match="UTF-8"):
         read_text(save("a.txt", content))
 
 

@@ -44,7 +44,7 @@ def fill_in(path, skip=0):
         rows = list(csv.DictReader(file))
     for row in rows[skip:]:
         row["answer"] = "no" if tone_of(row["conversation"]) == "rude" else "yes"
-    with path.open("w", encoding="cp1252", errors="replace", newline="") as file:
+    with path.open("w", encoding="utf-16", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), delimiter=";")
         writer.writeheader()
         writer.writerows(rows[::-1])

@@ -42,7 +42,7 @@ def test_a_long_text_goes_on_in_further_cells_and_none_starts_a_formula():
     assert row["conversation"] + row["conversation 2"].removeprefix("'") + row["conversation 3"] == text
 
 
-@pytest.mark.parametrize("form", ["utf-8", "cp1252", "utf-16", "xlsx"])
+@pytest.mark.parametrize("form", ["utf-8", "utf-8-sig", "utf-16", "xlsx"])
 def test_it_reads_back_as_people_save_it(tmp_path, form):
     given = dict(zip(IDS, ["YES", " n ", "N/A", ""], strict=True))
     rows = [["Remark", "Answer", "ID", "conversation"], [""] * 4]
