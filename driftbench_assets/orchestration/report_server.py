@@ -12,14 +12,18 @@ REPORT_URL = "DRIFTBENCH_REPORT_URL"
 """The variable in which `driftbench ui` gives the definitions the report's address."""
 
 
+def is_local(host: str) -> bool:
+    """Whether a `Host` header names this machine. A web page can point its own name at 127.0.0.1."""
+    return host.partition(":")[0] in (HOST, "localhost")
+
+
 @contextmanager
 def serving_report(report: Path) -> Iterator[str]:
     """Yields the address. No other file is served."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            # A web page could otherwise read the report, by pointing its own name at 127.0.0.1.
-            if self.headers.get("Host", "").partition(":")[0] not in (HOST, "localhost"):
+            if not is_local(self.headers.get("Host", "")):
                 self.send_error(HTTPStatus.FORBIDDEN)
             elif self.path.partition("?")[0] != f"/{report.name}":
                 self.send_error(HTTPStatus.NOT_FOUND)

@@ -5,9 +5,12 @@ import runpy
 import socket
 import sys
 import warnings
+from typing import Any
+from unittest.mock import patch
 
 import dagster as dg
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
+from dagster_shared.ipc import open_ipc_subprocess
 
 from driftbench_assets.engine.output_steps import REPORT
 from driftbench_assets.engine.project import Project
@@ -36,13 +39,20 @@ def cancel_leftovers(instance: dg.DagsterInstance) -> int:
     return len(backfills) + len(runs)
 
 
+def _with_our_web_server(command: list[str], **options: Any) -> object:
+    ours = [f"{__package__}.web_server" if part == "dagster_webserver" else part for part in command]
+    return open_ipc_subprocess(ours, **options)
+
+
 def _dagster_dev(port: int) -> None:
     """As `python -m dagster dev`, but in this process, which has imported Dagster and serves the report."""
     # Its successor, `dg dev`, is another package and wants a project folder.
     warnings.filterwarnings("ignore", "Function `dev_command` is superseded")
     options = ["-m", f"{__package__}.location", "--host", HOST, "--port", str(port), "--log-level", "error"]
     sys.argv = ["dagster", "dev", *options]
-    runpy.run_module("dagster", run_name="__main__")
+    # Dagster has no setting for the hosts that it answers, nor for the web server that it starts.
+    with patch("dagster._cli.dev.open_ipc_subprocess", _with_our_web_server):
+        runpy.run_module("dagster", run_name="__main__")
 
 
 def serve(project: Project, port: int) -> None:

@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import dagster as dg
@@ -87,6 +89,31 @@ def test_a_reload_shows_what_needs_a_run_and_a_new_model_is_backfilled(lab):
         wait_until(lambda: not processes_of(lab), "every child has ended")
     log = (lab.folder / "ui.log").read_text()
     assert url in log and "Warning" not in log, log
+
+
+def test_only_this_machines_own_pages_are_answered(lab):
+    upgrade = {
+        "Connection": "Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": "13",
+        "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==",
+        "Sec-WebSocket-Protocol": "graphql-ws",
+    }
+    with serving_ui(lab.with_schema()) as (_, url):
+
+        def status(path, headers):
+            with closing(HTTPConnection(url.removeprefix("http://"), timeout=60)) as connection:
+                connection.request("GET", path, headers=headers)
+                return connection.getresponse().status
+
+        def statuses(**headers):
+            return status("/server_info", headers), status("/graphql", headers | upgrade)
+
+        assert statuses() == statuses(Origin=url) == (200, 101)
+        assert statuses(Host="localhost:8000", Origin="http://localhost:8000") == (200, 101)  # A tunnel.
+        for name in ("other.example", "127.0.0.1.other.example:3000"):
+            assert statuses(Host=name) == statuses(Origin=f"http://{name}") == (403, 403)
+        assert statuses(Origin="null") == (403, 403)
 
 
 def test_a_taken_port_is_an_error(lab):
