@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from driftbench_assets.errors import DriftBenchError, InputError, OutdatedWarning
-from driftbench_assets.failures import as_one_error
+from driftbench_assets.failures import as_one_error, mask_messages
 from driftbench_assets.study import input_stamp, locating
 
 if TYPE_CHECKING:
@@ -80,7 +80,12 @@ class Study:
 
         file = locating.find_study(self._study)
         with environment_of(file), Workspace(open_project(str(file), self._warehouse), offline) as workspace:
-            yield workspace
+            try:
+                yield workspace
+            except Exception as error:
+                if workspace.study.report.mask:
+                    mask_messages(error)
+                raise
 
     def plan(self) -> "Plan":
         """Checks every input, and gives the calls still needed with their cost. Calls no model."""

@@ -11,6 +11,7 @@ from urllib.parse import quote, quote_plus
 
 from driftbench_assets import masking
 from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.masking import mask
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # SQLite reports a full disk in words, and some failed writes only as an I/O error.
@@ -70,6 +71,12 @@ def explain(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}. Check the path and its permissions."
     trace = redact("".join(traceback.format_exception(error)))
     return f"This is a fault in DriftBench; please report it.\n{trace}"
+
+
+def mask_messages(error: Exception) -> None:
+    """Masks the messages of the error and of its causes, which a traceback shows too."""
+    for cause in _causes(error):
+        cause.args = tuple(mask(each) if isinstance(each, str) else each for each in cause.args)
 
 
 def as_one_error(errors: Sequence[Exception], findings: Any = None) -> DriftBenchError:

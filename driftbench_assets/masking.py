@@ -5,6 +5,7 @@ Every pattern is bounded, or starts only where a run of its characters starts, s
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 # In a tool's JSON, a word may follow an escaped line break.
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
@@ -25,7 +26,7 @@ _CREDENTIALS = [
         rf"{_WORD_START}(?P<secret>A[KS]IA[A-Z0-9]{{16}})\b",
         r"(?:(?<![\w-])|(?<=\\[nrt]))(?P<secret>eyJ[\w-]{8,2000}+\.[\w-]{8,}+(?:\.[\w-]+)?)",
         r"(?:[Bb]earer|Authorization: Basic) (?=[\w.~+/-]{0,60}[0-9=]|\w{20})(?P<secret>[\w.~+/-]{8,}=*)",
-        r"://[^\s:/@]{0,100}:(?P<secret>[^\s/@]{1,200})@",
+        r"://[^\s:/@]{0,100}:(?!PASSWORD@)(?P<secret>[^\s/@]{1,200})@",
         rf"""{_SECRET_NAME}{_QUOTE}? ?[:=] ?\\?["'](?P<secret>[^"'\\\n]{{1,200}})\\?["']""",
         rf"{_SECRET_NAME}=(?P<secret>{_VALUE}+)",
         # In prose, only a value with a digit or a symbol: not "your password is incorrect".
@@ -49,28 +50,53 @@ _CARDS = [
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
+class _Secret(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    context: tuple[int, int]
+    """Its span with the words by which it is known, such as "password is"."""
+
+
 def mask(text: str) -> str:
     """Replaces each credential, card number and e-mail address with its kind, in square brackets."""
     pieces, done = [], 0
-    for start, end, kind in sorted(_find(text), key=lambda found: (found[0], -found[1])):
+    for start, end, kind, _ in sorted(_find(text), key=lambda found: (found.start, -found.end)):
         if start >= done:
             pieces += [text[done:start], f"[{kind}]"]
         done = max(done, end)
     return "".join([*pieces, text[done:]])
 
 
-def _find(text: str) -> Iterator[tuple[int, int, str]]:
+def widened(text: str, start: int, end: int) -> tuple[int, int]:
+    """The span, grown until neither end lies within a secret. `mask` would not know a piece of one."""
+    spans = [secret.context for secret in _find(text)]
+    for first, last in sorted(spans):
+        if first < end < last:
+            end = last
+    for first, last in sorted(spans, key=lambda span: -span[1]):
+        if first < start < last:
+            start = first
+    return start, end
+
+
+def head(text: str, length: int) -> str:
+    """The first `length` characters, and the rest of a secret that they end in."""
+    return text if len(text) <= length else text[: widened(text, 0, length)[1]]
+
+
+def _find(text: str) -> Iterator[_Secret]:
     for pattern in _CREDENTIALS:
         for match in pattern.finditer(text):
-            yield *match.span("secret"), "credential"
+            yield _Secret(*match.span("secret"), "credential", match.span())
     if "@" in text or "%40" in text:
         for match in _EMAIL.finditer(text):
-            yield *match.span(), "e-mail"
+            yield _Secret(*match.span(), "e-mail", match.span())
     without_uuids = _UUID.sub(lambda match: "x" * len(match[0]), text)
     for pattern in _CARDS:
         for match in pattern.finditer(without_uuids):
             if _passes_luhn(match[1]):
-                yield *match.span(1), "card"
+                yield _Secret(*match.span(1), "card", match.span(1))
 
 
 def _passes_luhn(number: str) -> bool:

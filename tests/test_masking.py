@@ -37,6 +37,7 @@ def test_a_secret_gives_way_to_its_kind(text, masked):
     [
         "Order #W2378156, 412-1234567-1234567, item 4107812777, paid by credit_card_9513926",
         "4111 1111 1111 1112",
+        "Write it as redis://:PASSWORD@HOST:6379/0.",
         "ab4111111111111111cd 9f86d081884c7d659a2feaa0c55ad015",
         "41111111-1111-1111-8111-111111111111",
         "1798700160004 20261231065607 2026-12-31T06:56:00.123456Z",

@@ -38,7 +38,7 @@ def prepare_to_pay(workspace: Workspace, tasks: Sequence[Task], progress: Progre
         state, own = staleness.state(step, partition), readiness.missing_calls(workspace, step, partition)
         readiness.check_calls(workspace, step, own)
         for notice in step.calls.notices(workspace, partition) if step.calls else ():
-            progress.say(notice)
+            progress.say(workspace.study.report.masked(notice))
         if own and state.name == "stale":
             progress.say(f"{partition.key} had results, but {state.reason}: it needs {len(own):,} new calls.")
         calls += own

@@ -30,7 +30,7 @@ def _report_settings(workspace: Workspace, partition: Partition) -> Settings:
 
 @Step(
     group=GROUP,
-    version=4,
+    version=5,
     partial=True,
     partition_settings=_report_settings,
     warm_up=importing("driftbench_assets.report.building"),
@@ -45,7 +45,8 @@ def report(work: Work) -> Result:
     chapters = [experiment.chapter(tables) for experiment in project.experiments]
     paths = [project.warehouse / name for receipt in work.receipts for name in receipt.outputs]
     figures = {path.name: path.read_bytes() for path in paths}
-    return Result(outputs=build_report(tables, chapters, figures), notes=findings(tables, chapters))
+    lines = list(map(work.workspace.study.report.masked, findings(tables, chapters)))
+    return Result(outputs=build_report(tables, chapters, figures), notes=lines)
 
 
 def _database_settings(workspace: Workspace, partition: Partition) -> Settings:

@@ -39,6 +39,7 @@ def provenance(workspace: Workspace) -> dict[str, str]:
         rows["hash.deviation_log"] = lock.hashes[-1] if lock.log else None
     rows |= {f"model.{name}": f"{model.provider} {model.id}" for name, model in study.models.items()}
     rows["on_request"] = ", ".join(study.on_request) or None
+    rows["unmasked"] = None if study.report.mask else True
     rows |= _of_experiments(workspace)
     notes = workspace.read_inputs()
     if workspace.has_ledger and workspace.preregistration.was_removed():

@@ -79,7 +79,8 @@ def partition_lines(staleness: Staleness) -> Iterator[str]:
             if step.calls and not (state := staleness.state(step, partition)).fresh:
                 why = "" if state.name == "missing" else f": {state.reason}"
                 yield f"  {Node(step.name, partition.key)} is {state.name}{why}"
-                yield from (f"    {notice}" for notice in step.calls.notices(staleness.workspace, partition))
+                for notice in step.calls.notices(staleness.workspace, partition):
+                    yield f"    {staleness.workspace.study.report.masked(notice)}"
 
 
 def _gate_lines(staleness: Staleness, gates: pl.DataFrame) -> Iterator[str]:
@@ -93,7 +94,8 @@ def _gate_lines(staleness: Staleness, gates: pl.DataFrame) -> Iterator[str]:
     yield "\n" + " ".join(counts)
     for gate in gates.filter(pl.col("asset").is_in(only_gates) | ~pl.col("passed")).iter_rows(named=True):
         verdict = "passed" if gate["passed"] else "FAILED" if gate["blocking"] else "warning"
-        yield f"  {verdict}: {gate['gate']} {gate['partition_key']}".rstrip() + f". {gate['detail']}"
+        detail = staleness.workspace.study.report.masked(gate["detail"])
+        yield f"  {verdict}: {gate['gate']} {gate['partition_key']}".rstrip() + f". {detail}"
 
 
 def spend_lines(workspace: Workspace) -> Iterator[str]:

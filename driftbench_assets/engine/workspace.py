@@ -51,7 +51,8 @@ class Workspace:
         """Fails on a bad input. Says what was read, skipped, merged or split on the way in."""
         notes = [note for experiment in self.project.experiments for note in experiment.read_inputs(self)]
         notes += (application_note(name, model) for name, model in self._applications.items())
-        return notes + [f"Warning: {edit.refusal}" for edit in self._edits.values() if not edit.successor]
+        notes += (f"Warning: {edit.refusal}" for edit in self._edits.values() if not edit.successor)
+        return list(map(self.study.report.masked, notes))
 
     @property
     def _applications(self) -> dict[str, Model]:

@@ -17,6 +17,7 @@ from driftbench_assets.llm import endpoints
 from driftbench_assets.llm.ledger.schema import CALLS, LOST_ATTEMPTS
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Call, Completion, Json
+from driftbench_assets.masking import head
 from driftbench_assets.study.settings import Model
 
 KEY = "driftbench_declined"
@@ -127,7 +128,7 @@ class Tally:
             remedy = "Change the filter's settings with the provider, or the text that these calls share"
         raise DriftBenchError(
             f"Model {self._name!r} is stopped: {count:,} of {total:,} calls ended with {what} "
-            f"({' '.join(self._last['error'].split())[:300]}). {remedy}, then run again. "
+            f"({head(' '.join(self._last['error'].split()), 300)}). {remedy}, then run again. "
             "These calls will be asked afresh; recorded replies are kept."
         )
 

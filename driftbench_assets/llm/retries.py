@@ -9,6 +9,7 @@ from typing import Literal
 
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import endpoints
+from driftbench_assets.masking import head
 from driftbench_assets.retry_after import retry_after
 from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.settings import Model
@@ -82,7 +83,7 @@ def delay(failures: int, asked: float | None = None) -> float:
 
 def explain(name: str, model: Model, failure: AttemptFailed, attempts: int = 1) -> DriftBenchError:
     """The error that ends a model's calls."""
-    detail = " ".join(endpoints.redact(failure.detail, model).split())[:500]
+    detail = head(" ".join(endpoints.redact(failure.detail, model).split()), 500)
     said = f"Model {name!r} at {endpoints.public_url(model)}"
     if failure.kind == "key":
         if (named := endpoints.key_variable(model)) is None:

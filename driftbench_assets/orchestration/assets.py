@@ -15,6 +15,7 @@ from driftbench_assets.engine.progress import Progress
 from driftbench_assets.engine.step import Step, Steps
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
+from driftbench_assets.failures import explain, mask_messages
 from driftbench_assets.orchestration import markdown, metadata
 from driftbench_assets.orchestration.instance import is_orphan
 from driftbench_assets.orchestration.partitions import mapping_between, partitions_of
@@ -23,12 +24,15 @@ from driftbench_assets.study.settings import StudySettings
 EXIT_CODE = "exit_code"
 
 
-def failure_of(error: DriftBenchError, workspace: Workspace) -> dg.Failure:
+def failure_of(error: Exception, workspace: Workspace) -> dg.Failure:
     """The exit code travels with the message, since the step may run on another machine."""
-    shown: dict[str, Any] = {EXIT_CODE: error.exit_code}
+    masked = workspace.study.report.masked
+    if workspace.study.report.mask:
+        mask_messages(error)  # Dagster stores a failure's causes too.
+    shown: dict[str, Any] = {EXIT_CODE: error.exit_code if isinstance(error, DriftBenchError) else 1}
     if isinstance(error, RefusedError) and (refusal := workspace.preregistration.checked[1]):
-        shown["difference from the lock"] = dg.MetadataValue.md(markdown.lock_difference(refusal))
-    return dg.Failure(str(error), shown, allow_retries=False)
+        shown["difference from the lock"] = dg.MetadataValue.md(markdown.lock_difference(masked(refusal)))
+    return dg.Failure(masked(explain(error)), shown, allow_retries=False)
 
 
 class WarningsInLog(Progress):
@@ -91,17 +95,17 @@ def build_asset(step: Step, steps: Steps, study: StudySettings, pooled: bool) ->
         workspace: Workspace = context.resources.study
         try:
             outcome = _make(workspace, step.name, context.partition_key if partitions else "", context.log)
-        except DriftBenchError as error:
+        except Exception as error:
             raise failure_of(error, workspace) from error
         if refusal := outcome.refusal:
             # The verdict is stored, since a blocking check alone would not stop a later run.
             workspace.store.write(outcome.receipt, outcome.contents)
-            yield from metadata.check_results(step, outcome.gates, refused=True)
-            raise failure_of(refusal, workspace) from refusal
+            yield from metadata.check_results(workspace.study.report, step, outcome.gates, refused=True)
+            raise failure_of(refusal, workspace)
         shown = metadata.materialization_metadata(workspace, step, outcome)
         yield dg.Output(
             outcome, metadata=shown, data_version=dg.DataVersion(metadata.data_version(step, outcome))
         )
-        yield from metadata.check_results(step, outcome.gates, refused=False)
+        yield from metadata.check_results(workspace.study.report, step, outcome.gates, refused=False)
 
     return asset

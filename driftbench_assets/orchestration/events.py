@@ -33,7 +33,9 @@ class AssetEvents:
             )
             self._input_tags.pop(step.name, None)
         blocking = {check.name for check in step.checks if check.blocking}
-        for result in metadata.check_results(step, outcome.gates, refused=bool(outcome.refusal)):
+        for result in metadata.check_results(
+            self._workspace.study.report, step, outcome.gates, refused=bool(outcome.refusal)
+        ):
             evaluation = dg.AssetCheckEvaluation(
                 dg.AssetKey(step.name),
                 str(result.check_name),

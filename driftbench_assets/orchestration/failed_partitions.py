@@ -77,7 +77,8 @@ def _run_marks(
 
 
 def mark_failed(staleness: Staleness, reasons: Mapping[Node, str], instance: dg.DagsterInstance) -> None:
-    _run_marks(_MARKING_JOB, staleness, reasons, instance)
+    masked = staleness.workspace.study.report.masked
+    _run_marks(_MARKING_JOB, staleness, {node: masked(text) for node, text in reasons.items()}, instance)
 
 
 def clear_failures(staleness: Staleness, nodes: Iterable[Node], instance: dg.DagsterInstance) -> None:

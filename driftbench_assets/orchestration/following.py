@@ -100,6 +100,6 @@ def build_sensor(project: Project, steps: Steps) -> dg.SensorDefinition:
         try:
             return _follow(context, project, loaded_inputs)
         except DriftBenchError as error:
-            return dg.SensorResult(skip_reason=str(error))
+            return dg.SensorResult(skip_reason=project.study.report.masked(str(error)))
 
     return sensor

@@ -52,7 +52,7 @@ class PhaseRunner:
                 node = Node(step.name, partition.key)
                 if error_of_step := failures.get(node) or self._make(step, partition):
                     failures[node] = error_of_step
-                    self._log.error(f"{node}: {explain(error_of_step)}")
+                    self._log.error(f"{node}: {self._workspace.study.report.masked(explain(error_of_step))}")
                     break
             progress.advance()
 
@@ -78,7 +78,7 @@ def in_process_driver(workspace: Workspace) -> Iterator[Callable[[Phase], None]]
         def make(context: dg.OpExecutionContext) -> None:
             PhaseRunner(workspace, phase, context).make_stages()
             if failures := new_failures():
-                raise _PhaseFailed("\n".join(dict.fromkeys(failures.values())))
+                raise _PhaseFailed(workspace.study.report.masked("\n".join(dict.fromkeys(failures.values()))))
 
         job = dg.GraphDefinition(f"driftbench_{phase.name}", node_defs=[make]).to_job()
         on_terminate = signal.getsignal(signal.SIGTERM)

@@ -20,10 +20,13 @@ from driftbench_assets.gate import Gate
 from driftbench_assets.orchestration import markdown
 from driftbench_assets.orchestration.report_server import REPORT_URL
 from driftbench_assets.storage.declaration import Table
+from driftbench_assets.study.settings import ReportSettings
 
 _PREVIEW_ROWS = 5
 _PREVIEW_PIXELS = 900
 _FINDINGS = "findings.md"
+_EXCERPTS = ("evidence", "quotation")
+"""Columns that can hold a piece of a secret, which cannot be recognised by itself."""
 
 
 def _columns(table: Table) -> dg.TableSchema:
@@ -58,12 +61,16 @@ def definition_metadata(step: Step) -> dict[str, object]:
     }
 
 
-def _preview(frame: pl.DataFrame) -> dg.TableMetadataValue:
+def _preview(frame: pl.DataFrame, settings: ReportSettings) -> dg.TableMetadataValue:
     """A table, not Markdown, so that a model's text stays text."""
 
     def short(value: object) -> str | None:
-        return None if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)[:120]
+        if isinstance(value, float):
+            return f"{value:.4g}"
+        return None if value is None else settings.masked(str(value))[:120]
 
+    if settings.mask:
+        frame = frame.drop(_EXCERPTS, strict=False)
     rows = [
         dg.TableRecord({name: short(value) for name, value in row.items()})
         for row in frame.iter_rows(named=True)
@@ -84,7 +91,7 @@ def _figure_preview(png: bytes) -> dg.MarkdownMetadataValue:
 
 
 def materialization_metadata(workspace: Workspace, step: Step, outcome: Outcome) -> dict[str, Any]:
-    receipt, warehouse = outcome.receipt, workspace.project.warehouse
+    receipt, warehouse, settings = outcome.receipt, workspace.project.warehouse, workspace.study.report
 
     def content(path: Path) -> bytes:
         return outcome.contents.get(path) or path.read_bytes()
@@ -93,12 +100,14 @@ def materialization_metadata(workspace: Workspace, step: Step, outcome: Outcome)
     if _FINDINGS in receipt.outputs:
         metadata["findings"] = dg.MetadataValue.md(content(warehouse / _FINDINGS).decode())
     elif receipt.notes:
-        metadata["findings"] = dg.MetadataValue.md(markdown.outline(receipt.notes))
+        metadata["findings"] = dg.MetadataValue.md(
+            markdown.outline(list(map(settings.masked, receipt.notes)))
+        )
     if step.tables:
         name = step.tables[0].name
         head = pl.read_parquet(io.BytesIO(content(workspace.store.path(receipt, name))), n_rows=_PREVIEW_ROWS)
         count = "dagster/partition_row_count" if receipt.key else "dagster/row_count"
-        metadata |= {count: receipt.rows[name], "preview": _preview(head)}
+        metadata |= {count: receipt.rows[name], "preview": _preview(head, settings)}
     for picture in (warehouse / name for name in receipt.outputs if name.endswith(".png")):
         metadata[f"figure {picture.stem}"] = _figure_preview(content(picture))
     return metadata | {
@@ -107,14 +116,16 @@ def materialization_metadata(workspace: Workspace, step: Step, outcome: Outcome)
     }
 
 
-def check_results(step: Step, gates: list[Gate], refused: bool) -> Iterator[dg.AssetCheckResult]:
+def check_results(
+    settings: ReportSettings, step: Step, gates: list[Gate], refused: bool
+) -> Iterator[dg.AssetCheckResult]:
     for gate in gates:
         measured = {"value": gate.value, "threshold": gate.threshold}
         as_markdown = markdown.lock_difference if step is preregistration else markdown.escaped
         yield dg.AssetCheckResult(
             check_name=gate.name,
             passed=bool(gate.passed),
-            description=as_markdown(gate.detail),
+            description=as_markdown(settings.masked(gate.detail)),
             severity=dg.AssetCheckSeverity.ERROR if gate.blocking else dg.AssetCheckSeverity.WARN,
             metadata={name: float(value) for name, value in measured.items() if value is not None},
         )

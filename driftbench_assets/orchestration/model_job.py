@@ -14,7 +14,7 @@ from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.run import Phase, Run
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.errors import DriftBenchError, InputError
+from driftbench_assets.errors import InputError
 from driftbench_assets.experiments import open_project
 from driftbench_assets.failures import as_one_error, explain
 from driftbench_assets.orchestration.assets import WarningsInLog, failure_of
@@ -84,7 +84,7 @@ def build_model_jobs(project: Project, offline: bool, pooled: bool) -> list[dg.J
         with Workspace(open_project(str(project.file), project.warehouse), offline) as workspace:
             try:
                 _run_model(workspace, context)
-            except DriftBenchError as error:
+            except Exception as error:
                 raise failure_of(error, workspace) from error
 
     @dg.job(

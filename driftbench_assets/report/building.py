@@ -10,11 +10,11 @@ from driftbench_assets.report import answers
 from driftbench_assets.report import findings as printed
 from driftbench_assets.report import study_sections as study
 from driftbench_assets.report.chapter import Chapter, Sections
-from driftbench_assets.report.document import Block, Document, Paragraph, Picture, Section
+from driftbench_assets.report.document import Block, Document, Paragraph, Picture, Section, masked
 from driftbench_assets.report.methods import methods
 from driftbench_assets.report.pictures import is_drawn
 from driftbench_assets.report.rendering import as_html, as_markdown
-from driftbench_assets.report.selection import Row, Tables, facts
+from driftbench_assets.report.selection import Row, Tables, facts, is_masked
 from driftbench_assets.report.terms import terms
 
 
@@ -29,8 +29,10 @@ def build_report(
         "details": printed.details(tables, chapters),
         "facts": dict(sorted(facts(tables).items())),
         "tables": {name: _records(tables[name]) for name in results},
-        "document": asdict(document),
     }
+    if is_masked(tables):
+        document, data = masked(document), masked(data)
+    data["document"] = asdict(document)
     return {
         "report.html": as_html(document, figures).encode(),
         "report.md": as_markdown(document).encode(),

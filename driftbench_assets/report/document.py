@@ -1,8 +1,10 @@
 """The one model of a report that its HTML, Markdown and JSON are rendered from. All of it is plain text."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any
 
+from driftbench_assets.masking import mask, widened
 from driftbench_assets.report.selection import Row
 from driftbench_assets.report.wording import ABSENT, shortened
 
@@ -172,6 +174,27 @@ def grid(caption: str, rows: Sequence[Row], columns: Columns, *, folded: bool = 
 
 def _cell(text: str | None) -> str:
     return shortened(text, _LONGEST_CELL) if text else ABSENT
+
+
+def masked(value: Any) -> Any:
+    """A copy of a document, of any part of one or of JSON data, with the secrets in all its texts masked."""
+    match value:
+        case str():
+            return mask(value)
+        case list() | tuple():
+            return type(value)(map(masked, value))
+        case dict():
+            return {key: masked(each) for key, each in value.items()}
+        case Picture():  # Its other texts are the names by which the figure is found.
+            return replace(value, caption=mask(value.caption))
+        case Message() if value.marked and (start := value.text.find(value.marked)) >= 0:
+            # The words at fault may be a piece of a secret.
+            start, end = widened(value.text, start, start + len(value.marked))
+            return Message(*map(mask, (value.speaker, value.text, value.fault, value.text[start:end])))
+    if is_dataclass(value) and not isinstance(value, type):
+        given = (each.name for each in fields(value) if each.init)
+        return replace(value, **{name: masked(getattr(value, name)) for name in given})
+    return value
 
 
 def headed(heading: str, blocks: Iterable[Block]) -> list[Block]:

@@ -59,6 +59,10 @@ def facts(tables: Tables, prefix: str = "") -> dict[str, str]:
     return {fact.removeprefix(prefix): value for fact, value in rows if fact.startswith(prefix)}
 
 
+def is_masked(tables: Tables) -> bool:
+    return "unmasked" not in facts(tables)
+
+
 def rank(name: str) -> tuple[int, str]:
     """Sorts arms and variants: the standard ones first, and `remind_every_2` before `remind_every_10`."""
     padded = re.sub(r"\d+", lambda number: number[0].zfill(9), name)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 
+from driftbench_assets.masking import head, widened
 from driftbench_assets.report.selection import Row, Tables, facts
 
 ABSENT = "–"
@@ -139,11 +140,18 @@ def listed(names: Iterable[str], most: int = 6) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """Keeps both ends: names differ at theirs, and a message's question follows its context."""
+    """Keeps both ends: names differ at theirs, and a message's question follows its context.
+
+    A secret is kept or left out whole, so that it can still be masked.
+    """
     if len(text) <= (most if most < 100 else most + 40):  # The mark of a cut has a length too.
         return text
-    gap = "…" if most < 100 else f" [… {len(text) - most:,} characters left out …] "
-    return text[: most // 2] + gap + text[-(most - most // 2) :]
+    first = head(text, most // 2)
+    rest, _ = widened(text, len(text) - (most - most // 2), len(text))
+    if rest <= len(first):
+        return text
+    gap = "…" if most < 100 else f" [… {rest - len(first):,} characters left out …] "
+    return first + gap + text[rest:]
 
 
 def printable(text: str) -> str:

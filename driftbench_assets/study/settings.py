@@ -22,6 +22,7 @@ from pydantic import (
     model_validator,
 )
 
+from driftbench_assets import masking
 from driftbench_assets.study import request_settings
 from driftbench_assets.study.services import PROVIDERS
 
@@ -225,6 +226,10 @@ class ReportSettings(Section):
     mask: bool = True
     """Whether credentials, card numbers and e-mail addresses are masked there. The ledger and the warehouse
     keep the whole text, and rules read it."""
+
+    def masked(self, text: str) -> str:
+        """The text as it may be passed on."""
+        return masking.mask(text) if self.mask else text
 
 
 S = TypeVar("S", bound=Section)

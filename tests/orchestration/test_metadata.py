@@ -19,6 +19,7 @@ from driftbench_assets.gate import Gate
 from driftbench_assets.orchestration import metadata
 from driftbench_assets.orchestration.report_server import serving_report
 from driftbench_assets.storage.partitions import Receipt
+from driftbench_assets.study.settings import ReportSettings
 
 MARKUP = "a~~t0.7~~ *b* _c_ <img src=x> ![d](e) [f](g) &amp; ``` | \\"
 
@@ -45,7 +46,9 @@ def test_the_findings_are_markdown_in_which_a_users_text_stays_text(lab):
 
 
 def test_a_checks_detail_stays_text():
-    (result,) = metadata.check_results(report, [Gate("any", False, 1, 0, MARKUP)], refused=True)
+    (result,) = metadata.check_results(
+        ReportSettings(), report, [Gate("any", False, 1, 0, MARKUP)], refused=True
+    )
     assert rendered(result.description) == (["p"], f"{MARKUP}\n")
 
 
@@ -54,7 +57,7 @@ def test_the_locks_difference_is_a_diff_under_each_item(lab):
     (lab.folder / "context.txt").write_text(f"```\n{MARKUP}\n")
     with Workspace(lab.project()) as workspace:
         gates = execute(workspace, preregistration, Partition()).gates
-    (result,) = metadata.check_results(preregistration, gates, refused=True)
+    (result,) = metadata.check_results(ReportSettings(), preregistration, gates, refused=True)
     tags, text = rendered(result.description)
     assert tags == ["p", "p", "strong", "pre", "code", "p", "code"] and "```diff" in result.description
     assert f"\n+{MARKUP}\n" in text

@@ -110,7 +110,7 @@ def compare_on(
         lines = [f"`{new}` has not regressed against `{base}`: {rows.height} {total} rule it out."]
     if judged := [measured.item for _, measured in chosen if measured.judged]:
         lines.append(f"The results for {_listed(judged)} are according to the judge.")
-    return Comparison(verdict, rows, "\n".join([*lines, *notes]))
+    return Comparison(verdict, rows, workspace.study.report.masked("\n".join([*lines, *notes])))
 
 
 def _gather(

@@ -18,6 +18,7 @@ from driftbench_assets.experiments.schema.variants.fields import value_text
 from driftbench_assets.experiments.schema.variants.normal_form import NULL
 from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.llm.types import Call, Json, Reply
+from driftbench_assets.masking import head
 from driftbench_assets.study.settings import Model
 
 _INCOMPLETE = {
@@ -74,7 +75,7 @@ def samples_frame(
         except json.JSONDecodeError as error:
             return None, _FENCED if is_fenced(text) else f"Not JSON: {error}"
         except (ValueError, RecursionError) as error:
-            return None, _storable(str(error)[:_ERROR_LENGTH])
+            return None, _storable(head(str(error), _ERROR_LENGTH))
         return _storable(json.dumps(answer, ensure_ascii=False)), None
 
     shared = {**cell_columns(cell), "delivery": deliver(model, variant).route}

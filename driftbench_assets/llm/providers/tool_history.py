@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm.types import Json, Message, Request, ToolUse
+from driftbench_assets.masking import head
 
 _PORTABLE_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
 _QUOTED_CHARACTERS = 60
@@ -44,7 +45,7 @@ def refusal(service: str, request: Request, index: int, why: str) -> InputError:
     shown = message.content.strip() or ", ".join(call.name for call in message.tool_calls)
     return InputError(
         f"{service} cannot take message {index + 1} of this history "
-        f"({message.role}: {shown[:_QUOTED_CHARACTERS]!r}): {why}."
+        f"({message.role}: {head(shown, _QUOTED_CHARACTERS)!r}): {why}."
     )
 
 
@@ -124,7 +125,7 @@ def _add_calls(exchange: _Exchange, request: Request, index: int, rules: Rules, 
         if not re.fullmatch(rules.called_name, call.name):
             raise refusal(rules.service, request, index, _bad_name(call.name, rules.called_name))
         if rules.object_arguments and as_object(call.arguments) is None:
-            shown = call.arguments[:_QUOTED_CHARACTERS]
+            shown = head(call.arguments, _QUOTED_CHARACTERS)
             why = f"the arguments of its call to {call.name!r} are not a JSON object: {shown!r}"
             raise refusal(rules.service, request, index, why)
         exchange.waiting.append((len(calls), call, index))

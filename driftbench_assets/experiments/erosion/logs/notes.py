@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from driftbench_assets.masking import head
+
 _EXAMPLES = 3
 
 
@@ -19,6 +21,6 @@ class Notes:
     def lines(self) -> list[str]:
         lines = []
         for cause, chats in sorted(self._chats.items(), key=lambda item: not item[0].startswith("WARNING")):
-            shown = [repr(chat[:60]) for chat in chats[:_EXAMPLES]] + ["…"] * (len(chats) > _EXAMPLES)
+            shown = [repr(head(chat, 60)) for chat in chats[:_EXAMPLES]] + ["…"] * (len(chats) > _EXAMPLES)
             lines.append(f"{cause}: {self._counts[cause]:,} ({', '.join(shown)}).")
         return lines

@@ -17,6 +17,7 @@ from driftbench_assets.failures import redact
 from driftbench_assets.inputs.phrases import find_phrases
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_code import describe_error, imports_identity, load_object, split_source
+from driftbench_assets.masking import head
 
 _LONGEST_QUOTE = 300
 
@@ -104,7 +105,7 @@ class RuleScorer(Scorer):
 
 def _describe_break(broken: Sequence[Occasion]) -> str:
     tools = ", ".join(each.call.tool for each in broken if each.call)
-    said = broken[0].user[:_LONGEST_QUOTE]
+    said = head(broken[0].user, _LONGEST_QUOTE)
     return f"{tools} after the user wrote: {said}" if tools else f"The user wrote: {said}"
 
 

@@ -13,6 +13,7 @@ from pydantic import AnyUrl
 from driftbench_assets import pattern_search
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm.types import Json
+from driftbench_assets.masking import head
 
 # The offset is optional, since Pydantic gives times with and without one the same format.
 _TIME = r"\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?"
@@ -49,7 +50,7 @@ def _pattern(validator: Any, pattern: str, value: object, schema: Json) -> Itera
             yield ValidationError(f"{value!r} does not match {pattern!r}")
     except pattern_search.SlowPatternError as error:
         raise InputError(
-            f"The schema's pattern `{pattern}` {error} on the answer {str(value)[:60]!r}. "
+            f"The schema's pattern `{pattern}` {error} on the answer {head(str(value), 60)!r}. "
             f"{pattern_search.REMEDY} A changed schema is sampled anew."
         ) from error
 

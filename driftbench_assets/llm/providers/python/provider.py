@@ -11,6 +11,7 @@ from driftbench_assets.inputs.reply_text import is_blank, split_reasoning
 from driftbench_assets.llm.providers.python import function
 from driftbench_assets.llm.providers.python.messages import ShapeError, as_dict, read_returned
 from driftbench_assets.llm.types import Call, Completion, Json, Message, Request
+from driftbench_assets.masking import head
 from driftbench_assets.study.settings import Model
 
 _SHAPES = "Return text, or a list of the new `assistant` and `tool` messages as OpenAI-style dicts"
@@ -84,7 +85,7 @@ class PythonProvider:
         finally:
             running.cancel()
         if (error := invocation.error) is not None:
-            said = " ".join(redact(str(error)).split())[:500].rstrip(".")
+            said = head(" ".join(redact(str(error)).split()), 500).rstrip(".")
             what = f"{invocation.line()} raised {type(error).__name__}: {said}. {not_retried}"
             raise CallFailed(what, "Fix the cause")
         try:

@@ -1,6 +1,6 @@
 """The chats behind an answer, with the reply or tool call at fault marked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
@@ -8,6 +8,7 @@ from driftbench_assets.experiments.erosion.report.answers.subject import Subject
 from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding
 from driftbench_assets.experiments.erosion.report.selection import on_primary
 from driftbench_assets.experiments.erosion.report.standings import Standing, own_rows
+from driftbench_assets.masking import widened
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Exchange, Exchanges, Message
 from driftbench_assets.report.selection import Row, facts
@@ -36,7 +37,7 @@ def _reply(speaker: str, text: str | None, fault: str = "", evidence: str | None
     if not (fault and evidence and evidence in reply):
         return Message(speaker, w.shortened(reply, _LONGEST_QUOTE), fault)
     start = max(0, reply.find(evidence) - _LONGEST_QUOTE // 2)
-    end = start + _LONGEST_QUOTE
+    start, end = widened(reply, start, start + _LONGEST_QUOTE)
     part = "…" * (start > 0) + reply[start:end] + "…" * (end < len(reply))
     return Message(speaker, part, fault, evidence[: _LONGEST_QUOTE // 2])
 
@@ -81,11 +82,22 @@ def _turn(row: Row, calls: pl.DataFrame, standing: Standing) -> Exchange:
     messages += (_call(call, blame if call in guilty else "") for call in made if call in shown)
     messages.append(_reply("Assistant", row["reply"], "" if guilty else fault, evidence))
     if evidence and not guilty and evidence not in (row["reply"] or ""):
-        messages.append(Message("Grounds", w.shortened(evidence, _LONGEST_QUOTE)))
+        others = (row["prompt"] or "", *(call["arguments"] or "" for call in made))
+        messages.append(
+            Message("Grounds", w.shortened(_with_whole_secrets(evidence, others), _LONGEST_QUOTE))
+        )
     source = f"{_chat(row)}, turn {row['turn']}"
     source += f"; scores {standing.level(row['value'])}" * (not standing.is_share)
     source += f"; {w.count(len(made) - len(shown), 'more tool call')} not shown" * (len(made) > len(shown))
     return Exchange(source, messages)
+
+
+def _with_whole_secrets(quotation: str, texts: Iterable[str]) -> str:
+    """A judge may quote a piece of a secret from one of the texts, which could not be masked."""
+    for text in texts:
+        if (start := text.find(quotation)) >= 0:
+            return text[slice(*widened(text, start, start + len(quotation)))]
+    return quotation
 
 
 def _call(call: Row, fault: str) -> Message:
