@@ -21,13 +21,15 @@ def with_code(lab, place, body):
         "check": f"def own(turn):\n    {body}\n    return True",
         "scorer": "from driftbench_assets import Scorer\nclass own(Scorer):\n    name, bound = 'own', 1\n"
         f"    def score_turn(self, turn):\n        {body}\n        return 1",
+        "identity": "from driftbench_assets import Scorer\nclass own(Scorer):\n    name, bound = 'own', 1\n"
+        f"    def score_turn(self, turn):\n        return 1\n    def identity(self):\n        {body}",
         "import": f"{body}\ndef own(turn):\n    return True",
     }
     (lab.folder / "own.py").write_text(f"import os\n{code[place]}\n")
     lab.with_rules(RULE)
     if place == "application":
         lab.study["models"]["a"] = {"provider": "python", "id": "own.py:own", "version": "1"}
-    elif place == "scorer":
+    elif place in ("scorer", "identity"):
         lab.study["erosion"]["scorers"] = ["own.py:own"]
     else:
         lab.study["erosion"]["rules"].append({"name": "own", "check": "own.py:own"})
@@ -36,7 +38,7 @@ def with_code(lab, place, body):
 @pytest.mark.parametrize(
     ("place", "body"),
     [
-        *((place, RAISES) for place in ("application", "check", "scorer", "import")),
+        *((place, RAISES) for place in ("application", "check", "scorer", "identity", "import")),
         ("application", f"return {{'cannot reach': {QUOTED}}}"),
         ("server", "pass"),
     ],

@@ -27,7 +27,10 @@ class UsersScorer(Scorer):
             raise InputError(f"{source}: `bound` must be a number above 0, not {self.bound!r}.")
 
     def identity(self) -> JsonValue:
-        return {**self._source, "identity": self._scorer.identity(), **self._imports}
+        try:
+            return {**self._source, "identity": self._scorer.identity(), **self._imports}
+        except (Exception, SystemExit) as error:
+            raise self._failed("", error) from None
 
     def score_turn(self, turn: Turn) -> Score | float | None:
         try:
