@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from driftbench_assets import masking
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.masking import mask
 
@@ -45,7 +44,7 @@ def hide(text: str, secrets: Iterable[str]) -> str:
 def redact(text: str, also: Iterable[str] = ()) -> str:
     """For text that an error quotes from the user's code or a server. Call it before shortening the text."""
     named = [value for name, value in dict(os.environ).items() if _SECRET_VARIABLE.search(name)]
-    return masking.mask(hide(text, [*_secrets, *named, *also]))
+    return mask(hide(text, [*_secrets, *named, *also]))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -76,7 +75,8 @@ def explain(error: Exception) -> str:
 def mask_messages(error: Exception) -> None:
     """Masks the messages of the error and of its causes, which a traceback shows too."""
     for cause in _causes(error):
-        cause.args = tuple(mask(each) if isinstance(each, str) else each for each in cause.args)
+        hidden = mask if isinstance(cause, DriftBenchError) else redact
+        cause.args = tuple(hidden(each) if isinstance(each, str) else each for each in cause.args)
 
 
 def as_one_error(errors: Sequence[Exception], findings: Any = None) -> DriftBenchError:

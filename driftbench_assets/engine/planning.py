@@ -83,8 +83,11 @@ def plan_of(workspace: Workspace) -> Plan:
 
 
 def _checked_calls(staleness: Staleness) -> Iterator[PlannedCall]:
+    unfinished = [partition for _, partition, _ in readiness.unfinished(staleness)]
     for step in staleness.steps.values():
         for partition in staleness.partitions(step) if step.calls and not step.on_request else ():
+            if staleness.state(step, partition).fresh and not any(map(partition.overlaps, unfinished)):
+                continue
             calls = readiness.missing_calls(staleness.workspace, step, partition)
             readiness.check_requests(staleness.workspace, step, calls)
             yield from calls

@@ -1,13 +1,15 @@
 """Everything that can be found wrong with calls before the first is made."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import PlannedCall, Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm import compatibility, pricing, requirements
+from driftbench_assets.storage.partitions import Receipt
 
 # A local model's tokenizer is slow, so only the requests that look longest are counted.
 _REQUESTS_COUNTED = 100
@@ -15,6 +17,20 @@ _REQUESTS_COUNTED = 100
 
 def missing_calls(workspace: Workspace, step: Step, partition: Partition) -> list[PlannedCall]:
     return step.calls.missing(workspace, partition, workspace.replay()) if step.calls else []
+
+
+def unfinished(staleness: Staleness) -> Iterator[tuple[Step, Partition, Receipt]]:
+    """The fresh partitions for which a run still makes calls, unless it is offline."""
+    for step in staleness.steps.values():
+        for partition in staleness.partitions(step) if step.calls else ():
+            receipt = staleness.state(step, partition).receipt
+            if (
+                step.calls
+                and receipt
+                and receipt.passed
+                and step.calls.is_unfinished(staleness.workspace, receipt)
+            ):
+                yield step, partition, receipt
 
 
 def check_budget(workspace: Workspace) -> None:

@@ -85,18 +85,12 @@ class Run:
 
     def _reopen_unfinished(self) -> None:
         """Makes those partitions stale, once their calls are known to be allowed."""
-        workspace, staleness = self.workspace, staleness_now(self.workspace)
-        for step in () if workspace.offline else self._steps.values():
-            for partition in staleness.partitions(step):
-                if not (step.calls and self._is_chosen(step, partition)):
-                    continue
-                receipt = staleness.state(step, partition).receipt
-                if receipt and receipt.passed and step.calls.is_unfinished(workspace, receipt):
-                    readiness.check_calls(
-                        workspace, step, readiness.missing_calls(workspace, step, partition)
-                    )
-                    settings = receipt.settings | {"the replies that it needs": ""}
-                    workspace.store.write(receipt.model_copy(update={"settings": settings}), {})
+        workspace = self.workspace
+        for step, partition, receipt in readiness.unfinished(staleness_now(workspace)):
+            if not workspace.offline and self._is_chosen(step, partition):
+                readiness.check_calls(workspace, step, readiness.missing_calls(workspace, step, partition))
+                settings = receipt.settings | {"the replies that it needs": ""}
+                workspace.store.write(receipt.model_copy(update={"settings": settings}), {})
 
     def _check_first_calls(self) -> None:
         """Before the gates, which can take minutes, so that a missing key is reported at once."""

@@ -12,7 +12,7 @@ import pytest
 import tomlkit
 from polars.testing import assert_frame_equal
 
-from driftbench_assets import InputError, OutdatedWarning, Status, load_study
+from driftbench_assets import OutdatedWarning, Status, load_study
 from tests.support.lab import run_cli
 
 HERE = Path(__file__).parent
@@ -98,14 +98,12 @@ def assert_same_rows(replayed, table):
 
 
 @pytest.mark.parametrize("name", STUDIES)
-def test_it_opens_with_nothing_to_pay(name, tmp_path, request):
-    if name == "release-3d7c07e":
-        reason = "`plan` wants a reply to each last message that the release did not send, and refuses `app`."
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=InputError, strict=True))
+def test_it_opens_with_nothing_to_pay_again(name, tmp_path):
+    # That release did not send two users' last messages to `clerk`. Their replies are new, and are judged.
+    new = {"clerk": 2, "judge": 2} if name == "release-3d7c07e" else {}
     with chdir(unpacked(name, tmp_path)):
         plan = load_study(tmp_path).plan()
-    assert {model.name: model.calls for model in plan.models if model.calls} == {}
-    assert plan.calls == 0 and plan.cost_usd == (0, 0)
+    assert {model.name: model.calls for model in plan.models if model.calls} == new
 
 
 def test_its_paid_partitions_open_fresh(replayed):

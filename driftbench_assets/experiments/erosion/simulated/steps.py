@@ -38,6 +38,9 @@ def _lacks_a_last_reply(workspace: Workspace, receipt: Receipt) -> bool:
         return False
     ended = workspace.store.read(receipt, EROSION_USER_MESSAGES.name).filter(outcome="ended")
     turns = workspace.store.read(receipt, t.EROSION_TURNS.name)
+    model = workspace.study.models[turns["model"][0]]
+    if model.is_application and not model.stateless:  # It may have forgotten the chat, so that stands.
+        return False
     return not all(map(is_blank, ended.join(turns, ["session", "turn"], how="anti")["message"]))
 
 
