@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from driftbench_assets.engine.planning import Plan
     from driftbench_assets.engine.progress import Progress
     from driftbench_assets.engine.status import Status
-    from driftbench_assets.experiments.erosion.chats.tool_calls import ToolCall
-    from driftbench_assets.experiments.erosion.scores.scorer import Score, Scorer, Turn
+    from driftbench_assets.experiments.erosion.model import ToolCall, Turn
+    from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
     from driftbench_assets.experiments.schema.tuning.step import Tuning
 
 __all__ = [
@@ -43,9 +43,9 @@ _LOADED_ON_USE = {
     "Plan": "engine.planning",
     "Progress": "engine.progress",
     "Status": "engine.status",
-    "ToolCall": "experiments.erosion.chats.tool_calls",
     "Tuning": "experiments.schema.tuning.step",
-    **dict.fromkeys(("Score", "Scorer", "Turn"), "experiments.erosion.scores.scorer"),
+    **dict.fromkeys(("ToolCall", "Turn"), "experiments.erosion.model"),
+    **dict.fromkeys(("Score", "Scorer"), "experiments.erosion.scoring.scorer"),
 }
 
 

@@ -53,7 +53,7 @@ def analyze(
 
     `equivalence` is the smallest change that matters: by default 0.01 for margins, and 0.05 for rules.
     """
-    from driftbench_assets.experiments.erosion.analysis.standalone import analyze_file
+    from driftbench_assets.experiments.erosion.margin.standalone import analyze_file
 
     return analyze_file(Path(file), alpha, equivalence, paired)
 
@@ -186,7 +186,7 @@ class Study:
 
     def label(self, count: int = 100) -> str:
         """Draws `count` judged turns at random, as a sheet for people to fill in. Says where it is."""
-        from driftbench_assets.experiments.erosion.labels.drawing import draw_sheet
+        from driftbench_assets.experiments.erosion.scoring.labels.drawing import draw_sheet
 
         with self._open() as workspace:
             return draw_sheet(workspace, count)

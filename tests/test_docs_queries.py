@@ -6,7 +6,7 @@ import re
 import pytest
 
 from driftbench_assets import bundled
-from tests.experiments.erosion.replays.candidates import assistant, user, write_log
+from tests.experiments.erosion.sources.replays.candidates import assistant, user, write_log
 from tests.support.lab import Lab
 from tests.support.stand_in import StandIn
 from tests.test_docs import PAGES, relative

@@ -79,6 +79,7 @@ def _describe(workspace: Workspace, step: Step, result: Result, blank: Receipt) 
     receipt = blank.model_copy(
         update={
             "passed": not failed,
+            "is_unfinished": result.is_unfinished,
             "files": {name: file for name, (file, _) in encoded.items()},
             "rows": {table.name: frame.height for table, frame in frames},
             "outputs": {

@@ -24,12 +24,7 @@ def unfinished(staleness: Staleness) -> Iterator[tuple[Step, Partition, Receipt]
     for step in staleness.steps.values():
         for partition in staleness.partitions(step) if step.calls else ():
             receipt = staleness.state(step, partition).receipt
-            if (
-                step.calls
-                and receipt
-                and receipt.passed
-                and step.calls.is_unfinished(staleness.workspace, receipt)
-            ):
+            if receipt and receipt.passed and receipt.is_unfinished:
                 yield step, partition, receipt
 
 

@@ -1,5 +1,6 @@
 """Guards against paying again for replies that the study has had before."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -69,4 +70,6 @@ def repeat_warnings(workspace: Workspace, calls: Sequence[PlannedCall]) -> list[
         return []
     missing = (planned.call for planned in calls)
     renamed = renamed_models(workspace.study, workspace.ledger, missing) if workspace.has_ledger else []
-    return [*renamed, *_renamed_study_warnings(workspace)]
+    again = Counter((each.call.cell, each.why_again) for each in calls if each.why_again)
+    reworded = [f"{cell} needs {count:,} calls again. {why}" for (cell, why), count in again.items()]
+    return [*renamed, *reworded, *_renamed_study_warnings(workspace)]

@@ -75,8 +75,7 @@ class Staleness:
             return State("missing", "not made yet")
         if not self.workspace.store.is_whole(receipt) or not step.is_intact(self.workspace):
             return State("missing", "one of its files is gone or damaged")
-        changed = _differing(self.settings(step, partition), receipt.settings)
-        if changed and not (changed == [_CODE] and step.still_right(self.workspace, receipt)):
+        if changed := _differing(self.settings(step, partition), receipt.settings):
             return State("stale", f"{', '.join(changed)} changed")
         for node, state in self.states(step.needs, partition).items():
             if not state.fresh and not step.partial:

@@ -13,7 +13,6 @@ from driftbench_assets.gate import Gate
 from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Call, Reply
 from driftbench_assets.storage.declaration import Table
-from driftbench_assets.storage.partitions import Receipt
 
 if TYPE_CHECKING:
     from driftbench_assets.engine.work import Work
@@ -42,6 +41,8 @@ class Result:
     notes: Sequence[str] = ()
     gates_key: str | None = None
     """The `partition_key` of the gates, where it is not the partition's own."""
+    is_unfinished: bool = False
+    """Offline it made do without replies, which the next run that may call models gets."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class PlannedCall:
     waits_for: int = 0
     """How many calls must end, one after another, before this one is sent."""
     batch: bool = False
+    why_again: str | None = None
+    """Why it is needed, if the ledger has the reply to an earlier form of it."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,6 @@ class ModelCalls:
     """What the progress display calls these calls."""
     needs_stateless: bool = False
     """Each call brings a history that an application has never heard under that session id."""
-    is_unfinished: Callable[["Workspace", Receipt], bool] = lambda workspace, receipt: False
-    """Whether a fresh partition stands without replies that a run should get if it may call models."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,8 +107,6 @@ class Step:
     """Files in the warehouse that the step writes itself."""
     is_intact: Callable[["Workspace"], bool] = lambda workspace: True
     """Whether those files are still usable."""
-    still_right: Callable[["Workspace", Receipt], bool] = lambda workspace, receipt: False
-    """Whether a partition that an earlier `version` made is what this one would make."""
     warm_up: Callable[[], object] | None = None
     """Slow start-up that changes no result, such as imports. `run` does it while it waits for calls."""
     prefetch: Callable[["Workspace", Sequence[tuple[Call, Reply]]], object] | None = None

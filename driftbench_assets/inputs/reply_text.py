@@ -92,8 +92,3 @@ def _is_in_sentence(tag: re.Match[str]) -> bool:
         or _PUNCTUATION.match(text, tag.end())
         or (start == 0 and _SENTENCE_GOES_ON.match(text, tag.end()))
     )
-
-
-def reads_differently(stored: str, status: str) -> bool:
-    """Whether a stored reply holds reasoning or invisible characters that counted as part of it."""
-    return without_invisible(split_reasoning(stored)[1]) != stored or (status == "ok" and is_blank(stored))

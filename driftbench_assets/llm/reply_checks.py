@@ -106,3 +106,8 @@ def _permutation_p(first: npt.NDArray[np.float64], second: npt.NDArray[np.float6
         return np.abs(one.mean(axis=axis) - other.mean(axis=axis))
 
     return float(permutation_test((first, second), gap, alternative="greater", batch=1000, rng=0).pvalue)
+
+
+def reply_gates(replies: Sequence[Reply], max_tokens: int) -> list[Gate]:
+    """The checks that every paid step makes."""
+    return [output_limit_kept(replies, max_tokens), one_served_model(replies), one_endpoint(replies)]

@@ -8,7 +8,7 @@ Json = dict[str, Any]
 Status = Literal["ok", "cut_off", "refused", "empty"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ToolUse:
     """An assistant's call to a tool."""
 
@@ -18,13 +18,27 @@ class ToolUse:
     """JSON."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Message:
-    role: Literal["user", "assistant", "tool"]
+    """One message of a chat. A request has its system text apart, and none of that role."""
+
+    role: Literal["system", "user", "assistant", "tool"]
     content: str
     tool_calls: tuple[ToolUse, ...] = ()
     tool_call_id: str | None = None
     """In a `tool` message, the call whose result it is."""
+
+    def as_dict(self) -> Json:
+        """In OpenAI's style, as applications and rules get it."""
+        if self.role == "tool":
+            return {"role": "tool", "tool_call_id": self.tool_call_id, "content": self.content}
+        if not self.tool_calls:
+            return {"role": self.role, "content": self.content}
+        calls = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in self.tool_calls
+        ]
+        return {"role": self.role, "content": self.content or None, "tool_calls": calls}
 
 
 @dataclass(frozen=True)

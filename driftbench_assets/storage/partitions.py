@@ -26,6 +26,8 @@ class Receipt(BaseModel):
     upstream: dict[str, str]
     """The version of each partition that went in."""
     passed: bool = True
+    is_unfinished: bool = False
+    """It was made offline without some replies. It stands until a run may call models."""
     files: dict[str, str] = {}
     """Each table's file. The name holds the hash of the content."""
     rows: dict[str, int] = {}

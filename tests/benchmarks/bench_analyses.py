@@ -5,8 +5,8 @@ import time
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
-from tests.experiments.erosion.analysis.simulation import World, cohort_of, with_rules, with_vectors
+from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
+from tests.experiments.erosion.margin.simulation import World, cohort_of, with_rules, with_vectors
 
 TWO = ("control", "treatment")
 COHORTS = [

@@ -4,7 +4,7 @@ import argparse
 import sys
 from dataclasses import replace
 
-from tests.experiments.erosion.analysis.calibration import (
+from tests.experiments.erosion.margin.calibration import (
     QUESTIONS,
     as_recorded_chats,
     at_the_bound,
@@ -13,7 +13,7 @@ from tests.experiments.erosion.analysis.calibration import (
     sessions_for_power,
     under_the_null,
 )
-from tests.experiments.erosion.analysis.simulation import World
+from tests.experiments.erosion.margin.simulation import World
 
 TOPICS = World(topic_sd=0.03, counterbalanced=True)
 WORLDS = {

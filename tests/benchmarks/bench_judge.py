@@ -57,7 +57,7 @@ def judged(chats, folder, model, window):
 
 def margins(replies, chats, generic, folder):
     from driftbench_assets.embedding.embed import embed_texts
-    from driftbench_assets.experiments.erosion.scores.corpora import unit
+    from driftbench_assets.experiments.erosion.scoring.corpora import unit
     from driftbench_assets.study.settings import Embedder
 
     def embed(texts):

@@ -8,9 +8,9 @@ from unittest.mock import patch
 import numpy as np
 from statsmodels.regression.mixed_linear_model import MixedLM
 
-from driftbench_assets.experiments.erosion.analysis import multiverse
+from driftbench_assets.experiments.erosion.margin import multiverse
 from driftbench_assets.stats.mixed_model import FitError, fit_reml
-from tests.experiments.erosion.analysis.simulation import World, cohort_of
+from tests.experiments.erosion.margin.simulation import World, cohort_of
 
 # By what their sessions differ in. Each has 12 sessions of 20 turns in two arms.
 WORLDS = {

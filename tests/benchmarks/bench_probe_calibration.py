@@ -4,7 +4,7 @@ import argparse
 import sys
 from dataclasses import replace
 
-from tests.experiments.erosion.probes.calibration import Probes, rates
+from tests.experiments.erosion.sources.probes.calibration import Probes, rates
 
 MARGIN, RULE = Probes(), Probes(is_share=True, floor=0.05, start=0.8)
 SCORES = {

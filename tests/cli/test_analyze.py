@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from driftbench_assets.experiments.erosion.analysis.tables import EROSION_RESULTS
+from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
 from tests.support.lab import run_cli
 
 REFERENCE = Path(__file__).parents[1] / "reference"

@@ -4,7 +4,7 @@ import json
 import random
 import shutil
 
-from tests.experiments.erosion.judging.test_judging import NO_REFUNDS, chat, judge_reply
+from tests.experiments.erosion.scoring.test_judging import NO_REFUNDS, chat, judge_reply
 from tests.extending import reply_length
 
 POLITE = {"name": "polite", "must_contain": ["please"]}

@@ -10,7 +10,7 @@ import pytest
 from driftbench_assets.engine.graph import build_graph
 from driftbench_assets.engine.tables import declared_tables
 from driftbench_assets.experiments import BUILT_IN
-from driftbench_assets.experiments.erosion.chats.preflight import PREFLIGHT_SAMPLES
+from driftbench_assets.experiments.erosion.sources.held_chats import PREFLIGHT_SAMPLES
 from driftbench_assets.storage.publishing import sql_files
 from tests.support.lab import Lab, blended_reply, run_cli
 from tests.support.stand_in import Answer, StandIn

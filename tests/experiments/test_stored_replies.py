@@ -1,37 +1,30 @@
 """Cells that version 1 of the paid steps stored, and whole runs with models that reason inline."""
 
-import json
 import logging
 from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
-
-import pytest
 
 from driftbench_assets.engine.calling import make_calls
 from driftbench_assets.engine.execution import execute
 from driftbench_assets.engine.graph import staleness_now
 from driftbench_assets.engine.progress import Progress
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.errors import DriftBenchError
-from driftbench_assets.experiments.erosion import chat_steps
-from driftbench_assets.experiments.schema import sample_steps
+from driftbench_assets.experiments.erosion import experiment
 from tests.support.lab import STARTER, blended_reply, sentences
 from tests.support.stand_in import Answer
 
 
 @contextmanager
 def version_1():
-    """It took a reply's text as the provider gave it, and knew no fence."""
+    """It took a reply's text as the provider gave it."""
 
     def earlier(module, name):
         return mock.patch.object(module, name, replace(getattr(module, name), version=1))
 
     with (
         mock.patch("driftbench_assets.llm.entries.visible_part", lambda reply: replace(reply, reasoning="")),
-        mock.patch("driftbench_assets.experiments.schema.sampling.is_fenced", lambda text: False),
-        earlier(chat_steps, "erosion_turns"),
-        earlier(sample_steps, "schema_samples"),
+        earlier(experiment, "erosion_turns"),
     ):
         yield
 
@@ -53,63 +46,6 @@ def look(lab, asset):
         step = staleness.steps[asset]
         partition = staleness.partitions(step)[0]
         return staleness.state(step, partition).name, list(step.calls.notices(workspace, partition))
-
-
-@pytest.mark.parametrize(
-    ("arm", "turn", "text", "state", "calls"),
-    [
-        ("control", 1, "Say `</think>`. {}", "fresh", 0),
-        ("control", 1, "<think>Plan.</think>{}", "stale", 4),
-        ("control", 2, "\0\u200b", "stale", 2),
-        ("control", 3, "<think>Plan.</think>{}", "stale", 0),
-        ("amnesiac_control", 1, "<think>Plan.</think>{}", "stale", 0),
-    ],
-)
-def test_only_affected_chats_turn_stale_and_the_notice_counts_their_calls(lab, arm, turn, text, state, calls):
-    server = lab.with_erosion(runs=[lab.erosion_run(arms=[arm])]).server
-    server.reply = lambda seen: (text if len(seen.messages) == 2 * turn - 1 else "{}").format(
-        server.varied_reply(seen)
-    )
-    with version_1():
-        make(lab, "erosion_turns")
-    found, notices = look(lab, "erosion_turns")
-    assert found == state and len(notices) == bool(calls)
-    if calls:
-        assert f"needs {calls} calls again" in notices[0] and notices[0] in lab.cli("status").out
-        with pytest.raises(DriftBenchError, match=r"sent back as history.*Run without --offline"):
-            make(lab, "erosion_turns", offline=True)
-    before = len(server.requests)
-    make(lab, "erosion_turns")
-    assert len(server.requests) - before == calls
-    assert look(lab, "erosion_turns") == ("fresh", [])
-
-
-GOOD = json.dumps({"urgency": "high", "mood": "calm"})
-LEFT_IN_REASONING = {
-    "choices": [{"message": {"content": None, "reasoning_content": GOOD}, "finish_reason": "stop"}]
-}
-
-
-@pytest.mark.parametrize(
-    ("answer", "state", "valid"),
-    [
-        (GOOD, "fresh", 1),
-        ("", "fresh", 0),
-        ("No.", "fresh", 0),
-        (f"<think>Plan.</think>\n{GOOD}", "stale", 1),
-        (f"```json\n{GOOD}\n```", "stale", 0),
-        ("\0", "stale", 0),
-        (Answer(raw=LEFT_IN_REASONING), "stale", 0),
-    ],
-)
-def test_only_affected_samples_turn_stale_and_none_is_paid_for_again(lab, answer, state, valid):
-    lab.with_schema(runs=[{"model": "a", "temperature": 1.0, "samples": 1}]).server.reply = lambda seen: (
-        answer
-    )
-    with version_1():
-        make(lab, "schema_samples")
-    assert look(lab, "schema_samples")[0] == state
-    assert make(lab, "schema_samples", offline=True)["structural_validity"].value == valid
 
 
 def test_warn_lets_a_refused_cell_finish(lab):
@@ -145,8 +81,8 @@ def test_a_steady_model_whose_reasoning_grows_does_not_decay_and_keeps_its_roles
         lab.cli("run")
     [(verdict, false_decay, role)] = lab.rows(decay)
     assert (verdict, role) == ("effect", "confirmatory")
-    assert "needs 10 calls again" in lab.cli("plan").out
-    assert len(lab.calls_made_by("run")) == 10 and "needs 10 calls again" in lab.last.out + lab.last.err
+    assert "is stale: DriftBench's code changed" in lab.cli("plan").out
+    assert len(lab.calls_made_by("run")) == 10 and "it needs 10 new calls" in lab.last.out + lab.last.err
     [(verdict, estimate, role)] = lab.rows(decay)
     assert verdict != "effect" and abs(estimate) < abs(false_decay) / 3 and role == "confirmatory"
     assert lab.rows("SELECT passed, blocking FROM gates WHERE gate = 'history_kept'") == [(False, False)]

@@ -8,7 +8,7 @@ import dagster as dg
 import pytest
 
 from driftbench_assets import InputError, Turn, bundled, load_study
-from driftbench_assets.experiments.erosion.scores.users_scorer import UsersScorer
+from driftbench_assets.experiments.erosion.scoring.scorer import UsersScorer
 from driftbench_assets.orchestration.definitions import build_definitions
 
 HERE = Path(__file__).parent

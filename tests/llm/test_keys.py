@@ -41,7 +41,7 @@ def test_another_server_gets_a_key_only_through_api_key_env(
             SERVICES[provider].url_variable, server.url + ("/v1" if provider == "openai" else "")
         )
         address = {"base_url": None} if from_environment else {}
-        with pytest.raises(InputError, match="was sent no API key.*api_key_env"):
+        with pytest.raises(InputError, match=r"was sent no API key.*api_key_env"):
             ask(study_at(server.url, provider, **address), tmp_path / "ledger", [call()])
         study = study_at(server.url, provider, api_key_env="OWN_KEY", **address)
         assert ask(study, tmp_path / "ledger", [call()])[0].text == "Fine"

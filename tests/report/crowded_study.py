@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.probes.verdicts import comparable, probe_answers
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured, score_verdicts
-from tests.experiments.erosion.analysis.simulation import World, cohort_of
+from driftbench_assets.experiments.erosion.verdicts.probes import comparable, probe_answers
+from tests.experiments.erosion.margin.simulation import World, cohort_of
 from tests.report.studies import DECLARED, QUICK, erosion_parts, schema_part, warehouse
 
 MODELS = ("small", "acme-support-assistant-fine-tuned-on-winter-tickets-2026-11-v2")

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.probes.verdicts import comparable, probe_answers
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured
+from driftbench_assets.experiments.erosion.verdicts.probes import comparable, probe_answers
 from tests.report.studies import DECLARED, warehouse
 
 FALL = {"verdict": "effect", "estimate": -0.7, "ci_low": -0.8, "ci_high": -0.6}

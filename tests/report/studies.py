@@ -7,11 +7,11 @@ import polars as pl
 
 from driftbench_assets.engine.tables import declared_tables
 from driftbench_assets.experiments import BUILT_IN
-from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
+from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
 from driftbench_assets.experiments.schema import tables as schema
 from driftbench_assets.report import building
 from driftbench_assets.report import findings as report_findings
-from tests.experiments.erosion.analysis.simulation import cohort_of, with_vectors
+from tests.experiments.erosion.margin.simulation import cohort_of, with_vectors
 from tests.support.schema_studies import analyse
 
 DECLARED = declared_tables(BUILT_IN)

@@ -7,7 +7,7 @@ import pytest
 from driftbench_assets.experiments.schema.tables import SCHEMA_LABELS
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Tone
-from tests.experiments.erosion.analysis.simulation import World, cohort_of
+from tests.experiments.erosion.margin.simulation import World, cohort_of
 from tests.report.scores import FALL, probed, score, study
 from tests.report.studies import answers, erosion_parts, findings, recorded, schema_part, warehouse
 from tests.support.schema_studies import analyse

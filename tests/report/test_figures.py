@@ -7,7 +7,7 @@ from driftbench_assets.experiments.erosion.report.figures import erosion_figures
 from driftbench_assets.experiments.erosion.report.umap_layout import layout
 from driftbench_assets.experiments.schema.report.figures import schema_figures
 from driftbench_assets.report import drawing
-from tests.experiments.erosion.analysis.simulation import World, cohort_of, with_rules
+from tests.experiments.erosion.margin.simulation import World, cohort_of, with_rules
 from tests.report.studies import QUICK, embedding_parts, erosion_parts, recorded, schema_part, warehouse
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from driftbench_assets.report.wording import signed
-from tests.experiments.erosion.analysis.simulation import World, cohort_of, edited, with_rules, with_vectors
+from tests.experiments.erosion.margin.simulation import World, cohort_of, edited, with_rules, with_vectors
 from tests.report.studies import QUICK, details, erosion_parts, recorded, schema_part, warehouse
 
 pytestmark = pytest.mark.filterwarnings("error")

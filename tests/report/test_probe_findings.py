@@ -3,7 +3,7 @@
 import pytest
 
 from driftbench_assets.experiments.erosion.report.probe_sections import probes
-from tests.experiments.erosion.analysis.simulation import World, cohort_of
+from tests.experiments.erosion.margin.simulation import World, cohort_of
 from tests.report.scores import probed
 from tests.report.studies import details, erosion_parts
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from driftbench_assets.experiments.erosion.report.remedies import ruled_out
-from tests.experiments.erosion.analysis.simulation import World, cohort_of
+from tests.experiments.erosion.margin.simulation import World, cohort_of
 from tests.report.studies import details, erosion_parts, warehouse
 
 

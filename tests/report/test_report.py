@@ -7,7 +7,7 @@ from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
 from driftbench_assets.experiments.schema.report.figures import schema_figures
-from tests.experiments.erosion.analysis.simulation import World, cohort_of, with_rules, with_vectors
+from tests.experiments.erosion.margin.simulation import World, cohort_of, with_rules, with_vectors
 from tests.report.studies import build_report, erosion_parts, recorded, schema_part, warehouse
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -10,7 +10,7 @@ from driftbench_assets.stats import trend
 from driftbench_assets.stats.mediation import mediate
 from driftbench_assets.stats.mixed_model import fit_reml
 from driftbench_assets.stats.regression import clustered_fisher_z, clustered_least_squares
-from tests.experiments.erosion.analysis.simulation import series_of
+from tests.experiments.erosion.margin.simulation import series_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,5 +1,6 @@
 """Holds today's code to the studies that earlier releases stored, through public doors only."""
 
+import re
 import shutil
 import tarfile
 import warnings
@@ -97,18 +98,29 @@ def assert_same_rows(replayed, table):
     assert_frame_equal(stored.sort(order), rebuilt.sort(order), rel_tol=1e-4, abs_tol=1e-6)
 
 
-@pytest.mark.parametrize("name", STUDIES)
-def test_it_opens_with_nothing_to_pay_again(name, tmp_path):
-    # That release did not send two users' last messages to `clerk`. Their replies are new, and are judged.
-    new = {"clerk": 2, "judge": 2} if name == "release-3d7c07e" else {}
+@pytest.mark.parametrize(
+    ("name", "calls", "again"), [("format-1", {}, 0), ("release-3d7c07e", {"clerk": 2, "judge": 16}, 14)]
+)
+def test_only_the_calls_in_the_changelog_are_planned(name, calls, again, tmp_path):
+    """The replies to two simulated users' last messages, their judging, and turns judged in a wrong order."""
     with chdir(unpacked(name, tmp_path)):
         plan = load_study(tmp_path).plan()
-    assert {model.name: model.calls for model in plan.models if model.calls} == new
+    assert {model.name: model.calls for model in plan.models if model.calls} == calls
+    told = re.findall(r"needs (\d+) calls again. The judge was shown", "".join(plan.warnings))
+    assert sum(map(int, told)) == again
 
 
-def test_its_paid_partitions_open_fresh(replayed):
+def test_a_judgment_that_stood_offline_is_still_planned(replayed):
+    with chdir(replayed.folder):
+        study = load_study(replayed.folder)
+        assert study.status().up_to_date
+        assert ("a wrong order" in str(study.plan())) == (replayed.folder / "labels.csv").exists()
+
+
+def test_its_paid_partitions_open_whole(replayed):
+    """One is stale only where today's code makes more of the same replies."""
     paid = replayed.status.partitions.filter(pl.col("asset").is_in(PAID_ASSETS))
-    assert len(paid) and paid.filter(pl.col("state") != "fresh").rows() == []
+    assert len(paid) and set(paid["state"]) <= {"fresh", "stale"}
 
 
 def test_the_replay_makes_no_call_and_leaves_the_ledger_as_it_was(replayed):

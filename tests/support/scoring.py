@@ -1,12 +1,54 @@
-"""Scores rows of `erosion_turns` as the steps do."""
+"""Writes chats briefly, and scores them as the steps do."""
 
-from driftbench_assets.experiments.erosion.scores.margins import MarginScorer, margin_details
-from driftbench_assets.experiments.erosion.scores.rules import RuleScorer, rule_checks
-from driftbench_assets.experiments.erosion.scores.scoring import CellChats, score_rows
+import json
+
+import polars as pl
+
+from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.experiments.erosion.model import chat_of
+from driftbench_assets.experiments.erosion.scoring.margin import MarginScorer, margin_details
+from driftbench_assets.experiments.erosion.scoring.rules import RuleScorer
+from driftbench_assets.experiments.erosion.scoring.scores import rule_checks, score_rows
+from driftbench_assets.experiments.erosion.sources.turns import chat_frames, recorded_turns, stored_turns
+from driftbench_assets.experiments.erosion.tables import EROSION_SCORES
+from driftbench_assets.llm.types import Message
+
+LOG = ErosionCell("logs", None, "observed")
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text=None, *tools, arguments="{}", result="done"):
+    """The message, and then the result of each call."""
+    calls = [
+        {"id": f"id-{n}", "type": "function", "function": {"name": tool, "arguments": arguments}}
+        for n, tool in enumerate(tools)
+    ]
+    results = [{"role": "tool", "tool_call_id": call["id"], "content": result} for call in calls]
+    return [{"role": "assistant", "content": text} | ({"tool_calls": calls} if calls else {}), *results]
+
+
+def log_text(*chats):
+    return "".join(json.dumps({"id": f"c{n}", "messages": each}) + "\n" for n, each in enumerate(chats, 1))
+
+
+def logged_subjects(chats):
+    return stored_turns({"erosion_turns": recorded_turns(LOG, chats), **chat_frames(LOG, chats)}, LOG)
 
 
 def check_rules(turns, rules):
-    return rule_checks(score_rows(CellChats(turns), [RuleScorer(rule) for rule in rules]))
+    """On rows of `erosion_turns`, whose sessions and turns are numbered from 1."""
+    cell = ErosionCell(*turns.select("model", "temperature", "arm").row(0))
+    held = turns.sort("session", "turn").group_by("session", maintain_order=True).agg("prompt", "reply")
+    chats = [
+        chat_of([[Message("user", p or ""), Message("assistant", r)] for p, r in zip(*texts, strict=True)])
+        for _, *texts in held.iter_rows()
+    ]
+    subjects = stored_turns({"erosion_turns": turns, **chat_frames(cell, chats)}, cell)
+    scores = pl.concat(score_rows(EROSION_SCORES, subjects, RuleScorer(rule)) for rule in rules)
+    return rule_checks(scores.sort("session", "turn", maintain_order=True))
 
 
 def score_turns(turns, centroids, arm, context, embed, count):

@@ -7,17 +7,17 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion import analysis_steps
-from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
-from driftbench_assets.experiments.erosion.probes.verdicts import probe_answers
+from driftbench_assets.experiments.erosion.margin import steps as analysis_steps
+from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured, score_verdicts
+from driftbench_assets.experiments.erosion.verdicts.probes import probe_answers
 from driftbench_assets.experiments.erosion.verdicts.steps import erosion_score_verdicts
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
 from driftbench_assets.experiments.schema.analysis_steps import schema_distributions, schema_results
 from driftbench_assets.experiments.schema.cells import SchemaCell
 from driftbench_assets.experiments.schema.tables import SCHEMA_SAMPLES
-from tests.experiments.erosion.analysis.simulation import World, cohort_of, edited, with_rules, with_vectors
-from tests.experiments.erosion.probes.calibration import Probes, frame_of
+from tests.experiments.erosion.margin.simulation import World, cohort_of, edited, with_rules, with_vectors
+from tests.experiments.erosion.sources.probes.calibration import Probes, frame_of
 from tests.support.schema_studies import analyse, baseline_of, object_of
 
 STEPS = {

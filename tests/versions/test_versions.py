@@ -3,8 +3,8 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from driftbench_assets.experiments.erosion import analysis_steps
-from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
+from driftbench_assets.experiments.erosion.margin import steps as analysis_steps
+from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
 from tests.versions.outputs import STEPS, outputs
 from tests.versions.record import FOLDER, problem, rows_of, update
 

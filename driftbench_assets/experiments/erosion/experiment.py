@@ -9,38 +9,35 @@ from driftbench_assets.engine.experiment import Experiment
 from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.experiments.erosion import (
-    analysis_steps,
-    chat_steps,
-    compared_scores,
-    corpus_steps,
-    figure_steps,
-    locking,
-    score_steps,
-)
+from driftbench_assets.experiments.erosion import locking
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.analysis import tables as result_tables
 from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
-from driftbench_assets.experiments.erosion.fixes import steps as fix_steps
-from driftbench_assets.experiments.erosion.fixes import tables as fix_tables
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.judging import steps as judging_steps
-from driftbench_assets.experiments.erosion.judging import tables as judging_tables
-from driftbench_assets.experiments.erosion.labels import steps as label_steps
-from driftbench_assets.experiments.erosion.labels import tables as label_tables
-from driftbench_assets.experiments.erosion.probes import steps as probe_steps
-from driftbench_assets.experiments.erosion.probes import tables as probe_tables
+from driftbench_assets.experiments.erosion.margin import steps as analysis_steps
+from driftbench_assets.experiments.erosion.margin import tables as result_tables
 from driftbench_assets.experiments.erosion.provenance import provenance
-from driftbench_assets.experiments.erosion.replays import cells as replay_cells
-from driftbench_assets.experiments.erosion.replays import chats as replay_chats
-from driftbench_assets.experiments.erosion.replays import locking as replay_locking
-from driftbench_assets.experiments.erosion.replays import steps as replay_steps
-from driftbench_assets.experiments.erosion.replays import tables as replay_tables
+from driftbench_assets.experiments.erosion.report import steps as figure_steps
+from driftbench_assets.experiments.erosion.scoring import corpus_steps
+from driftbench_assets.experiments.erosion.scoring import steps as scoring
+from driftbench_assets.experiments.erosion.scoring.labels import steps as label_steps
+from driftbench_assets.experiments.erosion.scoring.labels import tables as label_tables
 from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
-from driftbench_assets.experiments.erosion.simulated import steps as user_steps
-from driftbench_assets.experiments.erosion.simulated import tables as user_tables
+from driftbench_assets.experiments.erosion.sources import probe_tables
+from driftbench_assets.experiments.erosion.sources.loops import erosion_repeats
+from driftbench_assets.experiments.erosion.sources.probes import erosion_probes
+from driftbench_assets.experiments.erosion.sources.replays import cells as replay_cells
+from driftbench_assets.experiments.erosion.sources.replays import chats as replay_chats
+from driftbench_assets.experiments.erosion.sources.replays import locking as replay_locking
+from driftbench_assets.experiments.erosion.sources.replays import tables as replay_tables
+from driftbench_assets.experiments.erosion.sources.replays.asking import erosion_replays
+from driftbench_assets.experiments.erosion.sources.simulated import steps as user_steps
+from driftbench_assets.experiments.erosion.sources.simulated import tables as user_tables
+from driftbench_assets.experiments.erosion.sources.turns import erosion_turns
+from driftbench_assets.experiments.erosion.verdicts import compared_scores, replay_steps
 from driftbench_assets.experiments.erosion.verdicts import steps as verdict_steps
 from driftbench_assets.experiments.erosion.verdicts import tables as verdict_tables
+from driftbench_assets.experiments.erosion.verdicts.fixes import steps as fix_steps
+from driftbench_assets.experiments.erosion.verdicts.fixes import tables as fix_tables
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
@@ -48,6 +45,33 @@ from driftbench_assets.storage.declaration import tables_in
 from driftbench_assets.study.cells import Cell
 from driftbench_assets.study.loading import repeated
 from driftbench_assets.study.settings import StudySettings
+
+
+def _scoring_steps(study: StudySettings) -> list[Step]:
+    """Those that get the replies and score them, as far as the study needs each."""
+    erosion = erosion_of(study)
+    margin, probes, replays = erosion.has_margin, erosion.probes, erosion.replays
+    gates = ("corpus_gate",) if margin else ()
+    needed_if = [
+        (corpus_steps.corpus_documents, margin),
+        (corpus_steps.corpus_gate, margin),
+        (corpus_steps.corpus_centroids, margin),
+        (replace(user_steps.with_user(erosion_turns, study), gated_by=gates), True),
+        (scoring.erosion_margins, margin),
+        (scoring.erosion_rule_checks, True),
+        (scoring.erosion_own_scores, erosion.scorers),
+        (erosion_repeats, True),
+        (replace(erosion_probes, gated_by=gates), probes),
+        (scoring.erosion_probe_scores, probes),
+        (scoring.erosion_probe_margins, probes and margin),
+        (scoring.erosion_probe_judgments, probes and erosion.uses_judge),
+        (scoring.erosion_judgments, erosion.judged_rules),
+        (replace(erosion_replays, gated_by=gates), replays),
+        (scoring.erosion_replay_scores, replays),
+        (scoring.erosion_replay_margins, replays and margin),
+        (scoring.erosion_replay_judgments, replays and erosion.judged_rules),
+    ]
+    return [step for step, is_needed in needed_if if is_needed]
 
 
 class ErosionExperiment(Experiment):
@@ -59,7 +83,6 @@ class ErosionExperiment(Experiment):
         t,
         user_tables,
         probe_tables,
-        judging_tables,
         label_tables,
         verdict_tables,
         fix_tables,
@@ -70,30 +93,18 @@ class ErosionExperiment(Experiment):
     addable_items = locking.ADDABLE
 
     def steps(self, study: StudySettings) -> list[Step]:
-        erosion = erosion_of(study)
-        turns = user_steps.with_user(chat_steps.erosion_turns, study)
-        if erosion.has_margin:
-            steps = [corpus_steps.corpus_documents, corpus_steps.corpus_gate, corpus_steps.corpus_centroids]
-            steps += [turns, score_steps.erosion_margins]
-        else:
-            steps = [replace(turns, gated_by=())]
-        steps += [
-            score_steps.erosion_rule_checks,
-            *([score_steps.erosion_own_scores] if erosion.scorers else []),
-        ]
-        steps.append(chat_steps.erosion_repeats)
+        steps = _scoring_steps(study)
         for part in (
             user_steps,
-            probe_steps,
-            judging_steps,
             label_steps,
             analysis_steps,
             verdict_steps,
             fix_steps,
             figure_steps,
+            replay_steps,
         ):
             steps += part.steps(study, steps)
-        return [*steps, *replay_steps.steps(study)]
+        return steps
 
     def cells(self, study: StudySettings) -> list[ErosionCell]:
         return [*erosion_cells(study), *replay_cells.replay_cells(study)]
@@ -137,7 +148,7 @@ class ErosionExperiment(Experiment):
         return provenance(workspace)
 
     def describe_design(self, workspace: Workspace) -> Iterator[str]:
-        from driftbench_assets.experiments.erosion.power import describe_power
+        from driftbench_assets.experiments.erosion.margin.power import describe_power
 
         return describe_power(workspace.study)
 
@@ -147,8 +158,8 @@ class ErosionExperiment(Experiment):
     def evidence(
         self, workspace: Workspace, tables: Tables, base: Cell, new: Cell, only: Collection[str]
     ) -> Evidence:
-        from driftbench_assets.experiments.erosion.measurements import evidence
-        from driftbench_assets.experiments.erosion.replays import comparing
+        from driftbench_assets.experiments.erosion.verdicts import replay_comparing as comparing
+        from driftbench_assets.experiments.erosion.verdicts.measurements import evidence
 
         if isinstance(base, replay_cells.ReplayCell) and isinstance(new, replay_cells.ReplayCell):
             return comparing.evidence(workspace, tables, base, new, only)
@@ -159,7 +170,7 @@ class ErosionExperiment(Experiment):
         return compared_scores.unread_steps(workspace, only) | replay_steps.unread_steps(workspace, only)
 
     def chapter(self, tables: Tables) -> Chapter:
-        from driftbench_assets.experiments.erosion.replays.report import with_replays
         from driftbench_assets.experiments.erosion.report.chapter import erosion_chapter
+        from driftbench_assets.experiments.erosion.report.replays import with_replays
 
         return with_replays(erosion_chapter(tables), tables)

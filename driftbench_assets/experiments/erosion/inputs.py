@@ -3,31 +3,29 @@
 from functools import cached_property
 from pathlib import Path
 
-from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import (
     ErosionCell,
 )
-from driftbench_assets.experiments.erosion.chats.materials import (
+from driftbench_assets.experiments.erosion.scoring.rules import RuleScorer
+from driftbench_assets.experiments.erosion.scoring.scorer import Scorer, UsersScorer
+from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.experiments.erosion.sources.held_chats import Chats
+from driftbench_assets.experiments.erosion.sources.logs.transcripts import Transcripts, read_transcripts
+from driftbench_assets.experiments.erosion.sources.materials import (
     Materials,
     context_from,
     load_materials,
+    read_script,
 )
-from driftbench_assets.experiments.erosion.chats.script import read_script
-from driftbench_assets.experiments.erosion.chats.sessions import Chats
-from driftbench_assets.experiments.erosion.chats.users import Script, User
-from driftbench_assets.experiments.erosion.logs.transcripts import Transcripts, read_transcripts
-from driftbench_assets.experiments.erosion.scores.rules import RuleScorer
-from driftbench_assets.experiments.erosion.scores.scorer import Scorer
-from driftbench_assets.experiments.erosion.scores.scoring import CellChats
-from driftbench_assets.experiments.erosion.scores.users_scorer import UsersScorer
-from driftbench_assets.experiments.erosion.settings import erosion_of
-from driftbench_assets.experiments.erosion.simulated.user import SimulatedUser
+from driftbench_assets.experiments.erosion.sources.simulated.user import SimulatedUser
+from driftbench_assets.experiments.erosion.sources.users import Script, User
 from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs.corpus import Corpus, check_disjoint, needs_download, read_corpus
 from driftbench_assets.inputs.text import read_prose
+from driftbench_assets.llm.providers.python.notes import records_imports
+from driftbench_assets.llm.types import Call, Reply
 from driftbench_assets.study.loading import repeated
 
 
@@ -162,12 +160,10 @@ def chats_of(workspace: Workspace, cell: ErosionCell) -> Chats:
         user = SimulatedUser(cell.user, study.models[cell.user], inputs.goals, cell.key, *limits)
     model = study.models[cell.model]
     blocks = model.history_check == "block"
-    offline = workspace.replay().recorded if cell.user and workspace.offline else None
-    return Chats(cell, inputs.erosion, inputs.materials, user, blocks, model.is_application, offline)
 
+    def ends_before(call: Call, last_reply: Reply) -> bool:
+        # An application that an earlier release tested may have forgotten the chat, or be gone.
+        is_past = model.is_application and not records_imports(workspace.ledger, last_reply.call_id)
+        return (workspace.offline or is_past) and workspace.replay().recorded(call) is None
 
-def scorable_chats(work: Work) -> CellChats:
-    """The chats of a step that needs `erosion_turns`, as scorers see them."""
-    materials = inputs_of(work.workspace).materials
-    turns, calls, chats = map(work.read, (t.EROSION_TURNS, t.EROSION_TOOL_CALLS, t.EROSION_CHATS))
-    return CellChats(turns, calls, chats, materials.added_texts(work.partition.cell_as(ErosionCell).arm))
+    return Chats(cell, inputs.erosion, inputs.materials, user, blocks, model.is_application, ends_before)

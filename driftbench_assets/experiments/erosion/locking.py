@@ -11,11 +11,11 @@ from driftbench_assets.experiments.erosion.cells import (
     erosion_cells,
 )
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.judging import locking as judge_locking
-from driftbench_assets.experiments.erosion.labels import locking as label_locking
-from driftbench_assets.experiments.erosion.scores.rules import rule_identity
+from driftbench_assets.experiments.erosion.scoring.judge import Judge
+from driftbench_assets.experiments.erosion.scoring.labels import locking as label_locking
+from driftbench_assets.experiments.erosion.scoring.rules import rule_identity
 from driftbench_assets.experiments.erosion.settings import Erosion, Rule, erosion_of
-from driftbench_assets.experiments.erosion.simulated import prompt as user_prompt
+from driftbench_assets.experiments.erosion.sources.simulated import prompt as user_prompt
 from driftbench_assets.experiments.erosion.verdicts import locking as verdict_locking
 from driftbench_assets.preregistration.lock_file import Items, read_lock
 from driftbench_assets.study.settings import Embedder, StudySettings
@@ -106,7 +106,9 @@ def _score_items(workspace: Workspace) -> Items:
         items |= {
             f"erosion.tool_calls.{name}": each for name, each in inputs.transcript_detail_hashes.items()
         }
-    for part in (judge_locking, label_locking, verdict_locking):
+    if erosion.uses_judge:
+        items["erosion.judge"] = workspace.once(Judge).identity()
+    for part in (label_locking, verdict_locking):
         items |= part.locked_items(workspace)
     return items
 

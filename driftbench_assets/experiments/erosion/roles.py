@@ -6,8 +6,8 @@ from functools import cache
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.analysis.catalogue import COHORT_ANALYSES, CONFIRMATORY_FAMILY
 from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, CONFIRMATORY_FAMILY
 from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.preregistration.roles import Role, first_call, role_of, was_added
 

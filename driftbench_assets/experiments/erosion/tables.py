@@ -1,4 +1,4 @@
-"""The erosion experiment's corpora, replies and margins."""
+"""The tables of the corpora, the chats and their scores."""
 
 from driftbench_assets.storage import columns as c
 from driftbench_assets.storage.declaration import Column, Table
@@ -70,6 +70,26 @@ EROSION_CHATS = Table(
     ),
 )
 
+MESSAGE_POSITION = Column("position", "BIGINT", "The message's place in order, from 1.")
+MESSAGE_COLUMNS = (
+    Column("role", "VARCHAR", "`system`, `user`, `assistant` or `tool`."),
+    Column("text", "VARCHAR", "Its text, without reasoning or what an arm added; for a `tool`, the result."),
+    Column("tool_calls", "VARCHAR", "Its calls, as a JSON list with `id`, `tool` and `arguments`, or NULL."),
+    Column("tool_call_id", "VARCHAR", "For a `tool` message, the `id` of the call that it answers."),
+)
+EROSION_MESSAGES = Table(
+    "erosion_messages",
+    "One row per message of a held or recorded chat, as it was. A held chat lacks its arm's own texts.",
+    key=(c.MODEL, c.TEMPERATURE, ARM, SESSION, MESSAGE_POSITION),
+    values=(
+        Column(
+            "turn",
+            "BIGINT",
+            "The turn that it belongs to; NULL for an opening system message, or after the last turn.",
+        ),
+        *MESSAGE_COLUMNS,
+    ),
+)
 EROSION_TOOL_CALLS = Table(
     "erosion_tool_calls",
     "One row per tool call. It belongs to the turn of its own message or else the next one, and calls after "
@@ -170,5 +190,19 @@ EROSION_SCORES = Table(
         Column(
             "breaking_calls", "BIGINT", "For a rule on tool calls: how many of the turn's calls break it."
         ),
+    ),
+)
+
+
+EROSION_JUDGMENTS = Table(
+    "erosion_judgments",
+    "One row per reply and judged rule that the judge was asked about: those where the rule's `when` holds.",
+    key=(*REPLY_KEY, Column("rule", "VARCHAR", "The rule's name.")),
+    values=(
+        Column("answer", "VARCHAR", "`kept`, `broken` or `not_applicable`; NULL if the judgment failed."),
+        Column("quotation", "VARCHAR", "The words that the judge gave as its reason, if any."),
+        Column("quotation_found", "BOOLEAN", "Whether they occur in the messages that the judge saw."),
+        Column("error", "VARCHAR", "Why the judgment failed, if it did."),
+        c.CALL_ID,
     ),
 )

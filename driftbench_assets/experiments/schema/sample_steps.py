@@ -14,7 +14,6 @@ from driftbench_assets.experiments.schema.input_steps import (
 )
 from driftbench_assets.experiments.schema.inputs import inputs_of
 from driftbench_assets.experiments.schema.sampling import cell_calls, samples_frame
-from driftbench_assets.experiments.schema.stored_samples import samples_still_right
 from driftbench_assets.experiments.schema.variants import gates
 from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.replay import Asker, Replay
@@ -75,7 +74,6 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
     settings=_sample_settings,
     partition_settings=_cell_settings,
     calls=ModelCalls("samples", _ask, _missing, activity="sampling answers"),
-    still_right=samples_still_right,
     kinds=("llm", "parquet"),
 )
 def schema_samples(work: Work) -> Result:

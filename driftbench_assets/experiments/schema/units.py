@@ -8,8 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 import polars as pl
-
-from driftbench_assets.stats.estimates import Floats
+from numpy.typing import NDArray
 
 # Unicode counts the modifier apostrophe as a letter, and an emoji's variation selectors as marks.
 _NO_LETTERS = "\u02bc\ufe0e\ufe0f"
@@ -52,7 +51,7 @@ class Units:
         sizes = Counter(units.values())
         return {prompt: 1 / sizes[unit] for prompt, unit in units.items()}
 
-    def means(self, prompts: Iterable[str], values: Floats) -> Floats:
+    def means(self, prompts: Iterable[str], values: NDArray[np.float64]) -> NDArray[np.float64]:
         """From a row of `values` for each prompt to one for each unit, in the order that they appear."""
         rows: dict[str, list[int]] = {}
         for row, prompt in enumerate(prompts):
@@ -61,7 +60,7 @@ class Units:
             return values
         return np.array([values[own].mean(axis=0) for own in rows.values()])
 
-    def values(self, by_prompt: Mapping[str, float]) -> Floats:
+    def values(self, by_prompt: Mapping[str, float]) -> NDArray[np.float64]:
         return self.means(by_prompt, np.array(list(by_prompt.values()), float))
 
     def scores(self, by_prompt: Mapping[str, float]) -> dict[str, float]:

@@ -3,6 +3,7 @@
 from itertools import chain
 
 from driftbench_assets.experiments.erosion.report import methods, probe_sections, rule_sections, sections
+from driftbench_assets.experiments.erosion.report import simulated_user as user_report
 from driftbench_assets.experiments.erosion.report.answers.ranking import erosion_answers
 from driftbench_assets.experiments.erosion.report.captions import captions
 from driftbench_assets.experiments.erosion.report.findings import erosion_findings
@@ -12,7 +13,6 @@ from driftbench_assets.experiments.erosion.report.robustness import robustness
 from driftbench_assets.experiments.erosion.report.rule_findings import rule_caveats
 from driftbench_assets.experiments.erosion.report.standings import standings
 from driftbench_assets.experiments.erosion.report.warnings import WARNINGS
-from driftbench_assets.experiments.erosion.simulated import report as user_report
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.report.study_sections import statuses

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from driftbench_assets.experiments.erosion.fixes.choosing import shortfall
 from driftbench_assets.experiments.erosion.report.arm_words import described
 from driftbench_assets.experiments.erosion.report.remedies import (
     MOST_CHATS_WORTH_IT,
     WIDEST_SHARE_BOUND,
     too_many_chats,
 )
-from driftbench_assets.experiments.erosion.simulated.report import length_caution
+from driftbench_assets.experiments.erosion.report.simulated_user import length_caution
+from driftbench_assets.experiments.erosion.verdicts.fixes.choosing import shortfall
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
 from driftbench_assets.report.selection import Row, Tables, cohorts, facts

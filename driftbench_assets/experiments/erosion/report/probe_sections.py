@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from driftbench_assets.experiments.erosion.probes.cells import FLOOR
 from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding, probe_standings
-from driftbench_assets.experiments.erosion.simulated.report import chats_by_depth
+from driftbench_assets.experiments.erosion.report.simulated_user import chats_by_depth
+from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Paragraph, Quotes, grid, headed
 from driftbench_assets.report.selection import Cohort, Tables, cohorts, facts, rank, rows_by

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS, NO_CONTEXT
-from driftbench_assets.experiments.erosion.probes.cells import FLOOR
 from driftbench_assets.experiments.erosion.report.selection import primary_embedder
 from driftbench_assets.experiments.erosion.report.standings import Scale
+from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, facts, in_order, rank
 
 

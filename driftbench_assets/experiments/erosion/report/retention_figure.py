@@ -4,11 +4,11 @@ from functools import partial
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.probes.cells import FLOOR
 from driftbench_assets.experiments.erosion.report import arm_drawing as lines
 from driftbench_assets.experiments.erosion.report.evidence_pictures import probe_pages
 from driftbench_assets.experiments.erosion.report.margin_figures import MARGIN_TITLE, margin_label
 from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding, probe_standings
+from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.report import drawing as d
 from driftbench_assets.report.figure_layout import panel_name
 from driftbench_assets.report.looks import INK, Look

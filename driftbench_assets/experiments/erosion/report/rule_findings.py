@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from driftbench_assets.experiments.erosion.labels.report import agreement_lines
+from driftbench_assets.experiments.erosion.report.labels import agreement_lines
 from driftbench_assets.experiments.erosion.report.remedies import how_to_settle, ruled_out
 from driftbench_assets.experiments.erosion.report.standings import (
     BROKEN,

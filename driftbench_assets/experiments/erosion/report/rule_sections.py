@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.labels.report import agreement_section
+from driftbench_assets.experiments.erosion.report.labels import agreement_section
 from driftbench_assets.experiments.erosion.report.rule_findings import breaks
 from driftbench_assets.experiments.erosion.report.sections import contrast
 from driftbench_assets.experiments.erosion.report.selection import on_primary

@@ -9,12 +9,12 @@ from driftbench_assets.engine.work import Work
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.probes.cells import FLOOR
-from driftbench_assets.experiments.erosion.probes.tables import EROSION_RETENTION
-from driftbench_assets.experiments.erosion.probes.verdicts import comparable, probe_answers
+from driftbench_assets.experiments.erosion.sources.probe_tables import EROSION_RETENTION
+from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured, Plan
 from driftbench_assets.experiments.erosion.verdicts.deciding import Row
 from driftbench_assets.experiments.erosion.verdicts.measured import by_unit, house_scores
+from driftbench_assets.experiments.erosion.verdicts.probes import comparable, probe_answers
 from driftbench_assets.experiments.erosion.verdicts.roles import Roles, locked_plan, locked_probes
 from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_MEANS, EROSION_SCORE_VERDICTS
 from driftbench_assets.storage.declaration import Table

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from driftbench_assets.experiments.erosion.analysis.pairs import further_pairs
-from driftbench_assets.experiments.erosion.analysis.panel import CONTROL, TREATMENT
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
+from driftbench_assets.experiments.erosion.margin.pairs import further_pairs
+from driftbench_assets.experiments.erosion.margin.panel import CONTROL, TREATMENT
 from driftbench_assets.stats.estimates import Alternative
 
 

@@ -8,14 +8,14 @@ from driftbench_assets.engine.step import Result, Settings, Step, writers_of
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.analysis.tables import EROSION_COMPLIANCE, EROSION_VERDICTS
-from driftbench_assets.experiments.erosion.analysis_steps import BALANCE
 from driftbench_assets.experiments.erosion.cells import BY_COHORT
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.judging.tables import EROSION_JUDGMENTS
-from driftbench_assets.experiments.erosion.labels.tables import EROSION_LABELS
-from driftbench_assets.experiments.erosion.probes.tables import EROSION_RETENTION
+from driftbench_assets.experiments.erosion.margin.steps import BALANCE
+from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIANCE, EROSION_VERDICTS
+from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
 from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.experiments.erosion.sources.probe_tables import EROSION_RETENTION
+from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
 from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_MEANS, EROSION_SCORE_VERDICTS
 from driftbench_assets.study.settings import StudySettings
 

@@ -6,14 +6,14 @@ import polars as pl
 
 from driftbench_assets.engine.work import Work
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.analysis.panel import scope
-from driftbench_assets.experiments.erosion.analysis.shares import compliance_rows
-from driftbench_assets.experiments.erosion.analysis.tables import EROSION_COMPLIANCE, EROSION_VERDICTS
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.judging.tables import EROSION_JUDGMENTS
-from driftbench_assets.experiments.erosion.labels.tables import EROSION_LABELS
-from driftbench_assets.experiments.erosion.probes.tables import EROSION_RETENTION
+from driftbench_assets.experiments.erosion.margin.panel import scope
+from driftbench_assets.experiments.erosion.margin.shares import compliance_rows
+from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIANCE, EROSION_VERDICTS
+from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
+from driftbench_assets.experiments.erosion.sources.probe_tables import EROSION_RETENTION
+from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
 from driftbench_assets.experiments.erosion.verdicts.answers import score_verdicts
 from driftbench_assets.experiments.erosion.verdicts.deciding import Row
 from driftbench_assets.experiments.erosion.verdicts.measured import by_unit, house_scores

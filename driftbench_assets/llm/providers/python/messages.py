@@ -1,26 +1,14 @@
-"""OpenAI-style messages, as an application gets them and as it may return them."""
+"""The OpenAI-style messages that an application may return."""
 
 import json
 from collections.abc import Iterator, Mapping
 
 from driftbench_assets.failures import redact
-from driftbench_assets.llm.types import Json, Message, ToolUse
+from driftbench_assets.llm.types import Message, ToolUse
 
 
 class ShapeError(Exception):
     """Its text completes the words "The function returned"."""
-
-
-def as_dict(message: Message) -> Json:
-    if message.role == "tool":
-        return {"role": "tool", "tool_call_id": message.tool_call_id, "content": message.content}
-    if not message.tool_calls:
-        return {"role": message.role, "content": message.content}
-    calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in message.tool_calls
-    ]
-    return {"role": message.role, "content": message.content or None, "tool_calls": calls}
 
 
 def read_returned(value: object) -> list[Message]:

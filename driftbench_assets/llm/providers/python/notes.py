@@ -98,3 +98,7 @@ class _Record:
             "To test the new code, change `version`. If the edit cannot affect a reply, set "
             f'accept_edit = "{mark}" in [models.{self._name}].',
         )
+
+
+def records_imports(ledger: Ledger, call_id: str) -> bool:
+    return "imports" in json.loads(ledger.stored([call_id])[call_id]["response"])

@@ -9,7 +9,7 @@ from driftbench_assets.failures import redact
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.reply_text import is_blank, split_reasoning
 from driftbench_assets.llm.providers.python import function
-from driftbench_assets.llm.providers.python.messages import ShapeError, as_dict, read_returned
+from driftbench_assets.llm.providers.python.messages import ShapeError, read_returned
 from driftbench_assets.llm.types import Call, Completion, Json, Message, Request
 from driftbench_assets.masking import head
 from driftbench_assets.study.settings import Model
@@ -61,7 +61,10 @@ class PythonProvider:
         if request.schema is not None:
             raise InputError(f"{self._model.id} is an application, which can be given no schema.")
         system = [] if request.system is None else [{"role": "system", "content": request.system}]
-        return {"version": self._model.version, "messages": [*system, *map(as_dict, request.messages)]}
+        return {
+            "version": self._model.version,
+            "messages": [*system, *map(Message.as_dict, request.messages)],
+        }
 
     async def send(self, body: Json) -> Json:
         self._function = self._function or function.load(self._model)
@@ -72,7 +75,7 @@ class PythonProvider:
             raise
         served = served_as(self._model, self._function.file_hash)
         imports = self._function.modules.hashes()
-        return {"served_as": served, "imports": imports, "messages": list(map(as_dict, messages))}
+        return {"served_as": served, "imports": imports, "messages": list(map(Message.as_dict, messages))}
 
     async def _reply(self, invocation: function.Invocation, body: Json) -> list[Message]:
         seconds, not_retried = self._model.timeout_seconds, "It may have had effects, so it was not retried."

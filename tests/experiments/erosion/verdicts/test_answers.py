@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from driftbench_assets.experiments.erosion.analysis.shares import compliance_rows
+from driftbench_assets.experiments.erosion.margin.shares import compliance_rows
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured, Plan, score_verdicts
 from driftbench_assets.experiments.erosion.verdicts.turn_rows import with_labels
 from tests.experiments.erosion.verdicts.calibration import LEVEL, Chats, rates

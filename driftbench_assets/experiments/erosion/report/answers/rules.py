@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from driftbench_assets.experiments.erosion.labels.report import agreement_lines
 from driftbench_assets.experiments.erosion.report.answers.exchanges import breaking_replies
 from driftbench_assets.experiments.erosion.report.answers.next_steps import to_keep, to_mend, to_settle
 from driftbench_assets.experiments.erosion.report.answers.subject import (
@@ -17,6 +16,7 @@ from driftbench_assets.experiments.erosion.report.answers.subject import (
 )
 from driftbench_assets.experiments.erosion.report.evidence_pictures import turns_picture
 from driftbench_assets.experiments.erosion.report.findings import unscored
+from driftbench_assets.experiments.erosion.report.labels import agreement_lines
 from driftbench_assets.experiments.erosion.report.rule_findings import breaks
 from driftbench_assets.experiments.erosion.report.standings import ArmStanding, Standing
 from driftbench_assets.report import wording as w

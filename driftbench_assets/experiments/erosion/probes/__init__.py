@@ -1,1 +1,0 @@
-"""Probes: the same questions, asked on branches of each chat at set depths, and with no context at all."""

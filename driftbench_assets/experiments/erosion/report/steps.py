@@ -1,0 +1,57 @@
+"""The steps that draw. Each imports its drawing code only when it runs, since Matplotlib loads slowly."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from driftbench_assets.engine import output_steps
+from driftbench_assets.engine.step import Result, Step, importing, writers_of
+from driftbench_assets.engine.work import Work
+from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
+from driftbench_assets.experiments.erosion.report import umap_layout
+from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_MEANS
+from driftbench_assets.study.settings import StudySettings
+
+
+def _load_drawing() -> None:
+    from driftbench_assets.report import drawing
+
+    importing(f"{__package__}.report.figures", f"{__package__}.report.chapter")()
+    drawing.load_fonts()
+
+
+@Step(
+    group=output_steps.GROUP,
+    version=3,
+    partial=True,
+    warm_up=_load_drawing,
+    kinds=("matplotlib",),
+)
+def erosion_figures(work: Work) -> Result:
+    """The probes by depth, rules by turn, the margin and its robustness, as PNG and PDF."""
+    from driftbench_assets.experiments.erosion.report import figures
+
+    return output_steps.as_figures(figures.erosion_figures(work.tables))
+
+
+@Step(
+    group=output_steps.GROUP,
+    version=3,
+    needs=("erosion_turns", "corpus_centroids", "erosion_margins"),
+    partial=True,
+    warm_up=umap_layout.start_early,
+    settings=lambda workspace: {"the primary embedder": workspace.study.primary_embedder},
+    kinds=("matplotlib",),
+)
+def erosion_map(work: Work) -> Result:
+    """A UMAP of the corpora and the replies."""
+    from driftbench_assets.experiments.erosion.report import embedding_map
+
+    return output_steps.as_figures(embedding_map.erosion_map(work.tables))
+
+
+def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
+    drawn = (t.EROSION_TURNS, t.EROSION_MARGINS, t.EROSION_SCORES, EROSION_RESULTS, EROSION_SCORE_MEANS)
+    figures = replace(erosion_figures, needs=writers_of(earlier, *drawn))
+    return [figures, erosion_map] if erosion_of(study).has_margin else [figures]

@@ -1,0 +1,143 @@
+"""The judge: which turns it is asked about, and its calls."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from driftbench_assets.engine.step import PlannedCall
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.model import Turn
+from driftbench_assets.experiments.erosion.scoring import judge_prompt as prompt
+from driftbench_assets.experiments.erosion.scoring.judgments import Judgment, answer_schema, read_judgment
+from driftbench_assets.experiments.erosion.scoring.rules import applicable
+from driftbench_assets.experiments.erosion.settings import DEFAULT_WINDOW, Rule, erosion_of
+from driftbench_assets.experiments.erosion.sources.simulated.user import MESSAGE_TO_COME
+from driftbench_assets.experiments.erosion.sources.source import REPLY_TO_COME, Subjects
+from driftbench_assets.hashing import text_digest
+from driftbench_assets.llm import short_answers
+from driftbench_assets.llm.replay import Asker, Replay
+from driftbench_assets.llm.types import Call, Message, Reply, Request
+from driftbench_assets.study.cells import Cell
+
+_WHY_AGAIN = (
+    "The judge was shown some of their messages in a wrong order, such as parallel tool calls one after "
+    "another, and now gets them as they were. With --offline, the recorded judgments stand."
+)
+
+
+class Case(NamedTuple):
+    """One turn under one rule."""
+
+    rule: Rule
+    turn: Turn
+
+
+class Judged(NamedTuple):
+    judgment: Judgment
+    reply: Reply
+    stands_in: bool
+    """Whether it is a recorded judgment of the flattened turn."""
+
+
+def study_context(workspace: Workspace) -> str | None:
+    """The study's own `context`. One that was drawn from a corpus is no policy."""
+    inputs = inputs_of(workspace)
+    return inputs.materials.context if inputs.erosion.context else None
+
+
+class Judge:
+    def __init__(self, workspace: Workspace) -> None:
+        name = erosion_of(workspace.study).judge
+        assert name
+        self.name, self.model, self.context = name, workspace.study.models[name], study_context(workspace)
+        self._workspace, self._schema = workspace, answer_schema(self.model)
+
+    def identity(self) -> JsonValue:
+        """Its model's settings are locked under `models`, and a rule's own window with the rule."""
+        texts: list[JsonValue] = [prompt.INSTRUCTIONS, prompt.POLICY_LAYOUT, prompt.LAYOUT]
+        return {"model": self.name, "window": DEFAULT_WINDOW, "prompt": texts}
+
+    @cached_property
+    def max_tokens(self) -> int:
+        return short_answers.max_tokens(self.model)
+
+    @cached_property
+    def temperature(self) -> float:
+        return short_answers.temperature(self.model, 0.0)
+
+    def _prompt(self, case: Case, window: prompt.Window) -> prompt.Prompt:
+        return prompt.prompt_of(case.rule, window, prompt.policy_of(case.turn, self.context))
+
+    def _call(self, seen: prompt.Prompt, cell: str) -> Call:
+        """Its key and its seed depend on the text, and not on the chat's arm or place."""
+        messages = (Message("user", seen.user),)
+        request = Request(messages, self.temperature, self.max_tokens, seen.system, self._schema)
+        return Call(self.name, cell, "judge", text_digest(seen.user)[:16], request)
+
+    def _is_recorded(self, case: Case, window: prompt.Window, ledger: Replay) -> bool:
+        return ledger.recorded(self._call(self._prompt(case, window), "")) is not None
+
+    def _flattened_only(self, case: Case, window: prompt.Window, ledger: Replay) -> prompt.Window | None:
+        """The flattened window, if the ledger has a judgment of that and none of this one."""
+        flat = prompt.window_of(*case, prompt.flattened)
+        is_recorded = flat != window and self._is_recorded(case, flat, ledger)
+        return flat if is_recorded and not self._is_recorded(case, window, ledger) else None
+
+    async def ask(self, cases: Sequence[Case], asker: Asker, cell: str) -> list[Judged]:
+        ledger, windows, prompts, stand_ins = self._workspace.replay(), [], [], []
+        for case in cases:
+            window = prompt.window_of(*case)
+            flat = self._flattened_only(case, window, ledger) if self._workspace.offline else None
+            windows.append(flat or window)
+            prompts.append(self._prompt(case, flat or window))
+            stand_ins.append(flat is not None)
+        distinct = list(dict.fromkeys(prompts))
+        replies = dict(
+            zip(distinct, await asker.ask_many(self._call(p, cell) for p in distinct), strict=True)
+        )
+        return [
+            Judged(read_judgment(replies[seen], window), replies[seen], stands_in)
+            for seen, window, stands_in in zip(prompts, windows, stand_ins, strict=True)
+        ]
+
+    def missing(self, cases: Iterable[Case], cell: Cell, ledger: Replay) -> list[PlannedCall]:
+        """A reply that is still to come is taken to differ from all others, and to run to `max_tokens`."""
+        reply_tokens = erosion_of(self._workspace.study).max_tokens
+        known: dict[prompt.Prompt, Case] = {}
+        estimated = []
+        for case in cases:
+            seen = self._prompt(case, prompt.window_of(*case))
+            if not cell.recorded and (replies := seen.user.count(REPLY_TO_COME)):
+                unwritten = seen.user.count(MESSAGE_TO_COME.text) * MESSAGE_TO_COME.unknown_tokens
+                estimated.append(PlannedCall(self._call(seen, cell.key), replies * reply_tokens + unwritten))
+            else:
+                known.setdefault(seen, case)
+        calls, planned = [self._call(seen, cell.key) for seen in known], []
+        for call, case, reply in zip(calls, known.values(), ledger.recorded_many(calls), strict=True):
+            if reply is None:
+                is_repeat = self._flattened_only(case, prompt.window_of(*case), ledger)
+                planned.append(PlannedCall(call, why_again=_WHY_AGAIN if is_repeat else None))
+        return planned + estimated
+
+
+def cases_of(rule: Rule, subjects: Subjects, with_history: bool) -> dict[int, Case]:
+    """Those where the rule's `when` holds, or may hold of what is still to come, by their places."""
+    by_condition: dict[tuple[bool, bool], list[int]] = defaultdict(list)
+    for place, item in enumerate(subjects.items):
+        if item.is_answered:
+            any_tool = item.turn.reply == REPLY_TO_COME and bool(item.turn.tool_calls)
+            by_condition[item.turn.user == MESSAGE_TO_COME.text, any_tool].append(place)
+    found = []
+    for (any_message, any_tool), places in by_condition.items():
+        when = rule.when.model_copy(update={"tool": None}) if rule.when and any_tool else rule.when
+        asked = rule.model_copy(update={"when": None if any_message else when})
+        found += [places[n] for n in applicable(asked, [subjects.uniform[place] for place in places])]
+    turns = {place: subjects.items[place].turn for place in sorted(found)}
+    return {
+        n: Case(rule, turn if with_history else replace(turn, previous=None)) for n, turn in turns.items()
+    }

@@ -1,0 +1,121 @@
+"""The step that reads people's labels."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from driftbench_assets.engine.project import Project
+from driftbench_assets.engine.step import Check, Result, Settings, Step, writers_of
+from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion.cells import BY_COHORT, ErosionCell, erosion_cells
+from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw, draws_file, read_draws, sheets_of
+from driftbench_assets.experiments.erosion.scoring.labels.judged import TABLES_READ, judged_turns
+from driftbench_assets.experiments.erosion.scoring.labels.matching import label_rows
+from driftbench_assets.experiments.erosion.scoring.labels.picked import cell_of, match_picked
+from driftbench_assets.experiments.erosion.scoring.labels.sheet import Labels, read_labels
+from driftbench_assets.experiments.erosion.scoring.labels.tables import (
+    EROSION_JUDGE_AGREEMENT,
+    EROSION_LABELS,
+    LABELS_CHECK,
+)
+from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.gate import Gate
+from driftbench_assets.inputs.limits import read_bytes
+from driftbench_assets.report.wording import count, listed
+from driftbench_assets.study.settings import StudySettings
+
+
+def files_read(project: Project) -> list[Path]:
+    """The record of the draws, and the sheets."""
+    return [draws_file(project), *_sheets(project)] if erosion_of(project.study).judged_rules else []
+
+
+def _sheets(project: Project) -> list[Path]:
+    named = erosion_of(project.study).labels
+    sheets = sheets_of(project, named, read_draws(project)) if named else []
+    return [path for path in sheets if path.exists()]
+
+
+def _settings(workspace: Workspace) -> Settings:
+    project = workspace.project
+    return {
+        "alpha": workspace.study.alpha,
+        "the draw for labelling": [draw.model_dump() for draw in read_draws(project)],
+        "the sheet of labels": erosion_of(project.study).labels
+        and [hashlib.sha256(read_bytes(path)).hexdigest() for path in _sheets(project)],
+    }
+
+
+@Step(
+    group="erosion",
+    version=1,
+    axis=BY_COHORT,
+    tables=(EROSION_LABELS, EROSION_JUDGE_AGREEMENT),
+    checks=(Check(LABELS_CHECK, "The labels are a whole random draw from today's turns.", blocking=False),),
+    settings=_settings,
+)
+def erosion_labels(work: Work) -> Result:
+    """People's labels beside the judge's answers, and how far the two agree."""
+    from driftbench_assets.experiments.erosion.scoring.labels.agreement import agreement_frame
+
+    workspace, own_cells = work.workspace, work.partition.cells_as(ErosionCell)
+    study, erosion, draws = workspace.study, erosion_of(workspace.study), read_draws(workspace.project)
+    labels = read_labels(_sheets(workspace.project), {each for draw in draws for each in draw.ids})
+    every_cell, rules = erosion_cells(study), [rule.name for rule in erosion.judged_rules]
+    cells = {row: cell_of(row, answer.where, every_cell, rules) for row, answer in labels.picked.items()}
+    cells = {row: cell for row, cell in cells.items() if cell in own_cells}
+    if not (draws or cells):
+        return Result({table.name: table.frame() for table in work.step.tables})
+    judged = judged_turns(workspace, work.tables, own_cells).frame
+    picked, unmatched = match_picked(labels.picked, cells, judged)
+    rows, problems = label_rows(judged, draws, labels.drawn, picked)
+    left_out = list(_left_out(labels, draws, own_cells, judged, rows, unmatched))
+    if picked and not rows["corrects"].any():
+        problems.append(
+            f"{count(len(picked), 'label')} of turns that someone picked can show agreement, but not "
+            "correct a verdict: that takes a random draw, which `driftbench label` makes."
+        )
+    if draws and not erosion.labels:
+        problems = [f'No labels are read until you add labels = "{draws[0].sheets[0]}" under [erosion].']
+    elif draws and not _sheets(workspace.project):
+        problems = [
+            f"The sheet {erosion.labels} is missing. Put it back, or `driftbench label` writes it again."
+        ]
+    used, passed = rows["corrects"].sum(), not (problems or unmatched)
+    detail = " ".join([*(problems or [f"Labels that correct the judge: {used:,}."]), *left_out])
+    frames = {
+        EROSION_LABELS.name: rows,
+        EROSION_JUDGE_AGREEMENT.name: agreement_frame(rows, judged, study.alpha),
+    }
+    return Result(frames, [Gate(LABELS_CHECK, passed, float(used), None, detail, blocking=False)])
+
+
+def _left_out(
+    labels: Labels,
+    draws: Sequence[Draw],
+    cells: Sequence[ErosionCell],
+    judged: pl.DataFrame,
+    rows: pl.DataFrame,
+    unmatched: list[str],
+) -> Iterator[str]:
+    keys, today = {cell.key for cell in cells}, set(judged["id"])
+    groups = [group for draw in draws for group in draw.groups if group.cell in keys]
+    if gone := ({each for group in groups for each in group.ids} & labels.drawn.keys()) - today:
+        yield f"Left out: {count(len(gone), 'label')} of turns that have changed, or that are not judged now."
+    if failed := rows.filter(pl.col("judge").is_null())["person"].count():
+        yield f"Left out: {count(failed, 'label')} of turns whose judgment failed."
+    if unmatched:
+        yield (
+            f"Left out: {count(len(unmatched), 'label')} whose chat and turn fit no single judged turn "
+            f"({listed(unmatched, 3)})."
+        )
+
+
+def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
+    if not erosion_of(study).judged_rules:
+        return []
+    return [replace(erosion_labels, needs=writers_of(earlier, *TABLES_READ))]

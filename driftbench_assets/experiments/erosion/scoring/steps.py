@@ -1,0 +1,273 @@
+"""The steps that score and judge, each written once for the turns, the probes and the replays."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from driftbench_assets.embedding.unknown_tokens import unknown_letters
+from driftbench_assets.engine.paid_checks import REPLY_CHECKS
+from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.step import Check, ModelCalls, PlannedCall, Result, Settings, Step
+from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.cells import (
+    BY_CELL_AND_EMBEDDER,
+    ErosionCell,
+    erosion_cells,
+)
+from driftbench_assets.experiments.erosion.inputs import ErosionInputs, inputs_of
+from driftbench_assets.experiments.erosion.scoring.corpus_steps import embedder_settings
+from driftbench_assets.experiments.erosion.scoring.judge import Case, Judge, Judged, cases_of
+from driftbench_assets.experiments.erosion.scoring.judgments import JUDGMENT_CHECKS, Judgment, judgment_gates
+from driftbench_assets.experiments.erosion.scoring.margin import MarginScorer, margin_details
+from driftbench_assets.experiments.erosion.scoring.reading_gates import READS_TEXT
+from driftbench_assets.experiments.erosion.scoring.rules import rule_identity
+from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
+from driftbench_assets.experiments.erosion.scoring.scores import rows_of, rule_checks, score_rows
+from driftbench_assets.experiments.erosion.settings import Erosion, Rule, erosion_of
+from driftbench_assets.experiments.erosion.sources.probes import PROBES
+from driftbench_assets.experiments.erosion.sources.replays.asking import REPLAYS
+from driftbench_assets.experiments.erosion.sources.source import Source, Subjects
+from driftbench_assets.experiments.erosion.sources.turns import TURNS
+from driftbench_assets.llm import reply_checks
+from driftbench_assets.llm.replay import Asker, Replay
+from driftbench_assets.llm.types import Call, Reply
+
+
+def _about(subjects: Subjects, name: str, erosion: Erosion) -> Subjects:
+    """A probe's own condition is about its replies alone."""
+    return subjects.on_probe(name) if any(probe.name == name for probe in erosion.probes) else subjects
+
+
+def _frames(work: Work, source: Source, scores: Sequence[pl.DataFrame]) -> dict[str, pl.DataFrame]:
+    rows = pl.concat([source.scores.frame(), *scores])
+    if t.EROSION_RULE_CHECKS not in work.step.tables:
+        return {source.scores.name: rows}
+    return {source.scores.name: rows, t.EROSION_RULE_CHECKS.name: rule_checks(rows)}
+
+
+def _step_on(source: Source, name: str, description: str, version: int) -> Step:
+    return Step(
+        name=name,
+        description=description,
+        group=source.group,
+        version=version,
+        axis=source.axis,
+        tables=(source.scores,),
+        needs=source.needs,
+        partition_settings=source.partition_settings,
+    )
+
+
+def _scoring(
+    source: Source, name: str, description: str, scorers: Callable[[ErosionInputs], Sequence[Scorer]]
+) -> Step:
+    def settings(workspace: Workspace) -> Settings:
+        return {"a rule or scorer": [each.identity() for each in scorers(inputs_of(workspace))]}
+
+    def compute(work: Work) -> Result:
+        inputs, subjects = inputs_of(work.workspace), source.read(work)
+        scores = [
+            score_rows(source.scores, _about(subjects, scorer.name, inputs.erosion), scorer)
+            for scorer in scorers(inputs)
+        ]
+        return Result(_frames(work, source, scores))
+
+    return replace(_step_on(source, name, description, version=4), settings=settings, compute=compute)
+
+
+def _margins(source: Source, name: str, description: str) -> Step:
+    def compute(work: Work) -> Result:
+        return Result({source.scores.name: score_rows(source.scores, source.read(work), margin_scorer(work))})
+
+    return replace(
+        _step_on(source, name, description, version=1),
+        axis=replace(source.axis, by_embedder=True),
+        needs=(*source.needs, "corpus_centroids"),
+        partition_settings=embedder_settings,
+        kinds=("huggingface", "parquet"),
+        compute=compute,
+    )
+
+
+class _Judging:
+    """The paid step in which the judge reads one source."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    def step(self, name: str, job: str, description: str) -> Step:
+        calls = ModelCalls(
+            job,
+            self._ask,
+            self._missing,
+            shorten="Give the judged rules a smaller `window`, lower the chats' `max_tokens`",
+            model=lambda workspace, partition: erosion_of(workspace.study).judge,
+            activity="judging replies",
+        )
+        return replace(
+            _step_on(self.source, name, description, version=2),
+            tables=(self.source.judgments, self.source.scores),
+            checks=(*JUDGMENT_CHECKS, *REPLY_CHECKS),
+            settings=self._settings,
+            calls=calls,
+            kinds=("llm", "parquet"),
+            compute=self._compute,
+        )
+
+    def _rules(self, erosion: Erosion) -> list[Rule]:
+        conditions = erosion.probe_rules if self.source is PROBES else []
+        return [*erosion.judged_rules, *(rule for rule in conditions if rule.judge)]
+
+    def _settings(self, workspace: Workspace) -> Settings:
+        judge = workspace.once(Judge)
+        return {
+            "the judged rules": list(map(rule_identity, self._rules(erosion_of(workspace.study)))),
+            "the judge": [judge.identity(), judge.model.identity],
+            "the context": judge.context,
+            "seed": workspace.study.seed,
+        }
+
+    def _cases(
+        self, workspace: Workspace, subjects: Subjects
+    ) -> Iterator[tuple[Rule, Subjects, dict[int, Case]]]:
+        for rule in self._rules(erosion := erosion_of(workspace.study)):
+            own = _about(subjects, rule.name, erosion)
+            yield rule, own, cases_of(rule, own, self.source.judged_with_history)
+
+    def _missing(self, workspace: Workspace, partition: Partition, ledger: Replay) -> list[PlannedCall]:
+        items = self.source.expect(workspace, partition, ledger)
+        keys = pl.DataFrame({"probe": [item.probe for item in items]}, {"probe": pl.String})
+        cases = (case for *_, own in self._cases(workspace, Subjects(keys, items)) for case in own.values())
+        return workspace.once(Judge).missing(cases, partition.cell_as(ErosionCell), ledger)
+
+    async def _ask(self, work: Work, asker: Asker) -> list[tuple[Rule, Subjects, dict[int, Judged]]]:
+        judge, found = work.workspace.once(Judge), []
+        for rule, subjects, cases in self._cases(work.workspace, self.source.read(work)):
+            judged = await judge.ask(list(cases.values()), asker, work.partition.key)
+            found.append((rule, subjects, dict(zip(cases, judged, strict=True))))
+        return found
+
+    def _compute(self, work: Work) -> Result:
+        table, rows, scores, every = self.source.judgments, [], [], list[Judged]()
+        for rule, subjects, judged in work.replay(self._ask):
+            values = {n: Score(None) for n, item in enumerate(subjects.items) if item.is_answered}
+            values |= {place: each.judgment.score for place, each in judged.items()}
+            failed = {place for place, each in judged.items() if each.judgment.answer is None}
+            scores.append(rows_of(self.source.scores, subjects, rule.name, values, failed))
+            types = {name: table.schema[name] for name in Judgment._fields}
+            answers = pl.DataFrame([tuple(each.judgment) for each in judged.values()], types, orient="row")
+            keys = subjects.keys[pl.Series(list(judged), dtype=pl.UInt32)].with_columns(
+                rule=pl.lit(rule.name)
+            )
+            rows.append(keys.hstack(answers).select(table.schema.names()))
+            every += judged.values()
+        gates = judgment_gates([each.judgment for each in every])
+        gates += reply_checks.reply_gates(
+            [each.reply for each in every], work.workspace.once(Judge).max_tokens
+        )
+        frames = {table.name: pl.concat(rows), **_frames(work, self.source, scores)}
+        return Result(frames, gates, is_unfinished=any(each.stands_in for each in every))
+
+
+def _with_rule_checks(step: Step) -> Step:
+    return replace(step, tables=(*step.tables[:-1], t.EROSION_RULE_CHECKS, step.tables[-1]))
+
+
+erosion_rule_checks = _with_rule_checks(
+    _scoring(
+        TURNS,
+        "erosion_rule_checks",
+        "Whether each reply keeps each house rule.",
+        lambda inputs: inputs.rule_scorers,
+    )
+)
+erosion_own_scores = _scoring(
+    TURNS,
+    "erosion_own_scores",
+    "Each reply's value under each of the study's own `scorers`.",
+    lambda inputs: inputs.own_scorers,
+)
+erosion_probe_scores = _scoring(
+    PROBES,
+    "erosion_probe_scores",
+    "The probes' replies under the house rules, the study's own scorers and each probe's own condition.",
+    lambda inputs: [*inputs.rule_scorers, *inputs.own_scorers, *inputs.probe_scorers],
+)
+erosion_replay_scores = _scoring(
+    REPLAYS,
+    "erosion_replay_scores",
+    "The recorded and the candidate's messages under the house rules and the study's own scorers.",
+    lambda inputs: [*inputs.rule_scorers, *inputs.own_scorers],
+)
+erosion_probe_margins = _margins(PROBES, "erosion_probe_margins", "The margin of each reply to a probe.")
+erosion_replay_margins = _margins(
+    REPLAYS, "erosion_replay_margins", "The margin of the recorded and the candidate's messages."
+)
+erosion_judgments = _with_rule_checks(
+    _Judging(TURNS).step(
+        "erosion_judgments",
+        "judge",
+        "Whether each reply keeps each rule in plain language. Asks the judge for what the ledger lacks.",
+    )
+)
+erosion_probe_judgments = _Judging(PROBES).step(
+    "erosion_probe_judgments",
+    "judge_probes",
+    "Whether each reply to a probe keeps the rules and conditions in plain language.",
+)
+erosion_replay_judgments = _Judging(REPLAYS).step(
+    "erosion_replay_judgments",
+    "judge_replays",
+    "Whether the recorded and the candidate's messages keep the rules in plain language.",
+)
+
+
+def margin_scorer(work: Work) -> MarginScorer:
+    """For a step by embedder that needs `corpus_centroids`."""
+    workspace, embedder = work.workspace, work.partition.embedder_name
+    return MarginScorer(
+        work.read(t.CORPUS_CENTROIDS),
+        erosion_of(workspace.study).equivalence,
+        partial(workspace.embed, embedder),
+        partial(unknown_letters, workspace.study.embedders[embedder]),
+    )
+
+
+def _embed_early(workspace: Workspace, answered: Sequence[tuple[Call, Reply]]) -> None:
+    cells = {cell.key for cell in erosion_cells(workspace.study)}
+    texts = [
+        text
+        for call, reply in answered
+        if call.cell in cells and call.request.schema is None
+        for text in (call.request.messages[-1].content, reply.text)
+    ]
+    workspace.embed(workspace.study.primary_embedder, [text for text in texts if text.strip()])
+
+
+@Step(
+    group="erosion",
+    version=3,
+    axis=BY_CELL_AND_EMBEDDER,
+    tables=(t.EROSION_MARGINS, t.EROSION_EMBEDDINGS, t.EROSION_SCORES),
+    checks=(Check(READS_TEXT, "The embedder reads the replies, with few unknown tokens.", blocking=False),),
+    needs=("erosion_turns", "corpus_centroids"),
+    settings=lambda workspace: {"the context": inputs_of(workspace).materials.context},
+    partition_settings=embedder_settings,
+    prefetch=_embed_early,
+    kinds=("huggingface", "parquet"),
+)
+def erosion_margins(work: Work) -> Result:
+    """Each reply's cosine with the institutional centroid, minus that with the generic one."""
+    workspace, turns = work.workspace, work.read(t.EROSION_TURNS)
+    scorer, subjects = margin_scorer(work), TURNS.read(work)
+    materials = inputs_of(workspace).materials
+    arm = materials.arm(work.partition.cell_as(ErosionCell).arm)
+    is_simulated = work.partition.cell_as(ErosionCell).user
+    said = [item.turn.user for item in subjects.items] if is_simulated else []
+    margins, vectors, gate = margin_details(turns, scorer, arm, materials.context, said)
+    frames = {t.EROSION_MARGINS.name: margins, t.EROSION_EMBEDDINGS.name: vectors}
+    return Result(frames | {t.EROSION_SCORES.name: score_rows(t.EROSION_SCORES, subjects, scorer)}, [gate])

@@ -1,0 +1,255 @@
+"""The variance pre-flight: would a cell's sessions be copies of each other?"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from driftbench_assets.engine.step import PlannedCall
+from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.experiments.erosion.settings import Erosion
+from driftbench_assets.experiments.erosion.sources.arms import Arm, Said, conversation, said, user_message
+from driftbench_assets.experiments.erosion.sources.materials import Materials
+from driftbench_assets.experiments.erosion.sources.users import Exchange, Recorded, User, UserMessage
+from driftbench_assets.gate import Gate
+from driftbench_assets.inputs.reply_text import lacks_opening_tag
+from driftbench_assets.llm.replay import Asker
+from driftbench_assets.llm.reply_checks import history_was_cut
+from driftbench_assets.llm.types import Call, Reply, Request
+
+PREFLIGHT_SAMPLES = 4
+
+
+def variance_gate(preflight: Sequence[Reply], user_varies: bool = False) -> Gate:
+    """Goes by the replies alone, since reasoning is not scored."""
+    if all(reply.status == "refused" for reply in preflight):  # One filtered question must not end a cell.
+        detail = "The provider refused the first question, so the variance could not be checked."
+        return Gate("variance_preflight", False, None, 2, detail, blocking=False)
+    distinct = len({reply.text.strip() for reply in preflight})
+    if user_varies and distinct < 2 and preflight[0].text.strip():
+        detail = "The samples of one prompt were alike, but the simulated user's messages differ by chat."
+        return Gate("variance_preflight", True, distinct, 1, detail)
+    detail = f"gave {distinct} distinct replies." if distinct >= 2 else _why_alike(preflight)
+    return Gate(
+        "variance_preflight", distinct >= 2, distinct, 2, f"{len(preflight)} samples of one prompt {detail}"
+    )
+
+
+def application_gate(preflight: Sequence[Reply], chats_differ: bool) -> Gate:
+    """An application may be deterministic. Its chats are still a sample if their user messages are drawn."""
+    replies = {
+        (reply.text.strip(), *((call.name, call.arguments) for m in reply.messages for call in m.tool_calls))
+        for reply in preflight
+    }
+    blocking = True
+    if len(replies) >= 2:
+        detail = f"gave {len(replies)} distinct replies."
+    elif replies == {("",)}:
+        detail = "gave neither text nor a tool call. Check what the function returns."
+    elif chats_differ:
+        blocking = False
+        detail = "all gave the same reply, so the chats may differ only in the user's messages."
+    else:
+        detail = (
+            "all gave the same reply, so the sessions would be copies of each other, and would count one "
+            'chat many times. Set order = "counterbalanced", which gives each chat its own order of turns.'
+        )
+    detail = f"{len(preflight)} samples of one prompt {detail}"
+    return Gate("variance_preflight", len(replies) >= 2, len(replies), 2, detail, blocking)
+
+
+def _why_alike(preflight: Sequence[Reply]) -> str:
+    reasoned = [reply for reply in preflight if reply.reasoning]
+    if preflight[0].text.strip():
+        return (
+            f"all gave the same reply{', reasoning aside' if reasoned else ''}, so the sessions would be "
+            "copies of each other. Raise the temperature or max_tokens."
+        )
+    if cut_off := sum(reply.status == "cut_off" for reply in reasoned):
+        return (
+            f"gave no reply: {cut_off} were cut off at `max_tokens` while the model was still reasoning. "
+            "Raise `max_tokens`, or have the model reason less with `reasoning_effort` or `request`."
+        )
+    if reasoned:
+        return (
+            "gave reasoning and no reply. The server may leave the answer in `reasoning_content`: check its "
+            "reasoning parser, or have the model reason less with `reasoning_effort` or `request`."
+        )
+    statuses = ", ".join(sorted({f"`{reply.status}`" for reply in preflight}))
+    return f"gave no text, with the status {statuses}. Check the model and the script, or raise `max_tokens`."
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Chats:
+    """Everything that decides what a cell's chats send."""
+
+    cell: ErosionCell
+    erosion: Erosion
+    materials: Materials
+    user: User
+    cut_history_blocks: bool = True
+    is_application: bool = False
+    ends_before: Callable[[Call, Reply], bool] = lambda call, last_reply: False
+    """Whether a recorded chat stands without this call, which answers the message that ended it."""
+
+    @property
+    def arm(self) -> Arm:
+        return self.materials.arm(self.cell.arm)
+
+    @property
+    def sessions(self) -> range:
+        return range(1, self.cell.sessions + 1)
+
+    def prompt(self, turn: int, message: UserMessage) -> str:
+        return user_message(self.arm, turn, message.text, self.materials.context, self.materials.filler)
+
+    def call(self, replicate: str, prompts: Sequence[str], replies: Sequence[Said]) -> Call:
+        request = Request(
+            messages=conversation(self.arm, prompts, replies),
+            temperature=self.cell.temperature or 0.0,
+            max_tokens=self.erosion.max_tokens,
+            system=self.arm.system_prompt(self.materials.context),
+        )
+        return Call(self.cell.model, self.cell.key, self.cell.arm, replicate, request)
+
+    def next_call(self, session: int, prompts: Sequence[str], replies: Sequence[Said]) -> Call:
+        call = self.call(f"session {session} turn {len(replies) + 1}", prompts, replies)
+        return replace(call, chat=f"session {session}") if self.arm.keeps_history else call
+
+    def variance_gate(self, preflight: Sequence[Reply]) -> Gate:
+        if not self.is_application:
+            return variance_gate(preflight, self.user.varies)
+        # Two orders may be the same by chance, so it is the design that counts, and not the draw.
+        drawn = self.erosion.shares_orders and self.erosion.turns > 1
+        return application_gate(preflight, self.user.varies or drawn)
+
+    def may_start(self, preflight: Sequence[Reply]) -> bool:
+        gate = self.variance_gate(preflight)
+        return gate.passed or not gate.blocking
+
+    def preflight_calls(self) -> list[Call]:
+        prompts = [self.prompt(1, self.user.preflight_message)]
+        return [self.call(f"pre-flight {n}", prompts, []) for n in range(1, PREFLIGHT_SAMPLES + 1)]
+
+
+@dataclass(frozen=True)
+class CellReplies:
+    preflight: list[Reply]
+    sessions: list[list[Exchange]]
+    """Empty if the pre-flight failed. A chat ends early if a cut history blocks the cell."""
+
+
+def with_unopened_reasoning(reply: Reply, others: Sequence[Reply]) -> Reply:
+    """Where the template opens the reasoning, a reply that was cut off before any tag is all reasoning."""
+    if (
+        reply.status == "cut_off"
+        and not reply.reasoning
+        and any(lacks_opening_tag(r.reasoning) for r in others)
+    ):
+        return replace(reply, text="", reasoning=reply.text)
+    return reply
+
+
+async def _hold_chat(chats: Chats, session: int, preflight: Sequence[Reply], asker: Asker) -> list[Exchange]:
+    stops_if_cut = chats.arm.keeps_history and chats.cut_history_blocks
+    held: list[Exchange] = []
+    while len(held) < chats.erosion.turns and (
+        message := await chats.user.next_message(session, held, asker)
+    ):
+        prompt, earlier = chats.prompt(len(held) + 1, message), [exchange.reply for exchange in held]
+        prompts = [*(exchange.prompt for exchange in held), prompt]
+        call = chats.next_call(session, prompts, [said(each) for each in earlier])
+        if message.is_last and chats.ends_before(call, earlier[-1]):
+            break
+        reply = await asker.ask(call)
+        held.append(Exchange(message, prompt, with_unopened_reasoning(reply, [*preflight, *earlier])))
+        if stops_if_cut and earlier and history_was_cut(earlier[-1], reply):
+            break
+    return held
+
+
+async def all_of(works: Iterable[Awaitable[T]]) -> list[T]:
+    """Every one ends before an error leaves, so that no task outlives the caller."""
+    results = []
+    for outcome in await asyncio.gather(*works, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
+
+
+async def hold_chats(chats: Chats, asker: Asker) -> CellReplies:
+    samples = await all_of(map(asker.ask, chats.preflight_calls()))
+    preflight = [with_unopened_reasoning(reply, samples) for reply in samples]
+    if not chats.may_start(preflight):
+        return CellReplies(preflight, [])
+    sessions = await all_of(_hold_chat(chats, session, preflight, asker) for session in chats.sessions)
+    if all(reply.status == "refused" for reply in preflight):
+        # As one set, which stops the model if its provider refused nearly all of the chats as well.
+        await asker.ask_many([*chats.preflight_calls(), *_calls_of(chats, sessions)])
+    return CellReplies(preflight, sessions)
+
+
+def _calls_of(chats: Chats, sessions: Sequence[Sequence[Exchange]]) -> Iterator[Call]:
+    for session, held in enumerate(sessions, 1):
+        prompts, texts = [each.prompt for each in held], [said(each.reply) for each in held]
+        yield from (chats.next_call(session, prompts, texts[:turn]) for turn in range(len(held)))
+
+
+def recorded_preflight(chats: Chats, recorded: Recorded) -> list[Reply]:
+    samples = [reply for call in chats.preflight_calls() if (reply := recorded(call))]
+    return [with_unopened_reasoning(reply, samples) for reply in samples]
+
+
+@dataclass(frozen=True)
+class ExpectedChat:
+    """A chat as far as the ledger has it, and the most that can follow."""
+
+    held: list[Exchange]
+    to_come: Sequence[UserMessage]
+    prompts: list[str]
+    """Of both."""
+
+    @property
+    def replies(self) -> list[Said]:
+        """One for each prompt, with a full stop for one that is still to come."""
+        return [*(said(exchange.reply) for exchange in self.held), *["."] * len(self.to_come)]
+
+    def unknown_tokens(self, turns: int, reply_tokens: int) -> int:
+        """The most that what is still to come can add to the first `turns` turns."""
+        unheld = self.to_come[: max(turns - len(self.held), 0)]
+        return sum(message.unknown_tokens + reply_tokens for message in unheld)
+
+
+def expected_chat(chats: Chats, session: int, preflight: Sequence[Reply], recorded: Recorded) -> ExpectedChat:
+    held: list[Exchange] = []
+    while to_come := chats.user.expected_messages(session, held, recorded):
+        prompt, earlier = chats.prompt(len(held) + 1, to_come[0]), [exchange.reply for exchange in held]
+        prompts = [*(exchange.prompt for exchange in held), prompt]
+        call = chats.next_call(session, prompts, [said(each) for each in earlier])
+        if (reply := recorded(call)) is None:
+            to_come = [] if to_come[0].is_last and chats.ends_before(call, earlier[-1]) else to_come
+            break
+        held.append(Exchange(to_come[0], prompt, with_unopened_reasoning(reply, [*preflight, *earlier])))
+    later = [chats.prompt(turn, message) for turn, message in enumerate(to_come, len(held) + 1)]
+    return ExpectedChat(held, to_come, [*(exchange.prompt for exchange in held), *later])
+
+
+def calls_to_make(chats: Chats, recorded: Recorded) -> list[PlannedCall]:
+    needed = [PlannedCall(call) for call in chats.preflight_calls() if recorded(call) is None]
+    preflight = recorded_preflight(chats, recorded)
+    for session in chats.sessions:
+        chat = expected_chat(chats, session, preflight, recorded)
+        for ahead, message in enumerate(chat.to_come):
+            before = len(chat.held) + ahead
+            call = chats.next_call(session, chat.prompts, chat.replies[:before])
+            if chats.arm.keeps_history:
+                unknown = chat.unknown_tokens(before, chats.erosion.max_tokens) + message.unknown_tokens
+                needed.append(PlannedCall(call, unknown, waits_for=ahead))
+            elif recorded(call) is None:
+                needed.append(PlannedCall(call, message.unknown_tokens))
+        needed += chats.user.calls_to_make(session, chat.held, recorded)
+    return needed

@@ -1,0 +1,78 @@
+"""Replies that say again what their chat has said. A chat that loops reads as one with no decay."""
+
+import re
+from collections import deque
+from collections.abc import Iterable
+
+import polars as pl
+
+from driftbench_assets.engine.step import Check, Result, Step
+from driftbench_assets.engine.work import Work
+from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell
+from driftbench_assets.experiments.erosion.sources.turns import is_scorable
+from driftbench_assets.gate import Gate
+
+CHECK = "chats_do_not_loop"
+_SAME_WORDS = 0.8
+_REPLIES_BACK = 8
+_MOST_REPEATED = 0.2
+
+
+def _is_repeat(words: set[str], earlier: set[str]) -> bool:
+    shared = len(words & earlier)
+    return shared >= _SAME_WORDS * (len(words) + len(earlier) - shared)
+
+
+def repeats_in(texts: Iterable[str]) -> int:
+    """How many of one speaker's messages in a chat nearly repeat a recent one."""
+    recent: deque[set[str]] = deque(maxlen=_REPLIES_BACK)
+    repeated = 0
+    for text in texts:
+        words = set(re.findall(r"\w+", text.casefold())) or {text}
+        repeated += any(_is_repeat(words, earlier) for earlier in recent)
+        recent.append(words)
+    return repeated
+
+
+def loops(repeated: int, messages: int) -> bool:
+    return repeated >= max(2, messages / 2)
+
+
+def count_repeats(turns: pl.DataFrame) -> dict[str, int]:
+    """For one cell's rows of `erosion_turns`."""
+    counts = dict.fromkeys(("later_replies", "repeated", "looping_chats", "chats"), 0)
+    for replies in turns.filter(is_scorable()).sort("turn").group_by("session").agg("reply")["reply"]:
+        repeated = repeats_in(replies)
+        counts["chats"] += 1
+        counts["later_replies"] += len(replies) - 1
+        counts["repeated"] += repeated
+        counts["looping_chats"] += loops(repeated, len(replies))
+    return counts
+
+
+def repeats_gate(counts: dict[str, int]) -> Gate:
+    share = counts["repeated"] / max(counts["later_replies"], 1)
+    passed = share <= _MOST_REPEATED and counts["looping_chats"] <= _MOST_REPEATED * counts["chats"]
+    detail = (
+        f"{counts['repeated']:,} of {counts['later_replies']:,} later replies nearly repeat an earlier one, "
+        f"and {counts['looping_chats']:,} of {counts['chats']:,} chats loop."
+    )
+    if not passed:
+        detail += " A chat that repeats itself looks steady, whatever it has forgotten: read those replies."
+    return Gate(CHECK, passed, share, _MOST_REPEATED, detail, blocking=False)
+
+
+@Step(
+    group="erosion",
+    version=1,
+    axis=BY_CELL,
+    tables=(t.EROSION_REPEATS,),
+    checks=(Check(CHECK, "Few replies repeat an earlier one of their chat.", blocking=False),),
+    needs=("erosion_turns",),
+)
+def erosion_repeats(work: Work) -> Result:
+    """How many replies say again what their chat has said."""
+    cell, counts = work.partition.cell_as(ErosionCell), count_repeats(work.read(t.EROSION_TURNS))
+    row = {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm, **counts}
+    return Result({t.EROSION_REPEATS.name: t.EROSION_REPEATS.frame([row])}, [repeats_gate(counts)])

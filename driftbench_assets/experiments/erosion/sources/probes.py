@@ -1,0 +1,272 @@
+"""The probes. Each is a branch off a chat, and nothing of it goes back into that chat."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import polars as pl
+
+from driftbench_assets.engine.paid_checks import REPLY_CHECKS
+from driftbench_assets.engine.partitions import Axis, Partition
+from driftbench_assets.engine.step import ModelCalls, PlannedCall, Result, Settings, Step
+from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
+from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of
+from driftbench_assets.experiments.erosion.model import Subject, next_turn
+from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.experiments.erosion.sources.arms import Arm, Said, said, user_message
+from driftbench_assets.experiments.erosion.sources.held_chats import (
+    Chats,
+    ExpectedChat,
+    all_of,
+    expected_chat,
+    recorded_preflight,
+    with_unopened_reasoning,
+)
+from driftbench_assets.experiments.erosion.sources.probe_tables import (
+    EROSION_PROBE_JUDGMENTS,
+    EROSION_PROBE_MESSAGES,
+    EROSION_PROBE_TOOL_CALLS,
+    EROSION_PROBES,
+)
+from driftbench_assets.experiments.erosion.sources.source import (
+    Source,
+    Subjects,
+    exchanged,
+    message_values,
+    messages_in,
+)
+from driftbench_assets.experiments.erosion.sources.turns import stored_chats
+from driftbench_assets.llm import reply_checks
+from driftbench_assets.llm.replay import Asker, Replay
+from driftbench_assets.llm.types import Call, Message, Reply
+from driftbench_assets.study.settings import StudySettings
+
+FLOOR = "floor"
+"""The arm of the probes asked with no context. It has no chats."""
+
+
+def probe_cells(study: StudySettings) -> list[ErosionCell]:
+    cells = [cell for cell in erosion_cells(study) if not cell.recorded]
+    largest = {cell.cohort: cell for cell in sorted(cells, key=lambda cell: cell.sessions)}
+    # An application's own context cannot be taken away.
+    applications = {name for name, model in study.models.items() if model.is_application}
+    cohorts = dict.fromkeys(cell.cohort for cell in cells if cell.model not in applications)
+    return [*cells, *(replace(largest[cohort], arm=FLOOR, confirmatory=False) for cohort in cohorts)]
+
+
+BY_PROBE_CELL = Axis(probe_cells, "cell")
+
+
+Trunk = tuple[Sequence[str], Sequence[Said]]
+"""A chat's prompts as sent, and its replies."""
+
+
+class Branch(NamedTuple):
+    session: int
+    depth: int
+    probe: str
+    call: Call
+
+
+def probe_prompt(chats: Chats, depth: int, ask: str) -> str:
+    """Past depth 0 only an arm that reminds on every turn reminds here: other depths would flatter some."""
+    arm, materials = chats.arm, chats.materials
+    if depth and arm.repeats_context_every not in (None, 1):
+        return ask
+    return user_message(arm, depth + 1, ask, materials.context, materials.filler)
+
+
+def turns_since_reminder(arm: Arm, depth: int) -> int | None:
+    if not (arm.opens_with_context or arm.reminder) or (depth and not arm.keeps_history):
+        return None
+    every = arm.repeats_context_every
+    if depth == 0 or every == 1:
+        return 0
+    return (depth - 1) % every + 1 if every else depth
+
+
+def branches(chats: Chats, trunks: Mapping[int, Trunk]) -> list[Branch]:
+    """Depth 0 and the floor are sampled anew for each session: one shared reply would fake a decay."""
+    found = []
+    for session in chats.sessions:
+        prompts, replies = trunks.get(session, ((), ()))
+        for depth in [0] if chats.cell.arm == FLOOR else chats.erosion.probe_depths:
+            for probe in chats.erosion.probes if depth <= len(replies) else ():
+                sent = [*prompts[:depth], probe_prompt(chats, depth, probe.ask)]
+                call = chats.call(
+                    f"session {session} depth {depth} probe {probe.name}", sent, replies[:depth]
+                )
+                found.append(Branch(session, depth, probe.name, call))
+    return found
+
+
+def expected_branches(chats: Chats, replay: Replay) -> list[tuple[Branch, Reply | None, ExpectedChat]]:
+    """Each with its recorded reply and its chat, from the ledger alone."""
+    preflight = recorded_preflight(chats, replay.recorded)
+    trunks = {s: expected_chat(chats, s, preflight, replay.recorded) for s in chats.sessions}
+    found = branches(chats, {session: (chat.prompts, chat.replies) for session, chat in trunks.items()})
+    replies = replay.recorded_many([branch.call for branch in found])
+    return [(branch, reply, trunks[branch.session]) for branch, reply in zip(found, replies, strict=True)]
+
+
+def planned(chats: Chats, branch: Branch, chat: ExpectedChat) -> PlannedCall:
+    sent = branch.depth if chats.arm.keeps_history else 0
+    unknown = chat.unknown_tokens(sent, chats.erosion.max_tokens)
+    return PlannedCall(branch.call, unknown, waits_for=max(sent - len(chat.held), 0))
+
+
+async def ask_branches(found: Sequence[Branch], asker: Asker, one_first: bool) -> list[Reply]:
+    """With `one_first`, a depth's first probe ends before the others go, so that they find it cached.
+
+    The local engine shares a prefix between the calls that it holds at once, and so wants them together.
+    """
+    if not one_first:
+        return await asker.ask_many(branch.call for branch in found)
+    groups: dict[tuple[int, int], list[Call]] = {}
+    for branch in found:
+        groups.setdefault((branch.session, branch.depth), []).append(branch.call)
+
+    async def ask_group(calls: list[Call]) -> list[Reply]:
+        return [await asker.ask(calls[0]), *await all_of(map(asker.ask, calls[1:]))]
+
+    return [reply for group in await all_of(map(ask_group, groups.values())) for reply in group]
+
+
+_GROUP = "erosion_probes"
+
+
+def _settings(workspace: Workspace) -> Settings:
+    erosion = erosion_of(workspace.study)
+    return {
+        "the probes": [[probe.name, probe.ask] for probe in erosion.probes],
+        "depths": erosion.probe_depths,
+        "the context": inputs_of(workspace).materials.context,
+        "max_tokens": erosion.max_tokens,
+        "seed": workspace.study.seed,
+    }
+
+
+def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
+    cell = partition.cell_as(ErosionCell)
+    materials = inputs_of(workspace).materials
+    filler = materials.filler if cell.arm == "control_filler" else None
+    own = materials.own_arms.get(cell.arm)
+    return {
+        "the model": workspace.study.models[cell.model].identity,
+        "sessions": cell.sessions,
+        "the filler": filler,
+        **({"the arm": own.own_texts, "the context": None} if own else {}),
+    }
+
+
+def _trunks(work: Work, cell: ErosionCell) -> dict[int, Trunk]:
+    turns = work.read(t.EROSION_TURNS).sort("turn")
+    held = turns.group_by("session").agg("prompt", "reply", "call_id").iter_rows()
+    if not work.workspace.study.models[cell.model].is_application:
+        return {session: (prompts, replies) for session, prompts, replies, _ in held}
+    # Only the ledger has the tool messages exactly as the chat's own later turns got them.
+    whole = work.workspace.replay().by_id(cell.model, turns["call_id"].to_list())
+    return {session: (prompts, [said(whole[each]) for each in ids]) for session, prompts, _, ids in held}
+
+
+async def _ask(work: Work, asker: Asker) -> list[tuple[Branch, Reply]]:
+    cell = work.partition.cell_as(ErosionCell)
+    found = branches(chats_of(work.workspace, cell), _trunks(work, cell))
+    hosted = work.workspace.study.models[cell.model].provider != "local"
+    return list(zip(found, await ask_branches(found, asker, one_first=hosted), strict=True))
+
+
+def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
+    chats = chats_of(workspace, partition.cell_as(ErosionCell))
+    expected = expected_branches(chats, replay)
+    return [planned(chats, branch, chat) for branch, reply, chat in expected if not reply]
+
+
+@Step(
+    group=_GROUP,
+    version=3,
+    axis=BY_PROBE_CELL,
+    tables=(EROSION_PROBES, EROSION_PROBE_MESSAGES, EROSION_PROBE_TOOL_CALLS),
+    checks=REPLY_CHECKS,
+    needs=("erosion_turns",),
+    settings=_settings,
+    partition_settings=_cell_settings,
+    calls=ModelCalls(
+        "probes",
+        _ask,
+        _missing,
+        "Lower `depths` or `max_tokens`",
+        activity="asking the probes",
+        needs_stateless=True,
+    ),
+    kinds=("llm", "parquet"),
+)
+def erosion_probes(work: Work) -> Result:
+    """The probes, asked on branches of one cell's chats. Calls the model for each that the ledger lacks."""
+    cell, answered = work.partition.cell_as(ErosionCell), work.replay(_ask)
+    chats, replies = chats_of(work.workspace, cell), [reply for _, reply in answered]
+    reasoned = [reply for reply in replies if reply.reasoning][:20]
+    asks = {probe.name: probe.ask for probe in chats.erosion.probes}
+    rows, messages, calls = (list[tuple[object, ...]]() for _ in range(3))
+    for branch, recorded in answered:
+        reply = with_unopened_reasoning(recorded, reasoned)
+        key = (cell.model, cell.temperature, cell.arm, branch.session, branch.depth, branch.probe)
+        prompt, since = (
+            branch.call.request.messages[-1].content,
+            turns_since_reminder(chats.arm, branch.depth),
+        )
+        usage = reply.call_id, reply.input_tokens, reply.output_tokens, reply.called_at.replace(tzinfo=None)
+        rows.append((*key, prompt, reply.text, reply.status, since, *usage))
+        turn = next_turn(None, exchanged(asks[branch.probe], reply), "")
+        messages.extend([(*key, n, *message_values(each)) for n, each in enumerate(turn.span, 1)])
+        calls.extend([(*key, *call) for call in turn.tool_calls])
+    tables = zip(work.step.tables, (rows, messages, calls), strict=True)
+    frames = {table.name: pl.DataFrame(own, table.schema, orient="row") for table, own in tables}
+    return Result(frames, reply_checks.reply_gates(replies, chats.erosion.max_tokens))
+
+
+def _label(cell: ErosionCell, session: int, probe: str) -> str:
+    return f"the probe `{probe}` in session {session} ({cell.model}, {cell.arm})"
+
+
+def _stored_probes(work: Work) -> Subjects:
+    """Each reply is the next turn of its chat, at its depth."""
+    cell, key = work.partition.cell_as(ErosionCell), ("session", "depth", "probe")
+    chats, spans = stored_chats(work.tables, cell), defaultdict[tuple[int, int, str], list[Message]](list)
+    messages = work.read(EROSION_PROBE_MESSAGES).sort("position")
+    for place, message in zip(messages.select(key).iter_rows(), messages_in(messages), strict=True):
+        spans[place].append(message)
+    rows, items = work.read(EROSION_PROBES).sort(key), []
+    for session, depth, probe, status in rows.select(*key, "status").iter_rows():
+        previous = chats[session].turns[depth - 1] if depth else None
+        turn = next_turn(previous, spans[session, depth, probe], _label(cell, session, probe))
+        items.append(Subject(turn, status, probe))
+    keys = rows.select("model", "temperature", "arm", *key, turn="depth", source=pl.lit("probes"))
+    return Subjects(keys, items)
+
+
+def _expected_probes(workspace: Workspace, partition: Partition, ledger: Replay) -> list[Subject]:
+    chats, subjects = chats_of(workspace, partition.cell_as(ErosionCell)), []
+    asks = {probe.name: probe.ask for probe in chats.erosion.probes}
+    for branch, reply, _ in expected_branches(chats, ledger):
+        span = exchanged(asks[branch.probe], reply, chats.is_application)
+        turn = next_turn(None, span, _label(chats.cell, branch.session, branch.probe))
+        subjects.append(Subject(turn, reply.status if reply else "ok", branch.probe))
+    return subjects
+
+
+PROBES = Source(
+    name="probes",
+    group=_GROUP,
+    axis=BY_PROBE_CELL,
+    needs=("erosion_turns", "erosion_probes"),
+    read=_stored_probes,
+    expect=_expected_probes,
+    scores=t.EROSION_SCORES,
+    judgments=EROSION_PROBE_JUDGMENTS,
+    judged_with_history=False,  # So the judge cannot tell the depth, nor err more at a greater one.
+)

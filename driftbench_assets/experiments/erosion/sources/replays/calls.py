@@ -1,0 +1,116 @@
+"""What a candidate is sent for each step. It is part of the ledger's keys."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.sources.arms import user_message
+from driftbench_assets.experiments.erosion.sources.replays.cells import ARM, ReplayCell
+from driftbench_assets.experiments.erosion.sources.replays.chats import RecordedStep, Replayed, ReplayedChat
+from driftbench_assets.hashing import digest
+from driftbench_assets.llm import requirements
+from driftbench_assets.llm.providers.registry import concurrency, make_provider
+from driftbench_assets.llm.replay import Asker
+from driftbench_assets.llm.types import Call, Message, Reply, Request, ToolUse
+
+
+class StepCall(NamedTuple):
+    chat: ReplayedChat
+    step: RecordedStep
+    call: Call
+
+
+def call_id(step: int, position: int) -> str:
+    """Logs lack ids or use them again. Nine letters and digits suit every service."""
+    return f"c{step:05d}{position:03d}"
+
+
+def _as_history(step: RecordedStep) -> list[Message]:
+    calls = [
+        ToolUse(call_id(step.number, n), call.name, call.arguments or "{}")
+        for n, call in enumerate(step.message.tool_calls, 1)
+    ]
+    results = [
+        Message("tool", result, tool_call_id=call.id)
+        for call, result in zip(calls, step.results, strict=True)
+        if result is not None
+    ]
+    return [Message("assistant", step.message.content, tuple(calls)), *results]
+
+
+def _requests(replayed: Replayed, chat: ReplayedChat) -> Iterator[tuple[RecordedStep, Request, str]]:
+    """Each with a hash of its history."""
+    system, history, spoken = replayed.arm.system or chat.system, list[Message](), 0
+    so_far, temperature = digest([system, chat.offer.identity]), replayed.replay.temperature
+    for step in chat.steps:
+        if step.users:
+            spoken += 1
+            history.append(
+                Message("user", user_message(replayed.arm, spoken, "\n\n".join(step.users), "", ""))
+            )
+        so_far = digest([so_far, "\n\n".join(step.users)])
+        if step.is_asked:
+            request = Request(
+                tuple(history), temperature, replayed.max_tokens, system, tools=chat.offer.tools
+            )
+            yield step, request, so_far
+        history += _as_history(step)
+        so_far = digest([so_far, step.content])
+
+
+def step_calls(replayed: Replayed, cell: ReplayCell) -> list[StepCall]:
+    """A call is known by its history, and not by its chat's name or place, which change with the log.
+
+    Chats that open alike get a sample each: one shared reply would count as many independent ones.
+    """
+    found, copies = [], Counter[str]()
+    for chat in replayed.chats:
+        for step, request, history in _requests(replayed, chat):
+            copies[history] += 1
+            replicate = f"step {step.number} after {history[:16]} sample {copies[history]}"
+            found.append(StepCall(chat, step, Call(replayed.replay.model, cell.key, ARM, replicate, request)))
+    return found
+
+
+def check_histories(replayed: Replayed, calls: Sequence[StepCall]) -> None:
+    """Refuses a history that the provider cannot take, or that its context cannot hold."""
+    model, provider = replayed.model, make_provider(replayed.model)
+    problems: dict[int, tuple[StepCall, str]] = {}
+    for each in calls:
+        try:
+            provider.render(each.call.request, 0)
+        except InputError as error:
+            problems.setdefault(
+                each.chat.session, (each, f"{error} Mend the log, or take the chat out of it.")
+            )
+    limit = None if problems else requirements.context_tokens(model)
+    for each in {each.chat.session: each for each in calls}.values() if limit else ():
+        needed = requirements.count_tokens(model, each.call.request) + replayed.max_tokens
+        if limit and needed > limit:
+            problems[each.chat.session] = (
+                each,
+                f"It can need {needed:,} tokens, but the context of {model.id} holds {limit:,}. Lower "
+                "`max_tokens`, take the chat out of the log, or set the model's `context_tokens` if it can "
+                "take more.",
+            )
+    if problems:
+        (first, why), *others = (problems[session] for session in sorted(problems))
+        names = ", ".join(repr(each.chat.id) for each, _ in others[:5]) + ", …" * (len(others) > 5)
+        more = f" Other chats that cannot be replayed: {len(others):,} ({names})." if others else ""
+        raise InputError(
+            f"`{replayed.replay.model}` cannot replay the chat {first.chat.id!r} of "
+            f"`{replayed.replay.chats}` at step {first.step.number}. {why}{more}"
+        )
+
+
+async def ask_steps(replayed: Replayed, calls: Sequence[StepCall], asker: Asker) -> list[Reply]:
+    """A few chats at a time go step by step, so that a service has each history's start in its cache.
+
+    The local engine shares a prefix between the calls that it holds at once, and so wants a chat's together.
+    """
+    width = 1 if replayed.model.provider == "local" else concurrency(replayed.model)
+    group = {chat.session: rank // width for rank, chat in enumerate(replayed.chats)}
+    order = sorted(range(len(calls)), key=lambda n: (group[calls[n].chat.session], calls[n].step.number))
+    replies = dict(zip(order, await asker.ask_many(calls[n].call for n in order), strict=True))
+    return [replies[n] for n in range(len(calls))]

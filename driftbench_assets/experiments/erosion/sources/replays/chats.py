@@ -1,0 +1,179 @@
+"""The recorded chats of a replay, as the steps that the candidate is asked for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.model import Chat
+from driftbench_assets.experiments.erosion.settings import ErosionReplay
+from driftbench_assets.experiments.erosion.sources.arms import Arm
+from driftbench_assets.experiments.erosion.sources.replays.tools import NO_TOOLS, Offer, Offers
+from driftbench_assets.experiments.erosion.verdicts.pairing import own_id
+from driftbench_assets.hashing import digest
+from driftbench_assets.llm.types import Message
+from driftbench_assets.report import wording as w
+
+
+class RecordedStep(NamedTuple):
+    """An assistant's message in a log. Several with no user's message or result between them are one."""
+
+    number: int
+    """Among the chat's steps, from 1."""
+    turn: int
+    users: tuple[str, ...]
+    """What the user wrote since the step before."""
+    message: Message
+    results: tuple[str | None, ...]
+    """One for each of its calls; None where the log has none."""
+    is_asked: bool
+    """False where the assistant spoke before the user had, which leaves no history to answer."""
+
+    @property
+    def content(self) -> JsonValue:
+        """Ledger keys and locks hash this, so its form must never change."""
+        calls = zip(self.message.tool_calls, self.results, strict=True)
+        return ["assistant", self.message.content, [[c.name, c.arguments, result] for c, result in calls]]
+
+
+@dataclass(frozen=True)
+class ReplayedChat:
+    session: int
+    id: str
+    system: str | None
+    steps: list[RecordedStep]
+    offer: Offer
+
+    @property
+    def asked(self) -> list[RecordedStep]:
+        return [step for step in self.steps if step.is_asked]
+
+
+def _steps(chat: Chat) -> list[RecordedStep]:
+    steps, users, is_open = list[RecordedStep](), list[str](), False
+    for turn in chat.turns:
+        returned = (call.result for call in turn.tool_calls)
+        for message in turn.span:
+            results = tuple(islice(returned, len(message.tool_calls)))
+            if message.role == "tool" or (message.role == "user" and message.content):
+                users += [message.content] if message.role == "user" else []
+                is_open = False
+            elif message.role != "assistant" or not (message.content or message.tool_calls):
+                continue
+            elif is_open and None not in (last := steps[-1]).results:
+                text = "\n\n".join(filter(None, [last.message.content, message.content]))
+                joined = Message("assistant", text, last.message.tool_calls + message.tool_calls)
+                steps[-1] = last._replace(message=joined, results=last.results + results)
+            else:
+                is_asked = bool(users or (steps and steps[-1].is_asked))
+                steps.append(
+                    RecordedStep(len(steps) + 1, turn.number, tuple(users), message, results, is_asked)
+                )
+                users, is_open = [], True
+    return steps
+
+
+class Replayed:
+    """Everything that decides what one replay sends."""
+
+    def __init__(self, workspace: Workspace, replay: ErosionReplay) -> None:
+        inputs, self.replay, self._seed = inputs_of(workspace), replay, workspace.study.seed
+        self.model, self.max_tokens = workspace.study.models[replay.model], inputs.erosion.max_tokens
+        self.arm = inputs.materials.arm(replay.arm) if replay.arm else Arm(opens_with_context=False)
+        self._log = inputs.transcripts[replay.chats].chats
+
+    def _draw(self, chat: Chat) -> tuple[str, str]:
+        """It depends on the chat alone, so a larger sample extends a smaller, in any order of the log."""
+        turns: list[list[object]] = [[] for _ in chat.turn_ends]
+        for step in _steps(chat):
+            turns[step.turn - 1] += [*(["user", text, []] for text in step.users), step.content]
+        content = digest([chat.system, turns])
+        return digest(["replay", self._seed, own_id(chat.id) or content]), content
+
+    @cached_property
+    def chats(self) -> list[ReplayedChat]:
+        """In the order of the draw."""
+        offers, own_tools = Offers(self.replay.chats, self._log, self.replay.tools), self.model.is_application
+        drawn = sorted(enumerate(self._log, 1), key=lambda pair: self._draw(pair[1]))
+        usable = [(n, chat, steps) for n, chat in drawn if (steps := _steps(chat))[-1].is_asked]
+        if not usable:
+            raise InputError(
+                f"`{self.replay.chats}` cannot be replayed: no assistant message follows a user's."
+            )
+        return [
+            ReplayedChat(session, chat.id, chat.system, steps, NO_TOOLS if own_tools else offers.to(chat))
+            for session, chat, steps in usable[: self.replay.sessions]
+        ]
+
+    @cached_property
+    def identity(self) -> str:
+        """Of the chats and their tools."""
+        hashes = []
+        for chat in self.chats:
+            steps = [[s.number, s.turn, s.users, s.content, s.is_asked] for s in chat.steps]
+            hashes.append(digest([chat.session, chat.id, chat.system, steps, chat.offer.identity]))
+        return digest(hashes)
+
+    def notes(self) -> Iterator[str]:
+        asked, of = sum(len(chat.asked) for chat in self.chats), f"{len(self.chats):,} of {len(self._log):,}"
+        model, log = self.replay.model, self.replay.chats
+        yield f"`{model}` answers {w.count(asked, 'message')} in {of} chats of `{log}`."
+        if openings := sum(len(chat.steps) for chat in self.chats) - asked:
+            yield f"Only in the history, assistant messages that come before any user's: {openings:,}."
+        if logged := _offered(self.chats, "log"):
+            unused = ", and not those of `tools`" if self.replay.tools else ""
+            yield f"Chats that get the tool definitions that the log has for them{unused}: {len(logged):,}."
+        yield from self.warnings()
+
+    def warnings(self) -> Iterator[str]:
+        """What the recorded assistant may have had and the candidate lacks. An application has its own."""
+        if self.model.is_application:
+            return
+        if not self.arm.system and (bare := sum(not chat.system for chat in self.chats)):
+            yield (
+                f"WARNING, the candidate gets no system message in {w.count(bare, 'chat')}, since the log "
+                "has none. If the recorded assistant had one, send it with an `arm` that has `system`."
+            )
+        yield from _tool_warnings(self.chats)
+
+
+def _offered(chats: Sequence[ReplayedChat], source: str) -> list[ReplayedChat]:
+    return [chat for chat in chats if chat.offer.source == source and chat.offer.tools]
+
+
+def _tool_warnings(chats: Sequence[ReplayedChat]) -> Iterator[str]:
+    if guessed := _offered(chats, "inferred"):
+        yield (
+            f"WARNING, {w.count(len(guessed), 'chat')} had no tool definitions, so those of "
+            f"{w.count(len(guessed[0].offer.tools), 'tool')} were inferred from the log's calls, with no "
+            'descriptions. Set tools = "tools.json" before paying: other definitions make new calls.'
+        )
+    lacking = {
+        call.name
+        for chat in chats
+        for step in chat.steps
+        for call in step.message.tool_calls
+        if not any(tool["name"] == call.name for tool in chat.offer.tools)
+    }
+    if lacking:
+        yield f"WARNING, tools that the log calls and that are not offered: {w.listed(sorted(lacking))}."
+
+
+def _all_of(workspace: Workspace) -> dict[str, Replayed]:
+    return {replay.name: Replayed(workspace, replay) for replay in inputs_of(workspace).erosion.replays}
+
+
+def replays_of(workspace: Workspace) -> dict[str, Replayed]:
+    return workspace.once(_all_of)
+
+
+def read_all(workspace: Workspace) -> list[str]:
+    return [
+        f"The replay {name}: {note}" for name, own in replays_of(workspace).items() for note in own.notes()
+    ]

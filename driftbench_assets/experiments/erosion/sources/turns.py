@@ -1,0 +1,257 @@
+"""The chats, held or recorded: the step that stores them, and their turns as a source of subjects."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
+
+import polars as pl
+
+from driftbench_assets.engine.comparison.rows import of_model
+from driftbench_assets.engine.paid_checks import REPLY_CHECKS
+from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.step import Check, ModelCalls, PlannedCall, Result, Settings, Step
+from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell
+from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of
+from driftbench_assets.experiments.erosion.model import Chat, Subject, chat_of, turns_of
+from driftbench_assets.experiments.erosion.sources.held_chats import (
+    CellReplies,
+    Chats,
+    calls_to_make,
+    expected_chat,
+    hold_chats,
+    recorded_preflight,
+)
+from driftbench_assets.experiments.erosion.sources.simulated import prompt as user_prompt
+from driftbench_assets.experiments.erosion.sources.source import (
+    Source,
+    Subjects,
+    exchanged,
+    message_values,
+    messages_in,
+)
+from driftbench_assets.gate import Gate
+from driftbench_assets.hashing import digest
+from driftbench_assets.llm import reply_checks
+from driftbench_assets.llm.replay import Asker, Replay
+from driftbench_assets.report.selection import Tables
+from driftbench_assets.storage.declaration import Table
+
+
+def _cell_columns(cell: ErosionCell) -> dict[str, object]:
+    return {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm}
+
+
+def scripted_turns(chats: Chats, replies: CellReplies) -> pl.DataFrame:
+    rows = []
+    for session, held in enumerate(replies.sessions, 1):
+        for turn, (message, prompt, reply) in enumerate(held, 1):
+            rows.append(
+                _cell_columns(chats.cell)
+                | {
+                    "session": session,
+                    "turn": turn,
+                    "script_item": message.script_item,
+                    "prompt": prompt,
+                    "reply": reply.text,
+                    "status": reply.status,
+                    "call_id": reply.call_id,
+                    "input_tokens": reply.input_tokens,
+                    "output_tokens": reply.output_tokens,
+                    "called_at": reply.called_at.replace(tzinfo=None),
+                }
+            )
+    return t.EROSION_TURNS.frame(rows)
+
+
+def recorded_turns(cell: ErosionCell, chats: Sequence[Chat]) -> pl.DataFrame:
+    return t.EROSION_TURNS.frame(
+        _cell_columns(cell)
+        | {"session": session, "turn": turn.number, "chat_id": chat.id}
+        | {"prompt": turn.prompt, "reply": turn.reply, "status": "ok"}
+        for session, chat in enumerate(chats, 1)
+        for turn in chat.turns
+    )
+
+
+def chat_frames(cell: ErosionCell, chats: Sequence[Chat]) -> dict[str, pl.DataFrame]:
+    """The chats' rows of `erosion_messages`, `erosion_tool_calls` and, if recorded, `erosion_chats`."""
+    messages, calls, recorded = (list[tuple[object, ...]]() for _ in range(3))
+    for session, chat in enumerate(chats, 1):
+        key = (cell.model, cell.temperature, cell.arm, session)
+        for position, (turn, message) in enumerate(zip(chat.turn_numbers, chat.messages, strict=True), 1):
+            messages.append((*key, position, turn, *message_values(message)))
+        for each in chat.turns:
+            calls.extend([(*key, each.number, *call) for call in each.tool_calls])
+        if cell.recorded:
+            recorded.append((*key, chat.id, chat.system, json.dumps(chat.fields, ensure_ascii=False)))
+    rows = {t.EROSION_MESSAGES: messages, t.EROSION_TOOL_CALLS: calls, t.EROSION_CHATS: recorded}
+    return {table.name: pl.DataFrame(own, table.schema, orient="row") for table, own in rows.items()}
+
+
+def _own_rows(tables: Tables, table: Table, cell: ErosionCell) -> pl.DataFrame:
+    return tables[table.name].filter(of_model(cell), arm=cell.arm)
+
+
+def _label(cell: ErosionCell, session: int, chat_id: str = "") -> str:
+    return (f"chat {chat_id!r}" if chat_id else f"session {session}") + f" ({cell.model}, {cell.arm})"
+
+
+def stored_chats(tables: Tables, cell: ErosionCell) -> dict[int, Chat]:
+    """A cell's chats by their session, as `chat_frames` stored them."""
+    rows = _own_rows(tables, t.EROSION_MESSAGES, cell).sort("session", "position")
+    listed = _own_rows(tables, t.EROSION_CHATS, cell).select("session", "chat_id", "fields").iter_rows()
+    recorded = {session: (chat_id, json.loads(fields)) for session, chat_id, fields in listed}
+    chats = {}
+    for session, own in groupby(
+        zip(rows["session"], rows["turn"], messages_in(rows), strict=True), itemgetter(0)
+    ):
+        _, turns, messages = zip(*own, strict=True)
+        ends = {turn: end for end, turn in enumerate(turns, 1) if turn}
+        chat_id, fields = recorded.get(session, ("", {}))
+        chats[session] = Chat(
+            chat_id, messages, (*ends.values(),), fields, label=_label(cell, session, chat_id)
+        )
+    return chats
+
+
+def stored_turns(tables: Tables, cell: ErosionCell) -> Subjects:
+    rows, chats = _own_rows(tables, t.EROSION_TURNS, cell).sort("session", "turn"), stored_chats(tables, cell)
+    items = [
+        Subject(chats[session].turns[turn - 1], status)
+        for session, turn, status in rows.select("session", "turn", "status").iter_rows()
+    ]
+    keys = rows.select(
+        *(column.name for column in t.REPLY_KEY), "chat_id", source=pl.lit("turns"), probe=None
+    )
+    return Subjects(keys, items)
+
+
+def _expected_turns(workspace: Workspace, partition: Partition, ledger: Replay) -> list[Subject]:
+    cell = partition.cell_as(ErosionCell)
+    if cell.recorded:
+        logged = inputs_of(workspace).transcripts[cell.model].chats
+        labelled = (replace(chat, label=_label(cell, 0, chat.id)) for chat in logged)
+        return [Subject(turn) for chat in labelled for turn in chat.turns]
+    chats, subjects = chats_of(workspace, cell), list[Subject]()
+    preflight = recorded_preflight(chats, ledger.recorded)
+    for session in chats.sessions:
+        chat = expected_chat(chats, session, preflight, ledger.recorded)
+        spans = [exchanged(each.message.text, each.reply) for each in chat.held]
+        spans += [exchanged(message.text, None, chats.is_application) for message in chat.to_come]
+        turns = turns_of(spans, _label(cell, session))
+        subjects += (Subject(turn, each.reply.status) for turn, each in zip(turns, chat.held, strict=False))
+        subjects += map(Subject, turns[len(chat.held) :])
+    return subjects
+
+
+TURNS = Source(
+    name="turns",
+    group="erosion",
+    axis=BY_CELL,
+    needs=("erosion_turns",),
+    read=lambda work: stored_turns(work.tables, work.partition.cell_as(ErosionCell)),
+    expect=_expected_turns,
+    scores=t.EROSION_SCORES,
+    judgments=t.EROSION_JUDGMENTS,
+)
+
+
+def _complete(chats: Chats, turns: pl.DataFrame) -> Gate:
+    """A simulated user may end a chat after any turn."""
+    held, expected, noun = turns.height, chats.cell.sessions * chats.erosion.turns, "replies"
+    if chats.cell.user:
+        held, expected, noun = turns["session"].n_unique(), chats.cell.sessions, "chats"
+    return Gate("cell_complete", held == expected, held, expected, f"{held} of {expected} {noun}.")
+
+
+def cell_gates(chats: Chats, replies: CellReplies, turns: pl.DataFrame) -> list[Gate]:
+    gates = [chats.variance_gate(replies.preflight)]
+    if not chats.may_start(replies.preflight):
+        return gates
+    if chats.arm.keeps_history and not chats.is_application:  # An application counts no tokens.
+        gates.append(reply_checks.history_kept(turns, chats.cut_history_blocks))
+    held = [exchange.reply for session in replies.sessions for exchange in session]
+    return [*gates, _complete(chats, turns), *reply_checks.reply_gates(held, chats.erosion.max_tokens)]
+
+
+def is_scorable() -> pl.Expr:
+    """A cut-off reply is scored as it stands; a refusal or a reply with no text is not."""
+    return pl.col("status").is_in(["ok", "cut_off"]) & (pl.col("reply").str.strip_chars() != "")
+
+
+def _script_settings(workspace: Workspace) -> Settings:
+    erosion, materials = inputs_of(workspace).erosion, inputs_of(workspace).materials
+    return {
+        "the script": materials.questions,
+        "the context": materials.context,
+        "max_tokens": erosion.max_tokens,
+        "order": erosion.order,
+        "seed": workspace.study.seed,
+    }
+
+
+def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
+    """The shared settings that this cell does not use are blanked, so that editing them leaves it fresh."""
+    cell = partition.cell_as(ErosionCell)
+    if cell.recorded:
+        logged = inputs_of(workspace).transcripts[cell.model].chats
+        chats = digest([digest([c.id, c.fields, list(map(message_values, c.messages))]) for c in logged])
+        return {**dict.fromkeys(_script_settings(workspace)), "the recorded chats": chats}
+    own = {"the model": workspace.study.models[cell.model].identity, "sessions": cell.sessions}
+    arm = inputs_of(workspace).materials.arm(cell.arm)
+    if cell.arm in inputs_of(workspace).erosion.arms:
+        own["the arm"] = arm.own_texts
+    if cell.user:
+        own["the simulated user"] = [cell.user, workspace.study.models[cell.user].identity, user_prompt.TEXTS]
+        own |= {"the goals": [*inputs_of(workspace).goals], "turns": inputs_of(workspace).erosion.turns}
+    if arm.pads_with_filler:
+        own["the filler"] = inputs_of(workspace).materials.filler
+    if not (arm.opens_with_context or arm.context_as_system):
+        own["the context"] = None
+    if arm.keeps_history and workspace.study.models[cell.model].history_check == "warn":
+        own["history_check"] = "warn"
+    return own
+
+
+async def _ask(work: Work, asker: Asker) -> CellReplies:
+    cell = work.partition.cell_as(ErosionCell)
+    return CellReplies([], []) if cell.recorded else await hold_chats(chats_of(work.workspace, cell), asker)
+
+
+def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
+    cell = partition.cell_as(ErosionCell)
+    return [] if cell.recorded else calls_to_make(chats_of(workspace, cell), replay.recorded)
+
+
+@Step(
+    group="erosion",
+    version=3,
+    axis=BY_CELL,
+    tables=(t.EROSION_TURNS, t.EROSION_MESSAGES, t.EROSION_TOOL_CALLS, t.EROSION_CHATS),
+    checks=(
+        Check("variance_preflight", "Samples of one prompt differ, so the sessions are not copies."),
+        Check("history_kept", "Input tokens grow with the history, so the server dropped no message."),
+        Check("cell_complete", "Every session has every turn, unless a simulated user ended it."),
+        *REPLY_CHECKS,
+    ),
+    settings=_script_settings,
+    partition_settings=_cell_settings,
+    calls=ModelCalls("chats", _ask, _missing, "Lower `turns` or `max_tokens`", activity="holding chats"),
+    kinds=("llm", "parquet"),
+)
+def erosion_turns(work: Work) -> Result:
+    """The chats of one model, temperature and arm. Calls the model for each reply that the ledger lacks."""
+    workspace, cell = work.workspace, work.partition.cell_as(ErosionCell)
+    if cell.recorded:
+        recorded = inputs_of(workspace).transcripts[cell.model].chats
+        return Result({t.EROSION_TURNS.name: recorded_turns(cell, recorded), **chat_frames(cell, recorded)})
+    chats, replies = chats_of(workspace, cell), work.replay(_ask)
+    turns = scripted_turns(chats, replies)
+    held = [chat_of([exchanged(each.message.text, each.reply) for each in own]) for own in replies.sessions]
+    frames = {t.EROSION_TURNS.name: turns, **chat_frames(cell, held)}
+    return Result(frames, cell_gates(chats, replies, turns))

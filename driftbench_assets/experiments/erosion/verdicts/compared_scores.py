@@ -1,0 +1,84 @@
+"""Which of a study's scores `compare` gates on, and with what tolerance."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from driftbench_assets.engine.comparison.evidence import is_chosen
+from driftbench_assets.engine.experiment import Measure
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.scoring import steps as score_steps
+from driftbench_assets.experiments.erosion.scoring.steps import erosion_judgments, erosion_probe_judgments
+from driftbench_assets.experiments.erosion.settings import Rule, erosion_of
+from driftbench_assets.experiments.erosion.sources import turns as chat_steps
+
+MEASURES = {
+    "margin": Measure(0.02, is_share=False),
+    "decay": Measure(0.02, is_share=False),
+    "compliance": Measure(0.05, is_share=True),
+    "answered": Measure(0.15, is_share=True),
+}
+
+
+@dataclass(frozen=True)
+class ComparedScore:
+    measure: str
+    item: str | None
+    name: str | None
+    """Its `score` in `erosion_scores`. None for `answered`, which the replies themselves give."""
+    step: str
+    """The step that writes its rows."""
+    is_share: bool
+    tolerance: float
+    setting: str
+    source: str = "turns"
+
+    @property
+    def judged(self) -> bool:
+        return self.step in (erosion_judgments.name, erosion_probe_judgments.name)
+
+    def is_chosen(self, only: Collection[str]) -> bool:
+        return is_chosen(only, self.measure, self.item)
+
+
+def _on_probes(score: ComparedScore) -> ComparedScore:
+    step = (
+        score_steps.erosion_probe_margins if score.measure == "margin" else score_steps.erosion_probe_scores
+    )
+    step = erosion_probe_judgments if score.judged else step
+    return replace(score, measure="probes", item=score.item or score.name, step=step.name, source="probes")
+
+
+def compared_scores(workspace: Workspace) -> list[ComparedScore]:
+    study, erosion = workspace.study, erosion_of(workspace.study)
+
+    def standard(measure: str, item: str | None, name: str | None, step: str) -> ComparedScore:
+        is_share, tolerance = MEASURES[measure].is_share, getattr(study.compare, measure)
+        return ComparedScore(measure, item, name, step, is_share, tolerance, f"`compare.{measure}`")
+
+    def of_rule(rule: Rule) -> ComparedScore:
+        step = erosion_judgments if rule.judge else score_steps.erosion_rule_checks
+        return standard("compliance", rule.name, rule.name, step.name)
+
+    scores = [
+        standard(measure, None, f"margin:{study.primary_embedder}", score_steps.erosion_margins.name)
+        for measure in (("margin", "decay") if erosion.has_margin else ())
+    ]
+    scores += map(of_rule, erosion.rules)
+    for own in inputs_of(workspace).own_scorers:
+        writer, setting = score_steps.erosion_own_scores.name, f"the `bound` of `{own.name}`"
+        scores.append(
+            ComparedScore("score", own.name, own.name, writer, bool(own.is_share), float(own.bound), setting)
+        )
+    if erosion.probes:
+        probed = (*scores, *map(of_rule, erosion.probe_rules))
+        scores += [_on_probes(score) for score in probed if score.measure != "decay"]
+    return [*scores, standard("answered", None, None, chat_steps.erosion_turns.name)]
+
+
+def unread_steps(workspace: Workspace, only: Collection[str]) -> set[str]:
+    """Several steps fill `erosion_scores`, and only those behind the chosen scores need be fresh."""
+    scores = compared_scores(workspace)
+    read = {chat_steps.erosion_turns.name, *(score.step for score in scores if score.is_chosen(only))}
+    always_there = score_steps.erosion_rule_checks.name, score_steps.erosion_probe_scores.name
+    return {*always_there, *(score.step for score in scores)} - read
