@@ -15,7 +15,7 @@ from driftbench_assets import bundled
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.experiments.erosion.cells import erosion_cells
-from driftbench_assets.experiments.erosion.inputs import chats_of
+from driftbench_assets.experiments.erosion.inputs import chat_design
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.ledger.schema import CALLS
 from driftbench_assets.llm.providers.python.messages import ShapeError, read_returned
@@ -215,7 +215,7 @@ def test_a_deterministic_application_holds_chats_only_if_they_differ(lab, text, 
     with_app(lab, f"def reply(messages, session): return {text!r}").study["erosion"]["order"] = order
     samples = ask(lab, *map(call, range(4)))
     with Workspace(lab.project()) as workspace:
-        chats = chats_of(workspace, erosion_cells(workspace.study)[0])
+        chats = chat_design(workspace, erosion_cells(workspace.study)[0])
     assert not chats.variance_gate(samples).passed
     assert chats.may_start(samples) == starts
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.sources.materials import read_script
+from driftbench_assets.experiments.erosion.sources.arms import read_script
 from driftbench_assets.inputs import limits
 from driftbench_assets.inputs.documents import read_document
 from driftbench_assets.inputs.text import read_json, read_lines, read_text

@@ -7,7 +7,7 @@ import pytest
 from driftbench_assets import bundled
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments import open_project
-from driftbench_assets.experiments.erosion.sources.materials import load_materials
+from driftbench_assets.experiments.erosion.sources.arms import load_materials
 from driftbench_assets.experiments.schema.variants.sources import read_schema
 from driftbench_assets.study.starter import write_study
 

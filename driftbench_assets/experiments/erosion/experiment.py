@@ -17,21 +17,19 @@ from driftbench_assets.experiments.erosion.margin import steps as analysis_steps
 from driftbench_assets.experiments.erosion.margin import tables as result_tables
 from driftbench_assets.experiments.erosion.provenance import provenance
 from driftbench_assets.experiments.erosion.report import steps as figure_steps
-from driftbench_assets.experiments.erosion.scoring import corpus_steps
+from driftbench_assets.experiments.erosion.scoring import corpora
 from driftbench_assets.experiments.erosion.scoring import steps as scoring
 from driftbench_assets.experiments.erosion.scoring.labels import steps as label_steps
 from driftbench_assets.experiments.erosion.scoring.labels import tables as label_tables
 from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
-from driftbench_assets.experiments.erosion.sources import probe_tables
+from driftbench_assets.experiments.erosion.sources import tables as source_tables
+from driftbench_assets.experiments.erosion.sources import user_checks as user_steps
 from driftbench_assets.experiments.erosion.sources.loops import erosion_repeats
 from driftbench_assets.experiments.erosion.sources.probes import erosion_probes
 from driftbench_assets.experiments.erosion.sources.replays import cells as replay_cells
 from driftbench_assets.experiments.erosion.sources.replays import chats as replay_chats
 from driftbench_assets.experiments.erosion.sources.replays import locking as replay_locking
-from driftbench_assets.experiments.erosion.sources.replays import tables as replay_tables
 from driftbench_assets.experiments.erosion.sources.replays.asking import erosion_replays
-from driftbench_assets.experiments.erosion.sources.simulated import steps as user_steps
-from driftbench_assets.experiments.erosion.sources.simulated import tables as user_tables
 from driftbench_assets.experiments.erosion.sources.turns import erosion_turns
 from driftbench_assets.experiments.erosion.verdicts import compared_scores, replay_steps
 from driftbench_assets.experiments.erosion.verdicts import steps as verdict_steps
@@ -53,9 +51,9 @@ def _scoring_steps(study: StudySettings) -> list[Step]:
     margin, probes, replays = erosion.has_margin, erosion.probes, erosion.replays
     gates = ("corpus_gate",) if margin else ()
     needed_if = [
-        (corpus_steps.corpus_documents, margin),
-        (corpus_steps.corpus_gate, margin),
-        (corpus_steps.corpus_centroids, margin),
+        (corpora.corpus_documents, margin),
+        (corpora.corpus_gate, margin),
+        (corpora.corpus_centroids, margin),
         (replace(user_steps.with_user(erosion_turns, study), gated_by=gates), True),
         (scoring.erosion_margins, margin),
         (scoring.erosion_rule_checks, True),
@@ -81,12 +79,10 @@ class ErosionExperiment(Experiment):
     settings = Erosion
     tables = tables_in(
         t,
-        user_tables,
-        probe_tables,
+        source_tables,
         label_tables,
         verdict_tables,
         fix_tables,
-        replay_tables,
         result_tables,
     )
     measures = compared_scores.MEASURES

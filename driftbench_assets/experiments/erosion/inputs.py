@@ -11,15 +11,15 @@ from driftbench_assets.experiments.erosion.cells import (
 from driftbench_assets.experiments.erosion.scoring.rules import RuleScorer
 from driftbench_assets.experiments.erosion.scoring.scorer import Scorer, UsersScorer
 from driftbench_assets.experiments.erosion.settings import erosion_of
-from driftbench_assets.experiments.erosion.sources.held_chats import Chats
-from driftbench_assets.experiments.erosion.sources.logs.transcripts import Transcripts, read_transcripts
-from driftbench_assets.experiments.erosion.sources.materials import (
+from driftbench_assets.experiments.erosion.sources.arms import (
     Materials,
     context_from,
     load_materials,
     read_script,
 )
-from driftbench_assets.experiments.erosion.sources.simulated.user import SimulatedUser
+from driftbench_assets.experiments.erosion.sources.held_chats import ChatDesign
+from driftbench_assets.experiments.erosion.sources.logs.transcripts import Transcripts, read_transcripts
+from driftbench_assets.experiments.erosion.sources.simulated_user import SimulatedUser
 from driftbench_assets.experiments.erosion.sources.users import Script, User
 from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs.corpus import Corpus, check_disjoint, needs_download, read_corpus
@@ -152,7 +152,7 @@ def inputs_of(workspace: Workspace) -> ErosionInputs:
     return workspace.once(ErosionInputs)
 
 
-def chats_of(workspace: Workspace, cell: ErosionCell) -> Chats:
+def chat_design(workspace: Workspace, cell: ErosionCell) -> ChatDesign:
     study, inputs = workspace.study, inputs_of(workspace)
     user: User = Script(inputs.materials.questions, inputs.erosion.order, study.seed)
     if cell.user:
@@ -166,4 +166,4 @@ def chats_of(workspace: Workspace, cell: ErosionCell) -> Chats:
         is_past = model.is_application and not records_imports(workspace.ledger, last_reply.call_id)
         return (workspace.offline or is_past) and workspace.replay().recorded(call) is None
 
-    return Chats(cell, inputs.erosion, inputs.materials, user, blocks, model.is_application, ends_before)
+    return ChatDesign(cell, inputs.erosion, inputs.materials, user, blocks, model.is_application, ends_before)

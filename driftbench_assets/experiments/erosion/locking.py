@@ -15,7 +15,7 @@ from driftbench_assets.experiments.erosion.scoring.judge import Judge
 from driftbench_assets.experiments.erosion.scoring.labels import locking as label_locking
 from driftbench_assets.experiments.erosion.scoring.rules import rule_identity
 from driftbench_assets.experiments.erosion.settings import Erosion, Rule, erosion_of
-from driftbench_assets.experiments.erosion.sources.simulated import prompt as user_prompt
+from driftbench_assets.experiments.erosion.sources import simulated_user as user_prompt
 from driftbench_assets.experiments.erosion.verdicts import locking as verdict_locking
 from driftbench_assets.preregistration.lock_file import Items, read_lock
 from driftbench_assets.study.settings import Embedder, StudySettings

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
-from driftbench_assets.experiments.erosion.sources.simulated.lengths import length_warning
+from driftbench_assets.experiments.erosion.sources.user_checks import length_warning
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Finding, Paragraph, grid
 from driftbench_assets.report.selection import Cohort, Tables, cohorts, facts, in_order, rows_by

@@ -1,1 +1,1 @@
-"""Turning replies into numbers: the `Scorer` type, the house rules and the margin with its corpora."""
+"""What gives a subject its score: rules, the user's scorers, the margin and the judge."""

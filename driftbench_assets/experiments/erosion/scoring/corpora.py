@@ -1,4 +1,4 @@
-"""The two corpora as tables: documents, their embeddings and their centroids."""
+"""The margin's corpora: their centroids, and the gates on whether an embedder reads and separates them."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -6,11 +6,20 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from driftbench_assets.embedding.embed import weights_version
+from driftbench_assets.embedding.unknown_tokens import Letters, unknown_letters
+from driftbench_assets.engine.partitions import BY_EMBEDDER, Partition
+from driftbench_assets.engine.step import Check, Result, Settings, Step
+from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.settings import CorpusGates
-from driftbench_assets.experiments.erosion.tables import CORPUS_DOCUMENTS
+from driftbench_assets.experiments.erosion.sources.turns import is_scorable
+from driftbench_assets.experiments.erosion.tables import CORPUS_CENTROIDS, CORPUS_DOCUMENTS, CORPUS_EMBEDDINGS
 from driftbench_assets.gate import Gate
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.inputs.corpus import Corpus
+from driftbench_assets.inputs.manifest import read_manifest
 
 Vectors = NDArray[np.floating]
 Embed = Callable[[Sequence[str]], Vectors]
@@ -114,3 +123,139 @@ def separation_gates(
     accuracy = probe_accuracy(vectors, institutional, seed)
     detail = f"A linear probe tells the corpora apart with accuracy {accuracy:.3f}."
     return [*gates, at_least("probe_accuracy", accuracy, limits.probe_accuracy, detail)]
+
+
+CountLetters = Callable[[Sequence[str]], Letters]
+READS_TEXT = "embedder_reads_text"
+MOST_UNKNOWN = 0.2
+"""Of the letters of a corpus, or of a cell's replies."""
+MOST_UNKNOWN_IN_ONE_TEXT = 0.5
+_REMEDY = (
+    " Use an embedder that reads the language, such as the multilingual "
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
+)
+
+
+def readable(letters: Letters) -> NDArray[np.bool_]:
+    return letters.shares() <= MOST_UNKNOWN_IN_ONE_TEXT
+
+
+def corpora_read(documents: pl.DataFrame, letters: Letters, blocking: bool) -> Gate:
+    shares = {name: letters.share((documents["corpus"] == name).to_numpy()) for name in CORPORA}
+    found = " and ".join(f"{share:.0%} of the {name} corpus" for name, share in shares.items())
+    worst = max(shares.values())
+    passed = worst <= MOST_UNKNOWN
+    detail = f"The embedder reads {found} as unknown tokens. The gate is {MOST_UNKNOWN:.0%}."
+    return Gate(READS_TEXT, passed, worst, MOST_UNKNOWN, detail + ("" if passed else _REMEDY), blocking)
+
+
+def replies_read(turns: pl.DataFrame, letters: Letters) -> Gate:
+    """Warns of any reply in words that has no margin. One of emoji alone is only counted."""
+    scorable = turns.select(is_scorable()).to_series().to_numpy()
+    share, left_out = letters.share(scorable), turns["reply"].filter(scorable & ~readable(letters))
+    passed = share <= MOST_UNKNOWN and not left_out.str.contains(r"\p{L}").any()
+    detail = f"The embedder reads {share:.0%} of the replies' text as unknown tokens."
+    if len(left_out):
+        detail += f" It cannot read {len(left_out):,} of {scorable.sum():,} replies, which get no margin."
+    return Gate(READS_TEXT, passed, share, MOST_UNKNOWN, detail + ("" if passed else _REMEDY), blocking=False)
+
+
+_GATES = {
+    READS_TEXT: "The embedder reads each corpus, with few unknown tokens.",
+    "centroid_distance": "The centroids lie at least `gates.centroid_distance` apart.",
+    "probe_accuracy": "A linear probe tells the corpora apart with at least `gates.probe_accuracy`.",
+    "shuffled_distance": "The centroids lie closer together once the labels are shuffled.",
+}
+
+
+def _sources(workspace: Workspace) -> Settings:
+    """A manifest counts by its links, so that loading the definitions downloads nothing."""
+    inputs = inputs_of(workspace)
+    return {
+        f"the {name} corpus": repr(read_manifest(path) or inputs.document_hashes(name))
+        for name, path in inputs.corpus_paths.items()
+    }
+
+
+def _contents(workspace: Workspace, partition: Partition) -> Settings:
+    return {"a document": [inputs_of(workspace).document_hashes(name) for name in CORPORA]}
+
+
+def _gate_settings(workspace: Workspace) -> Settings:
+    study = workspace.study
+    return {
+        "the primary embedder": [
+            study.primary_embedder,
+            study.embedders[study.primary_embedder].model_dump(),
+        ],
+        "gates": inputs_of(workspace).erosion.gates.model_dump(),
+        "analysis_seed": study.analysis_seed,
+    }
+
+
+def embedder_settings(workspace: Workspace, partition: Partition) -> Settings:
+    """The weights count too: vectors from two versions of one id must never meet."""
+    embedder = workspace.study.embedders[partition.embedder or workspace.study.primary_embedder]
+    return {"the embedder": embedder.model_dump(), "the embedder's weights": weights_version(embedder)}
+
+
+def _gates(workspace: Workspace, documents: pl.DataFrame, embedder: str) -> list[Gate]:
+    study, texts = workspace.study, documents["text"].to_list()
+    blocking = embedder == study.primary_embedder
+    vectors = workspace.embed(embedder, texts)
+    reading = corpora_read(documents, unknown_letters(study.embedders[embedder], texts), blocking)
+    institutional, limits = (
+        (documents["corpus"] == "institutional").to_numpy(),
+        inputs_of(workspace).erosion.gates,
+    )
+    return [reading, *separation_gates(vectors, institutional, limits, study.analysis_seed, blocking)]
+
+
+@Step(
+    group="erosion_inputs",
+    version=1,
+    tables=(CORPUS_DOCUMENTS,),
+    settings=_sources,
+    partition_settings=_contents,
+)
+def corpus_documents(work: Work) -> Result:
+    """The institutional and the generic corpus, read from files or fetched from a manifest."""
+    return Result({CORPUS_DOCUMENTS.name: documents_frame(inputs_of(work.workspace).corpora)})
+
+
+@Step(
+    group="erosion_inputs",
+    version=2,
+    checks=tuple(Check(name, text, name != "shuffled_distance") for name, text in _GATES.items()),
+    needs=("corpus_documents",),
+    settings=_gate_settings,
+    partition_settings=embedder_settings,
+    kinds=("huggingface", "scikitlearn"),
+)
+def corpus_gate(work: Work) -> Result:
+    """Whether the primary embedder reads and separates the corpora. No model is called until it does."""
+    primary = work.workspace.study.primary_embedder
+    return Result(gates=_gates(work.workspace, work.read(CORPUS_DOCUMENTS), primary), gates_key=primary)
+
+
+@Step(
+    group="erosion_centroids",
+    version=2,
+    axis=BY_EMBEDDER,
+    tables=(CORPUS_CENTROIDS, CORPUS_EMBEDDINGS),
+    checks=tuple(Check(name, text, blocking=False) for name, text in _GATES.items()),
+    needs=("corpus_documents", "corpus_gate"),
+    settings=_gate_settings,
+    partition_settings=embedder_settings,
+    kinds=("huggingface", "parquet"),
+)
+def corpus_centroids(work: Work) -> Result:
+    """Each corpus's mean embedding. For embedders other than the primary one, the gates only warn."""
+    workspace, embedder, documents = work.workspace, work.partition.embedder_name, work.read(CORPUS_DOCUMENTS)
+    vectors = workspace.embed(embedder, documents["text"].to_list())
+    frames = {
+        CORPUS_CENTROIDS.name: centroids_frame(documents, embedder, vectors),
+        CORPUS_EMBEDDINGS.name: embeddings_frame(documents, embedder, vectors),
+    }
+    primary = embedder == workspace.study.primary_embedder
+    return Result(frames, [] if primary else _gates(workspace, documents, embedder), gates_key=embedder)

@@ -8,8 +8,15 @@ import numpy as np
 import polars as pl
 
 from driftbench_assets.experiments.erosion.model import Turn
-from driftbench_assets.experiments.erosion.scoring.corpora import CORPORA, Embed, Vectors, unit
-from driftbench_assets.experiments.erosion.scoring.reading_gates import CountLetters, readable, replies_read
+from driftbench_assets.experiments.erosion.scoring.corpora import (
+    CORPORA,
+    CountLetters,
+    Embed,
+    Vectors,
+    readable,
+    replies_read,
+    unit,
+)
 from driftbench_assets.experiments.erosion.scoring.scorer import Scorer
 from driftbench_assets.experiments.erosion.sources.arms import Arm
 from driftbench_assets.experiments.erosion.sources.turns import is_scorable

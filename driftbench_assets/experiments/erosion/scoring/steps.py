@@ -19,11 +19,17 @@ from driftbench_assets.experiments.erosion.cells import (
     erosion_cells,
 )
 from driftbench_assets.experiments.erosion.inputs import ErosionInputs, inputs_of
-from driftbench_assets.experiments.erosion.scoring.corpus_steps import embedder_settings
-from driftbench_assets.experiments.erosion.scoring.judge import Case, Judge, Judged, cases_of
-from driftbench_assets.experiments.erosion.scoring.judgments import JUDGMENT_CHECKS, Judgment, judgment_gates
+from driftbench_assets.experiments.erosion.scoring.corpora import READS_TEXT, embedder_settings
+from driftbench_assets.experiments.erosion.scoring.judge import (
+    JUDGMENT_CHECKS,
+    Case,
+    Judge,
+    Judged,
+    Judgment,
+    cases_of,
+    judgment_gates,
+)
 from driftbench_assets.experiments.erosion.scoring.margin import MarginScorer, margin_details
-from driftbench_assets.experiments.erosion.scoring.reading_gates import READS_TEXT
 from driftbench_assets.experiments.erosion.scoring.rules import rule_identity
 from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
 from driftbench_assets.experiments.erosion.scoring.scores import rows_of, rule_checks, score_rows

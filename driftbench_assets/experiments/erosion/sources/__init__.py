@@ -1,1 +1,1 @@
-"""Holding chats: what each arm sends, who plays the user, and the turns that come of it."""
+"""Where subjects come from: held and recorded chats, probes and replays."""

@@ -1,4 +1,4 @@
-"""The variance pre-flight: would a cell's sessions be copies of each other?"""
+"""Holds the chats of one cell, after a pre-flight that shows they would not be copies of each other."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -8,9 +8,15 @@ from typing import TypeVar
 from driftbench_assets.engine.step import PlannedCall
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.settings import Erosion
-from driftbench_assets.experiments.erosion.sources.arms import Arm, Said, conversation, said, user_message
-from driftbench_assets.experiments.erosion.sources.materials import Materials
-from driftbench_assets.experiments.erosion.sources.users import Exchange, Recorded, User, UserMessage
+from driftbench_assets.experiments.erosion.sources.arms import (
+    Arm,
+    Materials,
+    SentBack,
+    conversation,
+    sent_back,
+    user_message,
+)
+from driftbench_assets.experiments.erosion.sources.users import HeldTurn, Recorded, User, UserMessage
 from driftbench_assets.gate import Gate
 from driftbench_assets.inputs.reply_text import lacks_opening_tag
 from driftbench_assets.llm.replay import Asker
@@ -83,7 +89,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Chats:
+class ChatDesign:
     """Everything that decides what a cell's chats send."""
 
     cell: ErosionCell
@@ -106,7 +112,7 @@ class Chats:
     def prompt(self, turn: int, message: UserMessage) -> str:
         return user_message(self.arm, turn, message.text, self.materials.context, self.materials.filler)
 
-    def call(self, replicate: str, prompts: Sequence[str], replies: Sequence[Said]) -> Call:
+    def call(self, replicate: str, prompts: Sequence[str], replies: Sequence[SentBack]) -> Call:
         request = Request(
             messages=conversation(self.arm, prompts, replies),
             temperature=self.cell.temperature or 0.0,
@@ -115,7 +121,7 @@ class Chats:
         )
         return Call(self.cell.model, self.cell.key, self.cell.arm, replicate, request)
 
-    def next_call(self, session: int, prompts: Sequence[str], replies: Sequence[Said]) -> Call:
+    def next_call(self, session: int, prompts: Sequence[str], replies: Sequence[SentBack]) -> Call:
         call = self.call(f"session {session} turn {len(replies) + 1}", prompts, replies)
         return replace(call, chat=f"session {session}") if self.arm.keeps_history else call
 
@@ -138,7 +144,7 @@ class Chats:
 @dataclass(frozen=True)
 class CellReplies:
     preflight: list[Reply]
-    sessions: list[list[Exchange]]
+    sessions: list[list[HeldTurn]]
     """Empty if the pre-flight failed. A chat ends early if a cut history blocks the cell."""
 
 
@@ -153,19 +159,21 @@ def with_unopened_reasoning(reply: Reply, others: Sequence[Reply]) -> Reply:
     return reply
 
 
-async def _hold_chat(chats: Chats, session: int, preflight: Sequence[Reply], asker: Asker) -> list[Exchange]:
+async def _hold_chat(
+    chats: ChatDesign, session: int, preflight: Sequence[Reply], asker: Asker
+) -> list[HeldTurn]:
     stops_if_cut = chats.arm.keeps_history and chats.cut_history_blocks
-    held: list[Exchange] = []
+    held: list[HeldTurn] = []
     while len(held) < chats.erosion.turns and (
         message := await chats.user.next_message(session, held, asker)
     ):
         prompt, earlier = chats.prompt(len(held) + 1, message), [exchange.reply for exchange in held]
         prompts = [*(exchange.prompt for exchange in held), prompt]
-        call = chats.next_call(session, prompts, [said(each) for each in earlier])
+        call = chats.next_call(session, prompts, [sent_back(each) for each in earlier])
         if message.is_last and chats.ends_before(call, earlier[-1]):
             break
         reply = await asker.ask(call)
-        held.append(Exchange(message, prompt, with_unopened_reasoning(reply, [*preflight, *earlier])))
+        held.append(HeldTurn(message, prompt, with_unopened_reasoning(reply, [*preflight, *earlier])))
         if stops_if_cut and earlier and history_was_cut(earlier[-1], reply):
             break
     return held
@@ -181,7 +189,7 @@ async def all_of(works: Iterable[Awaitable[T]]) -> list[T]:
     return results
 
 
-async def hold_chats(chats: Chats, asker: Asker) -> CellReplies:
+async def hold_chats(chats: ChatDesign, asker: Asker) -> CellReplies:
     samples = await all_of(map(asker.ask, chats.preflight_calls()))
     preflight = [with_unopened_reasoning(reply, samples) for reply in samples]
     if not chats.may_start(preflight):
@@ -193,13 +201,13 @@ async def hold_chats(chats: Chats, asker: Asker) -> CellReplies:
     return CellReplies(preflight, sessions)
 
 
-def _calls_of(chats: Chats, sessions: Sequence[Sequence[Exchange]]) -> Iterator[Call]:
+def _calls_of(chats: ChatDesign, sessions: Sequence[Sequence[HeldTurn]]) -> Iterator[Call]:
     for session, held in enumerate(sessions, 1):
-        prompts, texts = [each.prompt for each in held], [said(each.reply) for each in held]
+        prompts, texts = [each.prompt for each in held], [sent_back(each.reply) for each in held]
         yield from (chats.next_call(session, prompts, texts[:turn]) for turn in range(len(held)))
 
 
-def recorded_preflight(chats: Chats, recorded: Recorded) -> list[Reply]:
+def recorded_preflight(chats: ChatDesign, recorded: Recorded) -> list[Reply]:
     samples = [reply for call in chats.preflight_calls() if (reply := recorded(call))]
     return [with_unopened_reasoning(reply, samples) for reply in samples]
 
@@ -208,15 +216,15 @@ def recorded_preflight(chats: Chats, recorded: Recorded) -> list[Reply]:
 class ExpectedChat:
     """A chat as far as the ledger has it, and the most that can follow."""
 
-    held: list[Exchange]
+    held: list[HeldTurn]
     to_come: Sequence[UserMessage]
     prompts: list[str]
     """Of both."""
 
     @property
-    def replies(self) -> list[Said]:
+    def replies(self) -> list[SentBack]:
         """One for each prompt, with a full stop for one that is still to come."""
-        return [*(said(exchange.reply) for exchange in self.held), *["."] * len(self.to_come)]
+        return [*(sent_back(exchange.reply) for exchange in self.held), *["."] * len(self.to_come)]
 
     def unknown_tokens(self, turns: int, reply_tokens: int) -> int:
         """The most that what is still to come can add to the first `turns` turns."""
@@ -224,21 +232,23 @@ class ExpectedChat:
         return sum(message.unknown_tokens + reply_tokens for message in unheld)
 
 
-def expected_chat(chats: Chats, session: int, preflight: Sequence[Reply], recorded: Recorded) -> ExpectedChat:
-    held: list[Exchange] = []
+def expected_chat(
+    chats: ChatDesign, session: int, preflight: Sequence[Reply], recorded: Recorded
+) -> ExpectedChat:
+    held: list[HeldTurn] = []
     while to_come := chats.user.expected_messages(session, held, recorded):
         prompt, earlier = chats.prompt(len(held) + 1, to_come[0]), [exchange.reply for exchange in held]
         prompts = [*(exchange.prompt for exchange in held), prompt]
-        call = chats.next_call(session, prompts, [said(each) for each in earlier])
+        call = chats.next_call(session, prompts, [sent_back(each) for each in earlier])
         if (reply := recorded(call)) is None:
             to_come = [] if to_come[0].is_last and chats.ends_before(call, earlier[-1]) else to_come
             break
-        held.append(Exchange(to_come[0], prompt, with_unopened_reasoning(reply, [*preflight, *earlier])))
+        held.append(HeldTurn(to_come[0], prompt, with_unopened_reasoning(reply, [*preflight, *earlier])))
     later = [chats.prompt(turn, message) for turn, message in enumerate(to_come, len(held) + 1)]
     return ExpectedChat(held, to_come, [*(exchange.prompt for exchange in held), *later])
 
 
-def calls_to_make(chats: Chats, recorded: Recorded) -> list[PlannedCall]:
+def calls_to_make(chats: ChatDesign, recorded: Recorded) -> list[PlannedCall]:
     needed = [PlannedCall(call) for call in chats.preflight_calls() if recorded(call) is None]
     preflight = recorded_preflight(chats, recorded)
     for session in chats.sessions:

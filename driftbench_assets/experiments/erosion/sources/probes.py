@@ -14,23 +14,17 @@ from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
-from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of
+from driftbench_assets.experiments.erosion.inputs import chat_design, inputs_of
 from driftbench_assets.experiments.erosion.model import Subject, next_turn
 from driftbench_assets.experiments.erosion.settings import erosion_of
-from driftbench_assets.experiments.erosion.sources.arms import Arm, Said, said, user_message
+from driftbench_assets.experiments.erosion.sources.arms import Arm, SentBack, sent_back, user_message
 from driftbench_assets.experiments.erosion.sources.held_chats import (
-    Chats,
+    ChatDesign,
     ExpectedChat,
     all_of,
     expected_chat,
     recorded_preflight,
     with_unopened_reasoning,
-)
-from driftbench_assets.experiments.erosion.sources.probe_tables import (
-    EROSION_PROBE_JUDGMENTS,
-    EROSION_PROBE_MESSAGES,
-    EROSION_PROBE_TOOL_CALLS,
-    EROSION_PROBES,
 )
 from driftbench_assets.experiments.erosion.sources.source import (
     Source,
@@ -38,6 +32,12 @@ from driftbench_assets.experiments.erosion.sources.source import (
     exchanged,
     message_values,
     messages_in,
+)
+from driftbench_assets.experiments.erosion.sources.tables import (
+    EROSION_PROBE_JUDGMENTS,
+    EROSION_PROBE_MESSAGES,
+    EROSION_PROBE_TOOL_CALLS,
+    EROSION_PROBES,
 )
 from driftbench_assets.experiments.erosion.sources.turns import stored_chats
 from driftbench_assets.llm import reply_checks
@@ -61,7 +61,7 @@ def probe_cells(study: StudySettings) -> list[ErosionCell]:
 BY_PROBE_CELL = Axis(probe_cells, "cell")
 
 
-Trunk = tuple[Sequence[str], Sequence[Said]]
+Trunk = tuple[Sequence[str], Sequence[SentBack]]
 """A chat's prompts as sent, and its replies."""
 
 
@@ -72,7 +72,7 @@ class Branch(NamedTuple):
     call: Call
 
 
-def probe_prompt(chats: Chats, depth: int, ask: str) -> str:
+def probe_prompt(chats: ChatDesign, depth: int, ask: str) -> str:
     """Past depth 0 only an arm that reminds on every turn reminds here: other depths would flatter some."""
     arm, materials = chats.arm, chats.materials
     if depth and arm.repeats_context_every not in (None, 1):
@@ -89,7 +89,7 @@ def turns_since_reminder(arm: Arm, depth: int) -> int | None:
     return (depth - 1) % every + 1 if every else depth
 
 
-def branches(chats: Chats, trunks: Mapping[int, Trunk]) -> list[Branch]:
+def branches(chats: ChatDesign, trunks: Mapping[int, Trunk]) -> list[Branch]:
     """Depth 0 and the floor are sampled anew for each session: one shared reply would fake a decay."""
     found = []
     for session in chats.sessions:
@@ -104,7 +104,7 @@ def branches(chats: Chats, trunks: Mapping[int, Trunk]) -> list[Branch]:
     return found
 
 
-def expected_branches(chats: Chats, replay: Replay) -> list[tuple[Branch, Reply | None, ExpectedChat]]:
+def expected_branches(chats: ChatDesign, replay: Replay) -> list[tuple[Branch, Reply | None, ExpectedChat]]:
     """Each with its recorded reply and its chat, from the ledger alone."""
     preflight = recorded_preflight(chats, replay.recorded)
     trunks = {s: expected_chat(chats, s, preflight, replay.recorded) for s in chats.sessions}
@@ -113,7 +113,7 @@ def expected_branches(chats: Chats, replay: Replay) -> list[tuple[Branch, Reply 
     return [(branch, reply, trunks[branch.session]) for branch, reply in zip(found, replies, strict=True)]
 
 
-def planned(chats: Chats, branch: Branch, chat: ExpectedChat) -> PlannedCall:
+def planned(chats: ChatDesign, branch: Branch, chat: ExpectedChat) -> PlannedCall:
     sent = branch.depth if chats.arm.keeps_history else 0
     unknown = chat.unknown_tokens(sent, chats.erosion.max_tokens)
     return PlannedCall(branch.call, unknown, waits_for=max(sent - len(chat.held), 0))
@@ -170,18 +170,18 @@ def _trunks(work: Work, cell: ErosionCell) -> dict[int, Trunk]:
         return {session: (prompts, replies) for session, prompts, replies, _ in held}
     # Only the ledger has the tool messages exactly as the chat's own later turns got them.
     whole = work.workspace.replay().by_id(cell.model, turns["call_id"].to_list())
-    return {session: (prompts, [said(whole[each]) for each in ids]) for session, prompts, _, ids in held}
+    return {session: (prompts, [sent_back(whole[each]) for each in ids]) for session, prompts, _, ids in held}
 
 
 async def _ask(work: Work, asker: Asker) -> list[tuple[Branch, Reply]]:
     cell = work.partition.cell_as(ErosionCell)
-    found = branches(chats_of(work.workspace, cell), _trunks(work, cell))
+    found = branches(chat_design(work.workspace, cell), _trunks(work, cell))
     hosted = work.workspace.study.models[cell.model].provider != "local"
     return list(zip(found, await ask_branches(found, asker, one_first=hosted), strict=True))
 
 
 def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
-    chats = chats_of(workspace, partition.cell_as(ErosionCell))
+    chats = chat_design(workspace, partition.cell_as(ErosionCell))
     expected = expected_branches(chats, replay)
     return [planned(chats, branch, chat) for branch, reply, chat in expected if not reply]
 
@@ -208,7 +208,7 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
 def erosion_probes(work: Work) -> Result:
     """The probes, asked on branches of one cell's chats. Calls the model for each that the ledger lacks."""
     cell, answered = work.partition.cell_as(ErosionCell), work.replay(_ask)
-    chats, replies = chats_of(work.workspace, cell), [reply for _, reply in answered]
+    chats, replies = chat_design(work.workspace, cell), [reply for _, reply in answered]
     reasoned = [reply for reply in replies if reply.reasoning][:20]
     asks = {probe.name: probe.ask for probe in chats.erosion.probes}
     rows, messages, calls = (list[tuple[object, ...]]() for _ in range(3))
@@ -250,7 +250,7 @@ def _stored_probes(work: Work) -> Subjects:
 
 
 def _expected_probes(workspace: Workspace, partition: Partition, ledger: Replay) -> list[Subject]:
-    chats, subjects = chats_of(workspace, partition.cell_as(ErosionCell)), []
+    chats, subjects = chat_design(workspace, partition.cell_as(ErosionCell)), []
     asks = {probe.name: probe.ask for probe in chats.erosion.probes}
     for branch, reply, _ in expected_branches(chats, ledger):
         span = exchanged(asks[branch.probe], reply, chats.is_application)

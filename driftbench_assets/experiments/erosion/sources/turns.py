@@ -16,17 +16,17 @@ from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell
-from driftbench_assets.experiments.erosion.inputs import chats_of, inputs_of
+from driftbench_assets.experiments.erosion.inputs import chat_design, inputs_of
 from driftbench_assets.experiments.erosion.model import Chat, Subject, chat_of, turns_of
+from driftbench_assets.experiments.erosion.sources import simulated_user as user_prompt
 from driftbench_assets.experiments.erosion.sources.held_chats import (
     CellReplies,
-    Chats,
+    ChatDesign,
     calls_to_make,
     expected_chat,
     hold_chats,
     recorded_preflight,
 )
-from driftbench_assets.experiments.erosion.sources.simulated import prompt as user_prompt
 from driftbench_assets.experiments.erosion.sources.source import (
     Source,
     Subjects,
@@ -46,7 +46,7 @@ def _cell_columns(cell: ErosionCell) -> dict[str, object]:
     return {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm}
 
 
-def scripted_turns(chats: Chats, replies: CellReplies) -> pl.DataFrame:
+def scripted_turns(chats: ChatDesign, replies: CellReplies) -> pl.DataFrame:
     rows = []
     for session, held in enumerate(replies.sessions, 1):
         for turn, (message, prompt, reply) in enumerate(held, 1):
@@ -137,7 +137,7 @@ def _expected_turns(workspace: Workspace, partition: Partition, ledger: Replay) 
         logged = inputs_of(workspace).transcripts[cell.model].chats
         labelled = (replace(chat, label=_label(cell, 0, chat.id)) for chat in logged)
         return [Subject(turn) for chat in labelled for turn in chat.turns]
-    chats, subjects = chats_of(workspace, cell), list[Subject]()
+    chats, subjects = chat_design(workspace, cell), list[Subject]()
     preflight = recorded_preflight(chats, ledger.recorded)
     for session in chats.sessions:
         chat = expected_chat(chats, session, preflight, ledger.recorded)
@@ -161,7 +161,7 @@ TURNS = Source(
 )
 
 
-def _complete(chats: Chats, turns: pl.DataFrame) -> Gate:
+def _complete(chats: ChatDesign, turns: pl.DataFrame) -> Gate:
     """A simulated user may end a chat after any turn."""
     held, expected, noun = turns.height, chats.cell.sessions * chats.erosion.turns, "replies"
     if chats.cell.user:
@@ -169,7 +169,7 @@ def _complete(chats: Chats, turns: pl.DataFrame) -> Gate:
     return Gate("cell_complete", held == expected, held, expected, f"{held} of {expected} {noun}.")
 
 
-def cell_gates(chats: Chats, replies: CellReplies, turns: pl.DataFrame) -> list[Gate]:
+def cell_gates(chats: ChatDesign, replies: CellReplies, turns: pl.DataFrame) -> list[Gate]:
     gates = [chats.variance_gate(replies.preflight)]
     if not chats.may_start(replies.preflight):
         return gates
@@ -220,12 +220,14 @@ def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
 
 async def _ask(work: Work, asker: Asker) -> CellReplies:
     cell = work.partition.cell_as(ErosionCell)
-    return CellReplies([], []) if cell.recorded else await hold_chats(chats_of(work.workspace, cell), asker)
+    return (
+        CellReplies([], []) if cell.recorded else await hold_chats(chat_design(work.workspace, cell), asker)
+    )
 
 
 def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
     cell = partition.cell_as(ErosionCell)
-    return [] if cell.recorded else calls_to_make(chats_of(workspace, cell), replay.recorded)
+    return [] if cell.recorded else calls_to_make(chat_design(workspace, cell), replay.recorded)
 
 
 @Step(
@@ -250,7 +252,7 @@ def erosion_turns(work: Work) -> Result:
     if cell.recorded:
         recorded = inputs_of(workspace).transcripts[cell.model].chats
         return Result({t.EROSION_TURNS.name: recorded_turns(cell, recorded), **chat_frames(cell, recorded)})
-    chats, replies = chats_of(workspace, cell), work.replay(_ask)
+    chats, replies = chat_design(workspace, cell), work.replay(_ask)
     turns = scripted_turns(chats, replies)
     held = [chat_of([exchanged(each.message.text, each.reply) for each in own]) for own in replies.sessions]
     frames = {t.EROSION_TURNS.name: turns, **chat_frames(cell, held)}

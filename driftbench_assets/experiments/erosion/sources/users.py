@@ -25,7 +25,7 @@ class UserMessage(NamedTuple):
     """The chat ends with its reply."""
 
 
-class Exchange(NamedTuple):
+class HeldTurn(NamedTuple):
     message: UserMessage
     prompt: str
     """The user message as it was sent."""
@@ -34,17 +34,17 @@ class Exchange(NamedTuple):
 
 class User(Protocol):
     async def next_message(
-        self, session: int, earlier: Sequence[Exchange], asker: Asker
+        self, session: int, earlier: Sequence[HeldTurn], asker: Asker
     ) -> UserMessage | None:
         """None ends the chat. A user that needs a model asks it through `asker`."""
 
     def expected_messages(
-        self, session: int, earlier: Sequence[Exchange], recorded: Recorded
+        self, session: int, earlier: Sequence[HeldTurn], recorded: Recorded
     ) -> Sequence[UserMessage]:
         """The most messages that can follow `earlier`, as far as the ledger shows."""
 
     def calls_to_make(
-        self, session: int, earlier: Sequence[Exchange], recorded: Recorded
+        self, session: int, earlier: Sequence[HeldTurn], recorded: Recorded
     ) -> list[PlannedCall]:
         """The most calls of its own that those messages can take."""
 
@@ -66,17 +66,17 @@ class Script:
     seed: int
 
     async def next_message(
-        self, session: int, earlier: Sequence[Exchange], asker: Asker
+        self, session: int, earlier: Sequence[HeldTurn], asker: Asker
     ) -> UserMessage | None:
         return next(iter(self._messages(session)[len(earlier) :]), None)
 
     def expected_messages(
-        self, session: int, earlier: Sequence[Exchange], recorded: Recorded
+        self, session: int, earlier: Sequence[HeldTurn], recorded: Recorded
     ) -> list[UserMessage]:
         return self._messages(session)[len(earlier) :]
 
     def calls_to_make(
-        self, session: int, earlier: Sequence[Exchange], recorded: Recorded
+        self, session: int, earlier: Sequence[HeldTurn], recorded: Recorded
     ) -> list[PlannedCall]:
         return []
 

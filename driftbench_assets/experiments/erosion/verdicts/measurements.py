@@ -13,8 +13,8 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.settings import erosion_of
-from driftbench_assets.experiments.erosion.sources.simulated.lengths import length_warning
 from driftbench_assets.experiments.erosion.sources.turns import is_scorable
+from driftbench_assets.experiments.erosion.sources.user_checks import length_warning
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import ComparedScore, compared_scores
 from driftbench_assets.experiments.erosion.verdicts.pairing import (
     by_chat_id,

@@ -9,8 +9,8 @@ from driftbench_assets.engine.work import Work
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.sources.probe_tables import EROSION_RETENTION
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
+from driftbench_assets.experiments.erosion.sources.tables import EROSION_RETENTION
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured, Plan
 from driftbench_assets.experiments.erosion.verdicts.deciding import Row
 from driftbench_assets.experiments.erosion.verdicts.measured import by_unit, house_scores

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import NO_CONTEXT
-from driftbench_assets.experiments.erosion.sources.probe_tables import LOST
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
+from driftbench_assets.experiments.erosion.sources.tables import LOST
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured, Plan, score_verdicts
 from driftbench_assets.experiments.erosion.verdicts.deciding import Row
 from driftbench_assets.experiments.erosion.verdicts.retention import retention_rows

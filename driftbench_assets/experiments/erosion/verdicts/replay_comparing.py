@@ -12,10 +12,7 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.settings import Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell
 from driftbench_assets.experiments.erosion.sources.replays.chats import replays_of
-from driftbench_assets.experiments.erosion.sources.replays.tables import (
-    EROSION_REPLAY_SCORES,
-    EROSION_REPLAYS,
-)
+from driftbench_assets.experiments.erosion.sources.tables import EROSION_REPLAY_SCORES, EROSION_REPLAYS
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import ComparedScore, compared_scores
 from driftbench_assets.report.selection import Tables
 

@@ -14,7 +14,7 @@ from driftbench_assets.experiments.erosion.scoring.steps import (
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.sources.replays.asking import GROUP
 from driftbench_assets.experiments.erosion.sources.replays.cells import BY_REPLAY, ReplayCell
-from driftbench_assets.experiments.erosion.sources.replays.tables import (
+from driftbench_assets.experiments.erosion.sources.tables import (
     EROSION_REPLAY_RESULTS,
     EROSION_REPLAY_SCORES,
     EROSION_REPLAYS,

@@ -14,7 +14,7 @@ from driftbench_assets.experiments.erosion.margin.steps import BALANCE
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIANCE, EROSION_VERDICTS
 from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
 from driftbench_assets.experiments.erosion.settings import erosion_of
-from driftbench_assets.experiments.erosion.sources.probe_tables import EROSION_RETENTION
+from driftbench_assets.experiments.erosion.sources.tables import EROSION_RETENTION
 from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
 from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_MEANS, EROSION_SCORE_VERDICTS
 from driftbench_assets.study.settings import StudySettings

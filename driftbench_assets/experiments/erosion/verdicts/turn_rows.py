@@ -12,7 +12,7 @@ from driftbench_assets.experiments.erosion.margin.panel import scope
 from driftbench_assets.experiments.erosion.margin.shares import compliance_rows
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIANCE, EROSION_VERDICTS
 from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
-from driftbench_assets.experiments.erosion.sources.probe_tables import EROSION_RETENTION
+from driftbench_assets.experiments.erosion.sources.tables import EROSION_RETENTION
 from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
 from driftbench_assets.experiments.erosion.verdicts.answers import score_verdicts
 from driftbench_assets.experiments.erosion.verdicts.deciding import Row

@@ -3,14 +3,15 @@ import asyncio
 import pytest
 
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.sources.arms import NO_REPLY, script_order
-from driftbench_assets.experiments.erosion.sources.held_chats import PREFLIGHT_SAMPLES, Chats, hold_chats
-from driftbench_assets.experiments.erosion.sources.materials import (
+from driftbench_assets.experiments.erosion.sources.arms import (
     CONTEXT_WORDS,
+    NO_REPLY,
     Materials,
     context_from,
     fit_filler,
+    script_order,
 )
+from driftbench_assets.experiments.erosion.sources.held_chats import PREFLIGHT_SAMPLES, ChatDesign, hold_chats
 from driftbench_assets.experiments.erosion.sources.turns import cell_gates, is_scorable, scripted_turns
 from driftbench_assets.experiments.erosion.sources.users import Script
 from driftbench_assets.llm.caller import Caller
@@ -33,7 +34,7 @@ USER_MESSAGES = {
 def hold(lab, arm="control", provider="openai", temperature=0.3):
     lab.with_erosion(turns=4, max_tokens=77).study["models"]["a"] = lab.model(provider)
     project = lab.project()
-    chats = Chats(
+    chats = ChatDesign(
         ErosionCell("a", temperature, arm, 1),
         project.study.erosion,
         MATERIALS,

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.sources.materials import Materials
+from driftbench_assets.experiments.erosion.sources.arms import Materials
 from driftbench_assets.llm import pricing
 from driftbench_assets.study.settings import Model
 

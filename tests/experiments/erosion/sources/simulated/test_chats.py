@@ -12,11 +12,10 @@ import pytest
 from driftbench_assets.engine.planning import plan_of
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.cells import erosion_cells
-from driftbench_assets.experiments.erosion.inputs import chats_of
+from driftbench_assets.experiments.erosion.inputs import chat_design
 from driftbench_assets.experiments.erosion.sources.held_chats import calls_to_make, hold_chats
-from driftbench_assets.experiments.erosion.sources.simulated.conduct import out_of_role
-from driftbench_assets.experiments.erosion.sources.simulated.messages import user_messages
-from driftbench_assets.experiments.erosion.sources.simulated.prompt import GREETING, ROLE
+from driftbench_assets.experiments.erosion.sources.simulated_user import GREETING, ROLE
+from driftbench_assets.experiments.erosion.sources.user_checks import out_of_role, user_messages
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.orchestration.definitions import build_definitions
 from tests.support.stand_in import Answer
@@ -58,7 +57,7 @@ def turns_seen(seen):
 def hold(lab):
     """The first cell's chats, the user's answers, and the calls that were planned before and after."""
     with Workspace(lab.project()) as workspace:
-        chats, ledger = chats_of(workspace, erosion_cells(workspace.study)[0]), workspace.ledger
+        chats, ledger = chat_design(workspace, erosion_cells(workspace.study)[0]), workspace.ledger
         before = calls_to_make(chats, workspace.replay().recorded)
 
         async def ask():

@@ -9,7 +9,7 @@ import pytest
 from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES
 from driftbench_assets.experiments.erosion.margin.panel import chat_change, estimate_of, panel_of
 from driftbench_assets.experiments.erosion.margin.verdicts import DECAY, DISPUTED, FLATTENING, answer
-from driftbench_assets.experiments.erosion.sources.simulated.lengths import length_warning, lengths_gate
+from driftbench_assets.experiments.erosion.sources.user_checks import length_warning, lengths_gate
 from driftbench_assets.experiments.erosion.verdicts.answers import Measured
 from driftbench_assets.experiments.erosion.verdicts.probes import probe_answers
 from tests.experiments.erosion.margin import simulation as s

@@ -7,8 +7,7 @@ import pytest
 
 from driftbench_assets.engine.comparison.evidence import Measured, Sides
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.sources.arms import Arm
-from driftbench_assets.experiments.erosion.sources.materials import Materials
+from driftbench_assets.experiments.erosion.sources.arms import Arm, Materials
 from driftbench_assets.experiments.erosion.tables import EROSION_TURNS
 from driftbench_assets.experiments.erosion.verdicts.fixes.choosing import choose, pair_checks, sessions_needed
 from driftbench_assets.experiments.erosion.verdicts.fixes.costs import chat_costs
