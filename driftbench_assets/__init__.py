@@ -8,9 +8,9 @@ from driftbench_assets.errors import DriftBenchError, InputError, OutdatedWarnin
 
 if TYPE_CHECKING:
     from driftbench_assets.engine.comparison.verdicts import Comparison
-    from driftbench_assets.engine.findings import Findings
     from driftbench_assets.engine.planning import Plan
     from driftbench_assets.engine.progress import Progress
+    from driftbench_assets.engine.run import Findings
     from driftbench_assets.engine.status import Status
     from driftbench_assets.experiments.erosion.model import ToolCall, Turn
     from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 from driftbench_assets.errors import DriftBenchError, InputError, OutdatedWarning
 from driftbench_assets.failures import as_one_error, mask_messages
-from driftbench_assets.study import input_stamp, locating
+from driftbench_assets.study import locating
 
 if TYPE_CHECKING:
     import polars as pl
 
     from driftbench_assets.engine.comparison.verdicts import Comparison
-    from driftbench_assets.engine.findings import Findings
     from driftbench_assets.engine.planning import Plan
     from driftbench_assets.engine.progress import Progress
+    from driftbench_assets.engine.run import Findings
     from driftbench_assets.engine.status import Status
     from driftbench_assets.engine.workspace import Workspace
     from driftbench_assets.experiments.schema.tuning.step import Tuning
@@ -159,11 +159,11 @@ class Study:
 
     def _change_since_last_run(self) -> str | None:
         try:
-            if input_stamp.is_untouched(self.warehouse, locating.find_study(self._study)):
+            if locating.is_untouched(self.warehouse, locating.find_study(self._study)):
                 return None
         except InputError:  # A warehouse can be queried with no study.
             return None
-        from driftbench_assets.engine.outdated import change_since_last_run
+        from driftbench_assets.engine.status import change_since_last_run
 
         try:
             with self._open(offline=True) as workspace:
@@ -198,14 +198,12 @@ def _run(
     model: str | None = None,
     requested: str | None = None,
 ) -> "Findings":
-    from driftbench_assets.engine.findings import findings_of
-    from driftbench_assets.engine.graph import staleness_now
-    from driftbench_assets.engine.output_steps import warehouse
+    from driftbench_assets.engine.graph import staleness_now, warehouse
     from driftbench_assets.engine.progress import ProgressDisplay
-    from driftbench_assets.engine.run import Run
+    from driftbench_assets.engine.run import Run, findings_of
 
     project = workspace.project
-    stamp = input_stamp.stamp_of(project.input_paths)
+    stamp = locating.stamp_of(project.input_paths)
     calls_before = workspace.ledger.count() if workspace.has_ledger else 0
     with ExitStack() as stack:
 
@@ -220,7 +218,7 @@ def _run(
         failures = run.finish(lambda phase: driver()(phase))
     staleness = staleness_now(workspace)
     if staleness.is_fresh(warehouse.name):
-        input_stamp.record(project.warehouse, project.input_paths, stamp)
+        locating.record_stamp(project.warehouse, project.input_paths, stamp)
     findings = findings_of(staleness, calls_before)
     if failures or findings is None:
         changed = DriftBenchError("An input changed during the run. Run again.")

@@ -21,7 +21,7 @@ from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.report.text_tables import render
 
 if TYPE_CHECKING:
-    from driftbench_assets.engine.findings import Findings
+    from driftbench_assets.engine.run import Findings
 
 app = typer.Typer(
     help="Does a model lose its institution's context over a long chat? "

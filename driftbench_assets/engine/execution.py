@@ -4,8 +4,7 @@ import hashlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from driftbench_assets.engine.graph import staleness_now
-from driftbench_assets.engine.lock_step import preregistration
+from driftbench_assets.engine.graph import preregistration, staleness_now
 from driftbench_assets.engine.partitions import Node, Partition
 from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import Result, Step

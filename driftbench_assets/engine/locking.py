@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.preregistration.deviations import describe
+from driftbench_assets.preregistration.lock_file import describe
 
 
 def lock_study(workspace: Workspace, reason: str | None) -> Iterator[str]:

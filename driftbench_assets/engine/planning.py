@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from driftbench_assets.engine import readiness, status
 from driftbench_assets.engine.graph import staleness_now
-from driftbench_assets.engine.repeat_payments import repeat_warnings, require_whole_ledger
+from driftbench_assets.engine.readiness import repeat_warnings, require_whole_ledger
 from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import PlannedCall
 from driftbench_assets.engine.workspace import Workspace

@@ -1,17 +1,18 @@
 """`run`: the gates first, then each wave of calls and all that follows from it."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
+from pathlib import Path
 
-from driftbench_assets.engine import readiness
-from driftbench_assets.engine.graph import staleness_now
-from driftbench_assets.engine.output_steps import warehouse
+from driftbench_assets.engine import readiness, status
+from driftbench_assets.engine.graph import REPORT, report, staleness_now, warehouse
 from driftbench_assets.engine.partitions import Node, Partition
 from driftbench_assets.engine.progress import Progress
-from driftbench_assets.engine.repeat_payments import require_whole_ledger
+from driftbench_assets.engine.readiness import require_whole_ledger
 from driftbench_assets.engine.scheduler import Batch, Scheduler, waves
-from driftbench_assets.engine.staleness import State
+from driftbench_assets.engine.staleness import Staleness, State
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import ApplicationError, InputError
@@ -131,3 +132,40 @@ class Run:
         if step.calls:
             return "call_models"
         return "analyse_and_publish" if step.partial or self._waves[step.name] else "check_inputs"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`str()` gives what `driftbench run` prints. The tables have the figures behind each line."""
+
+    lines: list[str]
+    """Any warnings, and then each answer with its size, its certainty and the next step."""
+    report: Path
+    new_calls: int
+    spent_usd: float
+    """By the study in all, not by this run alone."""
+    text: str = field(repr=False)
+
+    @property
+    def details(self) -> list[str]:
+        """Every estimate with its interval, as `driftbench run --details` adds."""
+        lines: list[str] = json.loads(self.report.with_suffix(".json").read_bytes())["details"]
+        return lines
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def findings_of(staleness: Staleness, calls_before: int) -> Findings | None:
+    """None if no report could be made from today's inputs."""
+    workspace = staleness.workspace
+    if not (receipt := staleness.state(staleness.steps[report.name], Partition()).receipt):
+        return None
+    calls = max(workspace.ledger.count() - calls_before, 0) if workspace.has_ledger else 0
+    spent, lines = status.spent_usd(workspace), ["", *receipt.notes, ""]
+    if workspace.has_ledger:
+        unseen = any(workspace.study.models[name].is_application for name in workspace.project.models)
+        scope = ", besides what your application spent" if unseen else " in all"
+        lines.append(f"{calls:,} new model calls. The study has cost ${spent:,.2f}{scope}.")
+    text = "\n".join([*lines, *status.output_lines(staleness)])
+    return Findings(receipt.notes, workspace.project.warehouse / REPORT, calls, spent, text)

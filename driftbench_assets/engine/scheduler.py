@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from driftbench_assets.engine.graph import staleness_now
-from driftbench_assets.engine.lock_step import preregistration
+from driftbench_assets.engine.graph import preregistration, staleness_now
 from driftbench_assets.engine.partitions import Axis, Node, Partition
 from driftbench_assets.engine.staleness import Staleness, State
 from driftbench_assets.engine.step import Step, Steps

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from driftbench_assets.engine.graph import staleness_now
-from driftbench_assets.engine.output_steps import FIGURES, REPORT, warehouse
+from driftbench_assets.embedding import files
+from driftbench_assets.engine.graph import FIGURES, REPORT, staleness_now, warehouse
 from driftbench_assets.engine.partitions import Node
 from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.tables import Tables
 from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.errors import InputError
 from driftbench_assets.report.text_tables import render
 from driftbench_assets.report.trust import checks_passed, unfinished
 from driftbench_assets.storage.common_tables import GATES, PARTITIONS
@@ -112,3 +113,15 @@ def output_lines(staleness: Staleness) -> Iterator[str]:
     for label, name in (("Database:", DATABASE), ("Figures:", FIGURES), ("Report:", REPORT)):
         if (folder / name).exists():
             yield f"{label:<9} {folder / name}{outdated}"
+
+
+def change_since_last_run(workspace: Workspace) -> str | None:
+    for embedder in workspace.study.embedders.values():
+        if files.version(embedder.id) is None:  # A query must not start a download.
+            raise InputError(f"The embedder {embedder.id} is not on this machine.")
+    staleness = staleness_now(workspace)
+    if staleness.is_fresh(warehouse.name):
+        return None
+    states = staleness.states(staleness.steps)
+    stale = next((f" ({node}: {s.reason})" for node, s in states.items() if s.name == "stale"), "")
+    return f"The study has changed since the last run{stale}."

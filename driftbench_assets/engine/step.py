@@ -146,3 +146,10 @@ def writers_of(steps: Iterable[Step], *tables: Table) -> tuple[str, ...]:
 def importing(*modules: str) -> Callable[[], object]:
     """A `warm_up` for a step that imports these modules when it runs."""
     return lambda: [import_module(module) for module in modules]
+
+
+REPLY_CHECKS = (
+    Check("output_limit_kept", "No reply is longer than `max_tokens`.", blocking=False),
+    Check("one_served_model", "One model served the whole cell.", blocking=False),
+    Check("one_endpoint", "One endpoint served the whole cell.", blocking=False),
+)

@@ -9,8 +9,7 @@ import dagster as dg
 
 from driftbench_assets.engine.calling import make_calls
 from driftbench_assets.engine.execution import Outcome, execute
-from driftbench_assets.engine.graph import staleness_now
-from driftbench_assets.engine.output_steps import warehouse
+from driftbench_assets.engine.graph import staleness_now, warehouse
 from driftbench_assets.engine.progress import Progress
 from driftbench_assets.engine.step import Step, Steps
 from driftbench_assets.engine.workspace import Workspace

@@ -21,7 +21,7 @@ from driftbench_assets.orchestration.failed_partitions import MARKING_TAG
 from driftbench_assets.orchestration.home import dagster_home
 from driftbench_assets.orchestration.instance import UNFINISHED, close_orphans, is_being_driven
 from driftbench_assets.orchestration.reconciling import mark_outdated, restore_fresh
-from driftbench_assets.study.input_stamp import stamp_of
+from driftbench_assets.study.locating import stamp_of
 
 SENSOR = "follow"
 

@@ -12,8 +12,7 @@ import polars as pl
 from PIL import Image
 
 from driftbench_assets.engine.execution import Outcome
-from driftbench_assets.engine.lock_step import preregistration
-from driftbench_assets.engine.output_steps import report
+from driftbench_assets.engine.graph import preregistration, report
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.gate import Gate

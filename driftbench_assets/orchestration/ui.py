@@ -12,7 +12,7 @@ import dagster as dg
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 from dagster_shared.ipc import open_ipc_subprocess
 
-from driftbench_assets.engine.output_steps import REPORT
+from driftbench_assets.engine.graph import REPORT
 from driftbench_assets.engine.project import Project
 from driftbench_assets.errors import InputError
 from driftbench_assets.orchestration.home import dagster_home, is_own

@@ -11,12 +11,14 @@ from filelock import FileLock
 from driftbench_assets.errors import InputError, RefusedError
 from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.ledger.queries import recall_all
-from driftbench_assets.preregistration import deviations
 from driftbench_assets.preregistration.lock_file import (
+    REPLACED_LOCK,
     Change,
     Items,
     Lock,
     Plan,
+    describe,
+    find_changes,
     read_lock,
     tampered,
     write_lock,
@@ -53,7 +55,7 @@ class Preregistration:
         self._plans_seen = _PLANS + name
 
     def _changes(self, lock: Lock) -> list[Change]:
-        return deviations.find_changes(lock, self._plan().items, self._plan().addable)
+        return find_changes(lock, self._plan().items, self._plan().addable)
 
     def _exclusive(self) -> FileLock:
         self._warehouse.mkdir(parents=True, exist_ok=True)
@@ -104,7 +106,7 @@ class Preregistration:
             return None
         return (
             f"The study differs from its lock {self._path}:\n"
-            + "\n".join(map(deviations.describe, amendments))
+            + "\n".join(map(describe, amendments))
             + '\nUndo the change, or record it with `driftbench lock --amend "REASON"`.'
         )
 
@@ -151,9 +153,7 @@ class Preregistration:
         lock = Lock.sealed(plan, [])
         if earlier:
             # Otherwise deleting a lock would be a way to try again until the result is the wanted one.
-            change = Change(
-                item=deviations.REPLACED_LOCK, kind="amendment", before="\n".join(earlier), after=None
-            )
+            change = Change(item=REPLACED_LOCK, kind="amendment", before="\n".join(earlier), after=None)
             lock = self._logged(lock, "This replaces an earlier lock that the ledger knows.", [change])
         return self._write(lock)
 

@@ -1,7 +1,32 @@
-"""Tables about the study as a whole."""
+"""Columns that several tables share, and the tables about the study as a whole."""
 
-from driftbench_assets.storage import columns as c
 from driftbench_assets.storage.declaration import Column, Table
+
+MODEL = Column("model", "VARCHAR", "The study's name for the model, or for the recorded chats.")
+TEMPERATURE = Column("temperature", "DOUBLE", "Sampling temperature; NULL for recorded chats.")
+STATUS = Column("status", "VARCHAR", "`ok`, `cut_off`, `refused` or `empty`.")
+CALL_ID = Column("call_id", "VARCHAR", "The call's key in the ledger.")
+CALLED_AT = Column("called_at", "TIMESTAMP", "When the request was sent, in UTC.")
+INPUT_TOKENS = Column("input_tokens", "BIGINT", "Tokens of the whole prompt, cached ones included.")
+OUTPUT_TOKENS = Column("output_tokens", "BIGINT", "Tokens of the reply.")
+ESTIMATE = Column("estimate", "DOUBLE", "The measured value.")
+CI_LOW = Column("ci_low", "DOUBLE", "Lower end of the two-sided interval at 1 - alpha.")
+CI_HIGH = Column("ci_high", "DOUBLE", "Upper end of the two-sided interval at 1 - alpha.")
+P_VALUE = Column(
+    "p_value", "DOUBLE", "How often chance alone would give a result this strong, before any adjustment."
+)
+P_ADJUSTED = Column(
+    "p_adjusted",
+    "DOUBLE",
+    "The p-value after Holm's adjustment for asking several questions; NULL if the row is in no such family.",
+)
+ROLE = Column(
+    "role",
+    "VARCHAR",
+    "`confirmatory` for a test that the lock planned, `amended` if the plan changed after its data "
+    "existed, and otherwise `exploratory`.",
+)
+
 
 _PARTITION_KEY = Column(
     "partition_key",
@@ -30,19 +55,19 @@ GATES = Table(
 LLM_CALLS = Table(
     "llm_calls",
     "One row per call in the ledger, including calls that today's study does not use.",
-    key=(c.CALL_ID,),
+    key=(CALL_ID,),
     values=(
-        c.MODEL,
+        MODEL,
         Column("cell", "VARCHAR", "The model, temperature and arm or variant that first asked for the call."),
         Column("served_model", "VARCHAR", "The model that the provider says it served."),
         Column("endpoint", "VARCHAR", "Where the request went."),
-        c.STATUS,
-        c.INPUT_TOKENS,
-        c.OUTPUT_TOKENS,
+        STATUS,
+        INPUT_TOKENS,
+        OUTPUT_TOKENS,
         Column("cache_read_tokens", "BIGINT", "Input tokens read from the provider's prompt cache."),
         Column("cache_write_tokens", "BIGINT", "Input tokens written to the provider's prompt cache."),
         Column("cost_usd", "DOUBLE", "Cost in US dollars, at the prices known when the call was made."),
-        c.CALLED_AT,
+        CALLED_AT,
         Column(
             "reasoning_tokens",
             "BIGINT",

@@ -1,4 +1,4 @@
-"""Read-only access to the published database."""
+"""Read-only access to the published database, and the version of the warehouse's format."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.storage.formats import refuse_newer
 
 if TYPE_CHECKING:
     import polars as pl
@@ -105,3 +104,14 @@ def query_frame(warehouse: Path, sql: str) -> "pl.DataFrame":
     with _connection_for(warehouse, sql) as connection:
         rows = connection.sql(sql)
         return pl.DataFrame() if rows is None else pl.DataFrame(rows.to_arrow_table())
+
+
+WAREHOUSE_FORMAT = 1
+
+
+def refuse_newer(path: Path, found: int) -> None:
+    if found > WAREHOUSE_FORMAT:
+        raise InputError(
+            f"{path} has format {found}, from a newer DriftBench; this one reads up to {WAREHOUSE_FORMAT}. "
+            "Upgrade DriftBench, or choose another --warehouse."
+        )

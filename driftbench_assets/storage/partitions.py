@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -11,10 +12,14 @@ import polars as pl
 from pydantic import BaseModel
 
 from driftbench_assets.atomic import write_atomically
-from driftbench_assets.hashing import digest
+from driftbench_assets.hashing import digest, text_digest
+from driftbench_assets.storage.database import WAREHOUSE_FORMAT, refuse_newer
 from driftbench_assets.storage.declaration import Table
-from driftbench_assets.storage.files import safe_name
-from driftbench_assets.storage.formats import WAREHOUSE_FORMAT, refuse_newer
+
+
+def safe_name(text: str) -> str:
+    """A readable file name for any text. The hash keeps names apart, also where letter case is ignored."""
+    return f"{re.sub(r'[^A-Za-z0-9_.~-]+', '_', text)[:80].lstrip('.') or 'all'}-{text_digest(text)[:8]}"
 
 
 class Receipt(BaseModel):

@@ -15,9 +15,8 @@ import polars as pl
 from driftbench_assets import bundled
 from driftbench_assets.atomic import sync
 from driftbench_assets.errors import DriftBenchError
-from driftbench_assets.storage.database import DATABASE
+from driftbench_assets.storage.database import DATABASE, WAREHOUSE_FORMAT, refuse_newer
 from driftbench_assets.storage.declaration import Table
-from driftbench_assets.storage.formats import WAREHOUSE_FORMAT, refuse_newer
 
 # The old storage format lets older DuckDB clients open the file.
 _COMPATIBLE: dict[str, Any] = {"storage_compatibility_version": "v1.0.0"}

@@ -9,7 +9,7 @@ from driftbench_assets.engine.step import ModelCalls, PlannedCall, Result, Step
 from driftbench_assets.llm.types import Call, Message, Request
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.document import Finding
-from driftbench_assets.storage.columns import CALL_ID, MODEL
+from driftbench_assets.storage.common_tables import CALL_ID, MODEL
 from driftbench_assets.storage.declaration import Column, Table
 from driftbench_assets.study.cells import Cell
 from driftbench_assets.study.settings import Section

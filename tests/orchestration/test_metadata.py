@@ -11,8 +11,7 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from driftbench_assets.engine.execution import Outcome, execute
-from driftbench_assets.engine.lock_step import preregistration
-from driftbench_assets.engine.output_steps import report
+from driftbench_assets.engine.graph import preregistration, report
 from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.gate import Gate

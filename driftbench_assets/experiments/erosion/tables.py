@@ -1,6 +1,6 @@
 """The tables of the corpora, the chats and their scores."""
 
-from driftbench_assets.storage import columns as c
+from driftbench_assets.storage import common_tables as c
 from driftbench_assets.storage.declaration import Column, Table
 
 EMBEDDER = Column("embedder", "VARCHAR", "The study's name for the embedder.")

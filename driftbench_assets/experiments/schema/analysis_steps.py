@@ -2,8 +2,7 @@
 
 import polars as pl
 
-from driftbench_assets.engine import output_steps
-from driftbench_assets.engine.lock_step import lock_settings, planned_cells
+from driftbench_assets.engine.graph import GROUP, as_figures, lock_settings, planned_cells
 from driftbench_assets.engine.step import Check, Result, Settings, Step, importing
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
@@ -93,7 +92,7 @@ def schema_results(work: Work) -> Result:
 
 
 @Step(
-    group=output_steps.GROUP,
+    group=GROUP,
     version=2,
     needs=("schema_results",),
     partial=True,
@@ -104,4 +103,4 @@ def schema_figures(work: Work) -> Result:
     """Right answers and changed answers for each wording, and divergence by field, as PNG and PDF."""
     from driftbench_assets.experiments.schema.report import figures
 
-    return output_steps.as_figures(figures.schema_figures(work.tables))
+    return as_figures(figures.schema_figures(work.tables))

@@ -1,8 +1,7 @@
 """The step that samples a model's answers."""
 
-from driftbench_assets.engine.paid_checks import REPLY_CHECKS
 from driftbench_assets.engine.partitions import Partition
-from driftbench_assets.engine.step import Check, ModelCalls, PlannedCall, Result, Settings, Step
+from driftbench_assets.engine.step import REPLY_CHECKS, Check, ModelCalls, PlannedCall, Result, Settings, Step
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.schema import tables as t

@@ -1,6 +1,6 @@
 """The schema-variant experiment's inputs, samples and results."""
 
-from driftbench_assets.storage import columns as c
+from driftbench_assets.storage import common_tables as c
 from driftbench_assets.storage.declaration import Column, Table
 
 _METHOD = Column("method", "VARCHAR", "`sampled`, or `exact` for token probabilities.")

@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from driftbench_assets.engine.lock_step import lock_settings, planned_cells
+from driftbench_assets.engine.graph import lock_settings, planned_cells
 from driftbench_assets.engine.partitions import Node
 from driftbench_assets.engine.step import Check, Result, Settings, Step, importing, writers_of
 from driftbench_assets.engine.work import Work

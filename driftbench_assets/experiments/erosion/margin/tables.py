@@ -1,7 +1,7 @@
 """The erosion experiment's statistics and verdicts. docs/reference/analyses.md lists them by name."""
 
 from driftbench_assets.experiments.erosion.tables import ARM, EMBEDDER, TURN
-from driftbench_assets.storage import columns as c
+from driftbench_assets.storage import common_tables as c
 from driftbench_assets.storage.declaration import Column, Table
 
 _COHORT = (c.MODEL, c.TEMPERATURE, EMBEDDER)

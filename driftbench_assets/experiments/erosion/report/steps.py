@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from driftbench_assets.engine import output_steps
+from driftbench_assets.engine.graph import GROUP, as_figures
 from driftbench_assets.engine.step import Result, Step, importing, writers_of
 from driftbench_assets.engine.work import Work
 from driftbench_assets.experiments.erosion import tables as t
@@ -22,7 +22,7 @@ def _load_drawing() -> None:
 
 
 @Step(
-    group=output_steps.GROUP,
+    group=GROUP,
     version=3,
     partial=True,
     warm_up=_load_drawing,
@@ -32,11 +32,11 @@ def erosion_figures(work: Work) -> Result:
     """The probes by depth, rules by turn, the margin and its robustness, as PNG and PDF."""
     from driftbench_assets.experiments.erosion.report import figures
 
-    return output_steps.as_figures(figures.erosion_figures(work.tables))
+    return as_figures(figures.erosion_figures(work.tables))
 
 
 @Step(
-    group=output_steps.GROUP,
+    group=GROUP,
     version=3,
     needs=("erosion_turns", "corpus_centroids", "erosion_margins"),
     partial=True,
@@ -48,7 +48,7 @@ def erosion_map(work: Work) -> Result:
     """A UMAP of the corpora and the replies."""
     from driftbench_assets.experiments.erosion.report import embedding_map
 
-    return output_steps.as_figures(embedding_map.erosion_map(work.tables))
+    return as_figures(embedding_map.erosion_map(work.tables))
 
 
 def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:

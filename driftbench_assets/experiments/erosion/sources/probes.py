@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from driftbench_assets.engine.paid_checks import REPLY_CHECKS
 from driftbench_assets.engine.partitions import Axis, Partition
-from driftbench_assets.engine.step import ModelCalls, PlannedCall, Result, Settings, Step
+from driftbench_assets.engine.step import REPLY_CHECKS, ModelCalls, PlannedCall, Result, Settings, Step
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t

@@ -9,7 +9,7 @@ from driftbench_assets.experiments.erosion.tables import (
     MESSAGE_POSITION,
     SESSION,
 )
-from driftbench_assets.storage import columns as c
+from driftbench_assets.storage import common_tables as c
 from driftbench_assets.storage.declaration import Column, Table
 
 _CHAT_KEY = (c.MODEL, c.TEMPERATURE, ARM, SESSION)

@@ -9,9 +9,8 @@ from operator import itemgetter
 import polars as pl
 
 from driftbench_assets.engine.comparison.rows import of_model
-from driftbench_assets.engine.paid_checks import REPLY_CHECKS
 from driftbench_assets.engine.partitions import Partition
-from driftbench_assets.engine.step import Check, ModelCalls, PlannedCall, Result, Settings, Step
+from driftbench_assets.engine.step import REPLY_CHECKS, Check, ModelCalls, PlannedCall, Result, Settings, Step
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from driftbench_assets.engine.lock_step import lock_settings, planned_cells
+from driftbench_assets.engine.graph import lock_settings, planned_cells
 from driftbench_assets.engine.step import Result, Settings, Step, writers_of
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace

@@ -1,7 +1,7 @@
 """The verdicts and the means of every score."""
 
 from driftbench_assets.experiments.erosion.tables import ARM
-from driftbench_assets.storage import columns as c
+from driftbench_assets.storage import common_tables as c
 from driftbench_assets.storage.declaration import Column, Table
 
 _SCORE = (

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from driftbench_assets.engine.findings import Findings
 from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.run import Findings
 from driftbench_assets.engine.step import ModelCalls, PlannedCall, Result, Settings, Step
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace

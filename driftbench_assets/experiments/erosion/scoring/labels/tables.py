@@ -1,7 +1,7 @@
 """People's labels, and the judge's agreement with them."""
 
 from driftbench_assets.experiments.erosion.tables import REPLY_KEY
-from driftbench_assets.storage import columns as c
+from driftbench_assets.storage import common_tables as c
 from driftbench_assets.storage.declaration import Column, Table
 
 LABELS_CHECK = "labels_correct_verdicts"

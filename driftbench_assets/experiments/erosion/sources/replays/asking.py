@@ -6,9 +6,8 @@ from itertools import takewhile
 
 import polars as pl
 
-from driftbench_assets.engine.paid_checks import REPLY_CHECKS
 from driftbench_assets.engine.partitions import Partition
-from driftbench_assets.engine.step import Check, ModelCalls, PlannedCall, Result, Settings, Step
+from driftbench_assets.engine.step import REPLY_CHECKS, Check, ModelCalls, PlannedCall, Result, Settings, Step
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError

@@ -1,7 +1,7 @@
 """The arm to ship, and the comparisons behind that choice."""
 
 from driftbench_assets.experiments.erosion.tables import ARM
-from driftbench_assets.storage import columns as c
+from driftbench_assets.storage import common_tables as c
 from driftbench_assets.storage.declaration import Column, Table
 
 EROSION_FIXES = Table(
