@@ -11,7 +11,7 @@ from driftbench_assets.engine.graph import build_graph
 from driftbench_assets.experiments import open_project
 
 DOCS = bundled.ROOT / "docs"
-PAGES = [bundled.ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [bundled.ROOT / "README.md", bundled.ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 SCHEMA = json.loads((bundled.DATA / "study.schema.json").read_text())
 STUDIES = sorted([*bundled.DATA.rglob("*.toml"), *DOCS.rglob("*.toml")])
 STUDY_WITH_EVERY_CHECK = """

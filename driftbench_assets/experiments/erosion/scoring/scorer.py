@@ -75,6 +75,12 @@ class UsersScorer(Scorer):
         except (Exception, SystemExit) as error:
             raise self._failed("", error) from None
 
+    def takes(self, turn: Turn) -> bool:
+        try:
+            return self._scorer.takes(turn)
+        except Exception as error:
+            raise self._failed(f" on {turn.place}", error) from None
+
     def score_turn(self, turn: Turn) -> Score | float | None:
         try:
             return self._scorer.score_turn(turn)
