@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from driftbench_assets.experiments.schema.analysis.choices import choice_rows
+from driftbench_assets.experiments.schema.analysis.verdicts import choice_rows
 
 ALPHA = BOUND = 0.05
 LEAST_POWER, MOST_WRONG = 0.95, 0.065

@@ -6,9 +6,9 @@ import time
 
 import numpy as np
 
+from driftbench_assets.experiments.schema.analysis.cohort import permutations_for
 from driftbench_assets.experiments.schema.analysis.comparison import Answers, compare
 from driftbench_assets.experiments.schema.analysis.estimates import Estimator
-from driftbench_assets.experiments.schema.analysis.metrics import permutations_for
 from driftbench_assets.experiments.schema.analysis.verdicts import verdict
 from driftbench_assets.stats.divergence import jensen_shannon
 from driftbench_assets.stats.multiplicity import holm

@@ -6,8 +6,8 @@ import sys
 
 import numpy as np
 
-from driftbench_assets.experiments.schema.tuning.confirmation import confirmation_rows
-from driftbench_assets.experiments.schema.tuning.race import race
+from driftbench_assets.experiments.schema.analysis.verdicts import confirmation_rows
+from driftbench_assets.experiments.schema.tuning.search import race
 from tests.benchmarks.bench_schema_choices import ALPHA, BOUND, MOST_WRONG
 
 NAMES = [f"w{number}" for number in range(1, 31)]

@@ -15,7 +15,7 @@ from driftbench_assets.experiments import BUILT_IN
 from driftbench_assets.experiments.erosion import tables as erosion
 from driftbench_assets.experiments.erosion.cells import erosion_cells
 from driftbench_assets.experiments.schema import tables as schema
-from driftbench_assets.experiments.schema.cells import schema_cells
+from driftbench_assets.experiments.schema.settings import schema_cells
 from driftbench_assets.stats.estimates import mean_estimate
 from driftbench_assets.stats.proportions import bounded_mean, wilson
 from driftbench_assets.study.settings import settings_class

@@ -14,7 +14,7 @@ from driftbench_assets.experiments.erosion.report import evidence_pictures as er
 from driftbench_assets.experiments.erosion.report.figures import erosion_figures
 from driftbench_assets.experiments.erosion.report.probe_standings import probe_standings
 from driftbench_assets.experiments.erosion.report.standings import standings
-from driftbench_assets.experiments.schema.report import evidence_pictures as schema
+from driftbench_assets.experiments.schema.report import evidence as schema
 from driftbench_assets.experiments.schema.report.figures import schema_figures
 from driftbench_assets.report import drawing
 from driftbench_assets.report.document import Picture

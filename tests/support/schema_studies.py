@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from driftbench_assets.experiments.schema.analysis.cohort import analyse_cohort
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
-from driftbench_assets.experiments.schema.analysis.metrics import analyse_cohort
-from driftbench_assets.experiments.schema.cells import SchemaCell
-from driftbench_assets.experiments.schema.settings import Schema, SchemaRun
+from driftbench_assets.experiments.schema.settings import Schema, SchemaCell, SchemaRun
 from driftbench_assets.experiments.schema.tables import SCHEMA_LABELS, SCHEMA_PROMPTS, SCHEMA_SAMPLES
 from driftbench_assets.experiments.schema.variants.normalising import normalise
 from driftbench_assets.experiments.schema.variants.variants import Variant

@@ -13,8 +13,8 @@ from driftbench_assets.experiments.erosion.verdicts.answers import Measured, sco
 from driftbench_assets.experiments.erosion.verdicts.probes import probe_answers
 from driftbench_assets.experiments.erosion.verdicts.steps import erosion_score_verdicts
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
-from driftbench_assets.experiments.schema.analysis_steps import schema_distributions, schema_results
-from driftbench_assets.experiments.schema.cells import SchemaCell
+from driftbench_assets.experiments.schema.settings import SchemaCell
+from driftbench_assets.experiments.schema.steps import schema_distributions, schema_results
 from driftbench_assets.experiments.schema.tables import SCHEMA_SAMPLES
 from tests.experiments.erosion.margin.simulation import World, cohort_of, edited, with_rules, with_vectors
 from tests.experiments.erosion.sources.probes.calibration import Probes, frame_of

@@ -5,11 +5,9 @@ from functools import cached_property
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.schema.prompts import Prompts, load_prompts
 from driftbench_assets.experiments.schema.settings import schema_of
-from driftbench_assets.experiments.schema.variants.candidates import Candidate, require_scorable
 from driftbench_assets.experiments.schema.variants.delivery import check_limits
-from driftbench_assets.experiments.schema.variants.fields import Field
-from driftbench_assets.experiments.schema.variants.loading import load_variants
-from driftbench_assets.experiments.schema.variants.variants import Variant
+from driftbench_assets.experiments.schema.variants.sources import load_variants
+from driftbench_assets.experiments.schema.variants.variants import Candidate, Field, Variant, require_scorable
 from driftbench_assets.experiments.schema.variants.words import quoted_prompts
 
 

@@ -6,8 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.schema.variants.fields import NO_ANSWER, Field, list_text, value_text
-from driftbench_assets.experiments.schema.variants.variants import Variant
+from driftbench_assets.experiments.schema.variants.variants import (
+    NO_ANSWER,
+    Field,
+    Variant,
+    list_text,
+    value_text,
+)
 from driftbench_assets.inputs.tables import TextTable
 from driftbench_assets.llm.types import Json
 from driftbench_assets.study.loading import did_you_mean

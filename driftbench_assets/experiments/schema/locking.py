@@ -1,9 +1,8 @@
 """What a lock holds of the schema experiment: all that can change a result, and nothing operational."""
 
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.experiments.schema.cells import schema_cells
 from driftbench_assets.experiments.schema.inputs import inputs_of
-from driftbench_assets.experiments.schema.settings import schema_of
+from driftbench_assets.experiments.schema.settings import schema_cells, schema_of
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.study.settings import StudySettings

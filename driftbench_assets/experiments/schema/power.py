@@ -6,8 +6,8 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import RefusedError
 from driftbench_assets.experiments.schema.analysis.comparison import samples_to_rule_out
 from driftbench_assets.experiments.schema.analysis.verdicts import FEWEST_PROMPTS
-from driftbench_assets.experiments.schema.cells import SchemaCell, schema_cells
 from driftbench_assets.experiments.schema.inputs import inputs_of
+from driftbench_assets.experiments.schema.settings import SchemaCell, schema_cells
 from driftbench_assets.experiments.schema.variants.gates import variant_gates
 from driftbench_assets.report.text_tables import render
 from driftbench_assets.stats.divergence import detectable_divergence

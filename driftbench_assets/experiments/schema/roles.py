@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import polars as pl
 
-from driftbench_assets.experiments.schema.cells import SchemaCell
+from driftbench_assets.experiments.schema.settings import SchemaCell
 from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.preregistration.roles import Role, first_call, role_of
 

@@ -1,9 +1,12 @@
-"""The [schema] section of a study file."""
+"""The [schema] section of a study file, and the cells that it asks for."""
 
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from driftbench_assets.engine.partitions import Axis
+from driftbench_assets.study.cells import Cell
 from driftbench_assets.study.settings import (
     Count,
     InputPath,
@@ -113,3 +116,48 @@ def schema_of(study: StudySettings) -> Schema:
 def tuned_runs(study: StudySettings) -> list[SchemaRun]:
     """Those that `tune` asks: the ones that a plain `run` makes."""
     return [run for run in schema_of(study).runs if run.model not in study.on_request]
+
+
+@dataclass(frozen=True)
+class SchemaCell(Cell):
+    """One variant of the schema, put to one model at one temperature by one method."""
+
+    experiment = "schema"
+    model: str
+    temperature: float
+    method: Method
+    variant: str
+    samples: int
+    confirmatory: bool = False
+    batch: bool = field(default=False, compare=False)
+
+    @property
+    def condition(self) -> str:
+        return self.variant
+
+    @property
+    def cohort(self) -> str:
+        return f"{super().cohort}~{self.method}"
+
+    @property
+    def counterpart(self) -> str | None:
+        return f"{self.method}~{self.variant}" if self.variant == "baseline" else None
+
+    @property
+    def units(self) -> str:
+        return "prompts"
+
+
+def schema_cells(study: StudySettings) -> list[SchemaCell]:
+    schema = schema_of(study)
+    return [
+        SchemaCell(
+            run.model, float(run.temperature), run.method, name, run.samples, run.confirmatory, run.batch
+        )
+        for run in schema.runs
+        for name in schema.variant_names
+    ]
+
+
+BY_CELL = Axis(schema_cells, "cell")
+BY_COHORT = Axis(schema_cells, "cohort")

@@ -3,7 +3,7 @@ import pytest
 from driftbench_assets.bundled import DATA
 from driftbench_assets.experiments.schema.prompts import load_prompts
 from driftbench_assets.experiments.schema.settings import Telco
-from driftbench_assets.experiments.schema.variants.loading import load_variants
+from driftbench_assets.experiments.schema.variants.sources import load_variants
 from tests.support.schema_studies import schema_spec
 
 

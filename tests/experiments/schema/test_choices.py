@@ -6,8 +6,7 @@ import pytest
 from scipy import stats
 
 from driftbench_assets import load_study
-from driftbench_assets.experiments.schema.analysis.choices import choice_rows
-from driftbench_assets.experiments.schema.analysis.paired_gain import PairedGain
+from driftbench_assets.experiments.schema.analysis.verdicts import PairedGain, choice_rows
 from driftbench_assets.experiments.schema.report.decision import decision
 from driftbench_assets.experiments.schema.tables import SCHEMA_CHOICES, SCHEMA_LABELS
 from driftbench_assets.stats.divergence import bounded_interval

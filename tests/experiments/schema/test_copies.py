@@ -5,7 +5,7 @@ import json
 import pytest
 
 from driftbench_assets import load_study
-from driftbench_assets.experiments.schema.units import same_words_key
+from driftbench_assets.experiments.schema.prompts import same_words_key
 from tests.support.schema_studies import object_of
 
 FORMS = ("Message {}", "MESSAGE {}!", "message,  {}", "Mes\u00adsage {}...", "Message {}")

@@ -9,11 +9,10 @@ from jsonschema import validate
 
 from driftbench_assets.experiments.schema.tuning.wordings import Edit, reworded, reworded_original
 from driftbench_assets.experiments.schema.variants.delivery import build_request, deliver
-from driftbench_assets.experiments.schema.variants.fields import schema_fields
+from driftbench_assets.experiments.schema.variants.gates import first_difference, structure_hash
 from driftbench_assets.experiments.schema.variants.normal_form import NULL, walk
 from driftbench_assets.experiments.schema.variants.normalising import normalise
-from driftbench_assets.experiments.schema.variants.structure import first_difference, structure_hash
-from driftbench_assets.experiments.schema.variants.variants import derive
+from driftbench_assets.experiments.schema.variants.variants import derive, schema_fields
 from driftbench_assets.llm.providers.registry import make_provider
 from tests.experiments.schema.test_gates import MODELS
 from tests.support.schema_studies import baseline_of

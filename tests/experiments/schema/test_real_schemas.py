@@ -6,9 +6,8 @@ import sys
 import pytest
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.schema.variants.loading import load_variants
 from driftbench_assets.experiments.schema.variants.normalising import normalise
-from driftbench_assets.experiments.schema.variants.sources import read_schema
+from driftbench_assets.experiments.schema.variants.sources import load_variants, read_schema
 from tests.support.schema_studies import object_of, schema_spec
 
 LEVEL = {"type": "string", "enum": ["mild", "grave"]}

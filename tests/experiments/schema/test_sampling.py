@@ -3,16 +3,16 @@ from datetime import UTC, datetime
 
 import pytest
 
+from driftbench_assets.experiments.schema.analysis.cohort import analyse_cohort
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
-from driftbench_assets.experiments.schema.analysis.metrics import analyse_cohort
-from driftbench_assets.experiments.schema.cells import SchemaCell
 from driftbench_assets.experiments.schema.prompts import Prompts
 from driftbench_assets.experiments.schema.sampling import cell_calls, samples_frame
+from driftbench_assets.experiments.schema.settings import SchemaCell
 from driftbench_assets.experiments.schema.tables import SCHEMA_LABELS, SCHEMA_PROMPTS
 from driftbench_assets.experiments.schema.variants.delivery import deliver
 from driftbench_assets.experiments.schema.variants.gates import validity_gate
-from driftbench_assets.experiments.schema.variants.loading import load_variants
 from driftbench_assets.experiments.schema.variants.normal_form import FORMATS
+from driftbench_assets.experiments.schema.variants.sources import load_variants
 from driftbench_assets.experiments.schema.variants.variants import derive
 from driftbench_assets.llm.types import Reply
 from tests.experiments.schema.test_gates import MODELS

@@ -2,7 +2,7 @@ import pytest
 
 from driftbench_assets import pattern_search
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.schema.variants.formats import validator_for
+from driftbench_assets.experiments.schema.sampling import validator_for
 from tests.support.schema_studies import object_of
 
 

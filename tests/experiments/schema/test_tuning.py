@@ -8,7 +8,7 @@ import pytest
 from driftbench_assets import load_study
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.schema.inputs import inputs_of
-from driftbench_assets.experiments.schema.tuning.split import split_prompts
+from driftbench_assets.experiments.schema.tuning.scoring import split_prompts
 from tests.support.schema_studies import object_of
 
 CUES = {"q1": "puncture", "q2": "invoice", "q3": "umbrella"}

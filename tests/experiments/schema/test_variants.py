@@ -3,7 +3,7 @@ import json
 import pytest
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.schema.variants.loading import load_variants
+from driftbench_assets.experiments.schema.variants.sources import load_variants
 from tests.support.schema_studies import object_of, schema_spec
 
 MODULE = '''

@@ -11,11 +11,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from driftbench_assets.experiments.schema.cells import SchemaCell
 from driftbench_assets.experiments.schema.sampling import cell_columns
+from driftbench_assets.experiments.schema.settings import SchemaCell
 from driftbench_assets.experiments.schema.tables import SCHEMA_DISTRIBUTIONS
-from driftbench_assets.experiments.schema.variants.fields import Field
-from driftbench_assets.experiments.schema.variants.variants import Variant
+from driftbench_assets.experiments.schema.variants.variants import Field, Variant
 from driftbench_assets.llm.types import Json
 
 

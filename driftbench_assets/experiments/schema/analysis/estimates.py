@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from driftbench_assets.experiments.schema.analysis.comparison import Answers, Comparison
-from driftbench_assets.experiments.schema.units import Units
+from driftbench_assets.experiments.schema.prompts import Units
 from driftbench_assets.llm.types import Json
 from driftbench_assets.stats import divergence
 from driftbench_assets.stats.estimates import Floats

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.schema.prompts import Units
 from driftbench_assets.experiments.schema.report.decision import decision
-from driftbench_assets.experiments.schema.units import Units
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
 from driftbench_assets.report.selection import Row, Tables, cohorts, facts, rows_by

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.schema.report.evidence import mistakes
 from driftbench_assets.experiments.schema.report.findings import chance, guessing
-from driftbench_assets.experiments.schema.report.mistakes import mistakes
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Paragraph, Quotes, grid, headed
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, rows_by

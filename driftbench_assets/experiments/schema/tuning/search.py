@@ -2,20 +2,30 @@
 
 import json
 import math
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
-from driftbench_assets.experiments.schema.tuning import recipes, writer
-from driftbench_assets.experiments.schema.tuning.evidence import Evidence, masked
-from driftbench_assets.experiments.schema.tuning.race import Trial, race
-from driftbench_assets.experiments.schema.tuning.scoring import Scored, Trials, settled
-from driftbench_assets.experiments.schema.tuning.split import Example
+from driftbench_assets.experiments.schema.tuning import recipes
+from driftbench_assets.experiments.schema.tuning.recipes import Evidence, masked
+from driftbench_assets.experiments.schema.tuning.scoring import Example, Scored, Trials, settled
 from driftbench_assets.experiments.schema.tuning.wordings import Wording, reworded
 from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.hashing import digest
 
 TEST_CELLS = "tune~test~"
 _WORDINGS_A_DRAFT = 5
+_CUT = 3
+_FEWEST_PROMPTS = 12
+
+
+class Trial(NamedTuple):
+    round: int
+    wording: str
+    accuracy: float
+    n: int
+    kept: bool
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,7 @@ async def search(trials: Trials, sources: list[Example], racing: list[Example]) 
     drafts = {}
     if tune.writer:
         model, count = trials.study.models[tune.writer], math.ceil(tune.candidates / _WORDINGS_A_DRAFT)
-        drafts = await writer.drafts(
+        drafts = await recipes.drafts(
             trials.asker, tune.writer, model, evidence, count, trials.study.report.mask
         )
     readable = {name: draft for name, draft in drafts.items() if any(draft)}
@@ -80,3 +90,33 @@ async def held_out_test(trials: Trials, tuned: Variant, held_out: list[Example])
     ]
     cell = TEST_CELLS + digest(design)[:12]
     return HeldOutTest(cell, *await settled(trials.score(each, held_out, cell) for each in variants))
+
+
+def round_sizes(wordings: int, prompts: int) -> list[int]:
+    """The last round has every prompt and, where there are enough of them, up to four wordings."""
+    rounds = 1
+    while wordings > _CUT + 1:
+        wordings, rounds = math.ceil(wordings / _CUT), rounds + 1
+    sizes = (max(math.ceil(prompts / _CUT**left), _FEWEST_PROMPTS) for left in range(rounds))
+    return sorted({min(size, prompts) for size in sizes})
+
+
+async def race(
+    names: Sequence[str], prompts: int, accuracies: Callable[[list[str], int], Awaitable[list[float]]]
+) -> tuple[str | None, list[Trial]]:
+    """Successive halving: many wordings on a few prompts, then a few on many.
+
+    Gives the winner, if one beats the baseline. A tie goes to the earlier name.
+    `accuracies(names, n)` scores those wordings on the first n prompts.
+    """
+    left, trials = list(names), []
+    for number, size in enumerate(round_sizes(len(names), prompts), 1):
+        entered = ["baseline", *left]
+        scores = dict(zip(entered, await accuracies(entered, size), strict=True))
+        ranked = sorted(left, key=lambda name: (-scores[name], names.index(name)))
+        if size < prompts:
+            left = ranked[: math.ceil(len(left) / _CUT)]
+        else:
+            left = [name for name in ranked[:1] if scores[name] > scores["baseline"]]
+        trials += [Trial(number, name, scores[name], size, name in ("baseline", *left)) for name in entered]
+    return next(iter(left), None), trials

@@ -6,14 +6,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from driftbench_assets.experiments.schema.variants.fields import value_text
-from driftbench_assets.experiments.schema.variants.normal_form import BOUNDS, described, walk, without
+from driftbench_assets.experiments.schema.variants.normal_form import (
+    BOUNDS,
+    UnsendableError,
+    described,
+    flatten,
+    walk,
+    without,
+)
 from driftbench_assets.experiments.schema.variants.normalising import (
     Normalised,
     normalise_field,
     only_constrains,
 )
-from driftbench_assets.experiments.schema.variants.references import UnsendableError, flatten
+from driftbench_assets.experiments.schema.variants.variants import value_text
 from driftbench_assets.llm.types import Json
 
 FieldPath = tuple[str, ...]

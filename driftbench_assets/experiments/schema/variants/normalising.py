@@ -14,11 +14,13 @@ from driftbench_assets.experiments.schema.variants.normal_form import (
     BOUNDS_BY_TYPE,
     FORMATS,
     NULL,
+    UnsendableError,
     described,
+    flatten,
+    holds_answers,
     or_null,
     without,
 )
-from driftbench_assets.experiments.schema.variants.references import UnsendableError, flatten, holds_answers
 from driftbench_assets.llm.types import Json
 
 _UNENFORCED = (

@@ -1,21 +1,27 @@
 """All statistics of one cohort: one model, at one temperature, by one method, under every variant."""
 
+import json
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.schema.analysis import estimates, labelled
-from driftbench_assets.experiments.schema.analysis.changed_answers import changed_lists, changed_shares
-from driftbench_assets.experiments.schema.analysis.choices import choice_rows
-from driftbench_assets.experiments.schema.analysis.comparison import Answers, Comparison, compare
+from driftbench_assets.experiments.schema.analysis import estimates
+from driftbench_assets.experiments.schema.analysis.comparison import (
+    Answers,
+    Comparison,
+    changed_lists,
+    changed_shares,
+    compare,
+)
 from driftbench_assets.experiments.schema.analysis.distributions import valid_answers, votes
 from driftbench_assets.experiments.schema.analysis.estimates import Estimator
-from driftbench_assets.experiments.schema.analysis.examples import example_rows
-from driftbench_assets.experiments.schema.analysis.verdicts import verdict
+from driftbench_assets.experiments.schema.analysis.verdicts import choice_rows, verdict
+from driftbench_assets.experiments.schema.prompts import Units
 from driftbench_assets.experiments.schema.settings import Schema
 from driftbench_assets.experiments.schema.tables import (
     SCHEMA_ANSWERS,
@@ -25,9 +31,7 @@ from driftbench_assets.experiments.schema.tables import (
     SCHEMA_SENSITIVITY,
     SCHEMA_VERDICTS,
 )
-from driftbench_assets.experiments.schema.units import Units
-from driftbench_assets.experiments.schema.variants.fields import Field
-from driftbench_assets.experiments.schema.variants.variants import Variant
+from driftbench_assets.experiments.schema.variants.variants import Field, Variant, list_answer, value_text
 from driftbench_assets.hashing import derive_seed
 from driftbench_assets.llm.types import Json
 from driftbench_assets.stats.estimates import Floats
@@ -140,14 +144,14 @@ def analyse_cohort(
                     fields[name], answers[name] = own_field, ours
             for name, ours in answers.items():
                 shares = {
-                    prompt: labelled.answer_shares(
+                    prompt: answer_shares(
                         fields[name], prompt, ours, valid.get(name, {}), validity[name][prompt]
                     )
                     for prompt in right
                 }
-                right_shares[name] = labelled.right_shares(shares, right)
+                right_shares[name] = _right_shares(shares, right)
                 where = cohort | {"field": field.name, "variant": name}
-                given += [where | row for row in labelled.answer_rows(shares, right)]
+                given += [where | row for row in answer_rows(shares, right)]
             scores[field.name] = {name: units.means(right, each) for name, each in right_shares.items()}
             accuracies = estimates.accuracy_rows(
                 right_shares, list(right), agreed, units, estimator(field.name, "accuracy")
@@ -266,3 +270,68 @@ def _sensitivity(
         )
     for rank, row in enumerate(sorted(rows, key=lambda row: -row["sensitivity"]), 1):
         yield {**row, "rank": rank}
+
+
+Shares = dict[str | None, float]
+"""Of all one prompt's outputs, by answer. None stands for the invalid ones."""
+
+
+def answer_shares(
+    field: Field, prompt: str, answers: Answers, valid: Mapping[str, list[Json]], validity: float
+) -> Shares:
+    if prompt not in answers.distributions:
+        return {None: 1.0}
+    if field.repeated:
+        counts = Counter(list_answer(answer, field.name) for answer in valid[prompt])
+        given = {answer: count / counts.total() for answer, count in counts.items()}
+    else:
+        given = dict(zip(field.values, answers.distributions[prompt].tolist(), strict=True))
+    shares: Shares = {answer: share * validity for answer, share in given.items() if share}
+    return shares | {None: 1 - validity} if validity < 1 else shares
+
+
+def _right_shares(shares: Mapping[str, Shares], labels: Mapping[str, str]) -> Floats:
+    return np.array([shares[prompt].get(label, 0) for prompt, label in labels.items()], float)
+
+
+def answer_rows(shares: Mapping[str, Shares], labels: Mapping[str, str]) -> Iterator[Json]:
+    for prompt, label in labels.items():
+        for answer, share in shares[prompt].items():
+            yield {"prompt_id": prompt, "answer": answer, "label": label, "share": share}
+
+
+def example_rows(
+    answers: Mapping[str, Mapping[str, list[Json]]],
+    comparisons: Iterable[Comparison],
+    order: list[str],
+    baseline: Variant,
+) -> Iterator[Json]:
+    """Text and list fields side by side. A rule picks the prompts, so that no one can cherry-pick them.
+
+    `answers` are the valid ones by variant and prompt. Picks from `order`, which settles ties.
+    """
+    divergences: dict[str, list[float]] = {prompt: [] for prompt in order}
+    for comparison in comparisons:
+        for prompt, js in zip(comparison.prompts, comparison.js.tolist(), strict=True):
+            if prompt in divergences:
+                divergences[prompt].append(js)
+    ranked = sorted((p for p in order if divergences[p]), key=lambda p: -round(np.mean(divergences[p]), 9))
+    if not ranked:
+        return
+    picks = {ranked[len(ranked) // 2]: "median", ranked[-1]: "least divergent", ranked[0]: "most divergent"}
+    shown = [field for field in baseline.fields if field.repeated or field.kind in ("text", "mixed")]
+    for prompt in filter(picks.__contains__, ranked):
+        for field in shown:
+            for variant, by_prompt in answers.items():
+                yield {
+                    "prompt_id": prompt,
+                    "field": field.name,
+                    "variant": variant,
+                    "picked_as": picks[prompt],
+                    "text": _text(field, by_prompt[prompt][0]) if prompt in by_prompt else None,
+                }
+
+
+def _text(field: Field, answer: Json) -> str:
+    found = field.found_in(answer)
+    return json.dumps(found, ensure_ascii=False) if field.repeated else value_text(next(iter(found), None))
