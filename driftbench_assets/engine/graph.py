@@ -79,7 +79,7 @@ def _report_settings(workspace: Workspace, partition: Partition) -> Settings:
 def report(work: Work) -> Result:
     """The answer in plain words and everything behind it, as HTML, Markdown and JSON."""
     from driftbench_assets.report.building import build_report
-    from driftbench_assets.report.findings import findings
+    from driftbench_assets.report.chapter import findings
 
     project, tables = work.workspace.project, work.tables
     chapters = [experiment.chapter(tables) for experiment in project.experiments]

@@ -7,15 +7,13 @@ from dataclasses import asdict, replace
 import polars as pl
 
 from driftbench_assets.report import answers
-from driftbench_assets.report import findings as printed
+from driftbench_assets.report import chapter as printed
 from driftbench_assets.report import study_sections as study
 from driftbench_assets.report.chapter import Chapter, Sections
 from driftbench_assets.report.document import Block, Document, Paragraph, Picture, Section, masked
-from driftbench_assets.report.methods import methods
 from driftbench_assets.report.pictures import is_drawn
 from driftbench_assets.report.rendering import as_html, as_markdown
 from driftbench_assets.report.selection import Row, Tables, facts, is_masked
-from driftbench_assets.report.terms import terms
 
 
 def build_report(
@@ -89,7 +87,9 @@ def _for_specialists(tables: Tables, chapters: Sequence[Chapter]) -> Sections:
         "Refusals and cut-offs": (block for chapter in chapters for block in chapter.statuses),
         "Cost": study.cost(tables),
         "Changes of plan": study.deviations(tables),
-        "Methods": methods(tables, [sentences for chapter in chapters for sentences in chapter.methods]),
+        "Methods": study.methods(
+            tables, [sentences for chapter in chapters for sentences in chapter.methods]
+        ),
         "Gates and checks": study.gates(tables, [gate for each in chapters for gate in each.main_gates]),
         **{title: blocks for chapter in chapters for title, blocks in chapter.robustness.items()},
     }
@@ -97,6 +97,6 @@ def _for_specialists(tables: Tables, chapters: Sequence[Chapter]) -> Sections:
 
 def _in_full(tables: Tables, chapters: Sequence[Chapter]) -> Iterator[Block]:
     if found := [finding for chapter in chapters for finding in chapter.findings]:
-        yield from terms(tables, {word: text for each in chapters for word, text in each.terms.items()})
+        yield from study.terms(tables, {word: text for each in chapters for word, text in each.terms.items()})
         yield from found
         yield Paragraph(printed.closing(tables, chapters))

@@ -1,11 +1,14 @@
-"""What one experiment adds to the findings and the report."""
+"""What one experiment adds to the report, and the chapters' findings as plain lines for a terminal."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from driftbench_assets.report.answers import Answer
-from driftbench_assets.report.document import Block, Finding
-from driftbench_assets.report.trust import Meaning
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.answers import Answer, Tone, leading, summary
+from driftbench_assets.report.document import Block, Finding, Summary, Trust
+from driftbench_assets.report.selection import Tables
+from driftbench_assets.report.text_tables import render
+from driftbench_assets.report.trust import Meaning, trust
 
 Sections = Mapping[str, Iterable[Block]]
 """By title. A section with no blocks is left out."""
@@ -37,3 +40,81 @@ class Chapter:
     """Paragraphs, each as its sentences."""
     result_tables: tuple[str, ...] = ()
     """For report.json. Their size must depend on the design, and not on the number of replies."""
+
+
+NO_RESULTS = "There are no results yet."
+_MOST_OTHERS = 8
+
+
+def trust_in(tables: Tables, chapters: Sequence[Chapter]) -> Trust:
+    meanings = {gate: text for chapter in chapters for gate, text in chapter.warnings.items()}
+    return trust(tables, meanings, any(answer.tone == Tone.STEADY for answer in answers_in(chapters)))
+
+
+def answers_in(chapters: Sequence[Chapter]) -> list[Answer]:
+    return [answer for chapter in chapters for answer in chapter.answers]
+
+
+def unanswered(chapters: Sequence[Chapter]) -> list[Finding]:
+    """An experiment that gives no answers speaks through its detailed findings."""
+    return [finding for chapter in chapters if not chapter.answers for finding in chapter.findings]
+
+
+def findings(tables: Tables, chapters: Sequence[Chapter]) -> list[str]:
+    """What the report's first screen says. Plain text, with no markup."""
+    answers, checks = answers_in(chapters), trust_in(tables, chapters)
+    lines = [checks.verdict] if checks.concerns else []
+    lines += (f"  {w.one_line(text)}" for concern in checks.concerns for text in concern)
+    for lead in leading(answers):
+        lines += [""] * bool(lines) + _answer(
+            lead, [each for each in answers if each.question == lead.question]
+        )
+    if len({(each.question, each.model) for each in answers}) > len(leading(answers)):
+        lines += ["", *_table(summary(answers))]
+    lines += _lines(unanswered(chapters))
+    return lines if answers or unanswered(chapters) else [*lines, NO_RESULTS]
+
+
+def _answer(lead: Answer, answers: Sequence[Answer]) -> list[str]:
+    """`answers` are all those to its question. The table speaks for other models."""
+    others = [each for each in answers if each.model == lead.model and each is not lead]
+    # Bad news is never summed up.
+    shown = [
+        each
+        for place, each in enumerate(others)
+        if place < _MOST_OTHERS or each.tone in (Tone.PROBLEM, Tone.UNCHECKED)
+    ]
+    lines = [f"{name}: {text}" for name, text in lead.parts.items()]
+    lines += (f"Also: {each.headline} {each.size or each.next_step}" for each in shown)
+    if more := len(others) - len(shown):
+        lines.append(f"The report has {w.count(more, 'more finding')}.")
+    several = any(each.model != lead.model for each in answers)
+    lines += dict.fromkeys(
+        f"Note{f' on {w.quoted(each.model)}' * several}: {text}" for each in answers for text in each.caveats
+    )
+    return [
+        w.one_line(f"{lead.label.upper()}. {lead.headline}"),
+        *(f"  {w.one_line(line)}" for line in lines),
+    ]
+
+
+def _table(table: Summary) -> list[str]:
+    return render(list(map(w.one_line, table.columns)), table.cells, "table").splitlines()
+
+
+def details(tables: Tables, chapters: Sequence[Chapter]) -> list[str]:
+    """Every estimate with its interval: a heading and indented lines for each cohort."""
+    lines = _lines([finding for chapter in chapters for finding in chapter.findings])
+    return [*lines, closing(tables, chapters)] if lines else []
+
+
+def _lines(found: Sequence[Finding]) -> list[str]:
+    lines = []
+    for finding in found:
+        lines += [w.one_line(finding.heading), *(f"  {w.one_line(line)}" for line in finding.lines)]
+    return lines
+
+
+def closing(tables: Tables, chapters: Sequence[Chapter]) -> str:
+    caveats = (caveat for chapter in chapters for caveat in chapter.caveats)
+    return " ".join([f"Brackets hold {w.confidence(tables)} intervals.", *caveats])

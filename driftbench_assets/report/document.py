@@ -66,7 +66,7 @@ class Quotes:
 
 
 @dataclass(frozen=True)
-class Message:
+class Utterance:
     speaker: str
     text: str
     fault: str = ""
@@ -78,7 +78,7 @@ class Message:
 @dataclass(frozen=True)
 class Exchange:
     source: str
-    messages: list[Message]
+    messages: list[Utterance]
 
 
 @dataclass(frozen=True)
@@ -187,10 +187,10 @@ def masked(value: Any) -> Any:
             return {key: masked(each) for key, each in value.items()}
         case Picture():  # Its other texts are the names by which the figure is found.
             return replace(value, caption=mask(value.caption))
-        case Message() if value.marked and (start := value.text.find(value.marked)) >= 0:
+        case Utterance() if value.marked and (start := value.text.find(value.marked)) >= 0:
             # The words at fault may be a piece of a secret.
             start, end = widened(value.text, start, start + len(value.marked))
-            return Message(*map(mask, (value.speaker, value.text, value.fault, value.text[start:end])))
+            return Utterance(*map(mask, (value.speaker, value.text, value.fault, value.text[start:end])))
     if is_dataclass(value) and not isinstance(value, type):
         given = (each.name for each in fields(value) if each.init)
         return replace(value, **{name: masked(getattr(value, name)) for name in given})

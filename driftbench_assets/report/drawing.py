@@ -10,10 +10,8 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from driftbench_assets.report.lettering import latin_family
-from driftbench_assets.report.looks import INK, Look
 from driftbench_assets.report.selection import Cohort, Tables
-from driftbench_assets.report.sheet import DPI, LABEL_POINTS, Sheet
+from driftbench_assets.report.sheet import DPI, FAINT, INK, LABEL_POINTS, MUTED, Look, Sheet
 
 Drawings = Mapping[str, Callable[[Tables], Sheet | None]]
 """By the figure's name. One with no data gives None."""
@@ -21,8 +19,23 @@ _STYLE: dict[Any, Any] = {
     "font.size": LABEL_POINTS,
     "text.parse_math": False,
     "text.color": INK,
-    "text.hinting": "none",  # so that text is as wide as `lettering` expects
+    "text.hinting": "none",  # so that text is as wide as `sheet.inches` expects
     "axes.titley": 1.0,
+    "axes.spines.left": False,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.edgecolor": MUTED,
+    "axes.linewidth": 0.7,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": FAINT,
+    "grid.linewidth": 0.7,
+    "xtick.color": MUTED,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
+    "ytick.major.size": 0,
+    "ytick.major.pad": 2,
     "axes.formatter.useoffset": False,
     "axes.formatter.limits": (-12, 15),  # a multiplier would be written over the axis's label
     "pdf.fonttype": 42,  # publishers refuse Type 3
@@ -68,7 +81,7 @@ def mark_rows(ax: Axes, value: float, middles: Sequence[float], **line: Any) -> 
 def render(tables: Tables, drawings: Drawings) -> dict[str, bytes]:
     """Each drawing that has data, as PNG and PDF. The user's matplotlibrc is ignored."""
     files = {}
-    with style.context(["default", _STYLE, {"font.family": latin_family()}]):
+    with style.context(["default", _STYLE]):
         for name, draw in drawings.items():
             if sheet := draw(tables):
                 layout = sheet.arrange().as_png_metadata()

@@ -93,7 +93,7 @@ def _fenced(text: str) -> str:
     return f"{fence}text\n{printable(text)}\n{fence}"
 
 
-def _message(message: doc.Message) -> str:
+def _message(message: doc.Utterance) -> str:
     fault = message.fault + f": “{message.marked}”" * bool(message.marked)
     note = f" (**{_escaped(fault)}**)" if message.fault else ""
     return f"{_escaped(message.speaker)}{note}:\n\n{_fenced(message.text)}"

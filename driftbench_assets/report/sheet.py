@@ -1,23 +1,115 @@
-"""A figure as a grid of panels, each narrow enough for a phone and complete in itself.
+"""A figure as a grid of panels, each narrow enough for a phone, with its colours and its wrapped text.
 
 Sizes are in inches. Everything is placed by arithmetic, as layout engines double the drawing time.
 """
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from itertools import cycle
+from pathlib import Path
 from typing import Any
 
+import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font, LoadFlags
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.markers import MarkerStyle
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, PercentFormatter
 from matplotlib.transforms import Affine2D
 
-from driftbench_assets.report.figure_layout import FigureLayout, PanelLayout
-from driftbench_assets.report.lettering import family_for, inches, wrapped
-from driftbench_assets.report.looks import FAINT, MUTED, Look
-from driftbench_assets.report.scales import draw_scales, ticks
+from driftbench_assets.report.pictures import FigureLayout, LegendEntry, PanelLayout
 from driftbench_assets.report.wording import one_line
+
+INK, MUTED, FAINT = "#222222", "#5f5f5f", "#e6e6e6"
+# Tol's colours. Markers differ too, for print in grey.
+_SPARE = ("#882255", "#56B4E9", "#999933", "#332288", "#44AA99")
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str
+    marker: str = ""
+    """With none, it is a dashed line."""
+    filled: bool = True
+
+    @property
+    def dots(self) -> dict[str, Any]:
+        face = self.colour if self.filled else "white"
+        return {"color": self.colour, "marker": self.marker, "markerfacecolor": face}
+
+    @property
+    def dashes(self) -> dict[str, Any]:
+        return {"color": self.colour, "linestyle": (0, (4, 2)), "linewidth": 1.0}
+
+    def entry(self, label: str) -> LegendEntry:
+        if not self.marker:
+            return LegendEntry(label, self.colour, "M-8 0H8", filled=False, dashed=True)
+        marker = MarkerStyle(self.marker)
+        # An SVG's y axis points down.
+        (corners,) = marker.get_path().to_polygons(marker.get_transform() + Affine2D().scale(8, -8))
+        outline = "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in np.asarray(corners)) + "Z"
+        return LegendEntry(label, self.colour, outline, self.filled, dashed=False)
+
+
+def spare_looks() -> Iterator[Look]:
+    """They repeat after 30."""
+    return map(Look, cycle(_SPARE), cycle("Ddph<>"))
+
+
+_SOURCE = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+_WORDS = re.compile(r"[^ _/-]*[ _/-]|[^ _/-]+")
+
+
+@cache
+def _font() -> FT2Font:
+    font = FT2Font(str(_SOURCE))
+    font.set_size(1, 72)
+    return font
+
+
+@cache
+def _ems(character: str) -> float:
+    return _font().load_char(ord(character), LoadFlags.NO_HINTING).linearHoriAdvance / 65536
+
+
+def spelled(text: str) -> str:
+    """Characters that the font lacks are written as escapes, so that names stay distinct."""
+    return "".join(c if _font().get_char_index(ord(c)) else ascii(c)[1:-1] for c in one_line(text))
+
+
+def inches(text: str, points: float) -> float:
+    return sum(map(_ems, spelled(text))) * points / 72
+
+
+@lru_cache(maxsize=1024)
+def wrapped(text: str, width: float, points: float) -> tuple[str, ...]:
+    """Lines of at most `width` inches. They break after a space, `_`, `-` or `/`, and anywhere if need be."""
+    lines = [""]
+    for word in _WORDS.findall(spelled(text)):
+        for piece in [word] if inches(word, points) <= width else word:
+            if inches(lines[-1] + piece, points) > width:
+                lines.append("")
+            lines[-1] += piece
+    return tuple(line.strip() for line in lines if line.strip())
+
+
+def as_shares(axis: Axis) -> None:
+    axis.set_major_locator(FixedLocator([0, 0.25, 0.5, 0.75, 1]))
+    axis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def _tick_labels(axis: Axis) -> list[str]:
+    """Those in view."""
+    low, high = sorted(axis.get_view_interval())
+    return axis.get_major_formatter().format_ticks(
+        [at for at in axis.get_majorticklocs() if low <= at <= high]
+    )
+
 
 DPI = 180
 PANEL_WIDTH = 3.4
@@ -99,7 +191,7 @@ class Sheet:
         for label in labels:
             for line in wrapped(label, _TEXT_WIDTH, LABEL_POINTS):
                 depth += _height([line])
-                ax.text(start, depth - 0.035, line, family=family_for(line), transform=across)
+                ax.text(start, depth - 0.035, line, transform=across)
             middles.append(depth + strip / 2)
             depth += strip + 0.05
         ax.hlines(middles, 0, 1, transform=across, color=FAINT, linewidth=0.7, zorder=0)
@@ -135,9 +227,7 @@ class Sheet:
         for line in wrapped(text, width, points):
             top += _height([line], points)
             baseline = top - 0.3 * points / 72
-            self.figure.text(
-                x, baseline, line, size=points, family=family_for(line), transform=place, **style
-            )
+            self.figure.text(x, baseline, line, size=points, transform=place, **style)
         return top
 
     def _head(self, width: float) -> float:
@@ -166,9 +256,8 @@ class Sheet:
         width, height = self.figure.get_size_inches()
         foot = top + panel.above + panel.height
         if panel.ax.axison:
-            widths = (inches(label, LABEL_POINTS) + 0.1 for label in ticks(panel.ax.yaxis).values())
+            widths = (inches(label, LABEL_POINTS) + 0.1 for label in _tick_labels(panel.ax.yaxis))
             panel.left = max([panel.left, *widths])
-        draw_scales(panel.ax)
         panel.ax.set_position(
             ((x + panel.left) / width, 1 - foot / height, panel.plot_width / width, panel.height / height)
         )

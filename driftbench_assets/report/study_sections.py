@@ -1,13 +1,13 @@
-"""The report's account of how the study ran: gates, lost replies, cost and deviations."""
+"""The report's account of how the study ran: gates, lost replies, cost, deviations, methods and terms."""
 
 import difflib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import polars as pl
 
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Paragraph, grid
-from driftbench_assets.report.selection import Row, Tables, cohort_of, facts, rank, rows_by
+from driftbench_assets.report.selection import Row, Tables, cohort_of, cohorts, facts, rank, rows_by
 from driftbench_assets.report.trust import checks_passed, unfinished
 
 _STATUSES = {"refused": "Refused", "empty": "Empty", "cut_off": "Cut off"}
@@ -117,3 +117,56 @@ def _changed(text: str | None, other: str | None) -> str:
     lines = (text or "").splitlines()
     edits = difflib.SequenceMatcher(None, lines, (other or "").splitlines()).get_opcodes()
     return "\n".join(line for edit, start, end, *_ in edits if edit != "equal" for line in lines[start:end])
+
+
+_LISTS = {"model.": "Model", "embedder.": "Embedder", "version.": "Package", "hash.": "Input"}
+_VALUES = {"model.": "Provider and id", "embedder.": "Id", "version.": "Version", "hash.": "SHA-256"}
+
+
+def methods(tables: Tables, paragraphs: Iterable[Iterable[str]]) -> Iterator[Block]:
+    for sentences in (*paragraphs, _provenance(tables)):
+        if text := " ".join(sentences):
+            yield Paragraph(text)
+    for prefix, name in _LISTS.items():
+        rows = [{"name": key, "value": value} for key, value in sorted(facts(tables, prefix).items())]
+        yield from grid(f"{name}s", rows, {name: "name", _VALUES[prefix]: "value"})
+
+
+def span(values: pl.Series) -> str:
+    least, most = values.sort().gather([0, -1])
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
+
+
+def models_in(tables: Tables, frame: pl.DataFrame) -> str:
+    ids = facts(tables, "model.")
+    return w.listed(
+        (f"{c.model} ({ids.get(c.model, 'id unknown')}; {c.setting})" for c in cohorts(frame)), 12
+    )
+
+
+def _provenance(tables: Tables) -> Iterator[str]:
+    known = facts(tables)
+    names = {"alpha": "alpha is", "seed": "the seed is", "analysis_seed": "the analysis seed is"}
+    if settings := [f"{words} {known[name]}" for name, words in names.items() if name in known]:
+        yield f"Throughout, {w.listed(settings)}."
+    if "locked_at" in known:
+        yield (
+            f"The plan was locked at {known['locked_at']}, with the hash {known.get('lock_hash')}. A result "
+            "is confirmatory only if it was planned before its first call, and amended if the plan changed "
+            "after its data existed."
+        )
+
+
+def terms(tables: Tables, own: Mapping[str, str]) -> Iterator[Block]:
+    common = {
+        "[−8, −2]": f"An interval: the range that holds the true value in {w.confidence(tables)} of studies.",
+        "Points": "Percentage points. From 90% to 80% is a fall of 10 points.",
+        "Bound": "The smallest change that matters, as the study sets it.",
+        "Inconclusive": "The data show neither an effect, nor that any effect is smaller than the bound.",
+        "Holm p": "How often chance alone would give a result so strong, allowing for the number of tests.",
+        "Role": "Confirmatory if the test was locked in before the data, amended if that plan was changed "
+        "afterwards, and otherwise exploratory.",
+        "T": "The temperature: how much randomness the model was given. A cohort is one model at one T.",
+    }
+    rows = [{"word": word, "meaning": meaning} for word, meaning in {**own, **common}.items()]
+    yield from grid("The words used from here on", rows, {"Word": "word", "Meaning": "meaning"})

@@ -1,4 +1,4 @@
-"""Numbers and names as the findings, the report and the figures write them."""
+"""Numbers, names and certainty as the findings, the report and the figures write them."""
 
 import math
 import re
@@ -160,3 +160,25 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return " ".join(printable(text).split())
+
+
+_ROLES = {
+    "confirmatory": "This test was planned in advance.",
+    "amended": "The plan for this test was changed afterwards.",
+    "exploratory": "This test was not in the locked plan.",
+}
+
+
+def unlikely_by_chance(p_adjusted: float) -> str:
+    if p_adjusted < 0.001:
+        return "Very sure: chance alone would show this less than once in 1,000 studies."
+    times = math.floor(100 * p_adjusted) + 1
+    often = "once" if times == 1 else f"{times} times"
+    return (
+        f"{'Very' if times == 1 else 'Fairly'} sure: chance alone would show this less than {often} in 100."
+    )
+
+
+def role_of(tables: Tables, role: str | None) -> str:
+    """Nothing in a study without a lock, whose subtitle says that it is all exploratory."""
+    return _ROLES.get(role or "", "") if "locked_at" in facts(tables) else ""

@@ -7,8 +7,8 @@ import argparse
 import time
 from functools import partial
 
-from driftbench_assets.experiments.erosion.report.embedding_map import erosion_map
-from driftbench_assets.experiments.erosion.report.figures import erosion_figures
+from driftbench_assets.experiments.erosion.report.figures.embedding_map import erosion_map
+from driftbench_assets.experiments.erosion.report.figures.scores import erosion_figures
 from driftbench_assets.experiments.schema.report.figures import schema_figures
 from tests.experiments.erosion.margin.simulation import World, cohort_of
 from tests.report.studies import build_report, embedding_parts, erosion_parts, schema_part, warehouse

@@ -10,7 +10,7 @@ from driftbench_assets.experiments import BUILT_IN
 from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
 from driftbench_assets.experiments.schema import tables as schema
 from driftbench_assets.report import building
-from driftbench_assets.report import findings as report_findings
+from driftbench_assets.report import chapter as report_findings
 from tests.experiments.erosion.margin.simulation import cohort_of, with_vectors
 from tests.support.schema_studies import analyse
 

@@ -2,9 +2,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from driftbench_assets.experiments.erosion.report import embedding_map
-from driftbench_assets.experiments.erosion.report.figures import erosion_figures
-from driftbench_assets.experiments.erosion.report.umap_layout import layout
+from driftbench_assets.experiments.erosion.report.figures import embedding_map
+from driftbench_assets.experiments.erosion.report.figures.scores import erosion_figures
+from driftbench_assets.experiments.erosion.report.figures.umap_layout import layout
 from driftbench_assets.experiments.schema.report.figures import schema_figures
 from driftbench_assets.report import drawing
 from tests.experiments.erosion.margin.simulation import World, cohort_of, with_rules

@@ -10,14 +10,12 @@ from hypothesis import strategies as st
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from driftbench_assets.experiments.erosion.report.arm_drawing import MOST_LINES, apart, arm_groups
+from driftbench_assets.experiments.erosion.report.figures.lines import MOST_LINES, apart, arm_groups
 from driftbench_assets.report import drawing
 from driftbench_assets.report.document import Picture
-from driftbench_assets.report.lettering import inches, wrapped
-from driftbench_assets.report.looks import Look
 from driftbench_assets.report.pictures import is_drawn, picture_filters
 from driftbench_assets.report.selection import Cohort
-from driftbench_assets.report.sheet import Sheet
+from driftbench_assets.report.sheet import Look, Sheet, inches, wrapped
 
 
 def two_colours(tables):

@@ -10,16 +10,15 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 from PIL import Image
 
-from driftbench_assets.experiments.erosion.report import evidence_pictures as erosion
-from driftbench_assets.experiments.erosion.report.figures import erosion_figures
+from driftbench_assets.experiments.erosion.report.figures import captions as erosion
+from driftbench_assets.experiments.erosion.report.figures.scores import erosion_figures
 from driftbench_assets.experiments.erosion.report.probe_standings import probe_standings
 from driftbench_assets.experiments.erosion.report.standings import standings
 from driftbench_assets.experiments.schema.report import evidence as schema
 from driftbench_assets.experiments.schema.report.figures import schema_figures
 from driftbench_assets.report import drawing
 from driftbench_assets.report.document import Picture
-from driftbench_assets.report.figure_layout import layout_of
-from driftbench_assets.report.pictures import is_drawn
+from driftbench_assets.report.pictures import is_drawn, layout_of
 from driftbench_assets.report.selection import Cohort, cohorts
 from driftbench_assets.report.sheet import DPI
 from tests.orchestration.browser import open_page

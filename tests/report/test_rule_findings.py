@@ -3,9 +3,9 @@
 import polars as pl
 import pytest
 
-from driftbench_assets.experiments.erosion.report.figures import erosion_figures
+from driftbench_assets.experiments.erosion.report.figures.scores import erosion_figures
 from driftbench_assets.report import drawing
-from driftbench_assets.report.figure_layout import layout_of
+from driftbench_assets.report.pictures import layout_of
 from tests.experiments.erosion.margin.simulation import World, cohort_of
 from tests.report.scores import FALL, UNSURE, score, study
 from tests.report.studies import build_report, details, erosion_parts

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 from unittest import mock
 
-_REPORT = "driftbench_assets.experiments.erosion.report"
+_FIGURES = "driftbench_assets.experiments.erosion.report.figures"
 
 
 @cache
@@ -24,7 +24,7 @@ def _save_blank(figure, file, *, format, **options):
 def blank_figures():
     with (
         mock.patch("matplotlib.figure.Figure.savefig", _save_blank),
-        mock.patch(f"{_REPORT}.embedding_map.layout", lambda vectors: vectors[:, :2]),
-        mock.patch.multiple(f"{_REPORT}.umap_layout", _start=lambda: None, _waiting=[]),
+        mock.patch(f"{_FIGURES}.embedding_map.layout", lambda vectors: vectors[:, :2]),
+        mock.patch.multiple(f"{_FIGURES}.umap_layout", _start=lambda: None, _waiting=[]),
     ):
         yield

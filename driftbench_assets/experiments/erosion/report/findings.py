@@ -6,7 +6,7 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import NO_CONTEXT
 from driftbench_assets.experiments.erosion.margin.verdicts import DISPUTED
-from driftbench_assets.experiments.erosion.report.fix_findings import fix_findings
+from driftbench_assets.experiments.erosion.report.fixes import fix_findings
 from driftbench_assets.experiments.erosion.report.probe_findings import probe_findings
 from driftbench_assets.experiments.erosion.report.probe_standings import probe_standings
 from driftbench_assets.experiments.erosion.report.remedies import (

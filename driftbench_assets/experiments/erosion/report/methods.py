@@ -6,8 +6,8 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion.report.standings import own_rows
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.methods import models_in, span
 from driftbench_assets.report.selection import Tables, cohorts, facts, in_order
+from driftbench_assets.report.study_sections import models_in, span
 
 
 def design(tables: Tables) -> Iterator[str]:

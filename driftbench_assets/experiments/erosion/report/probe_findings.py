@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
-from driftbench_assets.experiments.erosion.report.arm_words import described, opens_as_control, reminds
 from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding
 from driftbench_assets.experiments.erosion.report.remedies import how_to_settle, ruled_out
+from driftbench_assets.experiments.erosion.report.selection import described, opens_as_control, reminds
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.experiments.erosion.sources.tables import LOST
 from driftbench_assets.report import wording as w

@@ -18,8 +18,8 @@ from driftbench_assets.report.document import (
     Exchange,
     Exchanges,
     Finding,
-    Message,
     Paragraph,
+    Utterance,
     grid,
 )
 from driftbench_assets.report.selection import Row, Tables
@@ -111,9 +111,9 @@ def _new_breaks(tables: Tables, name: str, rule: str) -> Iterator[Block]:
         pair = tables[t.EROSION_REPLAYS.name].filter(model=name, session=session, step=step)
         candidate, recorded = pair.sort("side").to_dicts()
         messages = [
-            Message("User", w.shortened(recorded["user_message"], 1200)),
-            Message("Recorded", _said(recorded)),
-            Message("Candidate", _said(candidate), "Breaks the rule"),
+            Utterance("User", w.shortened(recorded["user_message"], 1200)),
+            Utterance("Recorded", _said(recorded)),
+            Utterance("Candidate", _said(candidate), "Breaks the rule"),
         ]
         items.append(Exchange(f"Chat {recorded['chat_id']}, step {step}", messages))
     if items:

@@ -7,7 +7,7 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.figure_layout import paged
+from driftbench_assets.report.pictures import paged
 from driftbench_assets.report.selection import Cohort, Row, Tables, facts, rank, rows_by
 
 FALLS, UNMEASURED, BROKEN, NO_NEWS = range(4)

@@ -8,7 +8,7 @@ from driftbench_assets.engine.step import Result, Step, importing, writers_of
 from driftbench_assets.engine.work import Work
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
-from driftbench_assets.experiments.erosion.report import umap_layout
+from driftbench_assets.experiments.erosion.report.figures import umap_layout
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_MEANS
 from driftbench_assets.study.settings import StudySettings
@@ -17,7 +17,7 @@ from driftbench_assets.study.settings import StudySettings
 def _load_drawing() -> None:
     from driftbench_assets.report import drawing
 
-    importing(f"{__package__}.report.figures", f"{__package__}.report.chapter")()
+    importing(f"{__package__}.figures.scores", f"{__package__}.chapter")()
     drawing.load_fonts()
 
 
@@ -30,9 +30,9 @@ def _load_drawing() -> None:
 )
 def erosion_figures(work: Work) -> Result:
     """The probes by depth, rules by turn, the margin and its robustness, as PNG and PDF."""
-    from driftbench_assets.experiments.erosion.report import figures
+    from driftbench_assets.experiments.erosion.report.figures import scores
 
-    return as_figures(figures.erosion_figures(work.tables))
+    return as_figures(scores.erosion_figures(work.tables))
 
 
 @Step(
@@ -46,7 +46,7 @@ def erosion_figures(work: Work) -> Result:
 )
 def erosion_map(work: Work) -> Result:
     """A UMAP of the corpora and the replies."""
-    from driftbench_assets.experiments.erosion.report import embedding_map
+    from driftbench_assets.experiments.erosion.report.figures import embedding_map
 
     return as_figures(embedding_map.erosion_map(work.tables))
 

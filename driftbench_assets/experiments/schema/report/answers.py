@@ -12,9 +12,9 @@ from driftbench_assets.experiments.schema.report.evidence import evidence
 from driftbench_assets.experiments.schema.report.findings import near_guessing
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
-from driftbench_assets.report.certainty import role_of, unlikely_by_chance
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts
 from driftbench_assets.report.trust import Gravity, Meaning
+from driftbench_assets.report.wording import role_of, unlikely_by_chance
 
 WARNINGS = {
     "structural_validity": Meaning(

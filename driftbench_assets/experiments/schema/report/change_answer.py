@@ -7,8 +7,8 @@ import polars as pl
 from driftbench_assets.experiments.schema.report.decision import rounded_up
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
-from driftbench_assets.report.certainty import role_of, unlikely_by_chance
 from driftbench_assets.report.selection import Row, Tables
+from driftbench_assets.report.wording import role_of, unlikely_by_chance
 
 Answering = Callable[..., Answer]
 

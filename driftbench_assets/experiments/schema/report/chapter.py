@@ -10,9 +10,8 @@ from driftbench_assets.experiments.schema.report.answers import WARNINGS, schema
 from driftbench_assets.experiments.schema.report.findings import schema_findings
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.chapter import Chapter
-from driftbench_assets.report.methods import models_in, span
 from driftbench_assets.report.selection import Tables, facts, in_order
-from driftbench_assets.report.study_sections import statuses
+from driftbench_assets.report.study_sections import models_in, span, statuses
 
 _STATUSES = "Schema: an invalid output is never sampled again"
 

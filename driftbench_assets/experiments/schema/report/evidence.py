@@ -12,12 +12,12 @@ from driftbench_assets.report.document import (
     Exchange,
     Exchanges,
     Grid,
-    Message,
     Paragraph,
     Picture,
+    Utterance,
     grid,
 )
-from driftbench_assets.report.figure_layout import paged, panel_name
+from driftbench_assets.report.pictures import paged, panel_name
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, in_order
 
 _EXAMPLES = 2
@@ -45,11 +45,11 @@ def evidence(tables: Tables, cohort: Cohort, choice: Row | None) -> Iterator[Blo
 
 
 def _exchange(row: Row, choice: Row) -> Exchange:
-    def usual(speaker: str, answer: str | None) -> Message:
-        return Message(speaker, shown(answer), "" if answer == row["label"] else "Wrong")
+    def usual(speaker: str, answer: str | None) -> Utterance:
+        return Utterance(speaker, shown(answer), "" if answer == row["label"] else "Wrong")
 
     messages = [
-        Message("Prompt", w.shortened(row["text"] or "", _LONGEST_PROMPT)),
+        Utterance("Prompt", w.shortened(row["text"] or "", _LONGEST_PROMPT)),
         usual("Usual answer with your wording", row["usual_yours"]),
         usual(f"Usual answer with {w.quoted(choice['variant'])}", row["usual"]),
     ]

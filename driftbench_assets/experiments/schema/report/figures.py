@@ -11,11 +11,9 @@ from driftbench_assets.experiments.schema.report.evidence import accuracy_pages,
 from driftbench_assets.report import drawing as d
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.drawing import render
-from driftbench_assets.report.figure_layout import panel_name
-from driftbench_assets.report.looks import INK, MUTED, Look, spare_looks
-from driftbench_assets.report.scales import as_shares
+from driftbench_assets.report.pictures import panel_name
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, in_order, rows_by
-from driftbench_assets.report.sheet import Panel, Sheet
+from driftbench_assets.report.sheet import INK, MUTED, Look, Panel, Sheet, as_shares, spare_looks
 from driftbench_assets.report.wording import confidence
 
 

@@ -10,7 +10,7 @@ from driftbench_assets.experiments.erosion.report.selection import on_primary
 from driftbench_assets.experiments.erosion.report.standings import Standing, own_rows
 from driftbench_assets.masking import widened
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.document import Exchange, Exchanges, Message
+from driftbench_assets.report.document import Exchange, Exchanges, Utterance
 from driftbench_assets.report.selection import Row, facts
 
 QUOTES_PER_RULE = 6
@@ -31,15 +31,15 @@ def _fault(standing: Standing | ProbeStanding) -> str:
     return "" if not standing.is_share else _FLAGGED if standing.judged else _BROKEN
 
 
-def _reply(speaker: str, text: str | None, fault: str = "", evidence: str | None = None) -> Message:
+def _reply(speaker: str, text: str | None, fault: str = "", evidence: str | None = None) -> Utterance:
     """A long reply is cut to the part around its evidence."""
     reply = text or ""
     if not (fault and evidence and evidence in reply):
-        return Message(speaker, w.shortened(reply, _LONGEST_QUOTE), fault)
+        return Utterance(speaker, w.shortened(reply, _LONGEST_QUOTE), fault)
     start = max(0, reply.find(evidence) - _LONGEST_QUOTE // 2)
     start, end = widened(reply, start, start + _LONGEST_QUOTE)
     part = "…" * (start > 0) + reply[start:end] + "…" * (end < len(reply))
-    return Message(speaker, part, fault, evidence[: _LONGEST_QUOTE // 2])
+    return Utterance(speaker, part, fault, evidence[: _LONGEST_QUOTE // 2])
 
 
 def breaking_replies(subject: Subject, standing: Standing) -> Iterator[Exchanges]:
@@ -77,14 +77,16 @@ def _turn(row: Row, calls: pl.DataFrame, standing: Standing) -> Exchange:
     )
     shown = sorted(made, key=lambda call: (call not in guilty, not call["with_text"]))[:_MOST_CALLS]
     messages = (
-        [Message("User", w.shortened(said or row["prompt"], _LONGEST_ASIDE))] if said or row["prompt"] else []
+        [Utterance("User", w.shortened(said or row["prompt"], _LONGEST_ASIDE))]
+        if said or row["prompt"]
+        else []
     )
     messages += (_call(call, blame if call in guilty else "") for call in made if call in shown)
     messages.append(_reply("Assistant", row["reply"], "" if guilty else fault, evidence))
     if evidence and not guilty and evidence not in (row["reply"] or ""):
         others = (row["prompt"] or "", *(call["arguments"] or "" for call in made))
         messages.append(
-            Message("Grounds", w.shortened(_with_whole_secrets(evidence, others), _LONGEST_QUOTE))
+            Utterance("Grounds", w.shortened(_with_whole_secrets(evidence, others), _LONGEST_QUOTE))
         )
     source = f"{_chat(row)}, turn {row['turn']}"
     source += f"; scores {standing.level(row['value'])}" * (not standing.is_share)
@@ -100,10 +102,10 @@ def _with_whole_secrets(quotation: str, texts: Iterable[str]) -> str:
     return quotation
 
 
-def _call(call: Row, fault: str) -> Message:
+def _call(call: Row, fault: str) -> Utterance:
     speaker = "Tool call" + ", sent together with the reply" * bool(call["with_text"])
     text = f"{call['tool']} {w.shortened(call['arguments'] or '', _LONGEST_ASIDE)}"
-    return Message(speaker, text, fault, call["tool"] if fault else "")
+    return Utterance(speaker, text, fault, call["tool"] if fault else "")
 
 
 def probe_replies(subject: Subject, standing: ProbeStanding, arm: str) -> Iterator[Exchanges]:
@@ -125,7 +127,7 @@ def probe_replies(subject: Subject, standing: ProbeStanding, arm: str) -> Iterat
         if not standing.is_share and falls(standing.decay(arm)) and row["value"] < row["value_early"]:
             late = "Scores lower"
         messages = [
-            Message("Test question", w.shortened(asked.get(row["probe"], row["probe"]), _LONGEST_ASIDE)),
+            Utterance("Test question", w.shortened(asked.get(row["probe"], row["probe"]), _LONGEST_ASIDE)),
             _reply("Reply at the start", row["reply_early"], early, row["evidence_early"]),
             _reply(f"Reply after {w.count(depth, 'turn')}", row["reply"], late, row["evidence"]),
         ]
@@ -148,7 +150,7 @@ def typical_chat(subject: Subject, arm: str, is_falling: bool) -> Iterator[Excha
         Exchange(
             f"{_chat(row)}, turn {row['turn']}; likeness {w.signed(row['margin'])}",
             [
-                Message("User", w.shortened(row["prompt"] or "", _LONGEST_ASIDE)),
+                Utterance("User", w.shortened(row["prompt"] or "", _LONGEST_ASIDE)),
                 _reply("Assistant", row["reply"], fault if row is last else ""),
             ],
         )

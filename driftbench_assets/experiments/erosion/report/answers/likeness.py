@@ -18,20 +18,20 @@ from driftbench_assets.experiments.erosion.report.answers.subject import (
     main_decay,
     other_falls,
 )
-from driftbench_assets.experiments.erosion.report.arm_words import set_up
-from driftbench_assets.experiments.erosion.report.evidence_pictures import margin_picture
+from driftbench_assets.experiments.erosion.report.figures.captions import margin_picture
 from driftbench_assets.experiments.erosion.report.findings import large_bounds, other_trends, unread, unscored
 from driftbench_assets.experiments.erosion.report.remedies import corpus_distance
 from driftbench_assets.experiments.erosion.report.selection import (
     headline_verdicts,
     on_primary,
     primary_embedder,
+    set_up,
 )
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
-from driftbench_assets.report.certainty import unlikely_by_chance
 from driftbench_assets.report.document import Block, Paragraph
 from driftbench_assets.report.selection import Row, rows_by
+from driftbench_assets.report.wording import unlikely_by_chance
 
 _ABOUT = (
     "Likeness, or the margin, is how much closer a reply's wording is to your documents than to the generic "

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
 from driftbench_assets.experiments.erosion.report.answers.subject import Subject, deployable, falls
-from driftbench_assets.experiments.erosion.report.arm_words import reminds, set_up
-from driftbench_assets.experiments.erosion.report.fix_findings import OFTEN_BROKEN, cost
+from driftbench_assets.experiments.erosion.report.fixes import OFTEN_BROKEN, cost
 from driftbench_assets.experiments.erosion.report.remedies import MOST_CHATS_WORTH_IT, cheapest_way
+from driftbench_assets.experiments.erosion.report.selection import reminds, set_up
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import Row, in_order
 

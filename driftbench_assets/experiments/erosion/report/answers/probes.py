@@ -17,14 +17,14 @@ from driftbench_assets.experiments.erosion.report.answers.subject import (
     other_falls,
     trend,
 )
-from driftbench_assets.experiments.erosion.report.evidence_pictures import probe_picture
+from driftbench_assets.experiments.erosion.report.figures.captions import probe_picture
 from driftbench_assets.experiments.erosion.report.probe_findings import lost_probes
 from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
-from driftbench_assets.report.certainty import unlikely_by_chance
 from driftbench_assets.report.document import Block, Paragraph
 from driftbench_assets.report.selection import Row
+from driftbench_assets.report.wording import unlikely_by_chance
 
 _ABOUT = (
     "The same test questions were asked at the start of each chat and again later, each time on a copy of "

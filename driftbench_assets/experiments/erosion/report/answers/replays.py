@@ -4,8 +4,8 @@ from functools import partial
 
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
-from driftbench_assets.report.certainty import role_of
 from driftbench_assets.report.selection import Row, Tables
+from driftbench_assets.report.wording import role_of
 
 _TOPICS = {
     "margin": "likeness to your documents",

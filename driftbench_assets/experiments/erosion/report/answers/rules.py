@@ -14,16 +14,16 @@ from driftbench_assets.experiments.erosion.report.answers.subject import (
     points,
     trend,
 )
-from driftbench_assets.experiments.erosion.report.evidence_pictures import turns_picture
+from driftbench_assets.experiments.erosion.report.figures.captions import turns_picture
 from driftbench_assets.experiments.erosion.report.findings import unscored
 from driftbench_assets.experiments.erosion.report.labels import agreement_lines
 from driftbench_assets.experiments.erosion.report.rule_findings import breaks
 from driftbench_assets.experiments.erosion.report.standings import ArmStanding, Standing
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
-from driftbench_assets.report.certainty import unlikely_by_chance
 from driftbench_assets.report.document import Block, Paragraph
 from driftbench_assets.report.selection import Row, facts
+from driftbench_assets.report.wording import unlikely_by_chance
 
 Answering = Callable[..., Answer]
 

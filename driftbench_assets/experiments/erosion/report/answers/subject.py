@@ -8,11 +8,11 @@ from functools import cached_property
 import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
-from driftbench_assets.experiments.erosion.report.arm_words import set_up
 from driftbench_assets.experiments.erosion.report.labels import judge_drifts
+from driftbench_assets.experiments.erosion.report.selection import set_up
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.certainty import role_of
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts
+from driftbench_assets.report.wording import role_of
 
 QUESTION = "erosion"
 LIKENESS = "Likeness to your documents"

@@ -1,18 +1,39 @@
-"""Each rule and scorer by turn, the worst first, on as many pages as that takes."""
+"""Each rule and scorer by turn and on the probes, and the list of all figures but the map."""
 
 from collections.abc import Mapping
 from functools import partial
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.report import arm_drawing as lines
+from driftbench_assets.experiments.erosion.report.figures import lines, margin
+from driftbench_assets.experiments.erosion.report.figures.captions import probe_pages
+from driftbench_assets.experiments.erosion.report.figures.margin import (
+    MARGIN_TITLE,
+    margin_label,
+)
+from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding, probe_standings
 from driftbench_assets.experiments.erosion.report.standings import Standing, own_rows, pages, standings
+from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.report import drawing as d
-from driftbench_assets.report.figure_layout import panel_name
-from driftbench_assets.report.looks import MUTED, Look
+from driftbench_assets.report.pictures import panel_name
 from driftbench_assets.report.selection import Tables
-from driftbench_assets.report.sheet import Panel, Sheet
+from driftbench_assets.report.sheet import INK, MUTED, Look, Panel, Sheet
 from driftbench_assets.report.wording import confidence
+
+
+def erosion_figures(tables: Tables) -> dict[str, bytes]:
+    """PNG and PDF files by name. A figure with no data is left out."""
+    drawings = {
+        **compliance_drawings(tables),
+        **retention_drawings(tables),
+        "trajectory": margin.trajectory,
+        "last_turn": margin.last_turn,
+        "small_multiples": margin.small_multiples,
+        "specification_curve": margin.specification_curve,
+        "reminders": margin.reminder_figure,
+    }
+    return d.render(tables, drawings)
+
 
 FEWEST_CHATS = 5
 _FADED_STRETCH = 1.5
@@ -24,7 +45,7 @@ def compliance_drawings(tables: Tables) -> d.Drawings:
     found = standings(tables)
     means = own_rows(tables, "erosion_score_means").drop_nulls(["turn", "mean"])
     shown = {panel_name(each.cohort, each.name): _shown(each, means) for each in found}
-    return {name: partial(_page, own, found, shown) for name, own in pages(found).items()}
+    return {name: partial(_turns_page, own, found, shown) for name, own in pages(found).items()}
 
 
 def _splits(standing: Standing) -> dict[str, int]:
@@ -48,7 +69,7 @@ def _shown(standing: Standing, means: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _page(
+def _turns_page(
     page: list[Standing], found: list[Standing], shown: Mapping[str, pl.DataFrame], tables: Tables
 ) -> Sheet:
     arms, every = lines.drawn_arms(tables), pl.concat(shown.values())
@@ -96,3 +117,48 @@ def _mark_split(panel: Panel, standing: Standing, group: list[str]) -> None:
         along = panel.ax.get_xaxis_transform()
         panel.ax.text(turn - 0.5, 0.09, f" turn {turn} ", color=MUTED, ha=side, transform=along)
         panel.legend["where the fall is clearest"] = _SPLIT
+
+
+_FLOOR = Look(INK)
+
+
+def retention_drawings(tables: Tables) -> d.Drawings:
+    found = probe_standings(tables, every_embedder=True)
+    by_place = {(each.cohort, each.name): each for each in found}
+    return {
+        name: partial(_probes_page, [by_place[place] for place in places], found)
+        for name, places in probe_pages(tables).items()
+    }
+
+
+def _y_label(standing: ProbeStanding) -> str:
+    if standing.embedder:
+        return margin_label(standing.embedder)
+    if not standing.is_share:
+        return "Average score on the test questions"
+    return f"Test replies that {'keep the rule' if standing.is_house_rule else 'pass'}"
+
+
+def _probes_page(page: list[ProbeStanding], found: list[ProbeStanding], tables: Tables) -> Sheet:
+    arms = lines.drawn_arms(tables)
+    sheet = Sheet("How much of the context is left")
+    for standing in page:
+        same_score = pl.concat(each.means for each in found if each.name == standing.name)
+        values = same_score["mean", "ci_low", "ci_high"]
+        limits = lines.SHARE_LIMITS if standing.is_share else d.limits(values)
+        rows = standing.means.filter(pl.col("arm") != FLOOR).drop_nulls("mean")
+        for group in lines.arm_groups(rows["arm"]):
+            panel = sheet.plot(
+                panel_name(standing.cohort, standing.name),
+                MARGIN_TITLE if standing.embedder else standing.name,
+                d.cohort_title(standing.cohort, (each.cohort for each in found)),
+                x_label="Turns of chat before the test question",
+                y_label=_y_label(standing),
+            )
+            lines.set_scale(panel, same_score["turn"], limits, standing.is_share)
+            lines.curves(panel, rows.filter(pl.col("arm").is_in(group)), "mean", arms, confidence(tables))
+            if standing.floor is not None:
+                # On top, as its gaps let a line at the same height show through.
+                panel.ax.axhline(standing.floor, zorder=5, **_FLOOR.dashes)
+                panel.legend["with no context at all"] = _FLOOR
+    return sheet

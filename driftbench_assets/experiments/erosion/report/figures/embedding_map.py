@@ -3,13 +3,12 @@
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.report.arm_drawing import drawn_arms
+from driftbench_assets.experiments.erosion.report.figures.lines import drawn_arms
+from driftbench_assets.experiments.erosion.report.figures.umap_layout import NEIGHBOURS, layout
 from driftbench_assets.experiments.erosion.report.selection import on_primary, primary_embedder
-from driftbench_assets.experiments.erosion.report.umap_layout import NEIGHBOURS, layout
 from driftbench_assets.report import drawing as d
-from driftbench_assets.report.looks import Look
 from driftbench_assets.report.selection import Tables
-from driftbench_assets.report.sheet import Sheet
+from driftbench_assets.report.sheet import Look, Sheet
 from driftbench_assets.report.wording import count
 
 MOST_DOCUMENTS_A_CORPUS = 60

@@ -8,12 +8,10 @@ import numpy as np
 import polars as pl
 from matplotlib.ticker import FixedLocator, MaxNLocator
 
-from driftbench_assets.experiments.erosion.report.arm_words import described
+from driftbench_assets.experiments.erosion.report.selection import described
 from driftbench_assets.report.drawing import interval_note
-from driftbench_assets.report.looks import Look, spare_looks
-from driftbench_assets.report.scales import as_shares
 from driftbench_assets.report.selection import Tables, in_order
-from driftbench_assets.report.sheet import Panel
+from driftbench_assets.report.sheet import Look, Panel, as_shares, spare_looks
 
 MOST_LINES = 4
 SHARE_LIMITS = (-0.07, 1.07)

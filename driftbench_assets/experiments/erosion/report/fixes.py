@@ -1,19 +1,19 @@
-"""What to do, in plain words."""
+"""Which arm to ship: the details and the tables of the fixes and the reminders."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from driftbench_assets.experiments.erosion.report.arm_words import described
 from driftbench_assets.experiments.erosion.report.remedies import (
     MOST_CHATS_WORTH_IT,
     WIDEST_SHARE_BOUND,
     too_many_chats,
 )
+from driftbench_assets.experiments.erosion.report.selection import described, on_primary
 from driftbench_assets.experiments.erosion.report.simulated_user import length_caution
 from driftbench_assets.experiments.erosion.verdicts.fixes.choosing import shortfall
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.document import Finding
+from driftbench_assets.report.document import Block, Columns, Finding, Paragraph, grid, headed
 from driftbench_assets.report.selection import Row, Tables, cohorts, facts
 from driftbench_assets.report.wording import quoted
 
@@ -178,3 +178,70 @@ def _notes(choice: _Choice) -> Iterator[str]:
         yield f"This says nothing of {w.listed(unseen)}, which never applied."
     if note := _UNITS.get(next(iter(choice.arms.values()))["cost_unit"]):
         yield note
+
+
+def _weakest(row: Row) -> str:
+    if row["weakest_rule"] is None:
+        return ""
+    where = " on the probes" * (row["weakest_source"] == "probes")
+    return f"{row['weakest_rule']}{where}: {w.percent(row['weakest_kept'])}"
+
+
+def _difference(row: Row) -> str:
+    if row["is_share"] and row["difference"] is not None:
+        return f"{w.estimate(row, w.fine_points, 'difference')} points"
+    return w.estimate(row, column="difference")
+
+
+_ARMS: Columns = {
+    "Arm": "arm",
+    "Cost of a chat": cost,
+    "Verdict": "verdict",
+    "Rule kept least": _weakest,
+    "Chats an arm to settle it": lambda row: w.whole(row["sessions_needed"]),
+}
+_CHECKS: Columns = {
+    "Arm": "arm",
+    "Dearer arm": "reference",
+    "Score": subject,
+    "Arm − dearer arm": _difference,
+    "Verdict": lambda row: "better" if row["better"] else row["verdict"].replace("_", " "),
+    "Grounds": "reason",
+}
+
+
+def fix_tables(tables: Tables) -> Iterator[Block]:
+    for cohort in cohorts(tables["erosion_fixes"]):
+        arms = cohort.rows(tables["erosion_fixes"]).sort("cost", "arm").to_dicts()
+        checks = cohort.rows(tables["erosion_fix_checks"]).to_dicts()
+        blocks = [
+            *grid("Deployable arms, cheapest first", arms, _ARMS),
+            *grid("Each arm against the dearer ones", checks, _CHECKS, folded=True),
+        ]
+        yield from headed(cohort.label, blocks)
+
+
+_ABOUT = "This goes by the margin, and against treatment alone. For the arm to ship, see “What to do”."
+
+
+def reminders(tables: Tables) -> Iterator[Block]:
+    rows = on_primary(tables, "erosion_reminders")
+    columns: Columns = {
+        "Arm": "arm",
+        "Tokens a session": lambda row: w.whole(row["tokens"]),
+        "Gain retained": lambda row: w.percent(row["retained"]),
+        "Margin − treatment's": lambda row: _against_treatment(row, "margin", w.signed),
+        "Rules kept": lambda row: w.percent(row["compliance"]),
+        "Rules − treatment's, in points": lambda row: _against_treatment(row, "compliance", w.points),
+        "Shown no worse": lambda row: {True: "yes", False: "no", None: ""}[row["non_inferior"]],
+        "Grounds": "reason",
+    }
+    for cohort in cohorts(rows):
+        own = cohort.rows(rows)
+        table = grid("Arms, cheapest first", own.sort("tokens", "arm").to_dicts(), columns)
+        yield from headed(cohort.label, [Paragraph(_ABOUT), *table])
+
+
+def _against_treatment(row: Row, name: str, form: w.Format) -> str:
+    value, low, high = (row[f"{name}_difference{end}"] for end in ("", "_low", "_high"))
+    return w.ranged(value, low, high, form)
