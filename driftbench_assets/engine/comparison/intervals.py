@@ -9,7 +9,7 @@ from driftbench_assets.engine.comparison.evidence import Scores
 from driftbench_assets.stats.estimates import Estimate, difference, mean_estimate, t_quantile
 from driftbench_assets.stats.proportions import bounded_mean, share_difference
 
-Verdict = Literal["ok", "regressed", "inconclusive"]
+Outcome = Literal["ok", "regressed", "inconclusive"]
 MOST_UNITS = 100_000
 """Beyond this many sessions or prompts, asking for more is no remedy."""
 LEAST_REACH = 0.43
@@ -92,7 +92,7 @@ class Standard:
         """
         return contrast.interval(self.alpha)[0], contrast.interval(self.alpha / self.rows)[1]
 
-    def verdict(self, contrast: Contrast) -> Verdict:
+    def verdict(self, contrast: Contrast) -> Outcome:
         low, high = self.interval(contrast)
         if high < -self.tolerance:
             return "regressed"

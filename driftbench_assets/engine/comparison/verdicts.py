@@ -10,7 +10,7 @@ import polars as pl
 
 from driftbench_assets.engine.comparison.cells import Shared, fresh_tables, shared_arms, shared_cells
 from driftbench_assets.engine.comparison.evidence import Measured
-from driftbench_assets.engine.comparison.intervals import Contrast, Standard, Verdict, contrast_of
+from driftbench_assets.engine.comparison.intervals import Contrast, Outcome, Standard, contrast_of
 from driftbench_assets.engine.graph import staleness_now
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
@@ -29,7 +29,7 @@ _COLUMNS = pl.Schema(
 class Comparison:
     """Every measure is higher when better, so a negative difference means that the new model is worse."""
 
-    verdict: Verdict
+    verdict: Outcome
     """`ok`, `regressed` or `inconclusive`."""
     rows: pl.DataFrame
     """One for each measure of each cell."""
@@ -95,7 +95,7 @@ def compare_on(
     verdicts = Counter(rows["verdict"])
     total = f"of {rows.height} checks"
     if verdicts["regressed"]:
-        verdict: Verdict = "regressed"
+        verdict: Outcome = "regressed"
         lines = [f"`{new}` regressed against `{base}` in {verdicts['regressed']} {total}:"]
         lines += [f"  {_describe(check)}" for check in checks if check.row["verdict"] == "regressed"]
     elif verdicts["inconclusive"]:
