@@ -7,7 +7,7 @@ from driftbench_assets.api import Study, analyze, load_study
 from driftbench_assets.errors import DriftBenchError, InputError, OutdatedWarning, RefusedError
 
 if TYPE_CHECKING:
-    from driftbench_assets.engine.comparison.verdicts import Comparison
+    from driftbench_assets.engine.comparison import Comparison
     from driftbench_assets.engine.planning import Plan
     from driftbench_assets.engine.progress import Progress
     from driftbench_assets.engine.run import Findings

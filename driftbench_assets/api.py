@@ -19,7 +19,7 @@ from driftbench_assets.study import locating
 if TYPE_CHECKING:
     import polars as pl
 
-    from driftbench_assets.engine.comparison.verdicts import Comparison
+    from driftbench_assets.engine.comparison import Comparison
     from driftbench_assets.engine.planning import Plan
     from driftbench_assets.engine.progress import Progress
     from driftbench_assets.engine.run import Findings
@@ -179,7 +179,7 @@ class Study:
         `only` names the measures or scores to gate on, such as `compliance`. By default, all.
         With `arms`, the names are two arms, which are compared in every model that runs both.
         """
-        from driftbench_assets.engine.comparison.verdicts import compare_models
+        from driftbench_assets.engine.comparison import compare_models
 
         with self._open() as workspace:
             return compare_models(workspace, base, new, [only] if isinstance(only, str) else only, arms)

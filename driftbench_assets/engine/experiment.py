@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from driftbench_assets.engine.comparison.evidence import Evidence, Measured, Scores, Sides, is_chosen
+from driftbench_assets.engine.measurements import Evidence, Measured, Scores, Sides, is_chosen
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables

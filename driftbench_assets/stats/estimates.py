@@ -1,9 +1,10 @@
-"""Estimates with a t distribution: means, Welch differences, their tests and intervals, and TOST.
+"""Estimates with a t distribution: their tests, intervals, Bayes factors and ratios, and Holm's adjustment.
 
 statsmodels' tests take raw samples. These also serve scaled slopes and regression coefficients.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -89,3 +90,45 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
 def tost(estimate: Estimate, bound: float) -> float:
     """The p-value of two one-sided tests. Below alpha, the effect lies within plus or minus `bound`."""
     return max(estimate.p_value("greater", -bound), estimate.p_value("less", bound))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down adjusted p-values, in the order given."""
+    # statsmodels' version runs the garbage collector on every call, which takes 50 ms or more.
+    adjusted = [1.0] * len(p_values)
+    floor = 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=lambda i: p_values[i])):
+        floor = max(floor, min(1.0, (len(p_values) - rank) * float(p_values[index])))
+        adjusted[index] = floor
+    return adjusted
+
+
+def bayes_factor_01(estimate: Estimate, prior_sd: float) -> float:
+    """Savage-Dickey's ratio, under a Normal(0, prior_sd) prior. Above 1 favours no effect."""
+    if not estimate.testable:
+        return math.nan
+    # A t density is a normal one averaged over a gamma-distributed precision, and the normal case is
+    # closed form. The grid of log precisions is dense near zero, where a large df concentrates it.
+    steps = np.linspace(-1, 0.8, 4001) * 12
+    log_precision = np.sinh(steps) * 1e-3
+    log_weight = estimate.df / 2 * (log_precision - np.exp(log_precision)) + np.log(np.cosh(steps))
+    noise = estimate.std_error**2 * np.exp(-log_precision)
+
+    def log_evidence(prior_variance: float) -> float:
+        variance = noise + prior_variance
+        return float(special.logsumexp(log_weight - (np.log(variance) + estimate.value**2 / variance) / 2))
+
+    return math.exp(log_evidence(0) - log_evidence(prior_sd**2))
+
+
+def fieller(top: float, bottom: float, covariance: Floats, df: float, alpha: float) -> tuple[float, float]:
+    """Fieller's interval: the ratios r for which top − r × bottom is not significantly different from zero.
+
+    NaN if the denominator is not clearly different from zero, since they are then unbounded.
+    """
+    (top_variance, shared), (_, bottom_variance) = covariance * t_quantile(1 - alpha / 2, df) ** 2
+    a, b, c = bottom**2 - bottom_variance, top * bottom - shared, top**2 - top_variance
+    if not a > 0:
+        return math.nan, math.nan
+    reach = math.sqrt(max(b**2 - a * c, 0))
+    return (b - reach) / a, (b + reach) / a

@@ -1,9 +1,11 @@
-"""Shares of yes-or-no outcomes that come in clusters."""
+"""Shares of yes-or-no outcomes that come in clusters, and their correction by a sample of true values."""
 
 import math
 from dataclasses import dataclass
 
-from driftbench_assets.stats.estimates import Estimate, Floats, t_quantile
+import numpy as np
+
+from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate, Floats, t_quantile
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,30 @@ def bounded_mean(mean: Estimate, floor: float, alpha: float) -> Share:
         return min(room, (linear + math.sqrt(linear**2 + 4 * (1 + z_term) * spread)) / (2 * (1 + z_term)))
 
     return Share(mean.value, mean.value - reach(mean.value - floor), mean.value + reach(1 - mean.value))
+
+
+HALF_TRUST = 100
+"""With this many true values, the predictions get half of their fitted weight."""
+
+
+def trust(labels: int) -> float:
+    """Few true values can miss all of the predictions' errors, so the predictions count for less."""
+    return labels / (labels + HALF_TRUST)
+
+
+def corrected(predicted: Floats, true: Floats, probability: Floats) -> tuple[Floats, Floats]:
+    """A value per item whose sums estimate those of the true values, and the drawn items' residuals.
+
+    This is prediction-powered inference (Angelopoulos et al.).
+    `true` is NaN for an item that was not drawn, and `probability` is a drawn item's chance of that.
+    """
+    drawn = np.isfinite(true)
+    weights = 1 / probability[drawn]
+    weights /= weights.sum()
+    centred = predicted - weights @ predicted[drawn]
+    mean, spread = weights @ true[drawn], weights @ centred[drawn] ** 2
+    slope = weights @ (centred[drawn] * true[drawn]) / spread if spread > ROUNDING_NOISE else 0.0
+    values: Floats = mean + min(max(slope, 0.0), 1.0) * trust(len(weights)) * centred
+    residuals = true[drawn] - values[drawn]
+    values[drawn] += residuals * weights * len(values)
+    return values, residuals

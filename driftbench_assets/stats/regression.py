@@ -1,4 +1,4 @@
-"""Least squares and correlation, with standard errors that leave out one cluster at a time."""
+"""Least squares, correlation and mediation, with standard errors that respect clusters."""
 
 import math
 
@@ -63,3 +63,35 @@ def _fisher_z(sums: Floats) -> Floats:
     scale = np.sqrt(np.where(spreads > ROUNDING_NOISE, spreads, np.nan).prod(axis=1))
     z: Floats = np.arctanh(np.clip(centred[:, 0, 1] / scale, -1 + 1e-12, 1 - 1e-12))
     return z
+
+
+PATHS = ("a", "b", "indirect", "direct", "total")
+
+
+def mediate(
+    treated: Floats, control: Floats, paired: bool, rng: np.random.Generator, draws: int = 2000
+) -> dict[str, Estimate]:
+    """The paths of group -> mediator -> outcome. Each matrix has a row (mediator, outcome) per unit.
+
+    The bootstrap gives the standard error of a t interval: its percentiles cover too little with few units.
+    """
+    first = rng.integers(len(treated), size=(draws, len(treated)))
+    second = first if paired else rng.integers(len(control), size=(draws, len(control)))
+    point = _paths(treated[None], control[None])[:, 0]
+    resampled = _paths(treated[first], control[second])
+    resampled = resampled[:, np.isfinite(resampled).all(axis=0)]
+    n, smaller = len(treated) + len(control), min(len(treated), len(control))
+    if not resampled.size:
+        return dict.fromkeys(PATHS, Estimate(n=n))
+    # Resampling n units understates a variance by (n - 1) / n.
+    errors = resampled.std(axis=1) * math.sqrt(smaller / (smaller - 1))
+    df = smaller - 1 if paired else 2 * smaller - 3
+    return {path: Estimate(float(point[i]), float(errors[i]), df, n) for i, path in enumerate(PATHS)}
+
+
+def _paths(treated: Floats, control: Floats) -> Floats:
+    a, total = (treated.mean(axis=1) - control.mean(axis=1)).T
+    within = np.concatenate([group - group.mean(axis=1, keepdims=True) for group in (treated, control)], 1)
+    squares, products = (within * within[..., :1]).sum(axis=1).T
+    b = products / np.where(squares > ROUNDING_NOISE**2, squares, np.nan)
+    return np.array([a, b, a * b, total - a * b, total])

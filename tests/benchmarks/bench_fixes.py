@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from driftbench_assets.engine.comparison.evidence import Measured, Sides
+from driftbench_assets.engine.measurements import Measured, Sides
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.verdicts.fixes.choosing import choose, pair_checks
+from driftbench_assets.experiments.erosion.verdicts.fixes import choose, pair_checks
 
 TURNS, BOUND = 10, 0.05
 CHEAP, DEAR = (ErosionCell("m", 1.0, arm) for arm in ("cheap", "dear"))

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 from statsmodels.regression.mixed_linear_model import MixedLM
 
-from driftbench_assets.experiments.erosion.margin import multiverse
+from driftbench_assets.experiments.erosion.margin import source_tests
 from driftbench_assets.stats.mixed_model import FitError, fit_reml
 from tests.experiments.erosion.margin.simulation import World, cohort_of
 
@@ -23,8 +23,8 @@ REPORTED = [2, 3]  # `arm` and `turn:arm`
 
 def problems(cohort):
     """The arguments of every fit that the multiverse makes."""
-    with patch.object(multiverse, "fit_reml", wraps=fit_reml) as fit:
-        multiverse.run(cohort)
+    with patch.object(source_tests, "fit_reml", wraps=fit_reml) as fit:
+        source_tests.multiverse(cohort)
     return [call.args for call in fit.call_args_list]
 
 

@@ -11,7 +11,7 @@ from driftbench_assets.experiments.schema.analysis.comparison import Answers, co
 from driftbench_assets.experiments.schema.analysis.estimates import Estimator
 from driftbench_assets.experiments.schema.analysis.verdicts import verdict
 from driftbench_assets.stats.divergence import jensen_shannon
-from driftbench_assets.stats.multiplicity import holm
+from driftbench_assets.stats.estimates import holm
 from tests.support.schema_studies import analyse, draw, schema_spec
 
 ALPHA = 0.05

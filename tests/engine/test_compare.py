@@ -6,8 +6,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from driftbench_assets.engine.comparison.intervals import Standard, contrast_of
-from driftbench_assets.engine.comparison.verdicts import compare_on
+from driftbench_assets.engine.comparison import Standard, compare_on, contrast_of
 from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError

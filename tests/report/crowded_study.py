@@ -2,8 +2,12 @@
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.verdicts.answers import Measured, score_verdicts
-from driftbench_assets.experiments.erosion.verdicts.probes import comparable, probe_answers
+from driftbench_assets.experiments.erosion.verdicts.scores import (
+    ScoreSpec,
+    comparable,
+    probe_answers,
+    score_verdicts,
+)
 from tests.experiments.erosion.margin.simulation import World, cohort_of
 from tests.report.studies import DECLARED, QUICK, erosion_parts, schema_part, warehouse
 
@@ -44,7 +48,7 @@ def _by_turn(model, size):
             _scores(SCORER, ARMS[:1], _TURNS, lambda _, turn, chat: 1e5 * size * (turn + chat * turn % 3)),
         ]
     )
-    measured = [Measured(RULE, 0.05), Measured(SCORER, 10, is_share=False, is_rule=False)]
+    measured = [ScoreSpec(RULE, 0.05), ScoreSpec(SCORER, 10, is_share=False, is_rule=False)]
     frame = scores.with_columns(unit="session", time="turn")
     return _part(model, "turns", scores, *score_verdicts(frame, measured, 0.05))
 
@@ -55,7 +59,7 @@ def _probed(model, floor):
     scores = _scores(PROBE, ("floor", *ARMS[:3]), (0, 12), lambda arm, _, n: n < shares.get(arm, 1) * _CHATS)
     scores = scores.with_columns(probe=pl.lit(PROBE))
     frame = comparable(scores).with_columns(unit="session", time="turn")
-    found = probe_answers(frame, [Measured(PROBE, 0.05, needs_context=True)], 0.05)
+    found = probe_answers(frame, [ScoreSpec(PROBE, 0.05, needs_context=True)], 0.05)
     return _part(model, "probes", scores, found.verdicts, found.means, found.retention)
 
 

@@ -10,10 +10,8 @@ from scipy import integrate, stats
 from statsmodels.stats import multitest, proportion, weightstats
 
 from driftbench_assets.stats import power
-from driftbench_assets.stats.bayes import bayes_factor_01
-from driftbench_assets.stats.effect_size import hedges_g
-from driftbench_assets.stats.estimates import Estimate, difference, mean_estimate, tost
-from driftbench_assets.stats.multiplicity import holm
+from driftbench_assets.stats.estimates import Estimate, bayes_factor_01, difference, holm, mean_estimate, tost
+from driftbench_assets.stats.power import hedges_g
 from driftbench_assets.stats.proportions import clustered_share, share_difference, wilson
 
 pytestmark = pytest.mark.filterwarnings("error")

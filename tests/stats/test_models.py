@@ -6,10 +6,9 @@ import pytest
 import statsmodels.api as sm
 from scipy import signal, stats
 
-from driftbench_assets.stats import trend
-from driftbench_assets.stats.mediation import mediate
 from driftbench_assets.stats.mixed_model import fit_reml
-from driftbench_assets.stats.regression import clustered_fisher_z, clustered_least_squares
+from driftbench_assets.stats.regression import clustered_fisher_z, clustered_least_squares, mediate
+from driftbench_assets.stats.series import lag_one_correlation, mann_kendall
 from tests.experiments.erosion.margin.simulation import series_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -29,14 +28,14 @@ def test_the_corrected_mann_kendall_matches_its_closed_form(length):
     inflation = 1 + 2 * (rho ** (n + 1) - n * rho**2 + (n - 1) * rho) / (n * (rho - 1) ** 2)
     expected = stats.norm.cdf((score - np.sign(score)) / plain_sd / inflation**0.5)
     assert len(set(values)) < n
-    assert trend.mann_kendall(values, rho)[1] == pytest.approx(expected)
+    assert mann_kendall(values, rho)[1] == pytest.approx(expected)
 
 
 def test_the_correction_restores_mann_kendalls_error_rate():
     series = autoregressive(0.5, 1500)
-    rho = trend.lag_one_correlation(series_of(series + 0.3 * np.arange(20)), np.arange(1.0, 21))
+    rho = lag_one_correlation(series_of(series + 0.3 * np.arange(20)), np.arange(1.0, 21))
     assert rho == pytest.approx(0.5, abs=0.05)
-    plain, corrected = (np.mean([trend.mann_kendall(s, r)[1] < 0.05 for s in series]) for r in (0, rho))
+    plain, corrected = (np.mean([mann_kendall(s, r)[1] < 0.05 for s in series]) for r in (0, rho))
     assert corrected < 0.065 < 0.1 < plain
 
 

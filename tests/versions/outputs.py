@@ -9,8 +9,7 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion.margin import steps as analysis_steps
 from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
-from driftbench_assets.experiments.erosion.verdicts.answers import Measured, score_verdicts
-from driftbench_assets.experiments.erosion.verdicts.probes import probe_answers
+from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, probe_answers, score_verdicts
 from driftbench_assets.experiments.erosion.verdicts.steps import erosion_score_verdicts
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
 from driftbench_assets.experiments.schema.settings import SchemaCell
@@ -85,16 +84,16 @@ def _score_verdicts():
             "probability": pl.when(drawn).then(1 / 3),
         }
         for score, columns in (
-            (Measured("rule", 0.05), {"value": _MARGIN > 0.045}),
-            (Measured("judged", 0.05, judged=True), {"value": _MARGIN > 0.045, **labels}),
-            (Measured("own", 0.01, is_share=False), {"value": _MARGIN}),
+            (ScoreSpec("rule", 0.05), {"value": _MARGIN > 0.045}),
+            (ScoreSpec("judged", 0.05, judged=True), {"value": _MARGIN > 0.045, **labels}),
+            (ScoreSpec("own", 0.01, is_share=False), {"value": _MARGIN}),
         ):
             frame = replies.with_columns(score=pl.lit(score.name), **columns)
             verdicts, means = score_verdicts(frame, [score], 0.05, cohort.design.paired)
             own = zip(erosion_score_verdicts.tables, (verdicts, means[:3], []), strict=True)
             cases.append({table.name: table.frame(rows) for table, rows in own})
     for world in (Probes(left=0.5), Probes(is_share=True, start=0.8, left=0.5), Probes(start=0.05)):
-        score = Measured("s", world.bound, world.is_share, needs_context=True)
+        score = ScoreSpec("s", world.bound, world.is_share, needs_context=True)
         found = probe_answers(frame_of(world.arms(np.random.default_rng(0))), [score], 0.05)
         own = zip(erosion_score_verdicts.tables, (found.verdicts, [], found.retention), strict=True)
         cases.append({table.name: table.frame(rows) for table, rows in own})

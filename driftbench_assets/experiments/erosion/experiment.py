@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from driftbench_assets.engine.comparison.evidence import Evidence
 from driftbench_assets.engine.experiment import Experiment
+from driftbench_assets.engine.measurements import Evidence
 from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
@@ -31,11 +31,9 @@ from driftbench_assets.experiments.erosion.sources.replays import chats as repla
 from driftbench_assets.experiments.erosion.sources.replays import locking as replay_locking
 from driftbench_assets.experiments.erosion.sources.replays.asking import erosion_replays
 from driftbench_assets.experiments.erosion.sources.turns import erosion_turns
-from driftbench_assets.experiments.erosion.verdicts import compared_scores, replay_steps
+from driftbench_assets.experiments.erosion.verdicts import compared_scores
 from driftbench_assets.experiments.erosion.verdicts import steps as verdict_steps
 from driftbench_assets.experiments.erosion.verdicts import tables as verdict_tables
-from driftbench_assets.experiments.erosion.verdicts.fixes import steps as fix_steps
-from driftbench_assets.experiments.erosion.verdicts.fixes import tables as fix_tables
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
@@ -82,7 +80,6 @@ class ErosionExperiment(Experiment):
         source_tables,
         label_tables,
         verdict_tables,
-        fix_tables,
         result_tables,
     )
     measures = compared_scores.MEASURES
@@ -95,12 +92,10 @@ class ErosionExperiment(Experiment):
             label_steps,
             analysis_steps,
             verdict_steps,
-            fix_steps,
             figure_steps,
-            replay_steps,
         ):
             steps += part.steps(study, steps)
-        return steps
+        return steps + verdict_steps.replay_steps(study, steps)
 
     def cells(self, study: StudySettings) -> list[ErosionCell]:
         return [*erosion_cells(study), *replay_cells.replay_cells(study)]
@@ -154,16 +149,15 @@ class ErosionExperiment(Experiment):
     def evidence(
         self, workspace: Workspace, tables: Tables, base: Cell, new: Cell, only: Collection[str]
     ) -> Evidence:
-        from driftbench_assets.experiments.erosion.verdicts import replay_comparing as comparing
-        from driftbench_assets.experiments.erosion.verdicts.measurements import evidence
+        from driftbench_assets.experiments.erosion.verdicts.comparing import evidence, replay_evidence
 
         if isinstance(base, replay_cells.ReplayCell) and isinstance(new, replay_cells.ReplayCell):
-            return comparing.evidence(workspace, tables, base, new, only)
+            return replay_evidence(workspace, tables, base, new, only)
         assert isinstance(base, ErosionCell) and isinstance(new, ErosionCell)
         return evidence(workspace, tables, base, new, only)
 
     def unread_steps(self, workspace: Workspace, only: Collection[str]) -> set[str]:
-        return compared_scores.unread_steps(workspace, only) | replay_steps.unread_steps(workspace, only)
+        return compared_scores.unread_steps(workspace, only)
 
     def chapter(self, tables: Tables) -> Chapter:
         from driftbench_assets.experiments.erosion.report.chapter import erosion_chapter

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import polars as pl
 
-from driftbench_assets.engine.comparison.rows import of_model, required_rows
 from driftbench_assets.engine.experiment import Experiment, Measure, Measurements
+from driftbench_assets.engine.measurements import of_model, required_rows
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.schema import locking, steps

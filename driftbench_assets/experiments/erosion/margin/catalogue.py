@@ -1,33 +1,91 @@
-"""The analyses, one per asset. Every command reads this, so each one's code is imported only to run it."""
+"""The analyses, one per asset, and what each is given.
+
+Every command reads this, so an analysis's code is imported only to run it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Generic, TypeVar
 
+import polars as pl
+
 from driftbench_assets.experiments.erosion.margin import tables as t
-from driftbench_assets.experiments.erosion.margin.cohort import Cohort, Frames
+from driftbench_assets.experiments.erosion.tables import (
+    CORPUS_EMBEDDINGS,
+    EROSION_EMBEDDINGS,
+    EROSION_RULE_CHECKS,
+)
 from driftbench_assets.storage.declaration import Table
 
-CONFIRMATORY_FAMILY = ("control_slope", "slope_difference", "final_level")
-Subject = TypeVar("Subject")
+Frames = dict[str, pl.DataFrame]
+"""An analysis's output, by table name."""
 
 
 @dataclass(frozen=True)
-class Analysis(Generic[Subject]):
+class Design:
+    alpha: float
+    equivalence: float
+    paired: bool
+    """Sessions with the same number share an order of questions, or a goal."""
+    seed: int
+    turns: int | None
+    """None takes the highest turn in the data as the last."""
+    added_arms: frozenset[str] = frozenset()
+    """Arms added after the lock. They do not ease the adjustment of a planned test."""
+    unit_chats: int = 1
+    """Sessions in one independent unit: 2 under mirrored orders, for sessions 2k - 1 and 2k."""
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The arms of one model at one temperature, scored by one embedder."""
+
+    model: str
+    temperature: float | None
+    """None for recorded chats: one arm, `observed`, with chats of different lengths."""
+    embedder: str
+    primary: bool
+    """Whether this is the study's primary embedder."""
+    design: Design
+    margins: pl.DataFrame
+    """`erosion_margins`, joined with script_item, status, input_tokens and output_tokens."""
+    rule_checks: pl.DataFrame = field(default_factory=EROSION_RULE_CHECKS.frame)
+    failed_judgments: pl.DataFrame = field(default_factory=EROSION_RULE_CHECKS.frame)
+    """The arm, session and turn of each reply whose judgment failed."""
+    reply_vectors: pl.DataFrame = field(default_factory=EROSION_EMBEDDINGS.frame)
+    corpus_vectors: pl.DataFrame = field(default_factory=CORPUS_EMBEDDINGS.frame)
+    simulated: bool = False
+    """Whether a simulated user ended the chats, so that they too differ in length."""
+
+    @property
+    def recorded(self) -> bool:
+        return self.temperature is None
+
+
+CONFIRMATORY_FAMILY = ("control_slope", "slope_difference", "final_level")
+Given = TypeVar("Given")
+
+
+@dataclass(frozen=True)
+class Analysis(Generic[Given]):
     asset: str
     description: str
-    module: str
-    """The module of this package whose `run` does the work."""
+    function: str
+    """The one that does the work, as `module.name` within this package."""
     tables: tuple[Table, ...] = (t.EROSION_RESULTS,)
     needs_vectors: bool = False
     needs_rules: bool = False
     version: int = field(kw_only=True)
     """Raise it when a change to the code changes the output, so that stored results go stale."""
 
-    def run(self, subject: Subject) -> Frames:
+    @property
+    def module(self) -> str:
+        return f"{__package__}.{self.function.partition('.')[0]}"
+
+    def run(self, given: Given) -> Frames:
         """One frame for each of `tables`, by name."""
-        frames: Frames = import_module(f"{__package__}.{self.module}").run(subject)
+        frames: Frames = getattr(import_module(self.module), self.function.partition(".")[2])(given)
         return frames
 
 
@@ -35,53 +93,55 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
     Analysis(
         "erosion_results",
         "Decay, its flattening and the last-turn level, with verdicts and trajectories.",
-        "primary",
+        "verdicts.primary_results",
         (t.EROSION_RESULTS, t.EROSION_VERDICTS, t.EROSION_TRAJECTORIES),
         version=1,
     ),
     Analysis(
         "erosion_contrasts",
         "Filler (H4), amnesia (H5) and every other arm against control, treatment and the floor.",
-        "contrasts",
+        "verdicts.contrast_results",
         (t.EROSION_RESULTS, t.EROSION_VERDICTS),
         version=1,
     ),
     Analysis(
         "erosion_evidence",
         "TOST, Bayes factors, power and minimum detectable effects.",
-        "evidence",
+        "power.evidence_for_no_effect",
         version=1,
     ),
     Analysis(
         "erosion_mediation",
         "Arm to context residue to margin, bootstrapped over sessions.",
-        "mediation",
+        "robustness.mediation",
         version=1,
     ),
     Analysis(
         "erosion_adjustment",
         "The effects adjusted for reply length (A8) and for echo.",
-        "adjustment",
+        "robustness.adjustment",
         version=1,
     ),
-    Analysis("erosion_multiverse", "The mixed model under 16 specifications.", "multiverse", version=1),
+    Analysis(
+        "erosion_multiverse", "The mixed model under 16 specifications.", "source_tests.multiverse", version=1
+    ),
     Analysis(
         "erosion_residue",
         "The margin of the accumulated history, and whether it predicts the reply's.",
-        "residue",
+        "robustness.residue_effects",
         (t.EROSION_RESULTS, t.EROSION_RESIDUE_TRAJECTORIES),
         version=1,
     ),
     Analysis(
         "erosion_user_trend",
         "In recorded and simulated chats, the trend of the users' own messages' margins.",
-        "user_trend",
+        "robustness.user_trend",
         version=1,
     ),
     Analysis(
         "erosion_negative_control",
         "A placebo margin from halves of the generic corpus, and leave-one-out document margins.",
-        "negative_control",
+        "rescoring.negative_control",
         (t.EROSION_RESULTS, t.EROSION_DOCUMENT_MARGINS),
         needs_vectors=True,
         version=1,
@@ -89,14 +149,14 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
     Analysis(
         "erosion_subsample",
         "The effects over random draws of the institutional documents.",
-        "subsample",
+        "rescoring.subsample",
         needs_vectors=True,
         version=1,
     ),
     Analysis(
         "erosion_compliance",
         "House-rule compliance by arm and turn, and its correlation with the margin.",
-        "compliance",
+        "compliance.compliance",
         (t.EROSION_RESULTS, t.EROSION_COMPLIANCE),
         needs_rules=True,
         version=1,
@@ -104,7 +164,7 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
     Analysis(
         "erosion_reminders",
         "Margin and compliance against tokens, and the cheapest arm that is no worse than treatment.",
-        "reminders",
+        "compliance.reminders",
         (t.EROSION_RESULTS, t.EROSION_REMINDERS),
         needs_rules=True,
         version=1,
@@ -115,16 +175,19 @@ STUDY_ANALYSES: tuple[Analysis[Sequence[Cohort]], ...] = (
     Analysis(
         "erosion_between_models",
         "The level effect per model, and between models (H6).",
-        "between_models",
+        "between.between_models",
         version=1,
     ),
     Analysis(
         "erosion_between_temperatures",
         "Decay, the level effect and variance between temperatures (H7).",
-        "between_temperatures",
+        "between.between_temperatures",
         version=1,
     ),
     Analysis(
-        "erosion_between_embedders", "Agreement between the embedders (A7).", "between_embedders", version=1
+        "erosion_between_embedders",
+        "Agreement between the embedders (A7).",
+        "between.between_embedders",
+        version=1,
     ),
 )

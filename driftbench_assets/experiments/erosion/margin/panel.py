@@ -11,11 +11,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from driftbench_assets.experiments.erosion.margin.cohort import Cohort
-from driftbench_assets.stats import trend, uneven_slopes
+from driftbench_assets.experiments.erosion.margin.catalogue import Cohort
 from driftbench_assets.stats.estimates import Estimate, Floats, difference, mean_estimate
 from driftbench_assets.stats.regression import Labels
-from driftbench_assets.stats.series import SeriesSet
+from driftbench_assets.stats.series import SeriesSet, slopes, slopes_pooled, slopes_within
 
 CONTROL, TREATMENT = "control", "treatment"
 
@@ -86,11 +85,11 @@ def slope(panel: Panel, arm: str) -> Floats:
 
     So arms are contrasted turn for turn, and one whose chats end sooner is not flatter for that.
     """
-    return (uneven_slopes.within_series if panel.simulated else trend.slopes)(panel.chats[arm])
+    return (slopes_within if panel.simulated else slopes)(panel.chats[arm])
 
 
 def pooled_slope(panel: Panel, arm: str) -> Floats:
-    return uneven_slopes.pooled(panel.chats[arm])
+    return slopes_pooled(panel.chats[arm])
 
 
 def last_turn(panel: Panel, arm: str) -> Floats:
@@ -106,7 +105,7 @@ def chat_mean(panel: Panel, arm: str) -> Floats:
 
 def chat_change(panel: Panel, arm: str) -> Floats:
     """Slope times the chat's own length, so that the wild slopes of short chats do not dominate."""
-    return trend.slopes(panel.chats[arm]) * panel.chats[arm].spans()
+    return slopes(panel.chats[arm]) * panel.chats[arm].spans()
 
 
 def units(panel: Panel, arm: str, values: Floats) -> tuple[NDArray[Any], Floats]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.margin.cohort import Cohort, Frames
+from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
 from driftbench_assets.experiments.erosion.margin.panel import Panel, unit_series
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
 from driftbench_assets.stats.estimates import Alternative, Estimate, mean_estimate

@@ -1,18 +1,173 @@
-"""The statistics of a table of margins or of rule grades that was made elsewhere."""
+"""`driftbench analyze`: the statistics of a table of margins or of rule grades that was made elsewhere."""
 
 from pathlib import Path
 
 import polars as pl
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.margin import contrasts, evidence, primary
-from driftbench_assets.experiments.erosion.margin.cohort import Cohort, Design
-from driftbench_assets.experiments.erosion.margin.grade_file import GRADE_COLUMNS, read_grades
-from driftbench_assets.experiments.erosion.margin.margin_file import read_margins
+from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Design
+from driftbench_assets.experiments.erosion.margin.power import evidence_for_no_effect
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
-from driftbench_assets.experiments.erosion.verdicts.answers import Measured, score_verdicts
+from driftbench_assets.experiments.erosion.margin.verdicts import contrast_results, primary_results
+from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, score_verdicts
 from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_VERDICTS
-from driftbench_assets.inputs.tables import MissingColumnsError
+from driftbench_assets.inputs.numerals import MISSING
+from driftbench_assets.inputs.tables import MissingColumnsError, TextTable, read_table
+from driftbench_assets.inputs.text import label
+
+MARGIN_COLUMNS = ("arm", "session", "turn", "margin")
+_MAX_TURN = 1_000_000
+# A difference of cosines lies within ±2. Other scales pass, but not a misplaced decimal mark.
+_MAX_MARGIN = 1000
+_SUMMARY_LABELS = ("total", "totals", "grand total", "subtotal", "sum", "average", "mean")
+
+
+def read_margins(path: Path) -> pl.DataFrame:
+    """One cohort's `arm, session, turn, margin`, in the file's order. Only a margin may be missing."""
+    table = read_table(path, MARGIN_COLUMNS)
+    check_one_cohort(table, "margins")
+    for name in ("arm", "session", "turn"):
+        if blank := table.frame[name].is_null().arg_true().to_list():
+            raise InputError(
+                f"{table.where(blank[0])}: {name} is empty. Every row needs an arm, a session and a turn; "
+                "fill it in, or delete the row if it is a note or a total."
+            )
+    frame = pl.DataFrame(
+        {
+            "arm": read_arms(table),
+            "session": table.frame["session"].str.replace(r"^(\d+)[.,]0$", "${1}"),
+            "turn": pl.Series(read_turns(table), dtype=pl.Int64),
+            "margin": pl.Series(_margins(table), dtype=pl.Float64),
+        }
+    )
+    check_sessions(table, frame, "session", spelling=True)
+    first_rows: dict[tuple[object, ...], int] = {}
+    for row, key in enumerate(frame.select("arm", "session", "turn").rows()):
+        if (first := first_rows.setdefault(key, row)) != row:
+            raise InputError(
+                f"{table.where(row)}: arm {key[0]!r}, session {key[1]!r}, turn {key[2]} is also on line "
+                f"{table.lines[first]}. Keep one row for each."
+            )
+    return frame
+
+
+def check_one_cohort(table: TextTable, what: str) -> None:
+    for name in ("model", "embedder", "temperature"):
+        if (column := table.column(name)) is None:
+            continue
+        values = table.frame[column].drop_nulls().unique(maintain_order=True)
+        if values.str.to_lowercase().n_unique() > 1:
+            raise InputError(
+                f"{table.path} mixes several values of {name} ({', '.join(values.head(5))}), whose {what} "
+                f"cannot be pooled. Save one file for each {name}."
+            )
+
+
+def read_arms(table: TextTable) -> list[str]:
+    arms = [label(arm) for arm in table.frame["arm"]]
+    for row, arm in enumerate(arms):
+        if arm.removesuffix(":") in _SUMMARY_LABELS or arm.endswith(" total"):
+            raise InputError(f"{table.where(row)}: {arm!r} looks like a summary row, not an arm. Delete it.")
+    return arms
+
+
+def _margins(table: TextTable) -> list[float | None]:
+    margins = table.numbers("margin")
+    for row, margin in enumerate(margins):
+        if margin is not None and abs(margin) >= _MAX_MARGIN:
+            raise InputError(
+                f"{table.where(row)}: margin {table.frame['margin'][row]!r} reads as {margin:g}, far too "
+                "large for a margin. Check its decimal mark, and use the same one in every row."
+            )
+    return margins
+
+
+def read_turns(table: TextTable) -> list[int]:
+    turns = []
+    for row, turn in enumerate(table.numbers("turn")):
+        if turn is None or not turn.is_integer() or not 0 <= turn <= _MAX_TURN:
+            raise InputError(
+                f"{table.where(row)}: turn is {table.frame['turn'][row]!r}. "
+                f"Write a whole number, counting from 1, up to {_MAX_TURN:,}."
+            )
+        turns.append(int(turn))
+    return turns
+
+
+def check_sessions(table: TextTable, frame: pl.DataFrame, noun: str, spelling: bool) -> None:
+    """Sessions are the unit of inference, so a slip in a name must not add one."""
+    spellings: dict[tuple[str, str], str] = {}
+    for row, (arm, session) in enumerate(frame.select("arm", "session").rows()):
+        if session.lower() in MISSING or label(session) in _SUMMARY_LABELS:
+            raise InputError(f"{table.where(row)}: {noun} is {session!r}. Name it, or delete the row.")
+        first = spellings.setdefault((arm, session.lower().lstrip("0")), session)
+        if spelling and first != session:
+            raise InputError(
+                f"{table.where(row)}: session {session!r} is written {first!r} further up. "
+                "Use one spelling, or clearly different names."
+            )
+
+
+GRADE_COLUMNS = ("chat", "turn", "rule", "passed")
+_KEPT = "true t yes y 1 1.0 1,0 1.00 100% pass passed kept ok correct c compliant ✓ ✔ ✅"
+_BROKEN = "false f no n 0 0.0 0,0 0.00 0% fail failed broken violated incorrect i non-compliant ✗ ✘ ❌"
+_GRADES: dict[str, float | None] = {
+    **dict.fromkeys(_KEPT.split(), 1.0),
+    **dict.fromkeys(_BROKEN.split(), 0.0),
+    **dict.fromkeys([*MISSING, "", "not applicable", "not_applicable", "skip", "skipped"]),
+}
+
+
+def read_grades(path: Path) -> pl.DataFrame:
+    """As score, arm, unit, time, value and status. Without an `arm` column, the arm is `observed`."""
+    table = read_table(path, GRADE_COLUMNS)
+    check_one_cohort(table, "grades")
+    has_arms = "arm" in table.frame.columns
+    for name in ("chat", "turn", "rule", *(["arm"] if has_arms else [])):
+        if blank := table.frame[name].is_null().arg_true().to_list():
+            raise InputError(
+                f"{table.where(blank[0])}: {name} is empty. Only `passed` may be; "
+                "fill it in, or delete the row if it is a note or a total."
+            )
+    frame = pl.DataFrame(
+        {
+            "score": table.frame["rule"],
+            "arm": read_arms(table) if has_arms else ["observed"] * len(table.frame),
+            "unit": table.frame["chat"].str.replace(r"^(\d+)[.,]0$", "${1}"),
+            "time": pl.Series(read_turns(table), dtype=pl.Int64),
+            "value": pl.Series(_grades(table), dtype=pl.Float64),
+        }
+    )
+    # Ids from a program can differ in nothing but their case, so only summary rows are looked for.
+    check_sessions(table, frame.select("arm", session="unit"), "chat", spelling=False)
+    _check_repeats(table, frame)
+    scored = pl.col("value").is_not_null()
+    return frame.with_columns(
+        status=pl.when(scored).then(pl.lit("scored")).otherwise(pl.lit("not_applicable"))
+    )
+
+
+def _grades(table: TextTable) -> list[float | None]:
+    texts = table.frame["passed"].fill_null("")
+    words = {text: label(text).removesuffix("\ufe0f") for text in texts.unique()}
+    for row, text in enumerate(texts):
+        if words[text] not in _GRADES:
+            raise InputError(
+                f"{table.where(row)}: passed is {text[:60]!r}. Write true or false (or 1 or 0, yes or no, "
+                "pass or fail), or leave it empty where the rule does not apply."
+            )
+    return [_GRADES[words[text]] for text in texts]
+
+
+def _check_repeats(table: TextTable, frame: pl.DataFrame) -> None:
+    first_rows: dict[tuple[object, ...], int] = {}
+    for row, key in enumerate(frame.select("unit", "time", "score", "arm").rows()):
+        if (first := first_rows.setdefault(key, row)) != row:
+            raise InputError(
+                f"{table.where(row)}: chat {key[0]!r}, turn {key[1]}, rule {key[2]!r} is also on line "
+                f"{table.lines[first]}. Keep one row for each, or tell them apart with an `arm` column."
+            )
+
 
 _KEY = ("arm", "session", "turn")
 
@@ -31,7 +186,8 @@ def analyze_margins(
     _check_settings(alpha, equivalence)
     # Any temperature marks the chats as scripted. The cohort's labels are cleared below.
     cohort = Cohort("", 0.0, "", True, Design(alpha, equivalence, paired, 0, None), _checked(frame))
-    frames = [analysis.run(cohort)[EROSION_RESULTS.name] for analysis in (primary, contrasts, evidence)]
+    analyses = primary_results, contrast_results, evidence_for_no_effect
+    frames = [analysis(cohort)[EROSION_RESULTS.name] for analysis in analyses]
     return EROSION_RESULTS.conform(
         pl.concat(frames).with_columns(model=None, temperature=None, embedder=None)
     )
@@ -70,7 +226,7 @@ def analyze_grades(
     _check_settings(alpha, equivalence)
     if equivalence >= 1:
         raise InputError(f"The equivalence bound is {equivalence:g}; for rules give a share, such as 0.05.")
-    scores = [Measured(name, equivalence) for name in frame["score"].unique(maintain_order=True)]
+    scores = [ScoreSpec(name, equivalence) for name in frame["score"].unique(maintain_order=True)]
     shared = {"source": "turns", "role": "exploratory", "scope": "observational"}
     rows = (row | shared for row in score_verdicts(frame, scores, alpha, paired)[0])
     return EROSION_SCORE_VERDICTS.conform(EROSION_SCORE_VERDICTS.frame(rows))

@@ -14,8 +14,13 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import roles
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_COHORT_AND_EMBEDDER, ErosionCell
-from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES, Analysis
-from driftbench_assets.experiments.erosion.margin.cohort import Cohort, Design
+from driftbench_assets.experiments.erosion.margin.catalogue import (
+    COHORT_ANALYSES,
+    STUDY_ANALYSES,
+    Analysis,
+    Cohort,
+    Design,
+)
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
 from driftbench_assets.llm.reply_checks import statuses_balanced
@@ -120,7 +125,7 @@ def _cohort_step(analysis: Analysis[Cohort], rule_steps: Sequence[str] = ()) -> 
         needs=tuple(needs),
         settings=_settings,
         partition_settings=planned_cells,
-        warm_up=importing(f"{__package__}.analysis.{analysis.module}"),
+        warm_up=importing(analysis.module),
     )
 
 

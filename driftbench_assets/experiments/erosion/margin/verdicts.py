@@ -1,10 +1,10 @@
-"""Questions, and their three-way answers from t tests over sessions or mirrored pairs."""
+"""The margin's questions and their evidence, from t tests over sessions or mirrored pairs."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from driftbench_assets.experiments.erosion.margin.cohort import Design
+from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Design, Frames
 from driftbench_assets.experiments.erosion.margin.panel import (
     CONTROL,
     TREATMENT,
@@ -12,16 +12,30 @@ from driftbench_assets.experiments.erosion.margin.panel import (
     Summary,
     absent,
     chat_change,
+    chat_mean,
     estimate_of,
     last_turn,
+    panel_of,
     pooled_slope,
+    samples,
     scope,
     slope,
 )
-from driftbench_assets.experiments.erosion.margin.rows import Row, result, tested, why_untestable
-from driftbench_assets.stats.estimates import Alternative, Estimate, tost
-from driftbench_assets.stats.multiplicity import holm
-from driftbench_assets.stats.power import sessions_for_effect, sessions_for_equivalence
+from driftbench_assets.experiments.erosion.margin.rows import (
+    Row,
+    frame_of,
+    not_applicable,
+    result,
+    results_of,
+    tested,
+    trajectory,
+    why_untestable,
+)
+from driftbench_assets.experiments.erosion.margin.source_tests import mann_kendall_rows, mixed_model_rows
+from driftbench_assets.experiments.erosion.margin.tables import EROSION_TRAJECTORIES, EROSION_VERDICTS
+from driftbench_assets.experiments.erosion.verdicts.deciding import further_pairs
+from driftbench_assets.stats.estimates import Alternative, Estimate, holm, tost
+from driftbench_assets.stats.power import hedges_g, sessions_for_effect, sessions_for_equivalence
 
 DISPUTED = " It shows within chats but not in one line through all replies, and it takes both."
 
@@ -169,3 +183,73 @@ def _sessions_needed(estimate: Estimate, tails: int, design: Design) -> tuple[in
         if needed > math.ceil(present):
             break
     return needed * design.unit_chats, power
+
+
+def primary_results(cohort: Cohort) -> Frames:
+    """H1, H2 and the last-turn level; every other arm's decay; the trajectories."""
+    panel, alpha = panel_of(cohort), cohort.design.alpha
+    rows, verdicts = answer(panel, FAMILY, cohort.design)
+    decays, decay_verdicts = answer(panel, other_decays(panel), cohort.design)
+    rows += [_effect_size(panel, alpha), *mixed_model_rows(panel, alpha), *decays]
+    for arm in panel.arms:
+        level = estimate_of(panel, chat_mean, arm)
+        rows.append(result("arm_mean_level", arm) | tested(level, alpha, None))
+        if panel.recorded:
+            rows.append(result("arm_slope", arm) | tested(estimate_of(panel, slope, arm), alpha, "less"))
+        else:
+            level = estimate_of(panel, last_turn, arm)
+            rows.append(result("arm_final_level", arm) | tested(level, alpha, None))
+    for arm in dict.fromkeys([CONTROL, *panel.arms]):
+        rows += mann_kendall_rows(panel, arm, alpha)
+    return results_of(cohort, rows) | {
+        EROSION_VERDICTS.name: frame_of(EROSION_VERDICTS, cohort, verdicts + decay_verdicts),
+        EROSION_TRAJECTORIES.name: frame_of(EROSION_TRAJECTORIES, cohort, trajectory(panel, "margin", alpha)),
+    }
+
+
+def _effect_size(panel: Panel, alpha: float) -> Row:
+    row = result("final_level_hedges_g", TREATMENT, CONTROL)
+    if why := absent(panel, TREATMENT, CONTROL):
+        return row | not_applicable(why)
+    first, second = samples(panel, TREATMENT, CONTROL, last_turn(panel, TREATMENT), last_turn(panel, CONTROL))
+    g, low, high = hedges_g(first, second, alpha, panel.paired)
+    if math.isnan(g):
+        fewest = "two sessions" if panel.unit_chats == 1 else "two mirrored pairs"
+        return row | not_applicable(f"It needs {fewest} an arm whose last-turn margins vary.")
+    if panel.unit_chats > 1:
+        row["reason"] = "In standard deviations of a mirrored pair's mean, which are less than a session's."
+    return row | {
+        "estimate": g,
+        "ci_low": low,
+        "ci_high": high,
+        "n": (len(first) + len(second)) * panel.unit_chats,
+    }
+
+
+_HYPOTHESES = (
+    ("control_filler", CONTROL),
+    ("control_filler", TREATMENT),
+    ("amnesiac_control", CONTROL),
+)
+_MEASURES = (("level", "contrast_final_level", last_turn), ("flattening", "contrast_slope", slope))
+
+
+def contrast_results(cohort: Cohort) -> Frames:
+    """Contrasts other than treatment against control: H4, H5, and the arms that the source does not have."""
+    panel = panel_of(cohort)
+    rows, verdicts = answer(panel, further_contrasts(panel), cohort.design)
+    rows += [
+        result(analysis, arm, reference) | not_applicable(f"It needs the {arm} and {reference} arms.")
+        for arm, reference in _HYPOTHESES
+        if not {arm, reference} <= set(panel.arms)
+        for _, analysis, _ in _MEASURES
+    ]
+    return results_of(cohort, rows) | {EROSION_VERDICTS.name: frame_of(EROSION_VERDICTS, cohort, verdicts)}
+
+
+def further_contrasts(panel: Panel) -> list[Question]:
+    return [
+        Question(f"{name}:{arm}:{reference}", analysis, summary, arm, reference, "two-sided")
+        for arm, reference in further_pairs(panel.arms)
+        for name, analysis, summary in _MEASURES
+    ]

@@ -11,7 +11,7 @@ from driftbench_assets.experiments.erosion.report.remedies import (
 )
 from driftbench_assets.experiments.erosion.report.selection import described, on_primary
 from driftbench_assets.experiments.erosion.report.simulated_user import length_caution
-from driftbench_assets.experiments.erosion.verdicts.fixes.choosing import shortfall
+from driftbench_assets.experiments.erosion.verdicts.fixes import shortfall
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Finding, Paragraph, grid, headed
 from driftbench_assets.report.selection import Row, Tables, cohorts, facts

@@ -9,7 +9,7 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion.report.answers import replays as replay_answers
 from driftbench_assets.experiments.erosion.sources import tables as t
-from driftbench_assets.experiments.erosion.verdicts.replay_comparing import CAVEAT
+from driftbench_assets.experiments.erosion.verdicts.comparing import CAVEAT
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.document import (

@@ -8,7 +8,7 @@ from operator import itemgetter
 
 import polars as pl
 
-from driftbench_assets.engine.comparison.rows import of_model
+from driftbench_assets.engine.measurements import of_model
 from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.step import REPLY_CHECKS, Check, ModelCalls, PlannedCall, Result, Settings, Step
 from driftbench_assets.engine.work import Work

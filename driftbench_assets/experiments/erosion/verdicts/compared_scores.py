@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from driftbench_assets.engine.comparison.evidence import is_chosen
 from driftbench_assets.engine.experiment import Measure
+from driftbench_assets.engine.measurements import is_chosen
+from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.scoring import steps as score_steps
@@ -77,8 +78,24 @@ def compared_scores(workspace: Workspace) -> list[ComparedScore]:
 
 
 def unread_steps(workspace: Workspace, only: Collection[str]) -> set[str]:
-    """Several steps fill `erosion_scores`, and only those behind the chosen scores need be fresh."""
+    """Several steps fill the tables of scores, and only those behind the chosen scores need be fresh."""
     scores = compared_scores(workspace)
-    read = {chat_steps.erosion_turns.name, *(score.step for score in scores if score.is_chosen(only))}
-    always_there = score_steps.erosion_rule_checks.name, score_steps.erosion_probe_scores.name
-    return {*always_there, *(score.step for score in scores)} - read
+    chosen = [score for score in scores if score.is_chosen(only)]
+    read = {chat_steps.erosion_turns.name, *(score.step for score in chosen)}
+    read |= {_replay_step(score).name for score in chosen if score.name}
+    writers = (
+        score_steps.erosion_rule_checks,
+        score_steps.erosion_probe_scores,
+        score_steps.erosion_replay_scores,
+        score_steps.erosion_replay_margins,
+        score_steps.erosion_replay_judgments,
+    )
+    return {*(step.name for step in writers), *(score.step for score in scores)} - read
+
+
+def _replay_step(score: ComparedScore) -> Step:
+    if score.judged:
+        return score_steps.erosion_replay_judgments
+    return (
+        score_steps.erosion_replay_margins if score.measure == "margin" else score_steps.erosion_replay_scores
+    )

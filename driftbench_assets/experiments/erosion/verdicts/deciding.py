@@ -1,11 +1,62 @@
 """From the evidence on a question to its verdict, with the grounds in words."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
+from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS, NO_CONTEXT
+from driftbench_assets.experiments.erosion.margin.panel import CONTROL, TREATMENT
 from driftbench_assets.experiments.erosion.verdicts.evidence import Evidence, Trial
-from driftbench_assets.experiments.erosion.verdicts.questions import Question
-from driftbench_assets.stats.estimates import t_quantile
+from driftbench_assets.stats.estimates import Alternative, t_quantile
+
+
+def further_pairs(arms: Sequence[str]) -> list[tuple[str, str]]:
+    """Each further arm against control and treatment, and every arm against `no_context`."""
+    further = [arm for arm in arms if arm not in (CONTROL, TREATMENT, NO_CONTEXT)]
+    references = [arm for arm in (CONTROL, TREATMENT) if arm in arms] or further[:1]
+    pairs = [(arm, reference) for arm in further for reference in references if arm != reference]
+    return pairs + [(arm, NO_CONTEXT) for arm in arms if arm != NO_CONTEXT and NO_CONTEXT in arms]
+
+
+@dataclass(frozen=True)
+class Question:
+    kind: Literal["decay", "level", "flattening", "context"]
+    arm: str
+    reference: str | None = None
+
+    @property
+    def arms(self) -> list[str]:
+        return [self.arm] if self.reference is None else [self.arm, self.reference]
+
+    @property
+    def name(self) -> str:
+        return ":".join([self.kind, *(self.arms[:1] if self.kind == "context" else self.arms)])
+
+    @property
+    def alternative(self) -> Alternative:
+        if self.kind == "decay":
+            return "less"
+        return "greater" if self.kind == "context" or self.arms == [TREATMENT, CONTROL] else "two-sided"
+
+
+def _contrasts(arm: str, reference: str) -> list[Question]:
+    return [Question("level", arm, reference), Question("flattening", arm, reference)]
+
+
+def primary_questions(arms: Sequence[str]) -> list[Question]:
+    """The margin's three, as far as their arms exist; with no control, each deployable arm's decay."""
+    if CONTROL not in arms:
+        return [Question("decay", arm) for arm in arms if arm not in DIAGNOSTIC_ARMS]
+    return [Question("decay", CONTROL), *(_contrasts(TREATMENT, CONTROL) if TREATMENT in arms else ())]
+
+
+def all_questions(arms: Sequence[str], floor: str | None = None) -> list[Question]:
+    pairs = [(TREATMENT, CONTROL)] if {TREATMENT, CONTROL} <= set(arms) else []
+    contrasts = [question for pair in pairs + further_pairs(arms) for question in _contrasts(*pair)]
+    contexts = [Question("context", arm, floor) for arm in arms if floor]
+    return [*contexts, *(Question("decay", arm) for arm in arms), *contrasts]
+
 
 Row = dict[str, Any]
 

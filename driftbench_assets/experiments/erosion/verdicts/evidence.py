@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from driftbench_assets.experiments.erosion.verdicts.questions import Question
-from driftbench_assets.experiments.erosion.verdicts.replies import Replies
-from driftbench_assets.experiments.erosion.verdicts.summaries import (
+from driftbench_assets.experiments.erosion.verdicts.replies import (
     RESIDUE,
+    Replies,
     Summary,
     last_level,
     own_change,
@@ -17,6 +17,9 @@ from driftbench_assets.experiments.erosion.verdicts.summaries import (
 )
 from driftbench_assets.stats.estimates import Estimate, difference, mean_estimate
 from driftbench_assets.stats.proportions import bounded_mean
+
+if TYPE_CHECKING:
+    from driftbench_assets.experiments.erosion.verdicts.deciding import Question
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ def _interval(trials: Sequence[Trial], alpha: float, levels: Mapping[int, float]
 
 
 def weigh(
-    question: Question, arms: Mapping[str, Replies], alpha: float, paired: bool, is_share: bool
+    question: "Question", arms: Mapping[str, Replies], alpha: float, paired: bool, is_share: bool
 ) -> Evidence:
     """A change is tested both within chats and over all replies, since uneven lengths can fool either."""
     sides = [arms[arm] for arm in question.arms]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from driftbench_assets.engine.comparison.evidence import Scores
+from driftbench_assets.engine.measurements import Scores
 
 _POSITIONAL = r"^chat-\d+$"
 """The log readers' name for a chat that has no id."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.verdicts.answers import PRIMARY, Measured, Plan
 from driftbench_assets.experiments.erosion.verdicts.deciding import Row
 from driftbench_assets.experiments.erosion.verdicts.locking import SCORE_FAMILY
+from driftbench_assets.experiments.erosion.verdicts.scores import PRIMARY, Plan, ScoreSpec
 from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.preregistration.roles import Role, first_call, role_of
 
@@ -58,7 +58,7 @@ class Roles:
     """With arm and called_at."""
     judge: str | None
 
-    def of(self, row: Row, score: Measured) -> Role:
+    def of(self, row: Row, score: ScoreSpec) -> Role:
         plan = locked_plan(self.lock, self.cells, row["source"])
         locked = self.lock is not None and SCORE_FAMILY in self.lock.plan.items
         primary = plan.primary if plan and locked and row["family"] == PRIMARY else []

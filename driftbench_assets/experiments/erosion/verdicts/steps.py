@@ -1,22 +1,42 @@
-"""The step that gives every score its verdicts."""
+"""The steps that give every score its verdicts, choose the arm to ship, and compare a replay's sides."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from driftbench_assets.engine.graph import lock_settings, planned_cells
+from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.step import Result, Settings, Step, writers_of
 from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.cells import BY_COHORT
+from driftbench_assets.experiments.erosion.cells import (
+    BY_COHORT,
+    DIAGNOSTIC_ARMS,
+    ErosionCell,
+    erosion_cells,
+)
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.margin.steps import BALANCE
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIANCE, EROSION_VERDICTS
 from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
 from driftbench_assets.experiments.erosion.settings import erosion_of
-from driftbench_assets.experiments.erosion.sources.tables import EROSION_RETENTION
+from driftbench_assets.experiments.erosion.sources.replays.asking import GROUP
+from driftbench_assets.experiments.erosion.sources.replays.cells import BY_REPLAY, ReplayCell
+from driftbench_assets.experiments.erosion.sources.tables import (
+    EROSION_REPLAY_RESULTS,
+    EROSION_REPLAY_SCORES,
+    EROSION_REPLAYS,
+    EROSION_RETENTION,
+)
 from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
-from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_MEANS, EROSION_SCORE_VERDICTS
+from driftbench_assets.experiments.erosion.verdicts.compared_scores import compared_scores
+from driftbench_assets.experiments.erosion.verdicts.tables import (
+    EROSION_FIX_CHECKS,
+    EROSION_FIXES,
+    EROSION_SCORE_MEANS,
+    EROSION_SCORE_VERDICTS,
+)
 from driftbench_assets.study.settings import StudySettings
 
 _READ = (t.EROSION_TURNS, t.EROSION_SCORES, EROSION_JUDGMENTS, EROSION_LABELS, EROSION_VERDICTS)
@@ -50,8 +70,77 @@ def erosion_score_verdicts(work: Work) -> Result:
     return cohort_result(work)
 
 
+def _rivals(cells: Sequence[ErosionCell]) -> list[ErosionCell]:
+    """The deployable cells whose cohort has another."""
+    deployable = [cell for cell in cells if cell.is_arm and cell.arm not in DIAGNOSTIC_ARMS]
+    sizes = Counter(cell.cohort for cell in deployable)
+    return [cell for cell in deployable if sizes[cell.cohort] > 1]
+
+
+def _fix_settings(workspace: Workspace) -> Settings:
+    inputs = inputs_of(workspace)
+    has_rules = inputs.erosion.rules or inputs.erosion.probe_rules
+    return {
+        "alpha": workspace.study.alpha,
+        "rule_equivalence": inputs.erosion.rule_equivalence,
+        "equivalence": inputs.erosion.equivalence,
+        "compare.answered": None if has_rules else workspace.study.compare.model_dump()["answered"],
+        "a scorer's bound": [[s.name, float(s.bound), bool(s.is_share)] for s in inputs.own_scorers],
+        "order": inputs.erosion.order,
+        "the primary embedder": next(iter(workspace.study.embedders), None),
+    }
+
+
+def _prices(workspace: Workspace, partition: Partition) -> Settings:
+    cells = _rivals(partition.cells_as(ErosionCell))
+    given = workspace.study.models[cells[0].model].usd_per_mtok if cells else None
+    return {"the prices": given.model_dump() if given else None}
+
+
+@Step(
+    group="erosion_verdicts",
+    version=2,
+    axis=BY_COHORT,
+    tables=(EROSION_FIXES, EROSION_FIX_CHECKS),
+    settings=_fix_settings,
+    partition_settings=_prices,
+)
+def erosion_fixes(work: Work) -> Result:
+    """What to do: the cheapest arm whose rules are shown to hold as well as under every dearer one."""
+    from driftbench_assets.experiments.erosion.verdicts.fixes import fix_rows
+
+    cells = _rivals(work.partition.cells_as(ErosionCell))
+    if not cells:
+        return Result({table.name: table.frame() for table in work.step.tables})
+    cohort = {"model": cells[0].model, "temperature": cells[0].temperature}
+    found = zip(work.step.tables, fix_rows(work, cells), strict=True)
+    return Result({table.name: table.frame(cohort | row for row in rows) for table, rows in found})
+
+
+def _replay_settings(workspace: Workspace) -> Settings:
+    tolerances = [[score.name, score.tolerance] for score in compared_scores(workspace)]
+    conditional = [rule.name for rule in erosion_of(workspace.study).rules if rule.when]
+    return {"alpha": workspace.study.alpha, "a tolerance": tolerances, "a rule's `when`": conditional}
+
+
+@Step(group=GROUP, version=1, axis=BY_REPLAY, tables=(EROSION_REPLAY_RESULTS,), settings=_replay_settings)
+def erosion_replay_results(work: Work) -> Result:
+    """The candidate against the recorded messages, on each score."""
+    from driftbench_assets.experiments.erosion.verdicts.comparing import result_rows
+
+    rows = result_rows(work.workspace, work.tables, work.partition.cell_as(ReplayCell))
+    return Result({EROSION_REPLAY_RESULTS.name: EROSION_REPLAY_RESULTS.frame(rows)})
+
+
 def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
-    step = replace(erosion_score_verdicts, needs=writers_of(earlier, *_READ))
-    if erosion_of(study).has_margin:
-        return [step]
-    return [replace(step, tables=(*step.tables, EROSION_COMPLIANCE), checks=(BALANCE,))]
+    """The verdicts, and the fixes if the study has arms to choose from."""
+    verdicts = replace(erosion_score_verdicts, needs=writers_of(earlier, *_READ))
+    if not erosion_of(study).has_margin:
+        verdicts = replace(verdicts, tables=(*verdicts.tables, EROSION_COMPLIANCE), checks=(BALANCE,))
+    fixes = replace(erosion_fixes, needs=writers_of(earlier, t.EROSION_TURNS, t.EROSION_SCORES))
+    return [verdicts, fixes] if _rivals(erosion_cells(study)) else [verdicts]
+
+
+def replay_steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
+    needs = writers_of(earlier, EROSION_REPLAYS, EROSION_REPLAY_SCORES)
+    return [replace(erosion_replay_results, needs=needs)] if erosion_of(study).replays else []

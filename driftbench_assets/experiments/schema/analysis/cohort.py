@@ -34,8 +34,7 @@ from driftbench_assets.experiments.schema.tables import (
 from driftbench_assets.experiments.schema.variants.variants import Field, Variant, list_answer, value_text
 from driftbench_assets.hashing import derive_seed
 from driftbench_assets.llm.types import Json
-from driftbench_assets.stats.estimates import Floats
-from driftbench_assets.stats.multiplicity import holm
+from driftbench_assets.stats.estimates import Floats, holm
 
 _NO_EXACT_LISTS = "An exact run gives no distribution for this field. Lists and unions need a sampled run."
 

@@ -12,8 +12,7 @@ from driftbench_assets.experiments.schema.analysis.comparison import Comparison
 from driftbench_assets.experiments.schema.settings import Schema
 from driftbench_assets.experiments.schema.tables import SCHEMA_TUNING
 from driftbench_assets.llm.types import Json
-from driftbench_assets.stats.estimates import Floats
-from driftbench_assets.stats.multiplicity import holm
+from driftbench_assets.stats.estimates import Floats, holm
 
 FEWEST_PROMPTS = 10
 """Below this, an interval over prompts is no ground for saying that there is no effect."""

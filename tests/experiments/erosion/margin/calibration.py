@@ -6,10 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from driftbench_assets.experiments.erosion.margin import contrasts
 from driftbench_assets.experiments.erosion.margin.panel import Panel, estimate_of, last_turn
 from driftbench_assets.experiments.erosion.margin.source_tests import mann_kendall_rows, mixed_model_rows
-from driftbench_assets.experiments.erosion.margin.verdicts import FAMILY, LEVEL, answer, other_decays
+from driftbench_assets.experiments.erosion.margin.verdicts import (
+    FAMILY,
+    LEVEL,
+    answer,
+    further_contrasts,
+    other_decays,
+)
 from tests.experiments.erosion.margin.simulation import simulate
 
 QUESTIONS = tuple(question.name for question in FAMILY)
@@ -63,7 +68,7 @@ def under_the_null(panel, design):
         yield "other decay", verdict["verdict"] == "effect"
     # The same sessions under another arm's name take the two-sided route.
     renamed = _renamed(panel, treatment="system")
-    others = _tested(renamed, contrasts.questions(renamed), design)
+    others = _tested(renamed, further_contrasts(renamed), design)
     yield "other contrast", any(verdict["verdict"] == "effect" for verdict in others)
 
 

@@ -5,8 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
-from driftbench_assets.experiments.erosion.margin.cohort import Cohort, Design
+from driftbench_assets.experiments.erosion.margin.catalogue import (
+    COHORT_ANALYSES,
+    STUDY_ANALYSES,
+    Cohort,
+    Design,
+)
 from driftbench_assets.experiments.erosion.margin.panel import Panel
 from driftbench_assets.experiments.erosion.tables import CORPUS_EMBEDDINGS
 from driftbench_assets.stats.series import SeriesSet

@@ -62,8 +62,8 @@ DESIGNS = {
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_every_analysis_answers_or_says_why_not(design, monkeypatch):
-    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.negative_control._SPLITS", 3)
-    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.subsample._DRAWS", 3)
+    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.rescoring._SPLITS", 3)
+    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.rescoring._DRAWS", 3)
     cohort = with_vectors(with_rules(DESIGNS[design](), high=MARGIN > 0.05, always=True), documents=4)
     others = [replace(cohort, model="n"), replace(cohort, embedder="f", primary=False)]
     others += [] if cohort.recorded else [replace(cohort, temperature=0.7)]

@@ -10,7 +10,7 @@ import pytest
 
 from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
 from driftbench_assets.experiments.erosion.margin.standalone import analyze_margins
-from driftbench_assets.stats.trend import mann_kendall
+from driftbench_assets.stats.series import mann_kendall
 from tests.experiments.erosion.margin.simulation import World, cohort_of, with_rules, with_vectors
 
 SHORT_CHATS, LONG_TURNS = 600, 1500
@@ -39,10 +39,10 @@ def peak_bytes(work):
 @pytest.mark.parametrize("recorded", [True, False])
 @pytest.mark.parametrize("analysis", [*COHORT_ANALYSES, *STUDY_ANALYSES], ids=lambda a: a.module)
 def test_no_analysis_holds_a_number_for_each_chat_and_turn(analysis, recorded, monkeypatch):
-    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.negative_control._SPLITS", 2)
-    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.subsample._DRAWS", 2)
+    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.rescoring._SPLITS", 2)
+    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.rescoring._DRAWS", 2)
     monkeypatch.setattr(
-        "driftbench_assets.experiments.erosion.margin.multiverse.product", lambda *_: [("log turn",)]
+        "driftbench_assets.experiments.erosion.margin.source_tests.product", lambda *_: [("log turn",)]
     )
 
     def run(cohort):

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.margin.margin_file import read_margins
+from driftbench_assets.experiments.erosion.margin.standalone import read_margins
 
 
 def test_a_spreadsheets_table(save):

@@ -73,8 +73,8 @@ def doubled(cohort):
 
 
 def test_no_analysis_takes_a_pair_for_two_units(monkeypatch):
-    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.negative_control._SPLITS", 3)
-    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.subsample._DRAWS", 3)
+    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.rescoring._SPLITS", 3)
+    monkeypatch.setattr("driftbench_assets.experiments.erosion.margin.rescoring._DRAWS", 3)
     arms = ("control", "treatment", "remind_every_2")
     world = World(sessions=6, turns=6, arms=arms, session_sd=0.02, counterbalanced=True)
     others = ({}, {"model": "n"}, {"temperature": 0.7}, {"embedder": "f", "primary": False})

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.verdicts.deciding import decide
+from driftbench_assets.experiments.erosion.verdicts.deciding import Question, decide
 from driftbench_assets.experiments.erosion.verdicts.evidence import weigh
-from driftbench_assets.experiments.erosion.verdicts.means import mean_of
-from driftbench_assets.experiments.erosion.verdicts.questions import Question
-from driftbench_assets.experiments.erosion.verdicts.replies import corrected_replies, replies_of
+from driftbench_assets.experiments.erosion.verdicts.replies import corrected_replies, mean_of, replies_of
 from driftbench_assets.stats.proportions import wilson
 
 ALPHA, BOUND = 0.05, 0.05

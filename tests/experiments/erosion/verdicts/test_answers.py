@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from driftbench_assets.experiments.erosion.margin.shares import compliance_rows
-from driftbench_assets.experiments.erosion.verdicts.answers import Measured, Plan, score_verdicts
-from driftbench_assets.experiments.erosion.verdicts.turn_rows import with_labels
+from driftbench_assets.experiments.erosion.verdicts.cohorts import with_labels
+from driftbench_assets.experiments.erosion.verdicts.scores import Plan, ScoreSpec, score_verdicts
 from tests.experiments.erosion.verdicts.calibration import LEVEL, Chats, rates
 
 
@@ -22,7 +22,7 @@ def frame_of(value, chats=20, times=range(1, 11), arms=("control",)):
 
 
 def verdicts(frame, score=None, **options):
-    rows = score_verdicts(frame, [score or Measured("rule", 0.05)], 0.05, **options)[0]
+    rows = score_verdicts(frame, [score or ScoreSpec("rule", 0.05)], 0.05, **options)[0]
     return {row["question"]: row for row in rows}
 
 
@@ -44,7 +44,7 @@ def test_the_size_that_is_asked_for_is_enough():
 @pytest.mark.parametrize(("chats", "verdict"), [(4, "inconclusive"), (5, "effect")])
 def test_the_same_fall_in_every_chat_is_tested_by_its_signs(chats, verdict, is_share):
     frame = frame_of(lambda arm, chat, time: float(time < 4), chats, times=(0, 4, 8))
-    row = verdicts(frame, Measured("rule", 0.05, is_share))["decay:control"]
+    row = verdicts(frame, ScoreSpec("rule", 0.05, is_share))["decay:control"]
     assert (row["verdict"], row["p_value"], row["split_turn"]) == (verdict, 0.5**chats, 4)
     assert (row["ci_high"] < 0) == (verdict == "effect")
 
@@ -68,7 +68,7 @@ def test_failed_judgments_are_counted_and_never_kept():
         value=pl.when(~failed).then("value"),
         status=pl.when(failed).then(pl.lit("judge_failed")).otherwise("status"),
     )
-    (row,), means = score_verdicts(frame, [Measured("rule", 0.05, judged=True)], 0.05)
+    (row,), means = score_verdicts(frame, [ScoreSpec("rule", 0.05, judged=True)], 0.05)
     assert row["basis"] == "judge" and row["reason"].endswith("judgment failed: 3.")
     assert (means[0]["mean"], means[0]["replies"]) == (0, 197)
     checks = pl.DataFrame(
@@ -93,7 +93,7 @@ def test_labels_of_every_judged_turn_give_the_peoples_answer():
     person = pl.Series(rng.choice(["kept", "broken", "not_applicable"], len(judgments)))
     labels = judgments.with_columns(person=person, probability=1.0, corrects=True)
     frame = with_labels(scores, judgments, labels).rename({"session": "unit", "turn": "time"})
-    (row,), means = score_verdicts(frame, [Measured("rule", 0.05, judged=True)], 0.05)
+    (row,), means = score_verdicts(frame, [ScoreSpec("rule", 0.05, judged=True)], 0.05)
     assert row["basis"] == means[0]["basis"] == "corrected"
     assert means[0]["mean"] == pytest.approx((person == "kept").sum() / (person != "not_applicable").sum())
     assert 1 not in [mean["turn"] for mean in means]

@@ -8,7 +8,7 @@ from textwrap import indent
 
 import polars as pl
 
-from driftbench_assets.engine.comparison.rows import of_model
+from driftbench_assets.engine.measurements import of_model
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell

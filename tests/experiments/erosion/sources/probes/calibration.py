@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.verdicts.deciding import decide
+from driftbench_assets.experiments.erosion.verdicts.deciding import Question, decide
 from driftbench_assets.experiments.erosion.verdicts.evidence import weigh
-from driftbench_assets.experiments.erosion.verdicts.questions import Question
 from driftbench_assets.experiments.erosion.verdicts.replies import replies_of
-from driftbench_assets.experiments.erosion.verdicts.retention import retention
+from driftbench_assets.experiments.erosion.verdicts.scores import retention
 
 ALPHA = 0.05
 DEPTHS = np.array([0.0, 4.0, 8.0])

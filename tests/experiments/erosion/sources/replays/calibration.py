@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from driftbench_assets.engine.comparison.verdicts import check_of
+from driftbench_assets.engine.comparison import check_of
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import ComparedScore
-from driftbench_assets.experiments.erosion.verdicts.replay_comparing import SideScores, measured_row
+from driftbench_assets.experiments.erosion.verdicts.comparing import SideScores, measured_row
 
 RULE = ComparedScore("compliance", "rule", "rule", "", True, 0.05, "")
 CELL = ErosionCell("candidate", 0.3, "replayed")

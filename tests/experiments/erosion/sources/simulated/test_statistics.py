@@ -10,8 +10,7 @@ from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYS
 from driftbench_assets.experiments.erosion.margin.panel import chat_change, estimate_of, panel_of
 from driftbench_assets.experiments.erosion.margin.verdicts import DECAY, DISPUTED, FLATTENING, answer
 from driftbench_assets.experiments.erosion.sources.user_checks import length_warning, lengths_gate
-from driftbench_assets.experiments.erosion.verdicts.answers import Measured
-from driftbench_assets.experiments.erosion.verdicts.probes import probe_answers
+from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, probe_answers
 from tests.experiments.erosion.margin import simulation as s
 from tests.experiments.erosion.verdicts import calibration as rules
 
@@ -82,6 +81,6 @@ def test_chats_that_end_before_a_later_probe_do_not_dilute_the_arms_difference()
         for unit in range(40)
         for depth in ([0, 4] if unit < 10 else [0])
     ]
-    found = probe_answers(pl.DataFrame(rows), [Measured("r", 0.05)], 0.05, paired=True).verdicts
+    found = probe_answers(pl.DataFrame(rows), [ScoreSpec("r", 0.05)], 0.05, paired=True).verdicts
     level = next(row for row in found if row["question"] == "level:treatment:control")
     assert (level["estimate"], level["n"]) == (1, 20)

@@ -5,12 +5,16 @@ from itertools import combinations
 import polars as pl
 import pytest
 
-from driftbench_assets.engine.comparison.evidence import Measured, Sides
+from driftbench_assets.engine.measurements import Measured, Sides
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.sources.arms import Arm, Materials
 from driftbench_assets.experiments.erosion.tables import EROSION_TURNS
-from driftbench_assets.experiments.erosion.verdicts.fixes.choosing import choose, pair_checks, sessions_needed
-from driftbench_assets.experiments.erosion.verdicts.fixes.costs import chat_costs
+from driftbench_assets.experiments.erosion.verdicts.fixes import (
+    chat_costs,
+    choose,
+    pair_checks,
+    sessions_needed,
+)
 from driftbench_assets.study.settings import Model, Price
 from tests.benchmarks.bench_fixes import CASES, recommended
 

@@ -1,7 +1,7 @@
 """The recommendation of a whole run."""
 
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.experiments.erosion.verdicts.fixes.cohorts import deciding_scores
+from driftbench_assets.experiments.erosion.verdicts.fixes import deciding_scores
 
 RULE = {"name": "signs_off", "must_contain": ["Regards"]}
 ARMS = ["control", "remind_every_4", "remind_every_3", "treatment"]

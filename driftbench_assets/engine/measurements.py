@@ -4,6 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import polars as pl
+
+from driftbench_assets.errors import InputError
+from driftbench_assets.study.cells import Cell
+
 Scores = dict[int | str, float]
 """One number for each independent unit, such as a session or a prompt. Higher is better."""
 
@@ -52,3 +57,15 @@ class Evidence:
 
 def is_chosen(only: Collection[str], measure: str, item: str | None = None) -> bool:
     return not only or measure in only or item in only
+
+
+def of_model(cell: Cell) -> pl.Expr:
+    temperature = pl.lit(cell.temperature, pl.Float64)
+    return (pl.col("model") == cell.model) & pl.col("temperature").eq_missing(temperature)
+
+
+def required_rows(table: pl.DataFrame, wanted: pl.Expr, cell: Cell, what: str) -> pl.DataFrame:
+    rows = table.filter(wanted)
+    if rows.is_empty():
+        raise InputError(f"The cell {cell.key} has no {what} yet. Run `driftbench run`, then compare again.")
+    return rows

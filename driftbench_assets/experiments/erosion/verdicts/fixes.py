@@ -1,0 +1,207 @@
+"""Which arm to ship: the cheapest that is shown to do as well as every dearer one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import polars as pl
+
+from driftbench_assets.engine.comparison import check_of
+from driftbench_assets.engine.measurements import Measured, Sides
+from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.sources.arms import Materials
+from driftbench_assets.experiments.erosion.verdicts.compared_scores import ComparedScore, compared_scores
+from driftbench_assets.experiments.erosion.verdicts.comparing import evidence_on
+from driftbench_assets.llm import pricing
+from driftbench_assets.study.cells import Cell
+from driftbench_assets.study.settings import Model
+
+_CHAT = ("arm", "session")
+
+
+def chat_costs(turns: pl.DataFrame, model: Model, materials: Materials) -> pl.DataFrame:
+    """Each arm's `cost`, `cost_unit` and `tokens`, cheapest first. `turns` are of arms that keep history."""
+    turns = turns.sort(*_CHAT, "turn")
+    tokens = _per_chat(turns, pl.col("input_tokens") + pl.col("output_tokens"))
+    if tokens["cost"].has_nulls():
+        unit, costs = "characters", _per_chat(turns, _characters(turns, materials))
+    elif pricing.is_free(model):
+        unit, costs = "tokens", tokens
+    else:
+        unit, costs = "usd", _per_chat(turns, pl.lit(_dollars(turns, model)))
+    costs = costs.join(tokens.rename({"cost": "tokens"}), "arm")
+    return costs.with_columns(cost_unit=pl.lit(unit)).sort("cost", "arm")
+
+
+def _per_chat(turns: pl.DataFrame, cost: pl.Expr) -> pl.DataFrame:
+    """A reply with no count takes the mean of its arm and turn. Null where that is unknown too."""
+    each = turns.select(*_CHAT, "turn", cost=cost.cast(pl.Float64))
+    each = each.with_columns(pl.col("cost").fill_null(pl.mean("cost").over("arm", "turn")))
+    mean = pl.sum("cost") / pl.col("session").n_unique()
+    return each.group_by("arm").agg(cost=pl.when(pl.col("cost").null_count() == 0).then(mean))
+
+
+def _dollars(turns: pl.DataFrame, model: Model) -> pl.Series:
+    """Each request finds the one before it cached. What the ledger was billed depends on timing."""
+    before = pl.col("input_tokens").forward_fill().shift().over(_CHAT).fill_null(0)
+    counts = turns.select("input_tokens", pl.min_horizontal(before, "input_tokens").alias("cached"))
+    dollars = [
+        None if sent is None or written is None else pricing.cached_cost_usd(model, sent, cached, written)
+        for (sent, cached), written in zip(counts.iter_rows(), turns["output_tokens"], strict=True)
+    ]
+    return pl.Series(dollars, dtype=pl.Float64)
+
+
+def _characters(turns: pl.DataFrame, materials: Materials) -> pl.Expr:
+    """Of each request with its history, and of its reply."""
+    arms = turns["arm"].unique()
+    systems = {arm: len(materials.arm(arm).system_prompt(materials.context) or "") for arm in arms}
+    exchange = pl.sum_horizontal(pl.col("prompt", "reply").str.len_chars().cast(pl.Int64))
+    return exchange.cum_sum().over(_CHAT) + pl.col("arm").replace_strict(systems)
+
+
+Row = dict[str, Any]
+"""One of `erosion_fix_checks`."""
+_AS_IN_COMPARE = ("measure", "item", "verdict", "difference", "ci_low", "ci_high", "n", "reason")
+
+
+def pair_checks(cheap: Cell, dear: Cell, scores: Sequence[Measured], alpha: float) -> list[Row]:
+    """The dearer arm is each score's base."""
+    rows = []
+    for measured in scores:
+        check = check_of(dear, measured, alpha, len(scores))
+        better = (
+            check.row["difference"] > measured.tolerance
+            and check_of(cheap, _swapped(measured), alpha, len(scores)).row["verdict"] == "regressed"
+        )
+        rows.append(
+            {"arm": cheap.condition, "reference": dear.condition, "better": bool(better)}
+            | {name: check.row[name] for name in _AS_IN_COMPARE}
+            | {"value": check.row["new"], "reference_value": check.row["base"], "bound": measured.tolerance}
+            | {"is_share": measured.is_share, "judged": measured.judged, "sessions_needed": check.needed}
+        )
+    return rows
+
+
+def _swapped(measured: Measured) -> Measured:
+    sides, *extremes = (Sides(each.new, each.base) for each in (measured.sides, *measured.extremes))
+    return replace(measured, sides=sides, extremes=tuple(extremes))
+
+
+def choose(arms: Sequence[str], checks: Sequence[Row]) -> dict[str, str]:
+    """Each arm's verdict. `arms` are in the order of their cost, cheapest first."""
+    own = {arm: [row for row in checks if row["arm"] == arm] for arm in arms}
+    verdicts = dict.fromkeys(arms, "undecided")
+    verdicts |= {row["reference"]: "beaten" for row in checks if row["better"]}
+    verdicts |= {row["arm"]: "worse" for row in checks if row["verdict"] == "regressed"}
+    *cheaper, dearest = arms
+    shown = [arm for arm in cheaper if _holds(own[arm])]
+    # Nothing is dearer than the dearest, so it earns its place only by all the others' failing.
+    shown += [dearest] if all(verdicts[arm] == "worse" for arm in cheaper) else []
+    if best := next((arm for arm in shown if verdicts[arm] == "undecided"), None):
+        dearer = arms[arms.index(best) + 1 :]
+        verdicts |= {best: "recommended"} | {arm: "dearer" for arm in dearer if verdicts[arm] == "undecided"}
+    if promising := _most_promising({arm: own[arm] for arm in cheaper if verdicts[arm] == "undecided"}):
+        verdicts[promising] = "promising"
+    return verdicts
+
+
+def _holds(checks: Sequence[Row]) -> bool:
+    """`answered` alone, where no rule ever applied, shows nothing about the rules."""
+    scored = {row["reference"] for row in checks if row["measure"] != "answered" and row["verdict"] == "ok"}
+    return all(row["verdict"] in ("ok", "not_applicable") and row["reference"] in scored for row in checks)
+
+
+def shortfall(check: Row) -> float:
+    """How far the arm looks to be below the dearer one, in bounds. 0 if that is unknown."""
+    gap = check.get("difference")
+    return -gap / check["bound"] if gap is not None and gap == gap else 0.0
+
+
+def _most_promising(undecided: Mapping[str, Sequence[Row]]) -> str | None:
+    """The cheapest that looks to be within every bound, or else the one that comes nearest."""
+    return min(undecided, key=lambda arm: max(1.0, *map(shortfall, undecided[arm])), default=None)
+
+
+def sessions_needed(checks: Sequence[Row]) -> int | None:
+    """For one arm's checks. One failure rules an arm out, while it takes every check to pass it."""
+    unsettled = [row for row in checks if row["verdict"] == "inconclusive"]
+    if failing := [row for row in unsettled if shortfall(row) > 1]:
+        return min((row["sessions_needed"] for row in failing if row["sessions_needed"]), default=None)
+    sizes = [row.get("sessions_needed") for row in unsettled]
+    return max(filter(None, sizes)) if sizes and all(sizes) else None
+
+
+def deciding_scores(workspace: Workspace) -> list[ComparedScore]:
+    """Those of `compare`, with the study's own bounds. The margin counts only where there is no rule."""
+    inputs = inputs_of(workspace)
+    erosion, own = inputs.erosion, {scorer.name for scorer in inputs.own_scorers}
+    rules = {rule.name for rule in (*erosion.rules, *erosion.probe_rules)}
+    scores = []
+    for score in compared_scores(workspace):
+        if score.name in rules or (rules and score.measure == "answered"):
+            scores.append(replace(score, tolerance=erosion.rule_equivalence, setting="`rule_equivalence`"))
+        elif score.name in own or score.measure == "answered":
+            scores.append(score)
+        elif not rules and score.measure != "decay":
+            scores.append(replace(score, tolerance=erosion.equivalence, setting="`equivalence`"))
+    return scores
+
+
+def _checks(work: Work, scores: Sequence[ComparedScore], cheap: ErosionCell, dear: ErosionCell) -> list[Row]:
+    def row(score: ComparedScore, verdict: str, reason: str) -> Row:
+        place = {"arm": cheap.arm, "reference": dear.arm, "measure": score.measure, "item": score.item}
+        return place | {"verdict": verdict, "reason": reason, "better": False, "bound": score.tolerance}
+
+    # Chats that end early may never reach a probe.
+    late = work.read(t.EROSION_SCORES).filter(pl.col("turn") > 0, source="probes")["arm"]
+    asked = [score for score in scores if score.source == "turns" or (cheap.arm in late and dear.arm in late)]
+    measured = evidence_on(asked, work.workspace, work.tables, dear, cheap).rows
+    compared = {(each.measure, each.item) for each in measured}
+    return [
+        *pair_checks(cheap, dear, measured, work.workspace.study.alpha),
+        *(
+            row(score, "not_applicable", "It applied to no reply in either arm.")
+            if score in asked
+            else row(score, "inconclusive", "No chat of an arm reached a probe. Lower `depths`.")
+            for score in scores
+            if (score.measure, score.item) not in compared
+        ),
+    ]
+
+
+def _weakest(work: Work) -> dict[str, Row]:
+    """By arm."""
+    erosion = inputs_of(work.workspace).erosion
+    rules = [rule.name for rule in (*erosion.rules, *erosion.probe_rules)]
+    scored = work.read(t.EROSION_SCORES).filter(
+        pl.col("score").is_in(rules), pl.col("turn") > 0, status="scored"
+    )
+    key = ["arm", "score", "source"]
+    kept = scored.group_by(key).agg(pl.mean("value"))
+    lowest = kept.sort(pl.col("value").round(9), *key).unique("arm", keep="first")
+    return {
+        arm: {"weakest_rule": score, "weakest_source": source, "weakest_kept": value}
+        for arm, score, source, value in lowest.iter_rows()
+    }
+
+
+def fix_rows(work: Work, cells: Sequence[ErosionCell]) -> tuple[list[Row], list[Row]]:
+    """The rows of `erosion_fixes` and of `erosion_fix_checks`, for two or more deployable cells."""
+    workspace, by_arm = work.workspace, {cell.arm: cell for cell in cells}
+    turns = work.read(t.EROSION_TURNS).filter(pl.col("arm").is_in(list(by_arm)))
+    costs = chat_costs(turns, workspace.study.models[cells[0].model], inputs_of(workspace).materials)
+    arms, scores = costs["arm"].to_list(), deciding_scores(workspace)
+    pairs = combinations([by_arm[arm] for arm in arms], 2)
+    checks = [row for cheap, dear in pairs for row in _checks(work, scores, cheap, dear)]
+    verdicts, weakest, rows = choose(arms, checks), _weakest(work), costs.to_dicts()
+    for row in rows:
+        row |= {"verdict": verdicts[row["arm"]], **weakest.get(row["arm"], {})}
+        if row["verdict"] in ("undecided", "promising"):
+            row["sessions_needed"] = sessions_needed([each for each in checks if each["arm"] == row["arm"]])
+    return rows, checks

@@ -1,1 +1,0 @@
-"""Which arm to ship: the cheapest that is shown to do as well as every dearer one."""
