@@ -17,6 +17,7 @@ from driftbench_assets.stats.regression import Labels
 from driftbench_assets.stats.series import SeriesSet, slopes, slopes_pooled, slopes_within
 
 CONTROL, TREATMENT = "control", "treatment"
+LOG_LENGTH = pl.col("reply_words").cast(pl.Float64).log1p()
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import polars as pl
 from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
 from driftbench_assets.experiments.erosion.margin.panel import (
     CONTROL,
+    LOG_LENGTH,
     TREATMENT,
     Panel,
     absent,
@@ -35,7 +36,6 @@ from driftbench_assets.experiments.erosion.margin.verdicts import Question, head
 from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate
 from driftbench_assets.stats.regression import PATHS, clustered_least_squares, mediate
 
-LOG_LENGTH = pl.col("reply_words").cast(pl.Float64).log1p()
 _COVARIATES = {"length": LOG_LENGTH, "echo": pl.col("echo")}
 _WHY_UNADJUSTED = "There are too few sessions, or the margin or the covariate does not vary between them."
 

@@ -8,6 +8,7 @@ import numpy as np
 from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Design, Frames
 from driftbench_assets.experiments.erosion.margin.panel import (
     CONTROL,
+    LOG_LENGTH,
     TREATMENT,
     Panel,
     absent,
@@ -16,7 +17,6 @@ from driftbench_assets.experiments.erosion.margin.panel import (
     stacked,
     unit_series,
 )
-from driftbench_assets.experiments.erosion.margin.robustness import LOG_LENGTH
 from driftbench_assets.experiments.erosion.margin.rows import Row, not_applicable, result, results_of, tested
 from driftbench_assets.stats.estimates import Estimate, Floats
 from driftbench_assets.stats.mixed_model import FitError, NotIdentifiedError, fit_reml
