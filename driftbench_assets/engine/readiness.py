@@ -80,21 +80,27 @@ def tokens_needed(workspace: Workspace, calls: Sequence[PlannedCall]) -> int:
     return max(map(counted, heapq.nlargest(_REQUESTS_COUNTED, distinct, key=rough)), default=0)
 
 
-def _check_memory(name: str, step: Step, calls: Sequence[PlannedCall]) -> None:
-    """For an application that may keep its own memory, and so must hear each chat whole in one run."""
-    remedy = f"If it answers from `messages` alone, set stateless = true under [models.{name}]."
+def _check_memory(name: str, step: Step) -> None:
+    """For an application that may keep its own memory."""
     if step.calls and step.calls.needs_stateless:
         raise InputError(
             f"The {step.calls.job} of `{name}` come under new session ids, with their history only in "
             "`messages`. An application that keeps its own memory would answer with no history, and seem to "
-            f"lose nothing. {remedy} If not, have it rebuild its memory from `messages` on every call."
+            "lose nothing. If it answers from `messages` alone, set stateless = true under "
+            f"[models.{name}]. If not, have it rebuild its memory from `messages` on every call."
         )
-    if resumed := [each for each in calls if not each.waits_for and len(each.call.request.messages) > 1]:
-        raise InputError(
-            f"{resumed[0].call.cell} would go on with {len(resumed):,} chats that an earlier run began. An "
-            "application that keeps its own memory may have forgotten them, or heard other messages in them. "
-            f"{remedy} If not, change its `version` to start afresh."
-        )
+
+
+def _resumed_chats(workspace: Workspace, calls: Sequence[PlannedCall]) -> Iterator[str]:
+    for name, own in by_model(calls).items():
+        model = workspace.study.models[name]
+        resumed = sum(not each.waits_for and len(each.call.request.messages) > 1 for each in own)
+        if resumed and model.is_application and not model.stateless:
+            yield (
+                f"`{name}` goes on with {resumed:,} chats that an earlier run began. An application that "
+                "keeps its own memory may have forgotten them: if yours does, change its `version` to start "
+                "afresh. If it answers from `messages` alone, set stateless = true."
+            )
 
 
 def check_requests(workspace: Workspace, step: Step, calls: Sequence[PlannedCall]) -> None:
@@ -104,7 +110,7 @@ def check_requests(workspace: Workspace, step: Step, calls: Sequence[PlannedCall
         requirements.check_settings(name, models[name], temperature, max_tokens, structured)
     for name, own in by_model(calls).items():
         if models[name].is_application and not models[name].stateless:
-            _check_memory(name, step, own)
+            _check_memory(name, step)
         limit = requirements.context_tokens(models[name])
         if step.calls and limit is not None and (needed := tokens_needed(workspace, own)) > limit:
             raise InputError(
@@ -125,14 +131,14 @@ def check_calls(workspace: Workspace, step: Step, calls: Sequence[PlannedCall]) 
 
 
 def model_warnings(workspace: Workspace, calls: Sequence[PlannedCall]) -> list[str]:
-    """Defaults of a model or its server that would distort the replies to these calls."""
+    """What in a model or its server could distort the replies to these calls."""
     models = workspace.study.models
     found = (
         f"Model {name!r} ({models[name].id}) {warning}"
         for name, temperature, max_tokens, structured in _settings(calls)
         for warning in compatibility.warnings(models[name], temperature, max_tokens, structured)
     )
-    return list(dict.fromkeys(found))
+    return [*dict.fromkeys(found), *_resumed_chats(workspace, calls)]
 
 
 _LEDGER_SUFFIX = ".ledger.sqlite"

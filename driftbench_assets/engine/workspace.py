@@ -51,7 +51,7 @@ class Workspace:
         """Fails on a bad input. Says what was read, skipped, merged or split on the way in."""
         notes = [note for experiment in self.project.experiments for note in experiment.read_inputs(self)]
         notes += (application_note(name, model) for name, model in self._applications.items())
-        notes += (f"Warning: {edit.refusal}" for edit in self._edits.values() if not edit.successor)
+        notes += (f"Warning: {edit.refusal}" for edit in self._edits.values() if not edit.replies_stand)
         return list(map(self.study.report.masked, notes))
 
     @property
@@ -61,12 +61,14 @@ class Workspace:
 
     @cached_property
     def _edits(self) -> dict[str, Edit]:
-        return find_edits(self._applications, self.ledger) if self._applications and self.has_ledger else {}
+        models = {name: self.study.models[name] for name in self.project.models}
+        own = {name: model for name, model in models.items() if model.provider in ("python", "local")}
+        return find_edits(own, self.ledger if own and self.has_ledger else None)
 
     def require_unedited(self, models: Collection[str | None], to_call: bool = False) -> None:
-        """Refuses applications whose code is not that of their replies. An old version may only be read."""
+        """Refuses code or weights that are not those of their replies. An old version may only be read."""
         edits = [edit for name, edit in self._edits.items() if name in models]
-        if refusals := [edit.refusal for edit in edits if to_call or not edit.successor]:
+        if refusals := [edit.refusal for edit in edits if to_call or not edit.replies_stand]:
             raise RefusedError("\n".join(refusals))
 
     @property

@@ -56,6 +56,7 @@ def load_instance(source: Path, kind: type[T]) -> tuple[T, UserModules]:
 
 def imports_identity(modules: UserModules) -> dict[str, Any]:
     """What a file's imports add to a receipt or a lock: nothing, if it has none in the project."""
+    modules.is_sealed = True
     return {"imports": hashes} if (hashes := modules.hashes()) else {}
 
 

@@ -15,7 +15,7 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -23,6 +23,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from driftbench_assets.errors import InputError
 from driftbench_assets.hashing import text_digest
 
 _DRIFTBENCH = Path(__file__).parents[1]
@@ -49,6 +50,8 @@ class UserModules:
         self._modules: dict[str, ModuleType] = {}
         self._displaced: dict[str, ModuleType] = {}
         self._path_before: list[str] = []
+        self.is_sealed = False
+        """Whether `hashes` has been recorded for good, so that no other file may be imported."""
         self.builtins = vars(builtins) | {"__import__": self._import, _OWNER: self}
         importlib.invalidate_caches()
         self._scan()
@@ -130,6 +133,10 @@ class UserModules:
             return None
         spec = PathFinder.find_spec(name, path) if path else self._top_level(name)
         if spec and spec.origin and spec.origin.endswith(".py"):
+            if self.is_sealed and _absolute(spec.origin) not in self._sources:
+                raise InputError(
+                    f"an edit to {spec.origin} would go unseen. Import it at the top of {self.file}"
+                )
             source = self._sources.setdefault(_absolute(spec.origin), Path(spec.origin).read_bytes())
             spec.loader = _Loader(name, spec.origin, source, self)
         return spec
@@ -170,14 +177,17 @@ class UserModules:
                             waiting += self._files_of(name)
 
     def _files_of(self, name: str) -> Iterator[tuple[Path, str]]:
-        """Each file that importing `name` runs, with its package. A last part of `?` is any module."""
+        """Each file that importing `name` runs, with its package. A last part of `?` is any module below."""
         parts, folders = name.split("."), [Path(each) for each in self._folders]
         for depth, part in enumerate(parts):
             parent, own = ".".join(parts[:depth]), ".".join(parts[: depth + 1])
             if part == "?":
                 for each in (each for folder in folders for each in folder.glob("[!.]*")):
+                    inner = f"{parent}.{each.stem}".lstrip(".")
                     if each.suffix == ".py" or (each / "__init__.py").is_file():
-                        yield from self._files_of(f"{parent}.{each.stem}".lstrip("."))
+                        yield from self._files_of(inner)
+                    if each.name.isidentifier() and not each.is_symlink() and any(each.rglob("*.py")):
+                        yield from self._files_of(f"{inner}.?")
                 return
             if depth:
                 files = [each for f in folders for each in (f / part / "__init__.py", f / f"{part}.py")]
@@ -213,10 +223,11 @@ def put_away() -> None:
             _switch_to(None)
 
 
-def hashes_now(file: Path, names: Sequence[str]) -> dict[str, str]:
-    """Today's values for keys of `UserModules.hashes`."""
+def hashes_now(file: Path, names: Iterable[str]) -> dict[str, str]:
+    """Today's values for keys of `UserModules.hashes`, and for any other file that it now imports."""
     paths = {name: _absolute(file.parent / name) for name in names}
-    return {name: _hash(path.read_bytes()) if path.is_file() else "gone" for name, path in paths.items()}
+    known = {name: _hash(path.read_bytes()) if path.is_file() else "gone" for name, path in paths.items()}
+    return known | UserModules(file).hashes()
 
 
 def _switch_to(modules: UserModules | None) -> None:
@@ -254,6 +265,8 @@ def _imported_names(tree: ast.AST, package: str) -> Iterator[str]:
                 called in ("import_module", "__import__")
             ):
                 names = [_name_in(first)]
+            case ast.FunctionDef() | ast.AsyncFunctionDef() if "sys.path" in ast.unparse(node):
+                names = ["?"]  # Where it will look is not known until it runs.
             case _:
                 continue
         for name in names:
@@ -294,13 +307,20 @@ def _is_library(spec: ModuleSpec) -> bool:
     if spec.origin and not spec.has_location:
         return True
     places = [Path(each) for each in spec.submodule_search_locations or [spec.origin or ""]]
-    return any(each.is_relative_to(_DRIFTBENCH) or _holds_libraries(each.parent) for each in places)
+    return any(
+        each.is_relative_to(_DRIFTBENCH) or _holds_libraries(each) or _in_record(each) for each in places
+    )
 
 
 def _holds_libraries(folder: Path) -> bool:
-    """`pip install --target` gives the folder no telling name."""
     is_named = bool({"site-packages", "dist-packages"} & {*folder.parts})
-    return is_named or folder.is_relative_to(sysconfig.get_path("stdlib")) or any(folder.glob("*.dist-info"))
+    return is_named or folder.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def _in_record(module: Path) -> bool:
+    """`pip install --target` puts libraries in any folder, even among the project's own modules."""
+    lines = (line for each in module.parent.glob("*.dist-info/RECORD") for line in each.read_bytes().split())
+    return any(re.split(rb"[/,]", line)[0] == os.fsencode(module.name) for line in lines)
 
 
 def _absolute(path: str | Path) -> Path:

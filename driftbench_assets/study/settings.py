@@ -116,7 +116,7 @@ class Model(Section):
     The refusal gives the value, which covers that edit and no later one. It enters no lock."""
     stateless: bool = False
     """For `python`: true if your application answers from `messages` alone, and keeps no memory of a chat.
-    Probes, replays and resuming in mid-chat need this."""
+    Probes and replays need this."""
     base_url: str | None = None
     """The server's address, if it is not the provider's own. A query, such as `?api-version=preview`, is
     kept."""

@@ -3,6 +3,7 @@
 import importlib
 import json
 import logging
+import os
 import re
 import sys
 import textwrap
@@ -181,3 +182,100 @@ def test_a_finished_old_version_stands_beside_todays(released):
     runs[0]["sessions"] -= 1
     write_texts(lab.folder, "Hello")
     assert "The code of `new` has changed" in lab.cli("compare", "a", "new", expect=3).err
+
+
+def test_one_code_is_never_called_under_two_versions(lab):
+    with_app(lab, "def reply(messages, session): return session")
+    lab.study["models"]["b"] = lab.study["models"]["a"] | {"version": "2"}
+    runs = [lab.erosion_run(name, arms=["control"], sessions=2) for name in "ab"]
+    lab.study["erosion"]["runs"] = runs
+    assert "name the same function under different versions" in lab.cli("run", expect=3).err
+    assert not (lab.folder / "lab.ledger.sqlite").exists()
+
+    lab.study["models"]["b"]["on_request"] = True  # As when only the server behind the function changes.
+    lab.cli("run")
+    lab.cli("run", "--model", "b")
+    runs[0]["sessions"] += 1
+    assert "would go to the code of `b`" in lab.cli("run", expect=3).err
+
+
+def test_each_release_gets_the_variables_that_it_sets(lab):
+    code = """
+        import os, time, dotenv
+        dotenv.load_dotenv(os.path.dirname(__file__) + "/.env")
+        AT_IMPORT = os.environ["SAYS"]
+        def reply(messages, session):
+            time.sleep(0.01)
+            return AT_IMPORT + os.environ["SAYS"] + os.environ.get("MORE", "")
+    """
+    with_app(lab, "", id="v1/app.py:reply")
+    lab.study["models"]["b"] = lab.study["models"]["a"] | {"id": "v2/app.py:reply"}
+    write(
+        lab.folder, {"v1/app.py": code, "v2/app.py": code, "v1/.env": "SAYS=1\nMORE=!", "v2/.env": "SAYS=2"}
+    )
+    calls = [replace(call(each), model=model) for each in range(8) for model in "ab"]
+    assert [reply.text for reply in ask(lab, *calls)] == ["11!", "22"] * 8
+    assert "SAYS" not in os.environ
+
+
+def test_an_application_is_loaded_again_under_other_variables(lab, monkeypatch):
+    with_app(lab, "import os\nSAYS = os.environ['SAYS']\ndef reply(messages, session): return SAYS")
+    for number, text in enumerate(["one", "two"]):
+        monkeypatch.setenv("SAYS", text)
+        assert ask(lab, call(number))[0].text == text
+
+
+def test_a_new_plugin_is_an_edit(lab):
+    plugins = """
+        import importlib, pkgutil
+        ALL = [importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
+    """
+    with_app(lab, "import plugins\ndef reply(messages, session): return session")
+    write(lab.folder, {"plugins/__init__.py": plugins, "plugins/trim.py": ""})
+    ask(lab, call(1))
+    write(lab.folder, {"plugins/shout.py": ""})
+    assert "has changed (plugins/shout.py)" in lab.cli("run", expect=3).err
+
+
+def test_only_what_was_installed_beside_an_application_is_a_library(lab, monkeypatch):
+    monkeypatch.syspath_prepend(lab.folder)  # As under `python -m`.
+    with_app(lab, "import prompt, vendored\ndef reply(messages, session): return prompt.TEXT")
+    record = {"vendored-1.dist-info/RECORD": "vendored.py,,", "vendored.py": "", "prompt.py": "TEXT = 'a'"}
+    write(lab.folder, record)
+    ask(lab, call(1))
+    write(lab.folder, {"prompt.py": "TEXT = 'b'", "vendored.py": "# Upgraded."})
+    assert "has changed (prompt.py)" in lab.cli("run", expect=3).err
+
+
+LATE_IMPORT = """
+    import os, sys
+    def kept(turn):
+        sys.path.insert(0, os.path.dirname(__file__) + "/{}")
+        from prompt import TEXT
+        return TEXT == "yes"
+"""
+BY_NAME = """
+    from importlib import import_module
+    NAME = "plain.deep.prompt"
+    def kept(turn): return import_module(NAME).TEXT == "yes"
+"""
+
+
+def with_check(lab, code):
+    write(lab.folder, {"checks/rule.py": code})
+    rule = {"name": "rule", "check": "checks/rule.py:kept"}
+    return lab.with_rules(rule, runs=[lab.erosion_run(arms=["control"], sessions=2)])
+
+
+@pytest.mark.parametrize("code", [BY_NAME, LATE_IMPORT.format("plain/deep")], ids=["name", "path"])
+def test_an_edit_to_what_a_check_finds_only_as_it_runs_makes_its_scores_stale(lab, code):
+    for text, value in [("yes", 1), ("not", 0)]:
+        write(lab.folder, {"checks/plain/deep/prompt.py": f"TEXT = {text!r}"})
+        with_check(lab, code).cli("run")
+        assert lab.rows("SELECT DISTINCT value FROM erosion_scores") == [(value,)]
+
+
+def test_a_check_cannot_import_what_its_scores_do_not_record(lab):
+    write(lab.folder, {"elsewhere/prompt.py": "TEXT = 'yes'"})
+    said = with_check(lab, LATE_IMPORT.format("../elsewhere")).cli("run", expect=2).err
+    assert "Import it at the top of" in said

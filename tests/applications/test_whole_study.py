@@ -177,7 +177,7 @@ def test_probes_need_stateless_which_changes_no_key_receipt_or_lock(finished, tm
     assert logged(lab) == logged(finished)
 
 
-def test_only_a_stateless_application_resumes_in_mid_chat(lab):
+def test_an_application_with_memory_resumes_in_mid_chat_with_a_warning(lab):
     with_shop(lab, {"old": "reply"}, CONFIRMS)
     del lab.study["erosion"]["probes"], lab.study["models"]["old"]["stateless"]
     lab.study["erosion"]["turns"] = 3
@@ -187,6 +187,8 @@ def test_only_a_stateless_application_resumes_in_mid_chat(lab):
     lab.study["erosion"]["runs"][0]["sessions"] = 3
     assert planned(lab).calls == 3
     (lab.folder / "script.txt").write_text("\n".join([*SCRIPT[:2], "Another question?"]))
-    assert "would go on with 2 chats" in lab.cli("run", expect=2).err and len(logged(lab)) == 4 + 6
     lab.study["models"]["old"]["stateless"] = True
-    assert planned(lab).calls == 2 + 3
+    assert "may have forgotten" not in lab.cli("plan").out
+    del lab.study["models"]["old"]["stateless"]
+    said = lab.cli("run")
+    assert "goes on with 2 chats" in said.out + said.err and len(logged(lab)) == 4 + 6 + 2 + 3

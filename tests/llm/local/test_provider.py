@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -7,9 +8,11 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
+from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm.providers.local import checkpoint, sampling, worker
 from driftbench_assets.llm.types import Message, Request
+from tests.applications import test_provider as applications
 from tests.llm.local.models import SMOL, ask, ask_all, generate, provider, question, save_tiny
 
 
@@ -146,3 +149,16 @@ assert ask(local, question("Hi", max_tokens=1)).text and not connections
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_a_folder_with_new_weights_is_refused_its_old_replies(lab, tiny, tmp_path):
+    folder = shutil.copytree(tiny, tmp_path / "checkpoint")
+    lab.with_rules({"name": "polite", "must_not_contain": ["stupid"]})
+    lab.study["models"]["a"] = {"provider": "local", "id": str(folder)}
+    applications.ask(lab, replace(applications.call(1), request=question("Hi")))
+    (folder / "model.safetensors").touch()
+    with Workspace(lab.project()) as workspace:
+        workspace.require_unedited(["a"])
+    save_tiny(folder, num_key_value_heads=2, initializer_range=0.2)
+    shutil.copy(f"{tiny}/config.json", folder)
+    assert "The weights of `a` have changed" in lab.cli("run", expect=3).err

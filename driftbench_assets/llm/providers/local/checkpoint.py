@@ -1,5 +1,6 @@
 """A model's tokenizer and settings: all that is needed to count tokens, with no weights and no torch."""
 
+import hashlib
 import json
 import logging
 import threading
@@ -30,6 +31,8 @@ class Checkpoint:
     commit: str | None
     tokenizer: Any
     context_tokens: int | None
+    weights: str | None
+    """The `weights_mark` of a folder of the user's own."""
 
     @property
     def served_model(self) -> str:
@@ -114,6 +117,19 @@ def load(model_id: str) -> Checkpoint:
         return _load(model_id)
 
 
+def weights_mark(folder: Path) -> str | None:
+    """Tells one checkpoint from another by 256 samples of each file, since reading them whole is slow."""
+    files = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
+    mark = hashlib.sha256()
+    for path in files:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for start in range(0, size, max(size // 256, 4096)):
+                file.seek(start)
+                mark.update(file.read(4096))
+    return mark.hexdigest()[:16] if files else None
+
+
 def context_tokens(model: Model) -> int:
     """The model's own limit, or the study's if that is lower."""
     limits = [limit for limit in (load(model.id).context_tokens, model.context_tokens) if limit]
@@ -177,4 +193,4 @@ def _read(model_id: str, offline: bool) -> Checkpoint:
     settings = {"model_max_length": tokenizer.model_max_length, **config, **config.get("text_config", {})}
     limits = (settings.get(key) for key in CONTEXT_KEYS)
     limit = next((limit for limit in limits if isinstance(limit, int) and 0 < limit < NO_LIMIT), None)
-    return Checkpoint(model_id, folder, commit, tokenizer, limit)
+    return Checkpoint(model_id, folder, commit, tokenizer, limit, None if commit else weights_mark(folder))

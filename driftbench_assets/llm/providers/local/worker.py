@@ -153,6 +153,8 @@ class Worker:
         except StopIteration as finished:
             answer: Answer = finished.value
             raw = {"model": engine.checkpoint.served_model, "input_tokens": len(job.prompt), **asdict(answer)}
+            if engine.checkpoint.weights:
+                raw["weights"] = engine.checkpoint.weights
             with suppress(InvalidStateError):
                 job.reply.set_result(raw)
         except Exception as error:

@@ -2,17 +2,19 @@
 
 import asyncio
 import inspect
+import os
 import sys
 import threading
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from contextlib import asynccontextmanager
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.failures import redact
+from driftbench_assets.failures import keep_secret, redact
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_code import load_object, split_source
@@ -25,6 +27,10 @@ class Function(NamedTuple):
     file: Path
     file_hash: str
     modules: UserModules
+    environment: dict[str, str]
+    """What it was loaded under."""
+    variables: dict[str, str]
+    """What loading it set, as with `load_dotenv`. They are in the environment only during its calls."""
 
 
 _loaded: dict[tuple[Path, str, str | None], Function] = {}
@@ -35,23 +41,75 @@ def file_hash(model: Model) -> str:
 
 
 def load(model: Model) -> Function:
-    """Once for each version and state of its code, since an application may take long to start."""
+    """Once for each version, state of its code and environment, since it may take long to start."""
     key = (model.source, file_hash(model), model.version)
     known = _loaded.get(key)
-    if not known or (imports := known.modules.hashes()) != hashes_now(known.file, list(imports)):
+    if (
+        not known
+        or known.environment != dict(os.environ)
+        or (then := known.modules.hashes()) != hashes_now(known.file, then)
+    ):
         known = _loaded[key] = _load(*key[:2])
     return known
 
 
 def _load(source: Path, hashed: str) -> Function:
-    found, modules = load_object(source)
+    environment = dict(os.environ)
+    try:
+        found, modules = load_object(source)
+    finally:
+        variables = dict(os.environ.items() - environment.items())
+        keep_secret(variables.values())
+        _restore(variables, environment)
     if not callable(found) or isinstance(found, type):
         raise InputError(f"{source} must be a function, as in `def reply(messages, session)`.")
     try:
         inspect.signature(found).bind([], "")
     except TypeError as error:
         raise InputError(f"{source} must take the arguments (messages, session): {error}.") from None
-    return Function(found, split_source(source)[0], hashed, modules)
+    return Function(found, split_source(source)[0], hashed, modules, environment, variables)
+
+
+def _restore(names: Iterable[str], environment: dict[str, str]) -> None:
+    for name in names:
+        if name in environment:
+            os.environ[name] = environment[name]
+        else:
+            os.environ.pop(name, None)
+
+
+class _Environment:
+    """A process has one environment, so applications that set different variables take turns."""
+
+    def __init__(self) -> None:
+        self._queue, self._idle = asyncio.Lock(), asyncio.Event()
+        self._calls = 0
+        self._variables: dict[str, str] = {}
+        self._before: dict[str, str] = {}
+
+    @asynccontextmanager
+    async def holding(self, variables: dict[str, str]) -> AsyncIterator[None]:
+        async with self._queue:
+            if self._calls and variables != self._variables:
+                await self._idle.wait()
+            if not self._calls:
+                self._variables, self._before = variables, dict(os.environ)
+                os.environ.update(variables)
+                self._idle.clear()
+            self._calls += 1
+        try:
+            yield
+        finally:
+            self._calls -= 1
+            if not self._calls:
+                _restore(variables, self._before)
+                self._idle.set()
+
+
+@lru_cache(maxsize=1)
+def shared_environment(loop: asyncio.AbstractEventLoop) -> _Environment:
+    """One for each run, since a lock belongs to one event loop."""
+    return _Environment()
 
 
 def forget_loaded() -> None:

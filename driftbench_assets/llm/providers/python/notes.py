@@ -1,40 +1,35 @@
-"""What is said of an application, and whether its code is still the code that gave its recorded replies."""
+"""Whether an application's code, or a local model's folder, is still what gave its recorded replies."""
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
+from pathlib import Path
 
 import sqlalchemy as sa
 
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.user_code import split_source
-from driftbench_assets.inputs.user_modules import UserModules, hashes_now
+from driftbench_assets.inputs.user_modules import hashes_now
 from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.ledger.schema import CALLS
+from driftbench_assets.llm.providers.local.checkpoint import weights_mark
 from driftbench_assets.llm.providers.python.function import file_hash
 from driftbench_assets.llm.providers.python.provider import served_as
 from driftbench_assets.study.settings import Model
 
+_NEVER = datetime.max
+
 
 @dataclass(frozen=True)
 class Edit:
-    """A change to an application's code since replies were recorded under its `version`."""
+    """Why a model must not be called: what would answer is not what its name and version stand for."""
 
-    what: str
-    remedy: str
-    successor: str | None
-    """A later section that names today's code. The recorded replies then stand for the old code."""
-
-    @property
-    def refusal(self) -> str:
-        if not self.successor:
-            return f"{self.what} {self.remedy}"
-        return (
-            f"{self.what} The calls that it still lacks would go to the code of `{self.successor}`. Finish "
-            "its run with the old code, or name a copy of that code in a section of its own."
-        )
+    refusal: str
+    replies_stand: bool = False
+    """Whether its recorded replies may still be read, as those of an earlier release."""
 
 
 def application_note(name: str, model: Model) -> str:
@@ -44,59 +39,105 @@ def application_note(name: str, model: Model) -> str:
     )
 
 
-def find_edits(applications: Mapping[str, Model], ledger: Ledger) -> dict[str, Edit]:
-    records = {name: _Record(name, model, ledger) for name, model in applications.items()}
-    changes = {name: change for name, record in records.items() if (change := record.change())}
+def find_edits(models: Mapping[str, Model], ledger: Ledger | None) -> dict[str, Edit]:
+    records = {name: _Record(name, model, ledger) for name, model in models.items() if model.is_application}
+    edits = {name: _code_edit(record, records.values()) for name, record in records.items()}
+    if ledger:
+        edits |= {
+            name: _new_weights(name, each, ledger)
+            for name, each in models.items()
+            if each.provider == "local"
+        }
+    return {name: edit for name, edit in edits.items() if edit}
 
-    def successor(old: str) -> str | None:
-        for name, model in applications.items():
-            is_release = (
-                model.source == applications[old].source and model.version != applications[old].version
+
+def _code_edit(own: "_Record", records: Iterable["_Record"]) -> Edit | None:
+    """Of the versions that name one function, today's code belongs to the last to be first called."""
+    model = own.model
+    others = [
+        each for each in records if each.model.source == model.source and each.model.version != model.version
+    ]
+    later = [each for each in others if each.first_call > own.first_call and not each.change]
+    if own.change and not later:
+        return Edit(own.change)
+    for other in later:
+        if own.change or not other.is_waiting:
+            return Edit(
+                f"The calls that `{own.name}` still lacks would go to the code of `{other.name}`, a later "
+                "version of the same function. Finish its run with the old code and without that section, or "
+                "name a copy of the old code in a section of its own.",
+                replies_stand=True,
             )
-            if is_release and name not in changes and records[name].first_call > records[old].first_call:
-                return name
-        return None
+    for other in others:
+        if other.first_call == own.first_call == _NEVER and not (other.is_waiting or own.is_waiting):
+            return Edit(
+                f"`{own.name}` and `{other.name}` name the same function under different versions, and the "
+                "ledger has no replies of either, so both would get today's code. Restore the ledger that "
+                "holds the old version's replies, or name a copy of the old code in its `id`. To call the "
+                "new version later, set on_request = true for it."
+            )
+    return None
 
-    return {name: Edit(*change, successor(name)) for name, change in changes.items()}
+
+def _new_weights(name: str, model: Model, ledger: Ledger) -> Edit | None:
+    """A reply with no record of its weights counts as unchanged, and so does a folder that is gone."""
+    if not (today := weights_mark(Path(model.id).expanduser())):
+        return None
+    query = sa.select(CALLS.c.response).where(
+        CALLS.c.endpoint == "local", CALLS.c.served_model == model.id, ~CALLS.c.response.contains(today)
+    )
+    if not any("weights" in json.loads(response) for (response,) in ledger.scan(query)):
+        return None
+    return Edit(
+        f"The weights of `{name}` have changed since replies were recorded from {model.id}. To test the new "
+        "ones, move them to a new folder and name that as `id`. The old replies need no folder."
+    )
 
 
 class _Record:
     """The code behind the replies of one version. A reply may lack a record of its imports."""
 
-    def __init__(self, name: str, model: Model, ledger: Ledger) -> None:
-        self._name, self._model = name, model
+    def __init__(self, name: str, model: Model, ledger: Ledger | None) -> None:
+        self.name, self.model = name, model
         self._served: set[str] = set()
         self._imports: dict[str, set[str]] = defaultdict(set)
-        self.first_call = datetime.max
+        self._has_imports = False
+        self.first_call = _NEVER
         query = sa.select(*CALLS.c["served_model", "called_at", "response"]).where(
             CALLS.c.model == name,
             CALLS.c.endpoint == model.id,
             CALLS.c.served_model.startswith(served_as(model, "").removesuffix(")"), autoescape=True),
         )
-        for served, called_at, response in ledger.scan(query):
+        for served, called_at, response in ledger.scan(query) if ledger else ():
             self._served.add(served)
             self.first_call = min(self.first_call, called_at)
-            for file, hashed in json.loads(response).get("imports", {}).items():
-                self._imports[file].add(hashed)
+            if (imports := json.loads(response).get("imports")) is not None:
+                self._has_imports = True
+                for file, hashed in imports.items():
+                    self._imports[file].add(hashed)
 
-    def change(self) -> tuple[str, str] | None:
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it is declared ahead, for a release that is still to come."""
+        return self.model.on_request and not self._served
+
+    @cached_property
+    def change(self) -> str | None:
         """What changed, and what to do about it."""
-        model, file = self._model, split_source(self._model.source)[0]
+        model, file = self.model, split_source(self.model.source)[0]
         if not (self._served and file.is_file()):  # Recorded replies need no file.
             return None
-        own, today = file_hash(model), hashes_now(file, list(self._imports))
+        own, today = file_hash(model), hashes_now(file, self._imports)
         changed = [file.name] if self._served != {served_as(model, own)} else []
-        changed += (name for name, hashed in today.items() if self._imports[name] != {hashed})
-        if not changed:
-            return None
-        mark = digest([model.version, own, sorted((today | UserModules(file).hashes()).items())])[:8]
-        if mark == model.accept_edit:
+        if self._has_imports:
+            changed += (name for name, hashed in today.items() if self._imports[name] != {hashed})
+        mark = digest([model.version, own, sorted(today.items())])[:8]
+        if not changed or mark == model.accept_edit:
             return None
         return (
-            f"The code of `{self._name}` has changed ({', '.join(changed)}) since replies were recorded "
-            f"under version {model.version}.",
-            "To test the new code, change `version`. If the edit cannot affect a reply, set "
-            f'accept_edit = "{mark}" in [models.{self._name}].',
+            f"The code of `{self.name}` has changed ({', '.join(changed)}) since replies were recorded "
+            f"under version {model.version}. To test the new code, change `version`. If the edit cannot "
+            f'affect a reply, set accept_edit = "{mark}" in [models.{self.name}].'
         )
 
 

@@ -67,9 +67,13 @@ class PythonProvider:
         }
 
     async def send(self, body: Json) -> Json:
-        self._function = self._function or function.load(self._model)
+        environment = function.shared_environment(asyncio.get_running_loop())
+        if not self._function:
+            async with environment.holding({}):
+                self._function = self._function or function.load(self._model)
         try:
-            messages = await self._reply(function.Invocation(self._function), body)
+            async with environment.holding(self._function.variables):
+                messages = await self._reply(function.Invocation(self._function), body)
         except CallFailed:
             function.forget_loaded()
             raise
