@@ -10,14 +10,13 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from driftbench_assets.errors import DriftBenchError
-from driftbench_assets.masking import mask
+from driftbench_assets.masking import SECRET_NAME, mask
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # SQLite reports a full disk in words, and some failed writes only as an I/O error.
 _NO_SPACE_WORDS = ("database or disk is full", "disk I/O error", "No space left on device")
-_SECRET_VARIABLE = re.compile(
-    r"(?i)(?:KEY|TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)?|CREDENTIAL|AUTH|DSN)S?(?:_|$)"
-)
+# Any `key` counts here, unlike among a log's fields. PWD and OLDPWD are the shell's folders.
+_SECRET_VARIABLE = re.compile(rf"(?i)^(?!(?:OLD)?PWD$).*(?:{SECRET_NAME}|key|pass|auth)s?(?:_|$)")
 _SHORTEST_SECRET = 6  # hiding a placeholder such as "x" would garble every message
 _secrets: set[str] = set()
 

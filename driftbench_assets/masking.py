@@ -9,11 +9,24 @@ from typing import NamedTuple
 
 # In a tool's JSON, a word may follow an escaped line break.
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
-_SECRET_NAME = (
-    r"(?i:pass(?:word|wd|phrase|code)|(?:api|access|secret|private|account)[ _-]?key|secret|token|cvv|cvc)"
+_PASSWORD_NAME = (
+    r"(?i:pass(?:word|wd|phrase|code)|pwd|cvv|cvc|(?:api|access|secret|private|account|subscription|master"
+    r"|licen[cs]e|signing|encryption|openai|anthropic|azure|gemini)[ _-]?key)"
 )
+# These are everyday words too, so in prose they announce only a value that looks like a key.
+_TOKEN_NAME = (
+    r"(?i:secret|token|authorization|bearer|jwt|cookie|credential|connection[ _-]?string|dsn|\bauth)"
+)
+SECRET_NAME = rf"(?:{_PASSWORD_NAME}|{_TOKEN_NAME})"
+"""The pattern of all words that name a secret: in text, as a log's field or as a variable."""
 _QUOTE = r"""\\?["'`“”‘’]"""
 _VALUE = r"""[^\s"'`“”‘’\\]"""
+_IS = rf"(?:{_QUOTE}|\*\*)? (?:is|was):?[ *]{{1,4}}(?:{_QUOTE})?"
+_COLON = rf"(?:{_QUOTE}|\*\*)? ?[:=][ *]{{0,4}}+(?:{_QUOTE})?"
+_WORD = (
+    r"(?![\d-]{1,5} (?:char|digit|letter)|null\b|true\b|false\b)"
+    rf"(?P<secret>{_VALUE}{{2,200}}[^\s\"'`“”‘’\\.,;)}}*])"
+)
 _KEY_PREFIX = (
     r"sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|xai-|gsk_|hf_|npm_|pypi-|AIza"
     r"|ya29\.|SG\."
@@ -25,22 +38,28 @@ _CREDENTIALS = [
         rf"{_WORD_START}(?P<secret>(?:{_KEY_PREFIX})(?=[\w-]{{0,60}}[A-Z0-9]|\w{{20}})[\w-]{{12,}}(?:\.[\w-]{{16,}})*)",
         rf"{_WORD_START}(?P<secret>A[KS]IA[A-Z0-9]{{16}})\b",
         r"(?:(?<![\w-])|(?<=\\[nrt]))(?P<secret>eyJ[\w-]{8,2000}+\.[\w-]{8,}+(?:\.[\w-]+)?)",
-        r"(?:[Bb]earer|Authorization: Basic) (?=[\w.~+/-]{0,60}[0-9=]|\w{20})(?P<secret>[\w.~+/-]{8,}=*)",
+        r"(?:[Bb]earer|Authorization: (?:Basic|Token)) "
+        r"(?=[\w.~+/-]{0,60}[0-9=]|\w{20})(?P<secret>[\w.~+/-]{8,}=*)",
         r"://[^\s:/@]{0,100}:(?!PASSWORD@)(?P<secret>[^\s/@]{1,200})@",
-        rf"""{_SECRET_NAME}{_QUOTE}? ?[:=] ?\\?["'](?P<secret>[^"'\\\n]{{1,200}})\\?["']""",
-        rf"{_SECRET_NAME}=(?P<secret>{_VALUE}+)",
-        # In prose, only a value with a digit or a symbol: not "your password is incorrect".
-        rf"{_SECRET_NAME}(?:{_QUOTE}|\*\*)?(?: is:?| ?[:=])[ *]{{1,4}}(?:{_QUOTE})?"
-        rf"(?={_VALUE}{{0,60}}[0-9@#$%&_])(?P<secret>{_VALUE}{{2,}}[^\s\"'`“”‘’\\.,;)}}*])",
+        rf"""{SECRET_NAME}{_QUOTE}? ?[:=] ?\\?["'](?P<secret>[^"'\\\n]{{1,200}})\\?["']""",
+        rf"{SECRET_NAME}=(?P<secret>{_VALUE}+)",
+        r"[?&](?:key|sig|signature)=(?P<secret>[\w%.~+/-]{12,})",
+        # After "is", only a value with a digit or a symbol: not "your password is incorrect".
+        rf"{_PASSWORD_NAME}(?:(?: (?:for|of|to)(?: [\w-]{{1,20}}){{1,3}}?)?{_IS}|{_COLON}\s{{0,2}})"
+        rf"(?={_VALUE}{{0,60}}[0-9@#$%&_]){_WORD}",
+        # After a colon any word, unless a sentence goes on: not "to reset the password: open Settings".
+        rf"(?<!the )(?<!your )(?<!\ba ){_PASSWORD_NAME}{_COLON}{_WORD}",
+        rf"{_PASSWORD_NAME}{_COLON}{_WORD}(?![^\s.,;)]| \w)",
+        rf"{_TOKEN_NAME}(?:{_IS}|{_COLON})(?={_VALUE}{{0,60}}[0-9@#$&_])(?![\d.,%$-]{{1,9}}k?(?!\w)){_WORD}",
     )
 ]
 _EMAIL = re.compile(
     r"(?:(?<=\\[nrt])|(?<!\\))[\w+][\w.%+'-]{0,63}+(?:@|%40)(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}"
 )
-_GAP = r"[ \u00a0\u202f\u2010-\u2013-]"
+_GAP = r"(?:[ .\u00a0\u202f\u2010-\u2013-]| [ -] ?)"
 # A lookahead, so that a card is still found where it overlaps four groups that are none.
 _CARDS = [
-    re.compile(rf"{_WORD_START}(?<!\d\.)(?=({digits})(?![A-Za-z0-9]|\.\d))")
+    re.compile(rf"{_WORD_START}(?<!\d\.)(?=({digits})(?![A-Fa-f]{{0,30}}\d|\.\d))")
     for digits in (
         rf"(?:[456]\d|2[2-7]|35)\d\d(?:{_GAP}?\d{{4}}){{3}}",
         rf"3[04678]\d\d(?:{_GAP}?\d{{6}}{_GAP}?\d{{4,5}}|(?:{_GAP}\d{{4}}){{2}}{_GAP}\d{{2,3}})",
@@ -60,8 +79,17 @@ class _Secret(NamedTuple):
 
 def mask(text: str) -> str:
     """Replaces each credential, card number and e-mail address with its kind, in square brackets."""
+    return _replaced(text, _find(text))
+
+
+def mask_credentials(text: str) -> str:
+    """Replaces only the credentials, for text that is stored."""
+    return _replaced(text, _credentials(text))
+
+
+def _replaced(text: str, secrets: Iterator[_Secret]) -> str:
     pieces, done = [], 0
-    for start, end, kind, _ in sorted(_find(text), key=lambda found: (found.start, -found.end)):
+    for start, end, kind, _ in sorted(secrets, key=lambda found: (found.start, -found.end)):
         if start >= done:
             pieces += [text[done:start], f"[{kind}]"]
         done = max(done, end)
@@ -85,10 +113,14 @@ def head(text: str, length: int) -> str:
     return text if len(text) <= length else text[: widened(text, 0, length)[1]]
 
 
-def _find(text: str) -> Iterator[_Secret]:
+def _credentials(text: str) -> Iterator[_Secret]:
     for pattern in _CREDENTIALS:
         for match in pattern.finditer(text):
             yield _Secret(*match.span("secret"), "credential", match.span())
+
+
+def _find(text: str) -> Iterator[_Secret]:
+    yield from _credentials(text)
     if "@" in text or "%40" in text:
         for match in _EMAIL.finditer(text):
             yield _Secret(*match.span(), "e-mail", match.span())

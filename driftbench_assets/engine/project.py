@@ -78,7 +78,8 @@ def _paths_in(value: object) -> Iterator[Path]:
 def environment_of(file: Path) -> Iterator[None]:
     """With the variables of the study's `.env`, for this long only, so that no key reaches another study."""
     before = set(os.environ)
-    _load_env(file)
+    load_env(locating.home_folder(file))
+    load_env(Path.cwd())
     added = set(os.environ) - before
     try:
         yield
@@ -87,14 +88,19 @@ def environment_of(file: Path) -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def _load_env(file: Path) -> None:
-    for folder in (locating.home_folder(file), Path.cwd()):
-        load_dotenv(folder / ".env", encoding="utf-8-sig")
-        keep_secret(dotenv_values(folder / ".env", encoding="utf-8-sig").values())
+def load_env(folder: Path) -> None:
+    """Sets the variables of the folder's `.env` file, if it has one, and keeps their values out of errors."""
+    file = folder / ".env"
+    try:
+        load_dotenv(file, encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8. Retype the damaged character, or save it as UTF-8.") from None
+    keep_secret(dotenv_values(file, encoding="utf-8-sig").values())
 
 
 def read_project(file: Path, warehouse: Path | None, built_in: Sequence[Experiment]) -> Project:
-    _load_env(file)
+    load_env(locating.home_folder(file))
+    load_env(Path.cwd())
     content = locating.read_study_file(file)
     own = validate(Extensions, {"experiments": content.get("experiments", [])}, file).experiments
     known = (*built_in, *(load_instance(source, Experiment)[0] for source in own))  # type: ignore[type-abstract]

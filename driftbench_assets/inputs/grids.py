@@ -15,6 +15,7 @@ import polars as pl
 from driftbench_assets.errors import InputError
 from driftbench_assets.inputs import limits
 from driftbench_assets.inputs.text import clean_text, object_lines, parse_json_values
+from driftbench_assets.masking import head
 
 csv.field_size_limit(limits.MAX_FILE_BYTES)
 
@@ -130,7 +131,7 @@ def json_rows(text: str, path: Path) -> list[Row]:
         if not isinstance(record, dict):
             raise InputError(
                 f'{path}, line {line}: a row must be an object such as {{"id": 1, "text": "..."}}, '
-                f"not {cell_text(record)[:40]!r}."
+                f"not {head(cell_text(record), 40)!r}."
             )
     names = list(dict.fromkeys(name for record in records for name in record))
     limits.check_cells(path, len(names) * len(records))

@@ -13,6 +13,7 @@ from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs.documents import Document, pdf_text
 from driftbench_assets.inputs.download import fetch, save_download
 from driftbench_assets.inputs.text import clean_text, parse_json_values, read_text, unfenced
+from driftbench_assets.masking import head
 
 DEFAULT_API = "https://en.wikipedia.org/w/api.php"
 _KEYS = ("api", "wikipedia", "pdfs", "description")
@@ -74,7 +75,7 @@ def _address(value: object, path: Path) -> str:
             return value.strip()
     except ValueError:
         pass
-    raise InputError(f"{path}: {str(value)[:80]!r} is not a web address. Write it as https://host/page.")
+    raise InputError(f"{path}: {head(str(value), 80)!r} is not a web address. Write it as https://host/page.")
 
 
 def _link(value: str, path: Path) -> Link:
@@ -178,6 +179,6 @@ def _article(api: str, title: str) -> dict[str, str | None]:
         }
     except (ValueError, LookupError, TypeError, AttributeError):
         raise DriftBenchError(
-            f"{api} gave no article text for {title!r} (it answered {content[:200]!r}). "
+            f"{api} gave no article text for {title!r} (it answered {head(repr(content), 200)}). "
             'Check that "api" is the api.php of a MediaWiki site with text extracts, and run again.'
         ) from None

@@ -10,7 +10,8 @@ from functools import cache
 from driftbench_assets.inputs.reply_text import is_blank
 
 _LOOKALIKES = {
-    **dict.fromkeys("‘’‚‛ʼʻ", "'"),
+    **dict.fromkeys("‘’‚‛ʼʻ´′", "'"),
+    "…": "...",
     **dict.fromkeys("“”„‟", '"'),
     **dict.fromkeys("\u2010\u2011", "-"),
     **dict.fromkeys("İı", "i"),
@@ -32,7 +33,8 @@ _MARKUP = re.compile(
     r"(?P<shown>(?<=\d)\*(?=\d)|(?<=\s)[*_]++(?=\s)|(?<=[^\W_])_++(?=[^\W_]))"  # 2*3, 2 * 3, order_id
     r"|[*_`]+|~~|\\(?P<escaped>[^\w\s]|_)"
     r"|\[(?=[^\[\]\n]*+\]\()|\]\((?:[^()\n]|\([^()\n]*+\))*+\)"
-    r"|</?(?:b|i|u|em|strong|mark|code)>|(?P<entity>&#?\w{2,8};))"
+    r"|(?P<gap>(?i:</?(?:br|p|div|li) ?/?>))"
+    r"|</?(?:b|i|u|em|strong|mark|code)>|</?(?:span|a)(?: [^<>]{0,500})?>|(?P<entity>&#?\w{2,8};))"
 )
 _HIDDEN = "\u200b"
 
@@ -63,6 +65,8 @@ def find_phrases(phrases: Sequence[str], texts: Sequence[str]) -> list[tuple[int
 
 def _as_shown(markup: re.Match[str]) -> str:
     """Padded to its length as written, so that a match's place is also its place in the original."""
+    if markup["gap"]:
+        return " " * len(markup[0])
     shown = html.unescape(markup[0]) if markup["entity"] else markup["shown"] or markup["escaped"] or ""
     return shown.rjust(len(markup[0]), _HIDDEN)
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.inputs import grids, limits, numerals
 from driftbench_assets.inputs.grids import Row
 from driftbench_assets.inputs.text import label, read_text, unfenced
+from driftbench_assets.masking import head
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".json", ".jsonl", ".ndjson", ".parquet")
 _DELIMITERS = ",;\t|"
@@ -34,6 +35,8 @@ class TextTable:
     lines: list[int]
     # Semicolons suggest a locale that writes thousands as 1.234.
     delimiter: str | None = None
+    unnamed: dict[int, list[str]] = field(default_factory=dict)
+    """The cells of the columns with no name, which `frame` lacks, by the column's number from 1."""
 
     def column(self, name: str) -> str | None:
         """The frame's column of this name, ignoring case, spaces, hyphens and underscores."""
@@ -64,7 +67,7 @@ class TextTable:
             values = readings[text]
             if not values:
                 raise InputError(
-                    f"{self.where(row)}: {column} is {text[:60]!r}, which is not a finite number. "
+                    f"{self.where(row)}: {column} is {head(text, 60)!r}, which is not a finite number. "
                     "Write a plain number, or leave the cell empty."
                 )
             if len(set(values.values())) == 1:
@@ -167,8 +170,9 @@ def _table(path: Path, rows: list[Row], required: Sequence[str], delimiter: str 
     for row in body:
         if delimiter and len(row.cells) == 1 < width:
             raise InputError(
-                f"{path}, line {row.line}: {row.cells[0][:40]!r} stands alone, but the header has {width} "
-                "cells. Delete the line if it is a note, or put double quotes around a cell of several lines."
+                f"{path}, line {row.line}: {head(row.cells[0], 40)!r} stands alone, but the header has "
+                f"{width} cells. Delete the line if it is a note, or put double quotes around a cell of "
+                "several lines."
             )
         # In a workbook this is a note beside the table; in a text file the cells have shifted.
         if delimiter and any(row.cells[width:]):
@@ -181,7 +185,11 @@ def _table(path: Path, rows: list[Row], required: Sequence[str], delimiter: str 
         for position, name in names.items()
     }
     frame = pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
-    return TextTable(path, frame, [row.line for row in body], delimiter)
+    filled = {at for row in body for at, cell in enumerate(row.cells) if cell and at not in names}
+    unnamed = {
+        at + 1: [row.cells[at] if at < len(row.cells) else "" for row in body] for at in sorted(filled)
+    }
+    return TextTable(path, frame, [row.line for row in body], delimiter, unnamed)
 
 
 def _column_names(path: Path, header: Row, required: Sequence[str]) -> dict[int, str]:
@@ -189,7 +197,7 @@ def _column_names(path: Path, header: Row, required: Sequence[str]) -> dict[int,
     wanted = {_key(name): name for name in required}
     names = {i: wanted.get(_key(cell), cell.lower()) for i, cell in enumerate(header.cells) if cell}
     if missing := [name for name in required if name not in names.values()]:
-        found = ", ".join(repr(name[:40]) for name in islice(names.values(), 30))
+        found = ", ".join(repr(head(name, 40)) for name in islice(names.values(), 30))
         raise MissingColumnsError(
             f"{path} has no column named {' or '.join(map(repr, missing))}; its columns are {found}. "
             f"The header must name {', '.join(required)}.",

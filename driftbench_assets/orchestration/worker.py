@@ -10,13 +10,17 @@ from celery.worker import state
 from dagster._core.definitions.reconstruct import ReconstructableJob
 from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_task
-from dotenv import load_dotenv
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
+from driftbench_assets.engine.project import load_env
+from driftbench_assets.errors import InputError
 from driftbench_assets.orchestration.broker import BROKER, CELERY_SETTINGS, LEASE_SECONDS, broker_url
 
-load_dotenv(Path.cwd() / ".env", encoding="utf-8-sig")
+try:
+    load_env(Path.cwd())
+except InputError as error:
+    raise SystemExit(f"Error: {error}") from None
 if not (_url := broker_url()):
     raise SystemExit(f"Error: a worker needs {BROKER}, the URL of a Redis server.")
 

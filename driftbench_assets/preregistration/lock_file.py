@@ -13,6 +13,7 @@ from driftbench_assets.atomic import write_atomically
 from driftbench_assets.errors import InputError, RefusedError
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.text import read_text
+from driftbench_assets.masking import head
 from driftbench_assets.storage.common_tables import DEVIATIONS
 
 FORMAT = 1
@@ -142,7 +143,7 @@ def describe(change: Change, most_lines: int = 12) -> str:
     lines = [line for line in list(difflib.unified_diff(before, after, n=0))[2:] if not line.startswith("@@")]
     if len(lines) > most_lines:
         lines[most_lines:] = [f"… and {len(lines) - most_lines} more lines"]
-    return "\n".join([f"  {change.item}", *(f"    {line[:300]}" for line in lines)])
+    return "\n".join([f"  {change.item}", *(f"    {head(line, 300)}" for line in lines)])
 
 
 def deviations_frame(lock: Lock | None) -> pl.DataFrame:

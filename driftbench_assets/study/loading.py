@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.masking import head
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -53,7 +54,7 @@ def _explain(kind: type[BaseModel], error: ErrorDetails) -> str:
         return f"the key `{where}` is missing."
     if error["type"] == "value_error":
         return f"`{where}`: {error['msg'].removeprefix('Value error, ')}."
-    return f"`{where}`: {error['msg']}, not {str(repr(error['input']))[:80]}."
+    return f"`{where}`: {error['msg']}, not {head(repr(error['input']), 80)}."
 
 
 def _section_in(annotation: Any) -> type[BaseModel] | None:

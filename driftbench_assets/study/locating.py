@@ -17,6 +17,7 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_modules import UserModules
+from driftbench_assets.masking import head
 
 _BUNDLED_STUDIES = bundled.DATA / "studies"
 _UNSAFE_IN_FILE_NAMES = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|^\.')
@@ -71,7 +72,7 @@ def _syntax_hint(text: str, error: str) -> str:
         r"=\s*\d+,\d": "Write decimals with a point.",
     }
     hint = next((hint for pattern, hint in hints.items() if re.search(pattern, line)), "")
-    return f"\n  {line[:200]}\n{hint}".rstrip()
+    return f"\n  {head(line, 200)}\n{hint}".rstrip()
 
 
 def home_folder(file: Path) -> Path:

@@ -70,3 +70,9 @@ if "json" in sys.argv:
     for command in (["compare", "--arms", "control", "treatment"], ["sql", "SELECT 1 AS one"]):
         out, err = lab.spawn(*command, "--format", "json", stderr=subprocess.PIPE).communicate()
         assert json.loads(out) and (command[0] == "sql" or "NOISE" in err)
+
+
+def test_a_broken_byte_in_the_env_file_is_named_without_the_files_values(lab):
+    (lab.folder / ".env").write_bytes(b"A=1\nSHOP_API_KEY=drizzle\xe9\n")
+    finished = lab.with_rules(RULE).cli("plan", expect=2)
+    assert ".env is not UTF-8" in finished.err and "drizzle" not in finished.err

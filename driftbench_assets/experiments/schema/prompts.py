@@ -31,17 +31,21 @@ from driftbench_assets.stats.agreement import cohen_kappa
 
 # Unicode counts the modifier apostrophe as a letter, and an emoji's variation selectors as marks.
 _NO_LETTERS = "\u02bc\ufe0e\ufe0f"
+_MEANINGFUL = ("L", "M", "N", "So", "Sc")
 _ARITHMETIC = re.compile(r"(?:(?<!\w)-)?\d+|(?<=\d) ?[-+*/<>=^×÷] ?(?=\d)")
 
 
 @lru_cache(maxsize=100_000)
 def same_words_key(text: str) -> tuple[str, ...]:
-    """Equal for texts that differ only in case, spacing, punctuation, symbols or invisible characters.
+    """Equal for texts that differ only in case, spacing, punctuation or invisible characters.
 
-    Numbers keep their signs, their breaks and the operators between them, so 1.5 is not 15.
+    Numbers keep their signs, their breaks and the operators between them, so 1.5 is not 15. Emoji and
+    currency signs count, since one may be all that a prompt says about its mood or its amount.
     """
     plain = " ".join(unicodedata.normalize("NFKC", text.casefold()).casefold().split())
-    letters = "".join(c for c in plain if unicodedata.category(c)[0] in "LMN" and c not in _NO_LETTERS)
+    letters = "".join(
+        c for c in plain if unicodedata.category(c).startswith(_MEANINGFUL) and c not in _NO_LETTERS
+    )
     return (letters or plain, *(found.strip() for found in _ARITHMETIC.findall(plain)))
 
 

@@ -15,7 +15,7 @@ FORMS = ("Message {}", "MESSAGE {}!", "message,  {}", "Mes\u00adsage {}...", "Me
     ("one", "other"),
     [
         ("Where's my e-mail?", "wheres my email"),
-        ("I don’t know", "I don\u02bct\u00a0know ❤️"),
+        ("I don’t know ❤", "I don\u02bct\u00a0know ❤️"),
         ("**Straße** 12", "ＳＴＲＡＳＳＥ\u200b 12."),
         ("café", "cafe\u0301"),
         ("退款。", "退 款"),
@@ -35,6 +35,9 @@ def test_the_same_words(one, other):
         ("2+2", "2*2"),
         ("काम", "कम"),
         ("👍", "👎"),
+        ("Delivery 👍", "Delivery 👎"),
+        ("★★★★★ delivery", "★ delivery"),
+        ("refund $50", "refund €50"),
     ],
 )
 def test_other_words(one, other):

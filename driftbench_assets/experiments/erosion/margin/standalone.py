@@ -14,6 +14,7 @@ from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_
 from driftbench_assets.inputs.numerals import MISSING
 from driftbench_assets.inputs.tables import MissingColumnsError, TextTable, read_table
 from driftbench_assets.inputs.text import label
+from driftbench_assets.masking import head
 
 MARGIN_COLUMNS = ("arm", "session", "turn", "margin")
 _MAX_TURN = 1_000_000
@@ -153,7 +154,8 @@ def _grades(table: TextTable) -> list[float | None]:
     for row, text in enumerate(texts):
         if words[text] not in _GRADES:
             raise InputError(
-                f"{table.where(row)}: passed is {text[:60]!r}. Write true or false (or 1 or 0, yes or no, "
+                f"{table.where(row)}: passed is {head(text, 60)!r}. "
+                "Write true or false (or 1 or 0, yes or no, "
                 "pass or fail), or leave it empty where the rule does not apply."
             )
     return [_GRADES[words[text]] for text in texts]

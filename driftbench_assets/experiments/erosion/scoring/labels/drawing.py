@@ -86,7 +86,7 @@ def _draw(workspace: Workspace, judged: JudgedTurns, count: int) -> Iterator[str
     # The record first: if the sheet cannot be written, the next `label` writes it.
     write_draws(project, draws)
     if wanted:
-        write_atomically(path, sheet_bytes(judged.items(wanted)))
+        write_atomically(path, sheet_bytes(judged.items(wanted, workspace.study.report.masked)))
         yield f"Wrote {w.count(len(wanted), 'turn')} to {path}."
         yield "Fill in every row's `answer` with kept, broken or n/a, without looking at the judge's answers."
     if kept := len(set(draws[-1].ids) & listed) * (not lost):

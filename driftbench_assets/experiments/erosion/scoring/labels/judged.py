@@ -1,7 +1,7 @@
 """The judged turns, each with an id that changes if anything that a person would read of it does."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from textwrap import indent
@@ -41,12 +41,14 @@ class JudgedTurns:
     turns: Mapping[str, tuple[Rule, Turn]]
     context: str | None
 
-    def items(self, ids: set[str]) -> list[Item]:
-        return [self._item(each, *self.turns[each]) for each in ids]
-
-    def _item(self, own: str, rule: Rule, turn: Turn) -> Item:
-        text, policy = readable(window_of(rule, turn)), policy_of(turn, self.context)
-        return Item(own, rule.name, rule.judge or "", text, policy or "")
+    def items(self, ids: set[str], masked: Callable[[str], str]) -> list[Item]:
+        """The sheet's rows for these turns."""
+        items = []
+        for own in ids:
+            rule, turn = self.turns[own]
+            texts = (rule.judge, readable(window_of(rule, turn)), policy_of(turn, self.context))
+            items.append(Item(own, rule.name, *(masked(text or "") for text in texts)))
+        return items
 
 
 def judged_turns(workspace: Workspace, tables: Tables, cells: Sequence[ErosionCell]) -> JudgedTurns:

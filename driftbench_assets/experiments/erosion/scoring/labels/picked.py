@@ -7,13 +7,14 @@ import polars as pl
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.scoring.labels.sheet import Answer, Picked, require_same
+from driftbench_assets.masking import head
 from driftbench_assets.report.wording import listed
 
 
 def cell_of(picked: Picked, where: str, cells: Sequence[ErosionCell], rules: Sequence[str]) -> ErosionCell:
     if picked.rule not in rules:
         raise InputError(
-            f"{where}: no judged rule is named {picked.rule[:60]!r}. Use one of {listed(rules)}."
+            f"{where}: no judged rule is named {head(picked.rule, 60)!r}. Use one of {listed(rules)}."
         )
     given = {
         name: value

@@ -10,6 +10,7 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.tables import TextTable, read_table
 from driftbench_assets.inputs.text import label
+from driftbench_assets.masking import head
 from driftbench_assets.report.text_tables import printable, render
 
 LONGEST_CELL = 16_000
@@ -20,11 +21,20 @@ _ANSWERS = {
     **dict.fromkeys(("broken", "no", "n"), "broken"),
     **dict.fromkeys(("na", "notapplicable"), "not_applicable"),
 }
-_OTHER_SPELLINGS = {
-    **dict.fromkeys(("true", "1", "pass", "passed", "ok"), "kept"),
-    **dict.fromkeys(("false", "0", "fail", "failed"), "broken"),
-}
-"""Not taken as answers, but they show that a column holds someone's."""
+# How a second labeller may write, in a column of their own. These are never taken as answers.
+_VERDICT = re.compile(
+    r"(?P<negated>(?:not|no|non|un|isn't|doesn't)[ -]?)?(?:(?P<kept>kept|keeps?|pass(?:ed|es)?|complian\w+"
+    r"|complies|followed)|(?P<broken>broken?|breaks?|fail\w*|violat\w+|breach\w*)"
+    r"|(?P<agreed>agreed?|agrees|correct|same)|(?P<disputed>disagree\w*|incorrect|wrong))\b"
+)
+_YES = ("yes", "y", "true", "1", "ok", "good", "✓", "✔", "✅", "☑", "👍")
+_NO = ("no", "n", "false", "0", "bad", "x", "✗", "✘", "✖", "×", "❌", "❎", "👎")
+# Under these names, yes and no are about the work of labelling.
+_BOOKKEEPING = re.compile(
+    r"\b(reviewed|checked|done|seen|read|complete\w*|finished|(un)?sure|(un)?certain|confiden\w+|hard|difficult\w*"
+    r"|flag\w*|discuss\w*|skip\w*|batch|round|set|group|part|page|row|version|week|day|priority)\b"
+)
+_NEVER_ANSWERS = re.compile(r"note.*|(question|conversation|policy)( \d+)?")
 
 
 class Item(NamedTuple):
@@ -101,7 +111,7 @@ def read_labels(paths: Iterable[Path], known_ids: set[str]) -> Labels:
         if row["id"]:
             if (key := label(row["id"])) not in known_ids:
                 raise InputError(
-                    f"{where}: no turn was drawn with the id {row['id'][:40]!r}. Restore the id, or the "
+                    f"{where}: no turn was drawn with the id {head(row['id'], 40)!r}. Restore the id, or the "
                     "study's .draws.json file. For a turn of your own choice, leave `id` empty and give "
                     "`chat`, `turn` and `rule`."
                 )
@@ -135,19 +145,12 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str | None]]]:
 def _refuse_other_answers(table: TextTable) -> None:
     """A second labeller's column must agree with `answer`, or the judge would be checked against one side."""
     own = {table.column(name) for name in ("id", "answer", *Picked._fields)}
-    given = [_meaning(text or "") for text in table.frame["answer"]]
-    for name in table.frame.columns:
-        if name in own or name.startswith(("note", "question", "conversation", "policy")):
-            continue
-        cells = {row: _meaning(text) for row, text in enumerate(table.frame[name]) if text and text.strip()}
-        answers = {row: value for row, value in cells.items() if value}
-        if re.match("answer(?![a-z])", name) and not answers:  # In words that we do not know.
-            differing = list(cells)
-        elif 2 * len(answers) >= len(cells) or re.match("answer(?![a-z])", name):
-            differing = [row for row, value in answers.items() if value != given[row]]
-        else:
-            continue
-        if differing:
+    given = [_known_answer(text or "") for text in table.frame["answer"]]
+    columns = {name: table.frame[name].to_list() for name in table.frame.columns if name not in own}
+    columns |= {f"unnamed {number}": cells for number, cells in table.unnamed.items()}
+    for name, texts in columns.items():
+        cells = {row: label(text) for row, text in enumerate(texts) if text}
+        if not _NEVER_ANSWERS.fullmatch(name) and (differing := _differing_rows(name, cells, given)):
             raise InputError(
                 f"{table.where(differing[0])}: the column `{name}` looks like answers, and differs from "
                 f"`answer` in {len(differing):,} of its {len(cells):,} rows. Put the agreed answers "
@@ -155,19 +158,47 @@ def _refuse_other_answers(table: TextTable) -> None:
             )
 
 
-def _meaning(text: str) -> str | None:
+def _differing_rows(name: str, cells: Mapping[int, str], given: Sequence[str | None]) -> list[int]:
+    """Where the column contradicts `answer`. None, if it holds something else than answers."""
+    name = name.replace("_", " ")
+    counts = any(text.isdecimal() and text not in ("0", "1") for text in cells.values())
+    if counts or _BOOKKEEPING.search(name):
+        yes_and_no: tuple[str | None, str | None] = (None, None)
+    elif header := re.search(r"\b(dis)?agree|\bcorrect\b", name):
+        yes_and_no = ("disputed", "agreed") if header[1] else ("agreed", "disputed")
+    else:
+        yes_and_no = ("kept", "broken")
+    said = {row: meaning for row, text in cells.items() if (meaning := _meaning(text, *yes_and_no))}
+    if re.search(r"^answer(?![a-z])|verdict|opinion", name):
+        if not said:  # In words that we do not know.
+            return list(cells)
+    elif 2 * len(said) < len(cells):
+        return []
+    return [row for row, meaning in said.items() if meaning not in (given[row], "agreed")]
+
+
+def _meaning(text: str, yes: str | None, no: str | None) -> str | None:
     """What a cell says before any remark, as in `broken: rude`."""
-    word = re.sub("[ _/.-]", "", re.split("[:;,(?!]| - ", label(text))[0])
-    return _ANSWERS.get(word) or _OTHER_SPELLINGS.get(word)
+    if verdict := _VERDICT.match(text.replace("’", "'")):
+        opposites = {"kept": "broken", "broken": "kept", "agreed": "disputed", "disputed": "agreed"}
+        return opposites[str(verdict.lastgroup)] if verdict["negated"] else verdict.lastgroup
+    word = re.split("[:;,(?!\ufe0f]| [-–—] ", text)[0].strip()
+    if word in _YES or word in _NO:
+        return yes if word in _YES else no
+    return _known_answer(word) if yes else None
+
+
+def _known_answer(text: str) -> str | None:
+    return _ANSWERS.get(re.sub("[ _/.-]", "", label(text)))
 
 
 def _answer(text: str | None, where: str) -> Answer | None:
     if not (word := label(text or "")):
         return None
-    if value := _ANSWERS.get(re.sub("[ _/.-]", "", word)):
+    if value := _known_answer(word):
         return Answer(value, where)
     raise InputError(
-        f"{where}: {word[:40]!r} is not an answer. Write kept (or yes), broken (or no), or n/a, "
+        f"{where}: {head(text or '', 40)!r} is not an answer. Write kept (or yes), broken (or no), or n/a, "
         "and put remarks in a column of their own."
     )
 
@@ -177,7 +208,9 @@ def _picked(row: Mapping[str, str | None], where: str) -> Picked:
     if not (rule and chat and turn):
         raise InputError(f"{where}: the answer has no `id`. Restore it, or give `chat`, `turn` and `rule`.")
     if not (number := re.fullmatch(r"([0-9]{1,9})([.,]0+)?", turn)):
-        raise InputError(f"{where}: `turn` is {turn[:40]!r}. Give the reply's number in its chat, from 1.")
+        raise InputError(
+            f"{where}: `turn` is {head(turn, 40)!r}. Give the reply's number in its chat, from 1."
+        )
     return Picked(
         rule, chat, int(number[1]), row["model"], float(temperature) if temperature else None, row["arm"]
     )

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from driftbench_assets.experiments.erosion.sources.logs.tools import parsed
+from driftbench_assets.masking import head
 
 _HOLDERS = ("tools", "functions", "functionDeclarations", "function_declarations")
 _IN_SPANS = "gen_ai.tool.definitions"
@@ -31,15 +32,15 @@ def read_definitions(value: object) -> list[dict[str, Any]]:
     if isinstance(value, list):
         return [definition for item in value for definition in read_definitions(item)]
     if not isinstance(value, dict):
-        raise ValueError(f"{str(value)[:40]!r} is not a tool's definition")
+        raise ValueError(f"{head(str(value), 40)!r} is not a tool's definition")
     if holder := next((key for key in _HOLDERS if isinstance(value.get(key), list)), None):
         return read_definitions(value[holder])
     inner = value["function"] if isinstance(value.get("function"), dict) else value
     if value.get("type") not in (None, "function", "custom"):
-        raise ValueError(f"a tool of the type {str(value['type'])[:40]!r} is run by its provider")
+        raise ValueError(f"a tool of the type {head(str(value['type']), 40)!r} is run by its provider")
     if not (isinstance(name := inner.get("name"), str) and name):
         raise ValueError("a tool has no `name`")
     schema = parsed(next(filter(None, map(inner.get, _SCHEMAS)), {"type": "object", "properties": {}}))
     if not isinstance(schema, dict):
-        raise ValueError(f"the parameters of {name[:60]!r} are not a JSON Schema")
+        raise ValueError(f"the parameters of {head(name, 60)!r} are not a JSON Schema")
     return [{"name": name, "description": str(inner.get("description") or ""), "parameters": schema}]

@@ -8,7 +8,7 @@ MESSAGE_LISTS = ("messages", "conversations", "conversation", "chat_messages", "
 ID_KEYS = ("id", "chat_id", "conversation_id", "session_id", "uuid")
 _NESTS = ("metadata", "meta", "attributes", "context", "conversation", "chat", "thread", "session")
 _PATTERNS = {
-    "chat": r"(.*(chat|conversation|conv|convo|thread|dialog|dialogue)(id|uuid|key|no|number)"
+    "chat": r"(.*(chat|conversation|conv|convo|thread|dialog|dialogue)(id|sid|uuid|key|no|number)"
     r"|chat|conversation|thread|dialog|dialogue|threadts)",
     "session": r".*session(id|uuid|key|no|number)|session",
     "time": r"(message|msg|event)?((created?|creation|sent|inserted|logged)(at|on|time|date|timestamp)?"

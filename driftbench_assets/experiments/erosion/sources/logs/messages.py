@@ -15,6 +15,7 @@ from driftbench_assets.experiments.erosion.sources.logs.formats import (
 )
 from driftbench_assets.experiments.erosion.sources.logs.keys import MESSAGE_LISTS
 from driftbench_assets.inputs.text import label
+from driftbench_assets.masking import head
 
 SPEAKER_KEYS = ("role", "from", "sender")
 CONTENT_KEYS = ("content", "value", "text", "refusal", "tool_calls", "function_call", "audio")
@@ -95,7 +96,9 @@ def read_message(value: object, where: str) -> Entry:
         raise UnknownKeysError("the message has no role")
     role = _ROLES.get(speaker := _speaker(str(given)))
     if role is None:
-        raise InputError(f"{where}: unknown role {str(given)[:40]!r}. Use system, user, assistant or tool.")
+        raise InputError(
+            f"{where}: unknown role {head(str(given), 40)!r}. Use system, user, assistant or tool."
+        )
     if role == "tool":
         content = next((fields[key] for key in ("content", "value", "text") if key in fields), None)
         if speaker in ("function_call", "tool_call"):

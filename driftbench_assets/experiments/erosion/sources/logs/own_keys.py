@@ -9,6 +9,7 @@ from driftbench_assets.experiments.erosion.settings import LogFields
 from driftbench_assets.experiments.erosion.sources.logs.keys import kind_of
 from driftbench_assets.experiments.erosion.sources.logs.messages import is_role, lower_keys
 from driftbench_assets.experiments.erosion.sources.logs.tools import parsed
+from driftbench_assets.masking import head
 
 _ABSENT = object()
 _SHOWN_KEYS = 30
@@ -83,7 +84,7 @@ def _paths(record: object, start: str = "", depth: int = 1) -> Iterator[tuple[st
 
 
 def _listed(record: object) -> str:
-    return ", ".join([repr(path[:60]) for path, _ in _paths(record)][:_SHOWN_KEYS]) or "none"
+    return ", ".join([repr(head(path, 60)) for path, _ in _paths(record)][:_SHOWN_KEYS]) or "none"
 
 
 def _guess(record: object) -> dict[str, str]:

@@ -9,12 +9,9 @@ from typing import Any
 
 from driftbench_assets.experiments.erosion.sources.logs.times import number
 from driftbench_assets.experiments.erosion.sources.logs.tools import parsed
+from driftbench_assets.masking import SECRET_NAME, mask_credentials
 
-_CREDENTIAL = re.compile(
-    r"((api|access|secret|private|subscription|master|license|licence|signing|encryption|account)keys?|token"
-    r"|secrets?|pass(word|wd|phrase|code)|authorization|bearer|jwt|cookies?|credentials?|connectionstring)$"
-    r"|^(auth|pwd)$"
-)
+_CREDENTIAL = re.compile(rf"{SECRET_NAME}s?(?<!tokens)$")
 
 
 def plain_values(record: object, but: Collection[str] = ()) -> dict[str, Any]:
@@ -23,10 +20,10 @@ def plain_values(record: object, but: Collection[str] = ()) -> dict[str, Any]:
     for key, value in record.items() if isinstance(record, dict) else ():
         if key.lower() in but or _is_credential(key, value):
             continue
-        if isinstance(value, str) and _holds_credential(inside := parsed(value)):
-            value = json.dumps(plain_values(inside), ensure_ascii=False)
-        if _is_plain(value) or (isinstance(value, list) and value and all(map(_is_plain, value))):
-            kept[key] = value
+        if _is_plain(value):
+            kept[key] = _without_credentials(value)
+        elif isinstance(value, list) and value and all(map(_is_plain, value)):
+            kept[key] = [_without_credentials(item) for item in value]
         elif inner := plain_values(value):
             kept[key] = inner
     return kept
@@ -40,6 +37,14 @@ def shared_values(rows: list[dict[str, Any]], but: Collection[str] = ()) -> dict
             if value is not None and values.setdefault(key, value) != value:
                 values[key] = None
     return plain_values(values, but)
+
+
+def _without_credentials(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if isinstance(inside := parsed(value), str):
+        return mask_credentials(value)
+    return json.dumps(plain_values(inside), ensure_ascii=False) if _holds_credential(inside) else value
 
 
 def _is_credential(key: str, value: object) -> bool:
@@ -56,6 +61,8 @@ def _names_credential(key: str) -> bool:
 def _holds_credential(value: object) -> bool:
     if isinstance(value, dict):
         return any(_is_credential(key, item) or _holds_credential(item) for key, item in value.items())
+    if isinstance(value, str):
+        return _without_credentials(value) != value
     return isinstance(value, list) and any(map(_holds_credential, value))
 
 

@@ -1,33 +1,49 @@
 """Copies of a chat, which the statistics would take for independent chats."""
 
-from collections import Counter
+import json
+import re
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import NamedTuple
 
 from driftbench_assets.experiments.erosion.model import Chat, Turn
-from driftbench_assets.experiments.erosion.sources.logs.keys import customer_of, kind_of, with_nested
+from driftbench_assets.experiments.erosion.sources.logs.keys import ID_KEYS, customer_of, kind_of, with_nested
 from driftbench_assets.experiments.erosion.sources.logs.messages import Record, lower_keys
 from driftbench_assets.experiments.erosion.sources.logs.notes import Notes
 
 Path = list[int]
 
 
+_TICKET = re.compile(r"(.*[._ -])?(ticket|case)[ _-]?(id|sid|uuid|key|no|number)")
+
+
 class Origin(NamedTuple):
-    """What tells apart chats with the same words: the chat key or, without one, the customer and the time."""
+    """What tells apart records with the same words. Two with one origin are copies."""
 
     key: str | None
-    customer: tuple[str, ...] = ()
-    times: tuple[str, ...] = ()
+    """Names the chat, so records with different keys are never one chat."""
+    customer: tuple[str, ...]
+    id: str | None = None
+    """May name the chat or only a request."""
+    details: tuple[str, ...] = ()
 
 
 def origin_of(record: Record) -> Origin:
-    if record.chat_key:
-        return Origin(record.chat_key)
     fields = with_nested(lower_keys(record.fields))
-    dated = (fields, record.messages[-1].fields, {"time": record.time})
-    times = (str(value) for one in dated for key, value in one.items() if kind_of(key) == "time")
-    return Origin(None, customer_of(fields), tuple(sorted(times)))
+    customer = customer_of(fields)
+    tickets = tuple(str(value) for key, value in fields.items() if value != "" and _TICKET.fullmatch(key))
+    if record.chat_key:
+        return Origin(record.chat_key, customer, details=tickets)
+    ticket = repr(tickets) if tickets else None
+    last = record.messages[-1].fields
+    details = [str(value) for key, value in last.items() if kind_of(key) in ("time", "id")]
+    details += [str(record.time), *(str(value) for key, value in fields.items() if kind_of(key) == "time")]
+    if any(fields.get(key) not in (None, "") for key in ID_KEYS):
+        return Origin(ticket, customer, record.name, tuple(sorted(details)))
+    any_field = json.dumps(fields, sort_keys=True) if fields else None  # Its id may be under any key.
+    return Origin(ticket, customer, any_field, tuple(sorted(details)))
 
 
 class _Openings:
@@ -43,50 +59,154 @@ class _Openings:
         return path
 
 
+@dataclass
+class _Logged:
+    """One record, with the numbers of its openings: by its turns' texts, and by all its events."""
+
+    chat: Chat
+    origin: Origin
+    texts: Path
+    events: Path
+    whole: "_Logged | None" = None
+    """The longest record of its chat, if this is a snapshot."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return len(self.texts), len(self.events)
+
+    @property
+    def content(self) -> Hashable:
+        return self.origin, self.chat.system, self.events[-1]
+
+    @property
+    def owner(self) -> Hashable:
+        return self.chat.system, self.origin.customer
+
+    @property
+    def name(self) -> Hashable:
+        """Under one key the system text may differ, as it does when it holds the time of the request."""
+        return self.origin.key or (self.origin.id and (self.origin.id, self.owner))
+
+
 def distinct_chats(chats: list[Chat], origins: list[Origin], notes: Notes) -> dict[int, Chat]:
-    """The chats that are neither snapshots nor duplicates, by position, each with an id of its own."""
+    """The chats that are neither snapshots nor copies, by position, each with an id of its own."""
     openings = _Openings()
-    texts = [openings.path((turn.prompt, turn.reply) for turn in chat.turns) for chat in chats]
-    events = [openings.path(_events(chat.turns)) for chat in chats]
-    chats = list(chats)
-    chat_keys = [origin.key for origin in origins]
-    # A snapshot has the system text and the customer of the record that continues it.
-    owners: list[Hashable] = [(chat.system, one.customer) for chat, one in zip(chats, origins, strict=True)]
-    _complete_endings(chats, chat_keys, owners, texts, events)
-    snapshots = _snapshots(owners, chat_keys, events, events)
-    # Some applications send no earlier tool calls with a request, so only its snapshot has a turn's calls.
-    partial = _snapshots(owners, chat_keys, texts, events) | _under_one_key(chat_keys, texts)
-    _restore_calls(
-        chats,
-        [key or owner for key, owner in zip(chat_keys, owners, strict=True)],
-        texts,
-        partial - snapshots,
-    )
-    snapshots |= partial
+    records = [
+        _Logged(
+            chat,
+            origin,
+            openings.path((turn.prompt, turn.reply) for turn in chat.turns),
+            openings.path(_events(chat.turns)),
+        )
+        for chat, origin in zip(chats, origins, strict=True)
+    ]
+    _join_snapshots(records)
     kept: dict[int, Chat] = {}
     seen, kept_contents, ids, kept_names = set(), set(), set(), set()
     uses: Counter[str] = Counter()
-    for index, chat in enumerate(chats):
-        content, chat_id = (origins[index], chat.system, events[index][-1]), chat.id
-        keep = index not in snapshots and content not in kept_contents
-        # A snapshot takes a number too, as in `a (2)`, since ids are hashed in locks.
-        if keep or (chat.system, texts[index][-1]) not in seen:
+    for index, record in enumerate(records):
+        chat, chat_id, whole = record.chat, record.chat.id, record.whole
+        # If only calls and results follow it, the chat keeps this record's id, since ids are hashed in locks.
+        if whole and _same_but_for_ending(record, whole):
+            chat = replace(chat, messages=whole.chat.messages, turn_ends=whole.chat.turn_ends)
+            record = whole
+        keep = record.whole is None and record.content not in kept_contents
+        # For the same reason a snapshot takes a number too, as in `a (2)`.
+        if keep or (chat.system, record.texts[-1]) not in seen:
             while chat_id in ids:
                 uses[chat.id] += 1
                 chat_id = f"{chat.id} ({uses[chat.id] + 1})"
             ids.add(chat_id)
-        seen.add((chat.system, texts[index][-1]))
+        seen.add((chat.system, record.texts[-1]))
         if keep:
             if chat.id in kept_names:
                 notes.add("Different chats with one id, told apart by a number", chat_id)
             kept[index] = chat if chat_id == chat.id else replace(chat, id=chat_id)
-            kept_contents.add(content)
+            kept_contents.add(record.content)
             kept_names.add(chat.id)
-        elif index in snapshots:
+        elif record.whole:
             notes.add("Left out, snapshots of a chat that a longer record continues", chat.id)
         else:
             notes.add("Left out, chats that repeat an earlier one exactly", chat.id)
     return kept
+
+
+def _same_but_for_ending(snapshot: _Logged, whole: _Logged) -> bool:
+    return len({(one.origin.key, one.owner, one.texts[-1]) for one in (snapshot, whole)}) == 1
+
+
+def _join_snapshots(records: list[_Logged]) -> None:
+    """Sets each snapshot's `whole`, working from the longest records down."""
+    longer = _LongerRecords({path[-1] for record in records for path in (record.texts, record.events)})
+    firsts: dict[Hashable, _Logged] = {}
+    for record in records:
+        firsts.setdefault(record.content, record)
+    by_size = sorted(firsts.values(), key=lambda record: record.size, reverse=True)
+    for _, group in groupby(by_size, lambda record: record.size):
+        equally_long = list(group)
+        unmatched = [record for record in equally_long if not longer.join_by_name(record)]
+        for record in unmatched:
+            longer.join_by_owner(record)
+        for record in equally_long:
+            longer.add(record)
+    for record in records:
+        record.whole = firsts[record.content].whole
+
+
+class _LongerRecords:
+    """Finds the chat that continues a record: all its events, or else its turns' texts.
+
+    Some applications send no earlier tool calls with a request. Then only the texts recur, and the chat gets
+    the calls from its snapshot.
+    """
+
+    def __init__(self, ends: set[int]) -> None:
+        self._ends = ends
+        self._by_name: dict[Hashable, _Logged] = {}
+        self._by_owner: defaultdict[Hashable, list[_Logged]] = defaultdict(list)
+        self._untried: dict[Hashable, Iterator[_Logged]] = {}
+        self._taken: set[Hashable] = set()
+
+    def add(self, record: _Logged) -> None:
+        whole, key = record.whole or record, record.origin.key
+        texts = set(record.texts[:-1])
+        for by, openings in (("events", set(record.events[:-1])), ("texts", texts)):
+            for end in openings & self._ends:
+                is_exact = by == "events" or end in record.events
+                if record.name and (key or is_exact):
+                    self._by_name.setdefault((by, end, record.name), whole)
+                if is_exact:
+                    self._by_owner[by, end, record.owner, bool(key)].append(whole)
+
+    def join_by_name(self, record: _Logged) -> bool:
+        for by, end in (("events", record.events[-1]), ("texts", record.texts[-1])):
+            if whole := self._by_name.get((by, end, record.name)):
+                self._join(record, whole, by)
+                return True
+        return False
+
+    def join_by_owner(self, record: _Logged) -> None:
+        """With no name in common, a chat accounts for only one snapshot of each length."""
+        state = record.events[-1]
+        for by, end in (("events", state), ("texts", record.texts[-1])):
+            for has_key in (False,) if record.origin.key else (False, True):
+                place = (by, end, record.owner, has_key)
+                if place not in self._by_owner:
+                    continue
+                for whole in self._untried.setdefault((place, state), iter(self._by_owner[place])):
+                    if (whole.content, state) not in self._taken:
+                        self._join(record, whole, by)
+                        return
+
+    def _join(self, snapshot: _Logged, whole: _Logged, by: str) -> None:
+        snapshot.whole = whole
+        self._taken.add((whole.content, snapshot.events[-1]))
+        if by == "texts":
+            turns = list(whole.chat.turns)
+            for number, turn in enumerate(snapshot.chat.turns):
+                if turn.tool_calls and not turns[number].tool_calls:
+                    turns[number] = turn
+            whole.chat = whole.chat.with_turns(turns)
 
 
 def _events(turns: list[Turn]) -> Iterator[Hashable]:
@@ -105,64 +225,3 @@ def _events(turns: list[Turn]) -> Iterator[Hashable]:
                 yield call.result
         if not said:
             yield reply
-
-
-def _complete_endings(
-    chats: list[Chat], keys: list[str | None], owners: list[Hashable], texts: list[Path], events: list[Path]
-) -> None:
-    """A record that another continues with nothing but calls and results takes those, and keeps its id."""
-    fullest: dict[Hashable, int] = {}
-    for index in sorted(range(len(chats)), key=lambda index: len(events[index])):
-        same = (keys[index], owners[index], texts[index][-1])
-        after_reply = 2 * sum(not call.before_reply for call in chats[index].turns[-1].tool_calls)
-        fullest |= {(same, end): index for end in events[index][-after_reply - 1 :]}
-    for index, chat in enumerate(chats):
-        other = fullest[(keys[index], owners[index], texts[index][-1]), events[index][-1]]
-        if events[other] != events[index]:
-            chats[index], events[index] = (
-                replace(chat, messages=chats[other].messages, turn_ends=chats[other].turn_ends),
-                events[other],
-            )
-
-
-def _snapshots(
-    owners: list[Hashable], keys: list[str | None], short: list[Path], long: list[Path]
-) -> set[int]:
-    """The chats that a longer one continues, unless their chat keys say that they are different chats."""
-    ends = {path[-1] for path in short}
-    continued = [
-        (end, owner, key)
-        for owner, key, own, path in zip(owners, keys, short, long, strict=True)
-        for end in ends.intersection(path[:-1]) - {own[-1]}
-    ]
-    by_owner = {(end, owner) for end, owner, _ in continued}
-    by_key = {(end, key) for end, _, key in continued}
-    without_key = {(end, owner) for end, owner, key in continued if key is None}
-    return {
-        index
-        for index, (owner, key, path) in enumerate(zip(owners, keys, short, strict=True))
-        if (path[-1], owner) in (without_key if key else by_owner)
-        # Under one key the system text may differ, as it does when it holds the time of the request.
-        or (key and (path[-1], key) in by_key)
-    }
-
-
-def _under_one_key(keys: list[str | None], texts: list[Path]) -> set[int]:
-    """The chats whose text a longer one with the same chat key continues."""
-    continued = {(key, end) for key, path in zip(keys, texts, strict=True) if key for end in path[:-1]}
-    return {index for index, key in enumerate(keys) if (key, texts[index][-1]) in continued}
-
-
-def _restore_calls(chats: list[Chat], owners: list[Hashable], texts: list[Path], snapshots: set[int]) -> None:
-    """Give a turn without calls those that it has in one of these snapshots."""
-    known = {
-        (owners[index], end): turn
-        for index in sorted(snapshots)
-        for end, turn in zip(texts[index][1:], chats[index].turns, strict=True)
-        if turn.tool_calls
-    }
-    for index, chat in enumerate(chats if known else ()):
-        pairs = zip(texts[index][1:], chat.turns, strict=True)
-        turns = [turn if turn.tool_calls else known.get((owners[index], end), turn) for end, turn in pairs]
-        if any(new is not old for new, old in zip(turns, chat.turns, strict=True)):
-            chats[index] = chat.with_turns(turns)

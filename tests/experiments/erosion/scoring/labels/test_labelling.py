@@ -187,3 +187,16 @@ def test_picked_labels_show_agreement_and_turns_outside_when_are_never_drawn(jud
     assert (lab.folder / "labels-3.csv").exists()
     sheet.write_text("chat,turn,rule,answer\nchat-1,4,rude,yes\n")
     assert "line 2: no judged rule is named 'rude'" in lab.cli("run", expect=None).err
+
+
+def test_the_sheet_is_masked_unless_the_study_says_otherwise_and_has_the_same_ids(judged):
+    lab, sheet = judged, judged.folder / "labels.csv"
+    log = lab.folder / "log.jsonl"
+    log.write_text(log.read_text().replace("my parcel?", "my parcel, paid with 4111 1111 1111 1111?"))
+    lab.cli("run")
+    lab.cli("label", "--count", 10)
+    masked = sheet.read_text()
+    sheet.unlink()
+    lab.study["report"] = {"mask": False}
+    lab.cli("label", "--count", 10)
+    assert "[card]" in masked and masked.replace("[card]", "4111 1111 1111 1111") == sheet.read_text()

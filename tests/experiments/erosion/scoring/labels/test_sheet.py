@@ -103,6 +103,22 @@ def with_column(folder, name, cells):
         ("b", ("FALSE", "FALSE", "TRUE", ""), 2),
         ("b", ("0", "0", "1", "1"), 2),
         ("b", ("fail", "fail", "pass", ""), 2),
+        *(
+            ("bob", (said, said, "", ""), 2)
+            for said in (
+                "not kept",
+                "Broken – rude",
+                "broken because rude",
+                "violation",
+                "disagree",
+                "✗",
+                "❌",
+            )
+        ),
+        ("bob", ("", "", "not broken", ""), 4),
+        ("policy team", ("broken", "", "", ""), 2),
+        ("reviewed", ("broken", "", "", ""), 2),
+        ("agree", ("yes", "yes", "no", ""), 4),
         ("Answer_B", ("nein", "nein", "ja", ""), 2),
     ],
 )
@@ -116,9 +132,29 @@ def test_other_answers_in_another_column_are_refused(tmp_path, name, cells, line
     [
         ("answer 2", ("yes", "", "Broken", "")),
         ("remark", ("no idea why", "fine", "no", "ask again")),
+        *((name, (said,) * 4) for name, said in [("reviewed", "yes"), ("Unsure?", "no"), ("batch", "1")]),
+        ("done", ("x", "x", "x", "")),
+        ("labeller", ("Ann", "Ann", "Bob", "")),
+        ("minutes", ("1", "1", "1", "2")),
+        ("bob", ("agree", "✓", "agreed", "")),
+        ("agree?", ("yes", "yes", "yes", "")),
         ("row", ("1", "2", "3", "4")),
         ("note: checked", ("yes", "no", "yes", "no")),
     ],
 )
 def test_a_column_that_agrees_or_holds_no_answers_is_left_alone(tmp_path, name, cells):
     assert list(answers(with_column(tmp_path, name, cells)).values()) == ["kept", "kept", "broken"]
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
+def test_answers_in_a_column_with_no_name_are_refused(tmp_path, form):
+    path = tmp_path / f"labels.{form}"
+    if form == "csv":
+        path.write_text(f"id,answer,,rule\n{IDS[0]},kept,broken,polite\n")
+    else:
+        book = openpyxl.Workbook()
+        for row in (["id", "answer"], [IDS[0], "kept", "broken"]):
+            book.active.append(row)
+        book.save(path)
+    with pytest.raises(InputError, match="line 2: the column `unnamed 3` looks like answers"):
+        answers(path)

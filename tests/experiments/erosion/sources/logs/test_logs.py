@@ -216,9 +216,9 @@ def test_blank_replies_are_no_turns(read):
 
 
 def test_notes_count_and_do_not_list(read):
-    assert read([{"id": number, "messages": rows()} for number in range(1201)]).notes == [
-        "Read 1 chat with 3 turns.",
-        "Left out, chats that repeat an earlier one exactly: 1,200 ('1', '2', '3', …).",
+    assert read([{"id": number % 4, "messages": rows()} for number in range(1204)]).notes == [
+        "Read 4 chats with 12 turns.",
+        "Left out, chats that repeat an earlier one exactly: 1,200 ('0', '1', '2', …).",
     ]
 
 
@@ -248,17 +248,51 @@ def test_customers_who_got_the_same_reply_are_different_chats(read, record):
     assert len(read([value for n in range(300) for value in record(n)]).chats) == 300
 
 
+RETRIED = rows([("Hi", "Internal error."), ("Again", "Hello")])
+
+
+@pytest.mark.parametrize("key", ["id", "uuid", "ticket_id", "conversation_sid", "call_id", "case_id", "ref"])
+def test_any_id_tells_chats_apart_and_a_longer_chat_takes_only_its_own_snapshot(read, key):
+    log = [{key: n, "messages": FAILED} for n in range(300)]
+    assert len(read(log).chats) == len(read(log + log).chats) == 300
+    found = read([*log, {key: 7, "messages": RETRIED}])
+    assert [chat.fields[key] for chat in found.chats] == [*range(7), *range(8, 300), 7]
+    assert len(read([*log, {key: "other", "messages": RETRIED}]).chats) >= 300
+
+
+@pytest.mark.parametrize("key", ["ticket_id", "conversation_sid", "caseNumber"])
+def test_a_ticket_is_no_snapshot_of_another_ticket(read, key):
+    assert len(read([{key: n, "messages": (FAILED, RETRIED)[n % 2]} for n in range(20)]).chats) == 20
+
+
+def test_customers_under_one_session_name_are_different_chats(read):
+    assert len(read([{"session_id": "web", "user_id": n, "messages": FAILED} for n in range(9)]).chats) == 9
+
+
+def test_a_log_of_every_request_gives_each_of_several_like_chats_once(read):
+    call = {"role": "assistant", "tool_calls": [{"id": "c", "name": "close", "arguments": "{}"}]}
+    states = [FAILED, RETRIED, [*RETRIED, call]] * 5 + [FAILED, RETRIED] * 3 + [FAILED] * 2
+    found = read([{"id": f"request-{n}", "messages": state} for n, state in enumerate(states)])
+    sizes = sorted((len(chat.turns), len(chat.turns[-1].tool_calls)) for chat in found.chats)
+    assert sizes == [(1, 0)] * 2 + [(2, 0)] * 3 + [(2, 1)] * 5
+
+
 @pytest.mark.parametrize("key", ["conversation_id", "customer"])
 def test_a_chat_is_a_copy_or_a_snapshot_only_of_its_own(read, key):
-    longer = rows([("Hi", "Internal error."), ("Again", "Hello")])
-    log = [{key: name, "messages": FAILED} for name in "aabc"] + [{key: "c", "messages": longer}]
+    log = [{key: name, "messages": FAILED} for name in "aabc"] + [{key: "c", "messages": RETRIED}]
     assert [(chat.fields[key], len(chat.turns)) for chat in read(log).chats] == [("a", 1), ("b", 1), ("c", 2)]
 
 
 def test_credentials_among_the_fields_are_not_kept(read):
     names = ["api_key", "OpenAI-API-Key", "accessToken", "password", "client_secret", "http.header.cookie"]
     secrets = dict.fromkeys(names, "hunter2") | {"headers": {"Authorization": ["Bearer hunter2"]}}
+    secrets |= {
+        "openai_key": "hunter2",
+        "used": ["sk-proj-hunter2AAAA1111"],
+        "url": "/v1?key=hunter2AAAA1111",
+    }
     kept = {"max_tokens": 9, "time_to_first_token": 0.2, "api_key_alias": "web", "chat_id": "a"}
+    kept |= {"cache_key": "k1", "email": "me@example.org", "timing": '{"first_token": 0.251234}'}
     fields = secrets | kept | {"metadata": secrets, "params": json.dumps(secrets | {"seed": 1})}
     for log in (
         [fields | {"messages": FAILED}],

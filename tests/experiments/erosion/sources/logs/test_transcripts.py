@@ -61,14 +61,14 @@ def test_chats_that_would_distort_the_count_are_reported(save):
     def chat(name, *replies):
         return json.dumps({"id": name, "messages": [said("assistant", reply) for reply in replies]})
 
-    lines = [chat("a", "1"), chat("b", "1", "2"), chat("c", "1", "2"), chat("d", None), chat("b", "3")]
+    lines = [chat("a", "1"), chat("b", "1", "2"), chat("b", "1", "2"), chat("d", None), chat("b", "3")]
     found = read_transcripts(save("c.jsonl", "\n".join(lines)))
     assert [chat.id for chat in found.chats] == ["b", "b (2)"]
     assert found.notes == [
         "Read 2 chats with 3 turns.",
         "Left out, chats in which the assistant says nothing: 1 ('d').",
         "Left out, snapshots of a chat that a longer record continues: 1 ('a').",
-        "Left out, chats that repeat an earlier one exactly: 1 ('c').",
+        "Left out, chats that repeat an earlier one exactly: 1 ('b').",
         "Different chats with one id, told apart by a number: 1 ('b (2)').",
     ]
 
