@@ -103,10 +103,9 @@ class Study:
 
     def lock(self, amend: str | None = None) -> str:
         """Preregisters the study or, given a reason, records how it now differs. Says what was done."""
-        from driftbench_assets.engine.locking import lock_study
-
         with self._open() as workspace:
-            return "\n".join(lock_study(workspace, amend))
+            workspace.read_inputs()
+            return "\n".join(workspace.preregistration.record(amend))
 
     def run(
         self, *, model: str | None = None, offline: bool = False, progress: "Progress | None" = None

@@ -6,7 +6,7 @@ import pytest
 from jsonschema import Draft7Validator
 
 from driftbench_assets import bundled
-from driftbench_assets.cli.manual.files import generated_files
+from driftbench_assets.cli.manual import generated_files
 from driftbench_assets.engine.graph import build_graph
 from driftbench_assets.experiments import open_project
 

@@ -19,8 +19,7 @@ from driftbench_assets.engine.partitions import Node, Partition
 from driftbench_assets.engine.progress import Progress
 from driftbench_assets.engine.readiness import repeat_warnings, require_whole_ledger
 from driftbench_assets.engine.scheduler import Batch, stage_label
-from driftbench_assets.engine.step import PlannedCall, Step
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import PlannedCall, Step, Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.event_loop import run_coroutine
 from driftbench_assets.llm.caller import Caller

@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 import polars as pl
 
+from driftbench_assets.engine.experiment import experiments_of
 from driftbench_assets.engine.graph import staleness_now
 from driftbench_assets.engine.measurements import Measured, Scores
 from driftbench_assets.engine.partitions import Node
-from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import writers_of
-from driftbench_assets.engine.tables import Tables as StoredTables
-from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.engine.tables import StudyTables
+from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.stats.estimates import Estimate, difference, mean_estimate, t_quantile
@@ -135,7 +135,9 @@ def shared_cells(project: Project, base: str, new: str) -> Shared:
             raise InputError(f"The study has no model or recorded chats `{name}`. {hint}")
     if base == new:
         raise InputError(f"BASE and NEW are both `{base}`. Name two different models of the study.")
-    if pairs := [pair for each in project.experiments if (pair := each.own_pair(project.study, base, new))]:
+    if pairs := [
+        pair for each in experiments_of(project) if (pair := each.own_pair(project.study, base, new))
+    ]:
         return pairs, []
     before, after = (_by_place([cell for cell in cells if cell.model == name]) for name in (base, new))
     shared = [(before[place], after[place]) for place in before if place in after]
@@ -212,7 +214,7 @@ def fresh_tables(staleness: Staleness, cells: Collection[str], unread: Collectio
                         "Run `driftbench run`, then compare again."
                     )
 
-    return StoredTables(staleness.workspace, staleness.states(staleness.steps), require_fresh)
+    return StudyTables(staleness.workspace, staleness.states(staleness.steps), require_fresh)
 
 
 _EXIT_CODES = {"ok": 0, "regressed": 4, "inconclusive": 5}
@@ -271,7 +273,9 @@ def compare_models(
             if step.calls and partition.cell in cells
         ]
     )
-    unread = [step for experiment in project.experiments for step in experiment.unread_steps(workspace, only)]
+    unread = [
+        step for experiment in experiments_of(project) for step in experiment.unread_steps(workspace, only)
+    ]
     return compare_on(workspace, fresh_tables(staleness, cells, unread), base, new, only, shared)
 
 
@@ -315,7 +319,7 @@ def _gather(
     workspace: Workspace, tables: Tables, base: str, new: str, only: Sequence[str], cells: Shared
 ) -> tuple[list[tuple[Cell, Measured]], list[str]]:
     """The rows to decide, each with its base cell, and the notes for the summary."""
-    experiments, (shared, notes) = workspace.project.experiments, cells
+    experiments, (shared, notes) = experiments_of(workspace.project), cells
     measures = {measure for experiment in experiments for measure in experiment.measures}
     chosen: list[tuple[Cell, Measured]] = []
     names: list[str] = []

@@ -2,17 +2,19 @@
 
 import hashlib
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from driftbench_assets.engine.graph import preregistration, staleness_now
 from driftbench_assets.engine.partitions import Node, Partition
 from driftbench_assets.engine.staleness import Staleness
-from driftbench_assets.engine.step import Result, Step
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import Result, Step, Work, writers_of
+from driftbench_assets.engine.tables import StudyTables
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import RefusedError
 from driftbench_assets.gate import Gate
 from driftbench_assets.storage.common_tables import GATES
+from driftbench_assets.storage.declaration import Table
 from driftbench_assets.storage.partitions import Receipt, encode
 
 
@@ -43,7 +45,16 @@ def verified_work(staleness: Staleness, step: Step, partition: Partition) -> Wor
                 f"{Node(step.name, partition.key)} cannot start, because {node} is {state.name} "
                 f"({state.reason}). Materialize {node.asset} first, or use `driftbench run`."
             )
-    return Work(workspace, staleness.steps, step, partition, staleness.states(step.needs, partition))
+
+    def require_edge(table: Table) -> None:
+        """Otherwise the table would lack rows, and the graph would lack an edge."""
+        for writer in writers_of(staleness.steps.values(), table):
+            if writer not in step.needs:
+                raise LookupError(f"{step.name} reads {table.name}, but {writer} is not in its `needs`.")
+
+    upstream = staleness.states(step.needs, partition)
+    open_tables = partial(StudyTables, workspace, check=require_edge)
+    return Work(workspace, staleness.steps, step, partition, upstream, open_tables)
 
 
 def execute(workspace: Workspace, step: Step, partition: Partition) -> Outcome:

@@ -3,20 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 from driftbench_assets.engine.measurements import Evidence, Measured, Scores, Sides, is_chosen
+from driftbench_assets.engine.step import Step
+from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.storage.declaration import Table
 from driftbench_assets.study.cells import Cell
 from driftbench_assets.study.settings import Section, StudySettings
-
-if TYPE_CHECKING:
-    from driftbench_assets.engine.project import Project
-    from driftbench_assets.engine.step import Step
-    from driftbench_assets.engine.workspace import Workspace
 
 Measurements = dict[tuple[str, str | None], Scores]
 """By measure and by item, such as a rule or a field."""
@@ -40,7 +37,7 @@ class Experiment(ABC):
     """Prefixes of the locked items that may be added to a locked study without an amendment."""
 
     @abstractmethod
-    def steps(self, study: StudySettings) -> Sequence["Step"]:
+    def steps(self, study: StudySettings) -> Sequence[Step]:
         """Each after its parents."""
 
     def cells(self, study: StudySettings) -> Sequence[Cell]:
@@ -54,26 +51,26 @@ class Experiment(ABC):
         """What is wrong with its section in the light of the rest of the study."""
         return ()
 
-    def read_inputs(self, workspace: "Workspace") -> Sequence[str]:
+    def read_inputs(self, workspace: Workspace) -> Sequence[str]:
         """Reads every local input, so that a bad one fails early. Says what was read and left out."""
         return ()
 
-    def unnamed_inputs(self, project: "Project") -> Iterable[Path]:
+    def unnamed_inputs(self, project: Project) -> Iterable[Path]:
         """The files that it reads besides those that its settings name."""
         return ()
 
-    def locked_items(self, workspace: "Workspace") -> Items:
+    def locked_items(self, workspace: Workspace) -> Items:
         """Everything that can change one of its results."""
         return {f"{self.name}.settings": workspace.study.section(self.name, Section).model_dump(mode="json")}
 
     def hypotheses(self, study: StudySettings) -> Sequence[str]:
         return ()
 
-    def provenance(self, workspace: "Workspace") -> Mapping[str, object]:
+    def provenance(self, workspace: Workspace) -> Mapping[str, object]:
         """Its rows of `study_facts`."""
         return {}
 
-    def describe_design(self, workspace: "Workspace") -> Iterable[str]:
+    def describe_design(self, workspace: Workspace) -> Iterable[str]:
         """The closing lines of `plan`, such as the power. May refuse by a gate that needs no model."""
         return ()
 
@@ -89,7 +86,7 @@ class Experiment(ABC):
         return None
 
     def evidence(
-        self, workspace: "Workspace", tables: Tables, base: Cell, new: Cell, only: Collection[str]
+        self, workspace: Workspace, tables: Tables, base: Cell, new: Cell, only: Collection[str]
     ) -> Evidence:
         """The rows that `only` chooses. Override it, not `measurements`, where they depend on both cells."""
         study, found = workspace.study, Evidence()
@@ -105,7 +102,7 @@ class Experiment(ABC):
                 found.rows.append(Measured(measure, item, sides, paired, is_share, tolerance, setting))
         return found
 
-    def unread_steps(self, workspace: "Workspace", only: Collection[str]) -> Collection[str]:
+    def unread_steps(self, workspace: Workspace, only: Collection[str]) -> Collection[str]:
         """The steps that may be stale for `evidence`, although it reads a table that they add to."""
         return ()
 
@@ -116,3 +113,8 @@ class Experiment(ABC):
     def chapter(self, tables: Tables) -> Chapter:
         """Its findings and its sections of the report."""
         return Chapter()
+
+
+def experiments_of(project: Project) -> list[Experiment]:
+    """Those for which the study has a section."""
+    return cast(list[Experiment], project.experiments)

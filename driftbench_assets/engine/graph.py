@@ -5,13 +5,12 @@ from dataclasses import replace
 
 from filelock import FileLock
 
+from driftbench_assets.engine.experiment import experiments_of
 from driftbench_assets.engine.partitions import Partition
-from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.staleness import Staleness
-from driftbench_assets.engine.step import Check, Result, Settings, Step, Steps, importing
-from driftbench_assets.engine.tables import Tables, ledger_state, provenance
-from driftbench_assets.engine.work import Work
-from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.engine.step import Check, Result, Settings, Step, Steps, Work, importing
+from driftbench_assets.engine.tables import StudyTables, ledger_state, provenance
+from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.gate import Gate
 from driftbench_assets.preregistration.lock_file import deviations_frame
@@ -82,7 +81,7 @@ def report(work: Work) -> Result:
     from driftbench_assets.report.chapter import findings
 
     project, tables = work.workspace.project, work.tables
-    chapters = [experiment.chapter(tables) for experiment in project.experiments]
+    chapters = [experiment.chapter(tables) for experiment in experiments_of(project)]
     paths = [project.warehouse / name for receipt in work.receipts for name in receipt.outputs]
     figures = {path.name: path.read_bytes() for path in paths}
     lines = list(map(work.workspace.study.report.masked, findings(tables, chapters)))
@@ -112,7 +111,7 @@ def warehouse(work: Work) -> Result:
     with FileLock(folder / ".publisher.guard"):
         # Read under the lock, so that a publisher who waited never puts back older rows.
         states = Staleness(workspace, work.steps).states(work.step.needs)
-        violations = publish(folder, Tables(workspace, states).sources())
+        violations = publish(folder, StudyTables(workspace, states).sources())
         for receipt in workspace.store.receipts():
             if receipt.asset not in work.steps:  # The figures of an experiment that the study has dropped.
                 workspace.store.remove_outputs(receipt.outputs)
@@ -124,7 +123,7 @@ def warehouse(work: Work) -> Result:
 
 
 def build_graph(project: Project) -> Steps:
-    own = [step for experiment in project.experiments for step in experiment.steps(project.study)]
+    own = [step for experiment in experiments_of(project) for step in experiment.steps(project.study)]
     steps: dict[str, Step] = {preregistration.name: preregistration}
     for step in sorted(own, key=lambda step: step.partial):
         if step.name in (*steps, report.name, warehouse.name):

@@ -1,9 +1,10 @@
-"""How an asset is split into partitions: by cell or by cohort, and perhaps by embedder too."""
+"""How an asset is split into partitions (by cell or cohort, and perhaps by embedder), and their states."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
+from driftbench_assets.storage.partitions import Receipt
 from driftbench_assets.study.cells import Cell, make_key
 from driftbench_assets.study.settings import StudySettings
 
@@ -76,3 +77,15 @@ class Axis:
 
 UNPARTITIONED = Axis()
 BY_EMBEDDER = Axis(by_embedder=True)
+
+
+@dataclass(frozen=True)
+class State:
+    name: Literal["fresh", "stale", "missing", "refused"]
+    reason: str | None = None
+    receipt: Receipt | None = None
+    """Set if the partition was made from today's inputs: it is fresh, or a gate refused it."""
+
+    @property
+    def fresh(self) -> bool:
+        return self.name == "fresh"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from driftbench_assets.engine import readiness, status
+from driftbench_assets.engine.experiment import experiments_of
 from driftbench_assets.engine.graph import staleness_now
 from driftbench_assets.engine.readiness import repeat_warnings, require_whole_ledger
 from driftbench_assets.engine.staleness import Staleness
@@ -77,7 +78,7 @@ def plan_of(workspace: Workspace) -> Plan:
     most = status.spent_usd(workspace) + sum(model.cost_usd[1] for model in models)
     if study.budget_usd is not None and most > study.budget_usd:
         lines.append("The run may reach the budget. It would stop there and keep everything paid for.")
-    for experiment in workspace.project.experiments:
+    for experiment in experiments_of(workspace.project):
         lines += experiment.describe_design(workspace)
     return Plan(models, warnings, "\n".join(lines))
 

@@ -1,77 +1,20 @@
-"""A study file, read, with its experiments and the places where it keeps things."""
+"""Reads a study file, with the experiments that it names and the keys in its `.env`, into a `Project`."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from dotenv import dotenv_values, load_dotenv
 
-from driftbench_assets.engine.experiment import Experiment
+from driftbench_assets.engine.experiment import Experiment, experiments_of
+from driftbench_assets.engine.workspace import Project
 from driftbench_assets.errors import InputError
 from driftbench_assets.failures import keep_secret
 from driftbench_assets.inputs.user_code import load_instance
 from driftbench_assets.study import locating
-from driftbench_assets.study.cells import Cell
 from driftbench_assets.study.loading import did_you_mean, refuse, repeated, validate
 from driftbench_assets.study.settings import Extensions, StudySettings, settings_class
-
-
-@dataclass(frozen=True)
-class Project:
-    study: StudySettings
-    file: Path
-    home: Path
-    warehouse: Path
-    known_experiments: tuple[Experiment, ...]
-    """The built-in ones and those that the study names, whether or not it has a section for them."""
-
-    @property
-    def experiments(self) -> list[Experiment]:
-        return [each for each in self.known_experiments if self.study.has_section(each.name)]
-
-    @property
-    def cells(self) -> list[Cell]:
-        return [cell for each in self.experiments for cell in each.cells(self.study)]
-
-    @property
-    def models(self) -> list[str]:
-        """The names of the models that the study calls."""
-        return list(dict.fromkeys(name for each in self.experiments for name in each.models(self.study)))
-
-    @property
-    def ledger(self) -> str:
-        chosen = self.study.ledger
-        if chosen and "://" in chosen:
-            return chosen
-        return str(self.home / Path(chosen).expanduser() if chosen else self._beside("ledger.sqlite"))
-
-    @property
-    def lock_file(self) -> Path:
-        return self._beside("lock.json")
-
-    @property
-    def downloads(self) -> Path:
-        return self._beside("downloads")
-
-    @property
-    def input_paths(self) -> list[Path]:
-        """The study file first, then the lock and every file or folder that the study reads."""
-        unnamed = (path for each in self.experiments for path in each.unnamed_inputs(self))
-        applications = (model.source for model in self.study.models.values() if model.is_application)
-        return [self.file, self.lock_file, *_paths_in(self.study.model_dump()), *applications, *unnamed]
-
-    def _beside(self, suffix: str) -> Path:
-        return self.home / f"{locating.file_stem(self.study.name)}.{suffix}"
-
-
-def _paths_in(value: object) -> Iterator[Path]:
-    if isinstance(value, Path):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _paths_in(item)
 
 
 @contextmanager
@@ -131,7 +74,7 @@ def _contradictions(project: Project) -> Iterator[str]:
         if name not in study.models:
             hint = did_you_mean(name, list(study.models))
             yield f"the study uses the model `{name}`, which [models] lacks. {hint}"
-    for experiment in project.experiments:
+    for experiment in experiments_of(project):
         for key in repeated([cell.key for cell in experiment.cells(study)]):
             yield f"the cell {key} is listed twice. Keep it in one run only."
         yield from experiment.contradictions(study)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from driftbench_assets.engine import readiness, status
 from driftbench_assets.engine.graph import REPORT, report, staleness_now, warehouse
-from driftbench_assets.engine.partitions import Node, Partition
+from driftbench_assets.engine.partitions import Node, Partition, State
 from driftbench_assets.engine.progress import Progress
 from driftbench_assets.engine.readiness import require_whole_ledger
 from driftbench_assets.engine.scheduler import Batch, Scheduler, waves
-from driftbench_assets.engine.staleness import Staleness, State
+from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import ApplicationError, InputError

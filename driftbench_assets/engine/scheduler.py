@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from driftbench_assets.engine.graph import preregistration, staleness_now
-from driftbench_assets.engine.partitions import Axis, Node, Partition
-from driftbench_assets.engine.staleness import Staleness, State
+from driftbench_assets.engine.partitions import Axis, Node, Partition, State
+from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import Step, Steps
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.report.wording import capitalized, listed

@@ -1,29 +1,14 @@
 """Which partitions hold today's answer, and why the others do not."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cache
-from typing import Literal
 
-from driftbench_assets.engine.partitions import Axis, Node, Partition
+from driftbench_assets.engine.partitions import Axis, Node, Partition, State
 from driftbench_assets.engine.step import Step, Steps
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.hashing import digest
-from driftbench_assets.storage.partitions import Receipt
 
 _CODE = "DriftBench's code"
-
-
-@dataclass(frozen=True)
-class State:
-    name: Literal["fresh", "stale", "missing", "refused"]
-    reason: str | None = None
-    receipt: Receipt | None = None
-    """Set if the partition was made from today's inputs: it is fresh, or a gate refused it."""
-
-    @property
-    def fresh(self) -> bool:
-        return self.name == "fresh"
 
 
 class Staleness:

@@ -10,7 +10,7 @@ from driftbench_assets.embedding import files
 from driftbench_assets.engine.graph import FIGURES, REPORT, staleness_now, warehouse
 from driftbench_assets.engine.partitions import Node
 from driftbench_assets.engine.staleness import Staleness
-from driftbench_assets.engine.tables import Tables
+from driftbench_assets.engine.tables import StudyTables
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.report.text_tables import render
@@ -39,7 +39,7 @@ class Status:
 def status_of(workspace: Workspace) -> Status:
     staleness = staleness_now(workspace)
     states = staleness.states(staleness.steps)
-    tables = Tables(workspace, states)
+    tables = StudyTables(workspace, states)
     lines = [*heading(workspace), *partition_lines(staleness), *_gate_lines(staleness, tables[GATES.name])]
     lines += [*spend_lines(workspace), *output_lines(staleness)]
     up_to_date = unfinished(tables).is_empty()

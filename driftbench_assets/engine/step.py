@@ -3,20 +3,20 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 import polars as pl
 
-from driftbench_assets.engine.partitions import UNPARTITIONED, Axis, Partition
+from driftbench_assets.engine.partitions import UNPARTITIONED, Axis, Node, Partition, State
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.event_loop import run_coroutine
 from driftbench_assets.gate import Gate
 from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Call, Reply
 from driftbench_assets.storage.declaration import Table
-
-if TYPE_CHECKING:
-    from driftbench_assets.engine.work import Work
-    from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.storage.partitions import Receipt
 
 Settings = Mapping[str, object]
 """JSON values by the names under which `status` reports a change."""
@@ -65,13 +65,13 @@ class ModelCalls:
     """The name of the Dagster job that makes these calls."""
     ask: Callable[["Work", Asker], Awaitable[object]]
     """Makes one partition's calls. The step's function reads their replies with `work.replay(ask)`."""
-    missing: Callable[["Workspace", Partition, Replay], list[PlannedCall]]
+    missing: Callable[[Workspace, Partition, Replay], list[PlannedCall]]
     """The calls that the ledger lacks, for `plan` and for the checks before paying."""
     shorten: str = "Lower `max_tokens`"
     """The remedy for a request that does not fit the model's context."""
-    notices: Callable[["Workspace", Partition], Sequence[str]] = lambda workspace, partition: ()
+    notices: Callable[[Workspace, Partition], Sequence[str]] = lambda workspace, partition: ()
     """What `plan` and `run` say before paying for a partition that is not fresh."""
-    model: Callable[["Workspace", Partition], str | None] = lambda workspace, partition: partition.model
+    model: Callable[[Workspace, Partition], str | None] = lambda workspace, partition: partition.model
     """The name by which `run --model` chooses these calls."""
     on_request: bool = False
     """Only its own command or job makes it. While it is not fresh, nothing counts it as missing."""
@@ -99,17 +99,17 @@ class Step:
     """The steps that only come first."""
     partial: bool = False
     """Works on those upstream partitions that are fresh, where other steps need them all."""
-    settings: Callable[["Workspace"], Settings] = lambda workspace: {}
+    settings: Callable[[Workspace], Settings] = lambda workspace: {}
     """What all partitions depend on, besides upstream data. A change makes them stale."""
-    partition_settings: Callable[["Workspace", Partition], Settings] = lambda workspace, partition: {}
+    partition_settings: Callable[[Workspace, Partition], Settings] = lambda workspace, partition: {}
     calls: ModelCalls | None = None
     keeps: tuple[str, ...] = ()
     """Files in the warehouse that the step writes itself."""
-    is_intact: Callable[["Workspace"], bool] = lambda workspace: True
+    is_intact: Callable[[Workspace], bool] = lambda workspace: True
     """Whether those files are still usable."""
     warm_up: Callable[[], object] | None = None
     """Slow start-up that changes no result, such as imports. `run` does it while it waits for calls."""
-    prefetch: Callable[["Workspace", Sequence[tuple[Call, Reply]]], object] | None = None
+    prefetch: Callable[[Workspace, Sequence[tuple[Call, Reply]]], object] | None = None
     """Fills a cache from replies that have just come, while `run` waits for the others."""
     kinds: tuple[str, ...] = ("python", "parquet")
     """The labels that Dagster shows on the asset."""
@@ -153,3 +153,35 @@ REPLY_CHECKS = (
     Check("one_served_model", "One model served the whole cell.", blocking=False),
     Check("one_endpoint", "One endpoint served the whole cell.", blocking=False),
 )
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a step's function is given."""
+
+    workspace: Workspace
+    steps: Steps
+    step: Step
+    partition: Partition
+    upstream: Mapping[Node, State]
+    """The partitions of the steps in `needs`. Unless the step is partial, all are fresh."""
+    open_tables: Callable[[Mapping[Node, State]], Mapping[str, pl.DataFrame]]
+
+    @cached_property
+    def tables(self) -> Mapping[str, pl.DataFrame]:
+        """The upstream rows of each table. Reading a table that another step adds to is an error."""
+        return self.open_tables(self.upstream)
+
+    @property
+    def receipts(self) -> list[Receipt]:
+        return [state.receipt for state in self.upstream.values() if state.receipt]
+
+    def read(self, table: Table) -> pl.DataFrame:
+        return self.tables[table.name]
+
+    def replay(self, ask: Callable[["Work", Asker], Awaitable[T]]) -> T:
+        """What `ask` returns when the ledger answers every call."""
+        return run_coroutine(ask(self, self.workspace.replay()))

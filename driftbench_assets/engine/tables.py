@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import cast
 
 import polars as pl
 
-from driftbench_assets.engine.experiment import Experiment
-from driftbench_assets.engine.partitions import Node
-from driftbench_assets.engine.staleness import State
+from driftbench_assets.engine.experiment import Experiment, experiments_of
+from driftbench_assets.engine.partitions import Node, State
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.hashing import digest
 from driftbench_assets.storage.common_tables import COMMON_TABLES, LLM_CALLS, PARTITIONS, STUDY_FACTS
 from driftbench_assets.storage.database import ON_REQUEST
 from driftbench_assets.storage.declaration import Table
-from driftbench_assets.storage.publishing import Source
+from driftbench_assets.storage.publishing import TableToPublish
 from driftbench_assets.study.cells import make_key
 
 _PACKAGES = (
@@ -37,7 +37,7 @@ def _versions() -> dict[str, str]:
 
 
 def _of_experiments(workspace: Workspace) -> dict[str, object]:
-    found = (experiment.provenance(workspace) for experiment in workspace.project.experiments)
+    found = (experiment.provenance(workspace) for experiment in experiments_of(workspace.project))
     return {name: value for rows in found for name, value in rows.items()}
 
 
@@ -68,9 +68,9 @@ def declared_tables(experiments: Iterable[Experiment]) -> dict[str, Table]:
 
 def _tables_of(workspace: Workspace) -> dict[str, Table]:
     project = workspace.project
-    steps = (step for experiment in project.experiments for step in experiment.steps(project.study))
+    steps = (step for experiment in experiments_of(project) for step in experiment.steps(project.study))
     filled = {table.name: table for step in steps for table in step.tables}
-    return declared_tables(project.known_experiments) | filled
+    return declared_tables(cast(Iterable[Experiment], project.known_experiments)) | filled
 
 
 def ledger_state(workspace: Workspace) -> list[object]:
@@ -79,7 +79,7 @@ def ledger_state(workspace: Workspace) -> list[object]:
     return [workspace.ledger.count(), round(workspace.ledger.spent_usd(), 9)]
 
 
-class Tables(Mapping[str, pl.DataFrame]):
+class StudyTables(Mapping[str, pl.DataFrame]):
     """Every declared table by name, each loaded on first use. `check` can refuse a table by raising."""
 
     def __init__(
@@ -130,17 +130,19 @@ class Tables(Mapping[str, pl.DataFrame]):
         receipts = [state.receipt for state in self._states.values() if state.receipt]
         return [self._workspace.store.path(receipt, name) for receipt in receipts if name in receipt.files]
 
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[TableToPublish]:
         sources = []
         for name, table in self._declared.items():
             declared = repr(table)
             if name == LLM_CALLS.name:
                 version = digest([declared, ledger_state(self._workspace)])
-                sources.append(Source(table, version, self._live[name]))
+                sources.append(TableToPublish(table, version, self._live[name]))
             elif name in self._live:
                 version = digest([declared, self[name].rows()])
-                sources.append(Source(table, version, partial(self.__getitem__, name)))
+                sources.append(TableToPublish(table, version, partial(self.__getitem__, name)))
             elif table.published:
                 files = self._files(name)
-                sources.append(Source(table, digest([declared, [path.name for path in files]]), files.copy))
+                sources.append(
+                    TableToPublish(table, digest([declared, [path.name for path in files]]), files.copy)
+                )
         return sources

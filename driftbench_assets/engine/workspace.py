@@ -1,15 +1,15 @@
 """One look at a study: its inputs as they are now, its ledger, its lock and its stored partitions."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from driftbench_assets.embedding.embed import embed_texts
-from driftbench_assets.engine.project import Project
 from driftbench_assets.errors import InputError, RefusedError
 from driftbench_assets.inputs.user_modules import put_away
 from driftbench_assets.llm.ledger.database import Ledger
@@ -18,9 +18,83 @@ from driftbench_assets.llm.replay import Replay
 from driftbench_assets.preregistration.enforcement import CurrentPlan, Preregistration
 from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.storage.partitions import PartitionStore
-from driftbench_assets.study.settings import Model
+from driftbench_assets.study import locating
+from driftbench_assets.study.cells import Cell
+from driftbench_assets.study.settings import Model, StudySettings
 
 T = TypeVar("T")
+
+
+class Design(Protocol):
+    """What a workspace asks of an experiment. `Experiment` says what each member means."""
+
+    name: ClassVar[str]
+    addable_items: ClassVar[tuple[str, ...]]
+
+    def cells(self, study: StudySettings) -> Sequence[Cell]: ...
+    def models(self, study: StudySettings) -> Iterable[str]: ...
+    def hypotheses(self, study: StudySettings) -> Sequence[str]: ...
+    def unnamed_inputs(self, project: "Project") -> Iterable[Path]: ...
+    def read_inputs(self, workspace: "Workspace") -> Sequence[str]: ...
+    def locked_items(self, workspace: "Workspace") -> Items: ...
+
+
+@dataclass(frozen=True)
+class Project:
+    """A study file, read, with its experiments and the places where it keeps things."""
+
+    study: StudySettings
+    file: Path
+    home: Path
+    warehouse: Path
+    known_experiments: tuple[Design, ...]
+    """The built-in ones and those that the study names, whether or not it has a section for them."""
+
+    @property
+    def experiments(self) -> list[Design]:
+        return [each for each in self.known_experiments if self.study.has_section(each.name)]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for each in self.experiments for cell in each.cells(self.study)]
+
+    @property
+    def models(self) -> list[str]:
+        """The names of the models that the study calls."""
+        return list(dict.fromkeys(name for each in self.experiments for name in each.models(self.study)))
+
+    @property
+    def ledger(self) -> str:
+        chosen = self.study.ledger
+        if chosen and "://" in chosen:
+            return chosen
+        return str(self.home / Path(chosen).expanduser() if chosen else self._beside("ledger.sqlite"))
+
+    @property
+    def lock_file(self) -> Path:
+        return self._beside("lock.json")
+
+    @property
+    def downloads(self) -> Path:
+        return self._beside("downloads")
+
+    @property
+    def input_paths(self) -> list[Path]:
+        """The study file first, then the lock and every file or folder that the study reads."""
+        unnamed = (path for each in self.experiments for path in each.unnamed_inputs(self))
+        applications = (model.source for model in self.study.models.values() if model.is_application)
+        return [self.file, self.lock_file, *_paths_in(self.study.model_dump()), *applications, *unnamed]
+
+    def _beside(self, suffix: str) -> Path:
+        return self.home / f"{locating.file_stem(self.study.name)}.{suffix}"
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _paths_in(item)
 
 
 class Workspace:

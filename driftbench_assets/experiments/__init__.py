@@ -5,7 +5,8 @@ A new one is a folder and an entry in `BUILT_IN`, or a file that a study names u
 
 from pathlib import Path
 
-from driftbench_assets.engine.project import Project, read_project
+from driftbench_assets.engine.project import read_project
+from driftbench_assets.engine.workspace import Project
 from driftbench_assets.experiments.erosion.experiment import ErosionExperiment
 from driftbench_assets.experiments.schema.experiment import SchemaExperiment
 from driftbench_assets.study.locating import find_study

@@ -1,9 +1,10 @@
-"""Turns each step into an asset with its checks, for the UI, the sensor and the workers."""
+"""Turns each step into an asset, with its checks and resources, for the UI, the sensor and the workers."""
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import dagster as dg
 
@@ -14,11 +15,40 @@ from driftbench_assets.engine.progress import Progress
 from driftbench_assets.engine.step import Step, Steps
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
+from driftbench_assets.experiments import open_project
 from driftbench_assets.failures import explain, mask_messages
-from driftbench_assets.orchestration import markdown, metadata
+from driftbench_assets.orchestration import metadata
 from driftbench_assets.orchestration.instance import is_orphan
+from driftbench_assets.orchestration.metadata import lock_difference
 from driftbench_assets.orchestration.partitions import mapping_between, partitions_of
+from driftbench_assets.storage.partitions import PartitionStore
 from driftbench_assets.study.settings import StudySettings
+
+
+class StudyResource(dg.ConfigurableResource[Workspace]):
+    """Reads the study afresh for every run, so that gates and the lock judge today's inputs."""
+
+    study: str
+    warehouse: str
+    offline: bool = False
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Workspace]:
+        with Workspace(open_project(self.study, Path(self.warehouse)), self.offline) as workspace:
+            yield workspace
+
+
+class PartitionIOManager(dg.ConfigurableIOManager):
+    """Writes each partition as Parquet files and a receipt, atomically."""
+
+    warehouse: str
+
+    def handle_output(self, context: dg.OutputContext, obj: Outcome) -> None:
+        PartitionStore(Path(self.warehouse)).write(obj.receipt, obj.contents)
+
+    def load_input(self, context: dg.InputContext) -> NoReturn:
+        raise dg.Failure("Steps read their inputs through receipts. Query the published database instead.")
+
 
 EXIT_CODE = "exit_code"
 
@@ -30,7 +60,7 @@ def failure_of(error: Exception, workspace: Workspace) -> dg.Failure:
         mask_messages(error)  # Dagster stores a failure's causes too.
     shown: dict[str, Any] = {EXIT_CODE: error.exit_code if isinstance(error, DriftBenchError) else 1}
     if isinstance(error, RefusedError) and (refusal := workspace.preregistration.checked[1]):
-        shown["difference from the lock"] = dg.MetadataValue.md(markdown.lock_difference(masked(refusal)))
+        shown["difference from the lock"] = dg.MetadataValue.md(lock_difference(masked(refusal)))
     return dg.Failure(masked(explain(error)), shown, allow_retries=False)
 
 

@@ -8,15 +8,14 @@ import dagster as dg
 
 from driftbench_assets.engine.graph import build_graph
 from driftbench_assets.engine.partitions import UNPARTITIONED
-from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.scheduler import waves
 from driftbench_assets.engine.step import Steps
+from driftbench_assets.engine.workspace import Project
 from driftbench_assets.experiments import open_project
-from driftbench_assets.orchestration.assets import build_asset
-from driftbench_assets.orchestration.broker import BROKER, CELERY_SETTINGS, broker_url
+from driftbench_assets.orchestration.assets import PartitionIOManager, StudyResource, build_asset
 from driftbench_assets.orchestration.following import build_sensor
-from driftbench_assets.orchestration.model_job import build_model_jobs
-from driftbench_assets.orchestration.resources import PartitionIOManager, StudyResource
+from driftbench_assets.orchestration.in_process import build_model_jobs
+from driftbench_assets.orchestration.instance import BROKER, CELERY_SETTINGS, broker_url
 
 
 def load_definitions() -> dg.Definitions:

@@ -1,14 +1,26 @@
-"""What Dagster's history says of a partition, which is what the UI shows."""
+"""Reads and writes Dagster's history of each partition, which is what the UI shows.
 
-from collections.abc import Mapping
+The UI shows a partition as failed by the last asset run that targeted it. So each such mark is a short
+run of assets that have the real ones' names and do no work.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
+from typing import Any
 
 import dagster as dg
 
-from driftbench_assets.engine.partitions import UNPARTITIONED, Partition
+from driftbench_assets.engine.execution import Outcome
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.partitions import UNPARTITIONED, Axis, Node, Partition
 from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import Step
-from driftbench_assets.orchestration.partitions import mapping_between, partitions_of
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.orchestration import metadata
+from driftbench_assets.orchestration.instance import QUIET
+from driftbench_assets.orchestration.metadata import outline
+from driftbench_assets.orchestration.partitions import dagster_key, mapping_between, partitions_of
 from driftbench_assets.study.settings import StudySettings
 
 CODE_VERSION = "dagster/code_version"
@@ -84,3 +96,139 @@ class History:
             record = latest_materialization(self._instance, asset, key, before)
             self._tags[asset, key, before] = tags_of(record)
         return self._tags[asset, key, before]
+
+
+MARKING_TAG = "driftbench/marking"
+_MARKING_JOB, _CLEARING_JOB = "driftbench_needs_a_run", "driftbench_clear_failures"
+
+
+def _ranges(
+    staleness: Staleness, axis: Axis, reasons: Mapping[Node, str]
+) -> Iterator[tuple[list[Partition], dict[str, str]]]:
+    """Neighbours with the same reasons share a run, so that a bad key does not cost a run a cell."""
+    names = [name for name, step in staleness.steps.items() if step.axis == axis]
+
+    def described(partition: Partition) -> tuple[str | None, dict[str, str]]:
+        nodes = (Node(name, partition.key) for name in names)
+        return partition.embedder, {node.asset: reasons[node] for node in nodes if node in reasons}
+
+    for (_, by_asset), group in groupby(axis.partitions(staleness.workspace.study), described):
+        if by_asset:
+            yield list(group), by_asset
+
+
+def _target(partitions: "dg.PartitionsDefinition | None", group: list[Partition]) -> Mapping[str, str]:
+    if partitions is None:
+        return {}
+    if len(group) == 1:
+        return partitions.get_tags_for_partition_key(group[0].key)
+    prefix = "dagster/asset_partition_range"
+    return {f"{prefix}_start": group[0].key, f"{prefix}_end": group[-1].key}
+
+
+def _marking_assets(
+    partitions: "dg.PartitionsDefinition | None", group: list[Partition], reasons: Mapping[str, str]
+) -> dg.AssetsDefinition:
+    specs = [dg.AssetSpec(name, partitions_def=partitions, skippable=True) for name in reasons]
+
+    @dg.multi_asset(specs=specs)
+    def mark(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        if not any(reasons.values()):
+            return
+        # A partition's own page shows an observation, but a failure only as a link to the run.
+        for name, reason in reasons.items():
+            shown = {"reason": dg.MetadataValue.md(outline(reason.splitlines()))}
+            for partition in group:
+                yield dg.AssetObservation(name, partition=dagster_key(partitions, partition), metadata=shown)
+        raise dg.Failure("\n".join(dict.fromkeys(reasons.values())), allow_retries=False)
+
+    return mark
+
+
+def _run_marks(
+    name: str, staleness: Staleness, reasons: Mapping[Node, str], instance: dg.DagsterInstance
+) -> None:
+    """The runs fail with the reasons, or succeed if those are empty."""
+    for axis in dict.fromkeys(staleness.steps[node.asset].axis for node in reasons):
+        partitions = partitions_of(axis, staleness.workspace.study)
+        for group, by_asset in _ranges(staleness, axis, reasons):
+            assets = [_marking_assets(partitions, group, by_asset)]
+            job = dg.Definitions(assets, jobs=[dg.define_asset_job(name)]).resolve_job_def(name)
+            tags = {MARKING_TAG: "true", **_target(partitions, group)}
+            job.execute_in_process(QUIET, instance, raise_on_error=False, tags=tags)
+
+
+def mark_failed(staleness: Staleness, reasons: Mapping[Node, str], instance: dg.DagsterInstance) -> None:
+    masked = staleness.workspace.study.report.masked
+    _run_marks(_MARKING_JOB, staleness, {node: masked(text) for node, text in reasons.items()}, instance)
+
+
+def clear_failures(staleness: Staleness, nodes: Iterable[Node], instance: dg.DagsterInstance) -> None:
+    """A reported materialization turns a partition green, but leaves the failed run's banner on its page."""
+    _run_marks(_CLEARING_JOB, staleness, dict.fromkeys(nodes, ""), instance)
+
+
+class AssetEvents:
+    def __init__(self, workspace: Workspace, context: dg.OpExecutionContext) -> None:
+        self._workspace, self._context, self._instance = workspace, context, context.instance
+        self._input_tags: dict[str, dict[str, str]] = {}
+        failed_runs = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE])
+        self._any_run_failed = self._instance.get_runs_count(failed_runs) > 0
+        self._failed_keys: dict[str, set[str]] = {}
+        self._mended: list[Node] = []
+
+    def report(self, step: Step, partition: Partition, outcome: Outcome) -> None:
+        key = dagster_key(partitions_of(step.axis, self._workspace.study), partition)
+        if not outcome.refusal:
+            if self._was_failed(step, partition):
+                self._mended.append(Node(step.name, partition.key))
+            shown = metadata.materialization_metadata(self._workspace, step, outcome)
+            tags = self._version_tags(step, outcome)
+            self._context.log_event(
+                dg.AssetMaterialization(step.name, metadata=shown, partition=key, tags=tags)
+            )
+            self._input_tags.pop(step.name, None)
+        blocking = {check.name for check in step.checks if check.blocking}
+        for result in metadata.check_results(
+            self._workspace.study.report, step, outcome.gates, refused=bool(outcome.refusal)
+        ):
+            evaluation = dg.AssetCheckEvaluation(
+                dg.AssetKey(step.name),
+                str(result.check_name),
+                result.passed,
+                result.metadata,
+                severity=result.severity,
+                description=result.description,
+                blocking=result.check_name in blocking,
+                partition=key,
+            )
+            self._context.log_event(evaluation)  # type: ignore[arg-type]  # Dagster's annotation lacks it.
+
+    def finish(self) -> None:
+        clear_failures(staleness_now(self._workspace), self._mended, self._instance)
+
+    def _was_failed(self, step: Step, partition: Partition) -> bool:
+        if self._any_run_failed and step.name not in self._failed_keys:
+            study = self._workspace.study
+            self._failed_keys[step.name] = keys_with_status(self._instance, step, study, "FAILED")
+        return partition.key in self._failed_keys.get(step.name, ())
+
+    def _version_tags(self, step: Step, outcome: Outcome) -> dict[str, str]:
+        """The tags from which the UI tells that an asset is unsynced."""
+        tags = {
+            CODE_VERSION: str(step.version),
+            DATA_VERSION: metadata.data_version(step, outcome),
+            "dagster/data_version_is_user_provided": "true",
+        }
+        for parent in step.parents:
+            if parent not in self._input_tags:
+                self._input_tags[parent] = self._latest(parent)
+            tags |= self._input_tags[parent]
+        return tags
+
+    def _latest(self, asset: str) -> dict[str, str]:
+        record = latest_materialization(self._instance, asset)
+        return {
+            INPUT_VERSION + asset: tags_of(record).get(DATA_VERSION, "INITIAL"),
+            INPUT_POINTER + asset: str(record.storage_id) if record else "NULL",
+        }

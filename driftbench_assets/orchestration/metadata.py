@@ -1,9 +1,15 @@
-"""What the UI shows of an asset: columns, row counts, a preview, the figures, the findings."""
+"""What the UI shows of an asset: columns, row counts, a preview, the figures, the findings.
+
+Nothing that a user or a model wrote becomes markup.
+"""
 
 import base64
 import io
 import os
-from collections.abc import Iterator
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +22,53 @@ from driftbench_assets.engine.graph import preregistration, report
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.gate import Gate
-from driftbench_assets.orchestration import markdown
-from driftbench_assets.orchestration.report_server import REPORT_URL
+from driftbench_assets.orchestration.ui import REPORT_URL
 from driftbench_assets.storage.declaration import Table
 from driftbench_assets.study.settings import ReportSettings
+
+# What could start markup. A code span is kept, since all within it is text.
+_CODE_OR_PUNCTUATION = re.compile(r"((?<!`)`[^`]+`(?!`))|[!-/:-@\[-`{-~]")
+_INDENT = "  "
+_DIFF_COLUMNS = 80
+
+
+def escaped(text: str) -> str:
+    return _CODE_OR_PUNCTUATION.sub(lambda found: found[1] or f"\\{found[0]}", " ".join(text.split()))
+
+
+def _fenced(lines: Sequence[str], language: str) -> str:
+    text = "\n".join(lines)
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def outline(lines: Sequence[str]) -> str:
+    """Each line becomes a paragraph, and the indented lines below it a list."""
+    blocks = []
+    for indented, group in groupby(lines, lambda line: line.startswith(_INDENT)):
+        texts = [escaped(line) for line in group]
+        blocks += ["\n".join(f"- {text}" for text in texts)] if indented else texts
+    return "\n\n".join(blocks)
+
+
+def _wrapped(diff_line: str) -> list[str]:
+    """The UI cuts off a long line of code. Each part keeps the line's sign."""
+    sign, text = diff_line[:1], diff_line[1:]
+    return [sign + part for part in textwrap.wrap(text, _DIFF_COLUMNS) or [""]]
+
+
+def lock_difference(refusal: str) -> str:
+    """A refusal indents each changed item once, and the lines of its difference twice."""
+    blocks = []
+    for is_diff, lines in groupby(refusal.splitlines(), lambda line: line.startswith(2 * _INDENT)):
+        if is_diff:
+            blocks.append(_fenced([part for line in lines for part in _wrapped(line.strip())], "diff"))
+        else:
+            blocks += [
+                f"**{escaped(line)}**" if line.startswith(_INDENT) else escaped(line) for line in lines
+            ]
+    return "\n\n".join(blocks)
+
 
 _PREVIEW_ROWS = 5
 _PREVIEW_PIXELS = 900
@@ -99,9 +148,7 @@ def materialization_metadata(workspace: Workspace, step: Step, outcome: Outcome)
     if _FINDINGS in receipt.outputs:
         metadata["findings"] = dg.MetadataValue.md(content(warehouse / _FINDINGS).decode())
     elif receipt.notes:
-        metadata["findings"] = dg.MetadataValue.md(
-            markdown.outline(list(map(settings.masked, receipt.notes)))
-        )
+        metadata["findings"] = dg.MetadataValue.md(outline(list(map(settings.masked, receipt.notes))))
     if step.tables:
         name = step.tables[0].name
         head = pl.read_parquet(io.BytesIO(content(workspace.store.path(receipt, name))), n_rows=_PREVIEW_ROWS)
@@ -120,7 +167,7 @@ def check_results(
 ) -> Iterator[dg.AssetCheckResult]:
     for gate in gates:
         measured = {"value": gate.value, "threshold": gate.threshold}
-        as_markdown = markdown.lock_difference if step is preregistration else markdown.escaped
+        as_markdown = lock_difference if step is preregistration else escaped
         yield dg.AssetCheckResult(
             check_name=gate.name,
             passed=bool(gate.passed),

@@ -8,7 +8,7 @@ from unittest.mock import patch
 from dagster_webserver import cli
 from dagster_webserver.app import create_app_from_workspace_process_context
 
-from driftbench_assets.orchestration.report_server import HOST, is_local
+from driftbench_assets.orchestration.ui import HOST, is_local
 
 _REFUSAL = f"The UI answers only at {HOST} or localhost, and only to its own pages.".encode()
 

@@ -15,7 +15,7 @@ from redis import RedisError
 
 from driftbench_assets.engine.project import load_env
 from driftbench_assets.errors import InputError
-from driftbench_assets.orchestration.broker import BROKER, CELERY_SETTINGS, LEASE_SECONDS, broker_url
+from driftbench_assets.orchestration.instance import BROKER, CELERY_SETTINGS, LEASE_SECONDS, broker_url
 
 try:
     load_env(Path.cwd())

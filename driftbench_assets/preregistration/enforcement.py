@@ -1,6 +1,6 @@
 """Makes the plan binding: writes, amends and verifies a study's lock."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, cached_property
@@ -16,7 +16,7 @@ from driftbench_assets.preregistration.lock_file import (
     Change,
     Items,
     Lock,
-    Plan,
+    LockedPlan,
     describe,
     find_changes,
     read_lock,
@@ -142,7 +142,7 @@ class Preregistration:
         """Locks a study that has no lock yet."""
         current = self._plan()
         earlier = self._every_plan_seen()
-        plan = Plan(
+        plan = LockedPlan(
             study=self._name,
             locked_at=datetime.now(UTC),
             hypotheses=current.hypotheses,
@@ -167,3 +167,26 @@ class Preregistration:
             if changes := self._changes(lock):
                 self._write(self._logged(lock, reason.strip(), changes))
             return changes
+
+    def record(self, reason: str | None) -> Iterator[str]:
+        """Locks the study or, given a reason, records how it now differs. Yields what was done."""
+        path = self._path
+        if reason is not None:
+            changes = self.amend(reason)
+            yield (
+                f"Recorded in {path}:"
+                if changes
+                else "The study matches its lock: there is nothing to amend."
+            )
+            yield from map(describe, changes)
+        elif path.exists():
+            self.enforce()
+            yield f"The study is already locked, and matches {path}."
+        else:
+            lock = self.create()
+            yield f"Locked in {path}, with the hash {lock.hashes[0]}."
+            yield "Commit or upload that file now: someone else's time stamp proves that it came first."
+            if lock.plan.replaces:
+                yield "This replaces an earlier lock. Results of cells that have replies count as amended."
+            elif early := sorted(self._ledger().first_calls()):
+                yield f"Results that use replies from before the lock stay exploratory: {', '.join(early)}."

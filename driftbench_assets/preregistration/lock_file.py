@@ -24,7 +24,7 @@ class _Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Plan(_Record):
+class LockedPlan(_Record):
     study: str
     locked_at: AwareDatetime
     hypotheses: list[str]
@@ -50,13 +50,13 @@ class Entry(_Record):
 
 class Lock(_Record):
     format: int = FORMAT
-    plan: Plan
+    plan: LockedPlan
     log: list[Entry]
     hashes: list[str]
     """The plan's hash, then one for each log entry that also covers the hash before it."""
 
     @classmethod
-    def sealed(cls, plan: Plan, log: list[Entry]) -> Self:
+    def sealed(cls, plan: LockedPlan, log: list[Entry]) -> Self:
         hashes = [digest(plan.model_dump(mode="json"))]
         for entry in log:
             hashes.append(digest([hashes[-1], entry.model_dump(mode="json")]))

@@ -24,7 +24,7 @@ SNAPSHOTS_KEPT = 3
 
 
 @dataclass(frozen=True)
-class Source:
+class TableToPublish:
     table: Table
     version: str
     """A table is loaded again only when this differs from the last snapshot's."""
@@ -44,7 +44,7 @@ def sql_files(folder: str) -> list[SqlFile]:
     return [SqlFile(name, text.partition("\n")[0].removeprefix("-- "), text) for name, text in texts.items()]
 
 
-def publish(warehouse: Path, sources: Sequence[Source]) -> dict[str, int]:
+def publish(warehouse: Path, sources: Sequence[TableToPublish]) -> dict[str, int]:
     """Returns the number of violating rows for each SQL check. The caller holds the publisher's lock."""
     snapshots = warehouse / "snapshots"
     snapshots.mkdir(parents=True, exist_ok=True)
@@ -95,7 +95,7 @@ def _literal(text: str) -> str:
 
 
 def _load_changed(
-    connection: duckdb.DuckDBPyConnection, sources: Sequence[Source], loaded: dict[str, str]
+    connection: duckdb.DuckDBPyConnection, sources: Sequence[TableToPublish], loaded: dict[str, str]
 ) -> None:
     statements = [
         "BEGIN",

@@ -23,12 +23,6 @@ _BUNDLED_STUDIES = bundled.DATA / "studies"
 _UNSAFE_IN_FILE_NAMES = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|^\.')
 
 
-def _smol_demo_is_locked() -> bool:
-    """Both demos have the name `demo`, and a lock must go on holding the design that it was made for."""
-    lock = Path("demo.lock.json")
-    return lock.is_file() and b'"models.granite"' not in lock.read_bytes()
-
-
 def find_study(choice: str | None = None, fallback: str | None = None) -> Path:
     """The argument, else DRIFTBENCH_STUDY, else ./study.toml, else the bundled `fallback`."""
     choice = choice or os.environ.get("DRIFTBENCH_STUDY")
@@ -36,10 +30,7 @@ def find_study(choice: str | None = None, fallback: str | None = None) -> Path:
         choice = fallback if fallback and not Path("study.toml").is_file() else "study.toml"
     path = Path(choice).expanduser()
     if choice in bundled.STUDIES and not path.is_file():
-        return (
-            _BUNDLED_STUDIES
-            / f"{'demo-smol' if choice == 'demo' and _smol_demo_is_locked() else choice}.toml"
-        )
+        return _BUNDLED_STUDIES / f"{choice}.toml"
     if path.is_dir():
         path /= "study.toml"
     if not path.is_file():

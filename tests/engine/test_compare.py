@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 
 from driftbench_assets.engine.comparison import Standard, compare_on, contrast_of
-from driftbench_assets.engine.project import Project
-from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments import BUILT_IN
 from driftbench_assets.experiments.erosion import tables as erosion

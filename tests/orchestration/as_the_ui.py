@@ -8,13 +8,12 @@ from dagster._core.loader import LoadingContextForTest
 from dagster._core.storage.partition_status_cache import AssetPartitionStatus
 
 from driftbench_assets.orchestration.definitions import build_definitions
-from driftbench_assets.orchestration.event_log import kept_connections
 from driftbench_assets.orchestration.instance import QUIET, open_instance
 
 
 @contextmanager
 def instance_of(lab):
-    with open_instance(lab.project()) as instance, kept_connections(instance):
+    with open_instance(lab.project()) as instance:
         yield instance
 
 

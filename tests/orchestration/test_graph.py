@@ -1,13 +1,14 @@
 """The asset graph of a sparse study with both experiments. Its keys are part of the public interface."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import dagster as dg
 import pytest
 
-from driftbench_assets.engine.graph import build_graph
+from driftbench_assets.engine.execution import verified_work
+from driftbench_assets.engine.graph import build_graph, staleness_now
 from driftbench_assets.engine.partitions import Partition
-from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.tables import EROSION_MARGINS, EROSION_RULE_CHECKS
 from driftbench_assets.orchestration.definitions import build_definitions
@@ -125,8 +126,10 @@ def test_every_step_that_is_read_is_a_parent(sparse):
 
 def test_a_step_cannot_read_a_table_without_an_edge(sparse):
     with Workspace(sparse.project()) as workspace:
-        steps = build_graph(workspace.project)
-        work = Work(workspace, steps, steps["erosion_results"], Partition(), {})
+        staleness = staleness_now(workspace)
+        work = verified_work(
+            staleness, replace(staleness.steps["erosion_results"], partial=True), Partition()
+        )
         assert work.read(EROSION_MARGINS).is_empty()
         with pytest.raises(LookupError, match="erosion_rule_checks is not in its `needs`"):
             work.read(EROSION_RULE_CHECKS)

@@ -16,7 +16,7 @@ from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.gate import Gate
 from driftbench_assets.orchestration import metadata
-from driftbench_assets.orchestration.report_server import serving_report
+from driftbench_assets.orchestration.ui import serving_report
 from driftbench_assets.storage.partitions import Receipt
 from driftbench_assets.study.settings import ReportSettings
 

@@ -11,7 +11,7 @@ from driftbench_assets.storage import partitions
 from driftbench_assets.storage.common_tables import STUDY_FACTS
 from driftbench_assets.storage.database import query
 from driftbench_assets.storage.partitions import PartitionStore, Receipt, encode
-from driftbench_assets.storage.publishing import SNAPSHOTS_KEPT, Source, publish
+from driftbench_assets.storage.publishing import SNAPSHOTS_KEPT, TableToPublish, publish
 
 
 def write(store, value, key="../../a*[b]'"):
@@ -50,11 +50,11 @@ def test_a_write_that_dies_before_its_receipt_leaves_the_old_partition(store):
 def publish_facts(store, value):
     path = store.path(write(store, value), STUDY_FACTS.name)
     others = [
-        Source(table, "empty", list)
+        TableToPublish(table, "empty", list)
         for table in declared_tables(BUILT_IN).values()
         if table is not STUDY_FACTS
     ]
-    publish(store.warehouse, [*others, Source(STUDY_FACTS, value, lambda: [path])])
+    publish(store.warehouse, [*others, TableToPublish(STUDY_FACTS, value, lambda: [path])])
 
 
 def test_a_reader_keeps_its_snapshot_and_the_next_one_sees_the_new_rows(store):

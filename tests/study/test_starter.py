@@ -120,10 +120,3 @@ def test_the_demo_is_the_starter_with_a_second_model_on_request(tmp_path):
     for key in ("turns", "depths", "max_tokens", "order", "rules", "probes"):
         assert getattr(demo.erosion, key) == getattr(starter.erosion, key)
     assert (demo.erosion.runs[0], demo.schema_.runs[0]) == (starter.erosion.runs[0], starter.schema_.runs[0])
-
-
-def test_a_lock_of_the_smol_demo_keeps_its_design(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for models, wanted in (("models.smol", ["smol"]), ("models.granite", ["granite", "smol"])):
-        (tmp_path / "demo.lock.json").write_text(f'{{"plan": {{"items": {{"{models}": {{}}}}}}}}')
-        assert list(open_project("demo").study.models) == wanted

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from driftbench_assets.engine.experiment import Experiment
 from driftbench_assets.engine.measurements import Evidence
-from driftbench_assets.engine.project import Project
 from driftbench_assets.engine.step import Step
-from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.experiments.erosion import locking
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells

@@ -12,9 +12,9 @@ from driftbench_assets.engine.step import (
     Result,
     Settings,
     Step,
+    Work,
     importing,
 )
-from driftbench_assets.engine.work import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.schema import tables as t
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame

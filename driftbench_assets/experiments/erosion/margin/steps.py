@@ -8,8 +8,7 @@ import polars as pl
 
 from driftbench_assets.engine.graph import lock_settings, planned_cells
 from driftbench_assets.engine.partitions import Node
-from driftbench_assets.engine.step import Check, Result, Settings, Step, importing, writers_of
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import Check, Result, Settings, Step, Work, importing, writers_of
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import roles
 from driftbench_assets.experiments.erosion import tables as t

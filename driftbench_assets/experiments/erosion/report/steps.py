@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from driftbench_assets.engine.graph import GROUP, as_figures
-from driftbench_assets.engine.step import Result, Step, importing, writers_of
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import Result, Step, Work, importing, writers_of
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
 from driftbench_assets.experiments.erosion.report.figures import umap_layout

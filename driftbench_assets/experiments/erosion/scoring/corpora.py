@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from driftbench_assets.embedding.embed import weights_version
 from driftbench_assets.embedding.unknown_tokens import Letters, unknown_letters
 from driftbench_assets.engine.partitions import BY_EMBEDDER, Partition
-from driftbench_assets.engine.step import Check, Result, Settings, Step
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import Check, Result, Settings, Step, Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.settings import CorpusGates

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from driftbench_assets.engine.step import Check, Result, Step
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import Check, Result, Step, Work
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell
 from driftbench_assets.experiments.erosion.sources.turns import is_scorable

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from driftbench_assets.engine.partitions import Axis, Partition
-from driftbench_assets.engine.step import REPLY_CHECKS, ModelCalls, PlannedCall, Result, Settings, Step
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import REPLY_CHECKS, ModelCalls, PlannedCall, Result, Settings, Step, Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells

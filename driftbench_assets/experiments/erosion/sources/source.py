@@ -8,8 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from driftbench_assets.engine.partitions import Axis, Partition
-from driftbench_assets.engine.step import Settings
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import Settings, Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.model import Subject, Turn
 from driftbench_assets.experiments.erosion.tables import MESSAGE_COLUMNS

@@ -10,8 +10,16 @@ import polars as pl
 
 from driftbench_assets.engine.measurements import of_model
 from driftbench_assets.engine.partitions import Partition
-from driftbench_assets.engine.step import REPLY_CHECKS, Check, ModelCalls, PlannedCall, Result, Settings, Step
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import (
+    REPLY_CHECKS,
+    Check,
+    ModelCalls,
+    PlannedCall,
+    Result,
+    Settings,
+    Step,
+    Work,
+)
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell

@@ -7,8 +7,7 @@ from itertools import combinations
 
 import polars as pl
 
-from driftbench_assets.engine.step import Check, Result, Step
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import Check, Result, Step, Work
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_COHORT, ErosionCell
 from driftbench_assets.experiments.erosion.inputs import chat_design, inputs_of

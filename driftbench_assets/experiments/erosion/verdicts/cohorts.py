@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from driftbench_assets.engine.step import Result
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import Result, Work
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import ErosionInputs, inputs_of

@@ -9,7 +9,7 @@ import polars as pl
 
 from driftbench_assets.engine.comparison import check_of
 from driftbench_assets.engine.measurements import Measured, Sides
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell

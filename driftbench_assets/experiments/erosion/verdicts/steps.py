@@ -6,16 +6,10 @@ from dataclasses import replace
 
 from driftbench_assets.engine.graph import lock_settings, planned_cells
 from driftbench_assets.engine.partitions import Partition
-from driftbench_assets.engine.step import Result, Settings, Step, writers_of
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import Result, Settings, Step, Work, writers_of
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.cells import (
-    BY_COHORT,
-    DIAGNOSTIC_ARMS,
-    ErosionCell,
-    erosion_cells,
-)
+from driftbench_assets.experiments.erosion.cells import BY_COHORT, DIAGNOSTIC_ARMS, ErosionCell, erosion_cells
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.margin.steps import BALANCE
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIANCE, EROSION_VERDICTS

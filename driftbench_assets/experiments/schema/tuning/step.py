@@ -8,8 +8,7 @@ from pathlib import Path
 
 from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.run import Findings
-from driftbench_assets.engine.step import ModelCalls, PlannedCall, Result, Settings, Step
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import ModelCalls, PlannedCall, Result, Settings, Step, Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.event_loop import run_coroutine

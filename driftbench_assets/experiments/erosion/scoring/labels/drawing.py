@@ -11,7 +11,7 @@ from filelock import FileLock
 from driftbench_assets.atomic import write_atomically
 from driftbench_assets.engine.graph import staleness_now
 from driftbench_assets.engine.step import writers_of
-from driftbench_assets.engine.tables import Tables
+from driftbench_assets.engine.tables import StudyTables
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.cells import erosion_cells
@@ -56,7 +56,7 @@ def _fresh_judgments(workspace: Workspace) -> JudgedTurns:
                 f"`label` draws from all judged turns, but {node} is {state.name} ({state.reason}). "
                 "Run `driftbench run` first."
             )
-    judged = judged_turns(workspace, Tables(workspace, states), erosion_cells(study))
+    judged = judged_turns(workspace, StudyTables(workspace, states), erosion_cells(study))
     if judged.frame["judge"].drop_nulls().is_empty():
         raise InputError("No turn has been judged: no rule's `when` ever holds, or every judgment failed.")
     return judged

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from driftbench_assets.atomic import write_atomically
-from driftbench_assets.engine.project import Project
+from driftbench_assets.engine.workspace import Project
 from driftbench_assets.errors import InputError
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.text import read_text

@@ -7,10 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
-from driftbench_assets.engine.project import Project
-from driftbench_assets.engine.step import Check, Result, Settings, Step, writers_of
-from driftbench_assets.engine.work import Work
-from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.engine.step import Check, Result, Settings, Step, Work, writers_of
+from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.experiments.erosion.cells import BY_COHORT, ErosionCell, erosion_cells
 from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw, draws_file, read_draws, sheets_of
 from driftbench_assets.experiments.erosion.scoring.labels.judged import TABLES_READ, judged_turns

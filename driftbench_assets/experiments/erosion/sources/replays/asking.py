@@ -7,8 +7,16 @@ from itertools import takewhile
 import polars as pl
 
 from driftbench_assets.engine.partitions import Partition
-from driftbench_assets.engine.step import REPLY_CHECKS, Check, ModelCalls, PlannedCall, Result, Settings, Step
-from driftbench_assets.engine.work import Work
+from driftbench_assets.engine.step import (
+    REPLY_CHECKS,
+    Check,
+    ModelCalls,
+    PlannedCall,
+    Result,
+    Settings,
+    Step,
+    Work,
+)
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.model import Subject, Turn, next_turn
