@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from driftbench_assets.experiments.schema.analysis.verdicts import choice_rows
+from driftbench_assets.experiments.schema.analysis.verdicts import choose
 
 ALPHA = BOUND = 0.05
 LEAST_POWER, MOST_WRONG = 0.95, 0.065
@@ -52,15 +52,15 @@ def studies(case, count, seed=0):
         chances = truth(rng, prompts)
         baseline, *others = rng.binomial(samples, chances) / samples if samples else chances
         scores = {"baseline": baseline} | {f"v{i}": score for i, score in enumerate(others, 1)}
-        yield choice_rows({"field": scores}, BOUND, ALPHA)
+        yield choose({"field": scores}, BOUND, ALPHA)
 
 
 def power(case, count):
-    return np.mean([rows[0]["recommended"] for rows in studies(case, count)])
+    return np.mean([rows[0].recommended for rows in studies(case, count)])
 
 
 def false_recommendations(case, count):
-    return np.mean([any(row["recommended"] for row in rows) for rows in studies(case, count)])
+    return np.mean([any(row.recommended for row in rows) for rows in studies(case, count)])
 
 
 def main():
@@ -74,7 +74,7 @@ def main():
         rate = false_recommendations(case, count)
         print(f"| No gain: {name} | {case[1]} × {case[2] or 'exact'} | {rate:.1%} |")
         missed |= rate > MOST_WRONG
-    rate = np.mean([rows[0]["verdict"] == "same" for rows in studies(AT_THE_BOUND, count)])
+    rate = np.mean([rows[0].verdict == "same" for rows in studies(AT_THE_BOUND, count)])
     print(f"`same` with a true loss at the bound: {rate:.1%}")
     return int(missed or rate > MOST_WRONG)
 

@@ -3,13 +3,14 @@
 import argparse
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 
 from driftbench_assets.experiments.schema.analysis.cohort import permutations_for
-from driftbench_assets.experiments.schema.analysis.comparison import Answers, compare
+from driftbench_assets.experiments.schema.analysis.comparison import FieldAnswers, compare_answers
 from driftbench_assets.experiments.schema.analysis.estimates import Estimator
-from driftbench_assets.experiments.schema.analysis.verdicts import verdict
+from driftbench_assets.experiments.schema.analysis.verdicts import judge_change
 from driftbench_assets.stats.divergence import jensen_shannon
 from driftbench_assets.stats.estimates import holm
 from tests.support.schema_studies import analyse, draw, schema_spec
@@ -21,25 +22,21 @@ SPEC = schema_spec()
 def sampled(rng, truth, samples):
     votes = np.eye(truth.shape[1])[draw(rng, truth, samples)]
     by_prompt = {str(prompt): table for prompt, table in enumerate(votes)}
-    return Answers({prompt: table.mean(axis=0) for prompt, table in by_prompt.items()}, by_prompt)
+    return FieldAnswers({prompt: table.mean(axis=0) for prompt, table in by_prompt.items()}, by_prompt)
 
 
 def exact(truth):
-    return Answers({str(prompt): row for prompt, row in enumerate(truth)}, None)
+    return FieldAnswers({str(prompt): row for prompt, row in enumerate(truth)}, None)
 
 
 def verdicts(rng, pairs):
     """The product's verdicts on a family of comparisons, without the other metrics."""
     permutations = permutations_for(len(pairs), ALPHA)
-    comparisons = [compare(*pair, 1.0, SPEC.equivalence, permutations, rng) for pair in pairs]
-    method = "exact" if pairs[0][0].votes is None else "sampled"
+    comparisons = [compare_answers(*pair, 1.0, SPEC.equivalence, permutations, rng) for pair in pairs]
     found = []
     for comparison, adjusted in zip(comparisons, holm([c.p_value for c in comparisons]), strict=True):
-        row = Estimator(ALPHA, rng).mean(comparison.excess, -1, 1) | {
-            "p_adjusted": adjusted,
-            "method": method,
-        }
-        found.append(verdict(row, comparison, (1, 1), SPEC, ALPHA, len(pairs))["verdict"])
+        excess = replace(Estimator(ALPHA, rng).mean(comparison.excess, -1, 1), p_adjusted=adjusted)
+        found.append(judge_change("v", "f", excess, comparison, (1, 1), SPEC, ALPHA, len(pairs)).verdict)
     return found
 
 
@@ -75,7 +72,7 @@ def accuracy_study(prompts, accuracy, concentration):
     def run(rng):
         chances = rng.beta(accuracy * concentration, (1 - accuracy) * concentration, prompts)
         found = Estimator(ALPHA, rng).share(rng.binomial(20, chances) / 20)
-        return found["ci_low"] <= accuracy <= found["ci_high"]
+        return found.ci_low <= accuracy <= found.ci_high
 
     return run
 
@@ -96,7 +93,7 @@ def mean_excess(rng, arity, studies):
     excesses, floors = [], []
     for _ in range(studies):
         truth = np.full((50, arity), 1 / arity)
-        comparison = compare(
+        comparison = compare_answers(
             sampled(rng, truth, 20), sampled(rng, truth, 20), 1.0, SPEC.equivalence, 199, rng
         )
         excesses.append(comparison.excess.mean())

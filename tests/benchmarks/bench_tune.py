@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 
-from driftbench_assets.experiments.schema.analysis.verdicts import confirmation_rows
+from driftbench_assets.experiments.schema.analysis.verdicts import confirm
 from driftbench_assets.experiments.schema.tuning.search import race
 from tests.benchmarks.bench_schema_choices import ALPHA, BOUND, MOST_WRONG
 
@@ -40,7 +40,7 @@ async def recommends(rng, truth, prompts, samples):
     if winner is None:
         return False
     pair = tuple(rng.binomial(samples, chances[name][racing:]) / samples for name in ("baseline", winner))
-    return confirmation_rows(pair, {("m", "f"): pair}, BOUND, ALPHA, earlier=0)[0]["recommended"]
+    return confirm(pair, {("m", "f"): pair}, BOUND, ALPHA, earlier=0).recommended
 
 
 def rate(truth, prompts, count, samples=5):

@@ -1,5 +1,7 @@
 """The findings say what was planted, and no more."""
 
+import re
+
 import polars as pl
 import pytest
 
@@ -91,17 +93,17 @@ def test_compliance_is_named_and_the_margin_recommends_no_reminder():
 
 def test_a_schema_shift_is_named_with_its_field_and_chance_accuracy_is_said():
     text = "\n".join(details(warehouse(schema_part())))
-    assert "Beyond chance, `vacuous` changes " in text
+    assert "Answers to “tier” under “vacuous”: it changes " in text
     assert "not shown to beat chance on “tier” (25%)" in text
     assert "Erosion" not in text
 
 
 def test_low_validity_is_said():
     text = "\n".join(details(warehouse(schema_part(valid={"names_only": 0.5}))))
-    assert "Few outputs are valid: 50% under `names_only`" in text
+    assert "Few outputs are valid: 50% under “names_only”" in text
 
 
 def test_one_sample_at_temperature_zero_gives_an_anchor_and_no_verdict():
     text = "\n".join(details(warehouse(schema_part(samples=1, temperature=0.0))))
-    assert "not tested in 4 of 4" in text
-    assert "At temperature 0 the answer changes most often for `tier` under `vacuous`" in text
+    assert text.count("a change is not tested against chance") == 4
+    assert re.search(r"“tier” under “vacuous”.* The answer differs on [6-9]\d% \[", text)

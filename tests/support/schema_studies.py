@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.schema.analysis.cohort import analyse_cohort
+from driftbench_assets.experiments.schema.analysis.cohort import CohortAnalysis
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
 from driftbench_assets.experiments.schema.settings import Schema, SchemaCell, SchemaRun
 from driftbench_assets.experiments.schema.tables import SCHEMA_LABELS, SCHEMA_PROMPTS, SCHEMA_SAMPLES
@@ -62,7 +62,7 @@ def analyse(
         )
         all_samples.append(frame)
         all_distributions.append(distributions_frame(SchemaCell(**cell, samples=samples), baseline, frame))
-    return analyse_cohort(
+    return CohortAnalysis(
         pl.concat(all_samples),
         pl.concat(all_distributions),
         SCHEMA_LABELS.frame(labels),
@@ -74,7 +74,7 @@ def analyse(
         0.05,
         int(rng.integers(2**31)),
         0.05,
-    )
+    ).tables()
 
 
 def _exact_answer(tables, names, row, enumerated):

@@ -12,6 +12,7 @@ from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.schema import locking, steps
 from driftbench_assets.experiments.schema import tables as t
+from driftbench_assets.experiments.schema.analysis.distributions import validity_by_prompt
 from driftbench_assets.experiments.schema.inputs import inputs_of
 from driftbench_assets.experiments.schema.prompts import Units
 from driftbench_assets.experiments.schema.settings import Schema, SchemaCell, schema_cells, schema_of
@@ -109,7 +110,7 @@ class SchemaExperiment(Experiment):
 def measurements(tables: Tables, cell: SchemaCell) -> Measurements:
     own = of_model(cell) & (pl.col("method") == cell.method) & (pl.col("variant") == cell.variant)
     samples = required_rows(tables["schema_samples"], own, cell, "samples")
-    validity = dict(samples.group_by("prompt_id").agg(pl.mean("valid")).sort("prompt_id").iter_rows())
+    validity = validity_by_prompt(samples)
     answers = tables["schema_distributions"].filter(own)
     if any(validity.values()) and tables["schema_labels"].height and cell.method == "sampled":
         required_rows(answers, own, cell, "distributions")

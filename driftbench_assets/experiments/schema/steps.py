@@ -215,17 +215,17 @@ def _analysis_settings(workspace: Workspace) -> Settings:
 )
 def schema_results(work: Work) -> Result:
     """Validity, accuracy, divergence from the baseline, verdicts, and the wording to ship."""
-    from driftbench_assets.experiments.schema.analysis.cohort import analyse_cohort
+    from driftbench_assets.experiments.schema.analysis.cohort import CohortAnalysis
 
     study, inputs, lock = work.workspace.study, inputs_of(work.workspace), work.workspace.preregistration.lock
     samples = work.read(t.SCHEMA_SAMPLES)
     delivered = gates.delivery_gate(samples, study.models[samples["model"][0]], inputs.variants)
     planned = lock.plan.items if lock and "schema.variants.baseline" in lock.plan.items else None
     added = [name for name in inputs.variants if planned and f"schema.variants.{name}" not in planned]
-    candidates = {name: inputs.variants[name] for name in inputs.schema.candidates}
+    candidates = [inputs.variants[name] for name in inputs.schema.candidates]
     if candidates:  # Another structure, such as a reasoning field, costs output tokens too.
         samples = samples.join(work.read(LLM_CALLS).select("call_id", "output_tokens"), "call_id", "left")
-    frames = analyse_cohort(
+    frames = CohortAnalysis(
         samples,
         work.read(t.SCHEMA_DISTRIBUTIONS),
         work.read(t.SCHEMA_LABELS),
@@ -237,7 +237,7 @@ def schema_results(work: Work) -> Result:
         accuracy_bound(work.workspace),
         added,
         candidates,
-    )
+    ).tables()
     cells = work.partition.cells_as(SchemaCell)
     for table in (t.SCHEMA_RESULTS, t.SCHEMA_VERDICTS):
         frames[table.name] = schema_roles(frames[table.name], lock, cells, samples, added)

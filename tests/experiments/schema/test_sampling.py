@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from driftbench_assets.experiments.schema.analysis.cohort import analyse_cohort
+from driftbench_assets.experiments.schema.analysis.cohort import CohortAnalysis
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
 from driftbench_assets.experiments.schema.prompts import Prompts
 from driftbench_assets.experiments.schema.sampling import cell_calls, samples_frame
@@ -114,9 +114,9 @@ def test_lists_are_shown_side_by_side():
     theirs = sample([{"field_1": "OPTION_A", "field_2": ["OPTION_A"]}] * 2)
     frames = [a.vstack(b) for a, b in zip(ours, theirs, strict=True)]
     spec = schema_spec(variants=["vacuous"])
-    examples = analyse_cohort(*frames, PROMPTS.labels, PROMPTS.prompts, BASELINE, spec, 0.05, 1, 0.05)[
-        "schema_examples"
-    ]
+    examples = CohortAnalysis(
+        *frames, PROMPTS.labels, PROMPTS.prompts, BASELINE, spec, 0.05, 1, 0.05
+    ).tables()["schema_examples"]
     assert examples.select("variant", "picked_as", "text").rows() == [
         ("baseline", "most divergent", '["mail"]'),
         ("vacuous", "most divergent", '["call"]'),

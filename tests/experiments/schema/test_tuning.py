@@ -57,7 +57,7 @@ def said(finished):
 
 def test_a_planted_gain_is_found_confirmed_written_and_replayed(study):
     calls, held_out = study.calls_made_by("tune"), held_out_texts(study)
-    assert "Ship the tuned wording: 100% against" in said(study.last)
+    assert "Ship the tuned wording" in said(study.last) and "100% of answers are right" in said(study.last)
     tested = {json.dumps(seen.schema) for seen in calls if seen.messages[-1][1] in held_out}
     assert len(tested) == 2
     assert not any(f'{text}\\"' in json.dumps(seen.schema) for text in held_out for seen in calls)
@@ -103,7 +103,7 @@ def test_a_wording_that_only_fits_the_tuning_prompts_is_not_recommended(study):
     study.server.reply = lambda seen: (
         '{"queue": "q1"}' if seen.messages[-1][1] in held_out else reads_descriptions(seen)
     )
-    assert "Nothing better was found. The search's winner scored" in said(study.cli("tune"))
+    assert "Nothing better was found than your schema's wording. With the" in said(study.cli("tune"))
     assert study.column("SELECT DISTINCT recommended FROM schema_tuning") == [False]
 
 
@@ -132,7 +132,7 @@ def test_a_gain_in_one_model_does_not_hide_a_loss_in_another(study):
     study.server.reply = reply
     study.study["models"] |= {"b": study.model(id="picky"), "c": study.model()}
     study.study["schema"]["runs"] = [{"model": name, "temperature": 1.0, "samples": 1} for name in "abc"]
-    assert "but is worse on `queue` in b" in said(study.cli("tune"))
+    assert "but less accurate on “queue” in “b”" in said(study.cli("tune"))
 
 
 def test_the_budget_stops_it_and_it_goes_on_without_paying_twice(study):

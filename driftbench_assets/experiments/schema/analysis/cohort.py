@@ -2,39 +2,37 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
-from types import MappingProxyType
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from driftbench_assets.experiments.schema import tables as t
 from driftbench_assets.experiments.schema.analysis import estimates
 from driftbench_assets.experiments.schema.analysis.comparison import (
-    Answers,
-    Comparison,
+    AnswerComparison,
+    FieldAnswers,
+    answer_shares,
     changed_lists,
     changed_shares,
-    compare,
+    compare_answers,
+    field_answers,
 )
-from driftbench_assets.experiments.schema.analysis.distributions import valid_answers, votes
+from driftbench_assets.experiments.schema.analysis.distributions import (
+    valid_answers,
+    validity_by_prompt,
+)
 from driftbench_assets.experiments.schema.analysis.estimates import Estimator
-from driftbench_assets.experiments.schema.analysis.verdicts import choice_rows, verdict
+from driftbench_assets.experiments.schema.analysis.verdicts import choose, judge_change
+from driftbench_assets.experiments.schema.model import Change, Choice, Statistic
 from driftbench_assets.experiments.schema.prompts import Units
 from driftbench_assets.experiments.schema.settings import Schema
-from driftbench_assets.experiments.schema.tables import (
-    SCHEMA_ANSWERS,
-    SCHEMA_CHOICES,
-    SCHEMA_EXAMPLES,
-    SCHEMA_RESULTS,
-    SCHEMA_SENSITIVITY,
-    SCHEMA_VERDICTS,
-)
-from driftbench_assets.experiments.schema.variants.variants import Field, Variant, list_answer, value_text
+from driftbench_assets.experiments.schema.variants.variants import Field, Variant, value_text
 from driftbench_assets.hashing import derive_seed
 from driftbench_assets.llm.types import Json
 from driftbench_assets.stats.estimates import Floats, holm
+from driftbench_assets.storage.declaration import Table
 
 _NO_EXACT_LISTS = "An exact run gives no distribution for this field. Lists and unions need a sampled run."
 
@@ -44,184 +42,179 @@ def permutations_for(family: int, alpha: float) -> int:
     return max(1999, math.ceil(20 * family / alpha))
 
 
-def analyse_cohort(
-    samples: pl.DataFrame,
-    distributions: pl.DataFrame,
-    labels: pl.DataFrame,
-    prompts: pl.DataFrame,
-    baseline: Variant,
-    spec: Schema,
-    alpha: float,
-    seed: int,
-    accuracy_bound: float,
-    added: Collection[str] = (),
-    candidates: Mapping[str, Variant] = MappingProxyType({}),
-) -> dict[str, pl.DataFrame]:
-    """The tables of `schema_results` by name, from the rows of all the cohort's cells.
+@dataclass
+class CohortAnalysis:
+    """Makes the tables of `schema_results` from the rows of all the cohort's cells."""
 
-    Variants `added` after the lock stay out of the others' Holm family, so they change no planned result.
-    `candidates` get validity and accuracy only.
-    """
-    cohort = samples.select("model", "temperature", "method").row(0, named=True)
-    exact, units = cohort["method"] == "exact", Units(prompts)
-    by_variant = {name: samples.filter(pl.col("variant") == name) for name in spec.variant_names}
-    if missing := [name for name, rows in by_variant.items() if rows.is_empty()]:
-        raise ValueError(f"the cohort has no samples of {', '.join(missing)}")
-    validity = {name: _validity_by_prompt(rows) for name, rows in by_variant.items()}
-    valid = {} if exact else {name: valid_answers(rows) for name, rows in by_variant.items()}
+    samples: pl.DataFrame
+    distributions: pl.DataFrame
+    labels: pl.DataFrame
+    prompts: pl.DataFrame
+    baseline: Variant
+    spec: Schema
+    alpha: float
+    seed: int
+    accuracy_bound: float
+    added: Collection[str] = ()
+    """Variants added after the lock. They stay out of the others' Holm family, to change none of theirs."""
+    candidates: Collection[Variant] = ()
+    """These get validity and accuracy only."""
 
-    isomorphic = [name for name in by_variant if name not in candidates]
+    def __post_init__(self) -> None:
+        self._key = self.samples.select("model", "temperature", "method").row(0, named=True)
+        self._exact, self._units = self._key["method"] == "exact", Units(self.prompts)
+        self._samples = {name: self.samples.filter(variant=name) for name in self.spec.variant_names}
+        if missing := [name for name, rows in self._samples.items() if rows.is_empty()]:
+            raise ValueError(f"the cohort has no samples of {', '.join(missing)}")
+        candidates = {candidate.name for candidate in self.candidates}
+        self._isomorphic = [name for name in self._samples if name not in candidates]
+        self._validity = {name: validity_by_prompt(rows) for name, rows in self._samples.items()}
+        self._valid = {name: valid_answers(rows) for name, rows in self._samples.items() if not self._exact}
+        self._statistics: dict[tuple[str, Field | None, str], Statistic] = {}
+        """By variant, field and metric."""
+        self._comparisons: dict[tuple[str, Field], AnswerComparison] = {}
+        self._answer_rows: list[Json] = []
 
-    def permutations(variant: str) -> int:
-        variants = sum(variant in added or name not in added for name in isomorphic) - 1
-        return permutations_for(len(baseline.categorical_fields) * variants, alpha)
+    def tables(self) -> dict[str, pl.DataFrame]:
+        for name, shares in self._validity.items():
+            self._statistics[name, None, "validity"] = self._estimator(name).share(self._units.values(shares))
+        scores = {}
+        for field in self.baseline.categorical_fields:
+            answers = {name: self._answers(name, field) for name in self._isomorphic}
+            has_distribution = any(each.distributions for each in answers.values())
+            skipped = self._exact and any(self.samples["valid"]) and not has_distribution
+            self._measure_changes(field, answers, skipped)
+            if not skipped and (found := self._measure_accuracy(field, answers)):
+                scores[field.name] = found
+        changes = self._judge_changes()
+        choices = map(self._with_tokens, choose(scores, self.accuracy_bound, self.alpha))
+        order = self._units.ids(self.prompts.sort("position")["prompt_id"])
+        valid = {name: self._valid[name] for name in self._isomorphic if name in self._valid}
+        rows: dict[Table, Iterable[Json]] = {
+            t.SCHEMA_CHOICES: map(vars, choices),
+            t.SCHEMA_ANSWERS: self._answer_rows,
+            t.SCHEMA_RESULTS: self._result_rows(),
+            t.SCHEMA_VERDICTS: map(vars, changes),
+            t.SCHEMA_SENSITIVITY: _sensitivity(
+                self.baseline, self._comparisons, self._estimator("sensitivity")
+            ),
+            t.SCHEMA_EXAMPLES: example_rows(valid, self._comparisons.values(), order, self.baseline),
+        }
+        return {table.name: table.frame(self._key | row for row in own) for table, own in rows.items()}
 
-    def estimator(*place: str) -> Estimator:
+    def _estimator(self, *place: str) -> Estimator:
         """Separate random streams, so that the order of fields and variants does not matter."""
-        return Estimator(alpha, np.random.default_rng(derive_seed(seed, *place)))
+        return Estimator(self.alpha, np.random.default_rng(derive_seed(self.seed, *place)))
 
-    def result(variant: str, field: Field | None, metric: str, row: Json) -> Json:
-        where = {"field": field.name, "arity": len(field.values)} if field else {}
-        return (
-            cohort
-            | where
-            | {"variant": variant, "metric": metric, "status": "ok", "role": "exploratory"}
-            | row
-        )
+    def _answers(self, variant: str, field: Field) -> FieldAnswers:
+        rows = self.distributions.filter(variant=variant, field=field.name)
+        return field_answers(rows, field, self._valid.get(variant) if variant in self._isomorphic else None)
 
-    results = [
-        result(name, None, "validity", estimator(name).share(units.values(shares)))
-        for name, shares in validity.items()
-    ]
-    comparisons: dict[tuple[str, str], Comparison] = {}
-    scores: dict[str, dict[str, Floats]] = {}
-    given: list[Json] = []
-    for field in baseline.categorical_fields:
-        answers = {name: _answers(distributions, name, field, valid.get(name)) for name in isomorphic}
-        skipped = exact and any(samples["valid"]) and not any(a.distributions for a in answers.values())
+    def _measure_changes(self, field: Field, answers: Mapping[str, FieldAnswers], skipped: bool) -> None:
+        baseline, units, temperature = answers["baseline"], self._units, self._key["temperature"]
         for name, ours in answers.items():
-            own = estimator(name, field.name)
-            rows = {"entropy": estimates.entropy_row(ours, units, own)}
+            estimator = self._estimator(name, field.name)
+            found = {"entropy": estimates.entropy_row(ours, units, estimator)}
             if name == "baseline":
-                rows["mutual_information"] = estimates.overall_information_row(
-                    list(answers.values()), units, own
-                )
+                everyone = list(answers.values())
+                found["mutual_information"] = estimates.overall_information_row(everyone, units, estimator)
             else:
-                comparison = (
-                    Comparison([], np.empty(0), np.empty(0), None, _NO_EXACT_LISTS)
-                    if skipped
-                    else compare(
-                        answers["baseline"],
-                        ours,
-                        cohort["temperature"],
-                        spec.equivalence,
-                        permutations(name),
-                        own.rng,
-                        units,
+                if skipped:
+                    comparison = AnswerComparison.impossible(_NO_EXACT_LISTS)
+                else:
+                    bound, permutations = self.spec.equivalence, self._permutations(name)
+                    comparison = compare_answers(
+                        baseline, ours, temperature, bound, permutations, estimator.rng, units
                     )
+                self._comparisons[name, field] = comparison
+                found |= estimates.divergence_rows(baseline, ours, comparison, estimator)
+                if field.repeated and not self._exact:
+                    changed = changed_lists(field, self._valid["baseline"], self._valid[name], temperature)
+                else:
+                    changed = changed_shares(baseline, ours, comparison.prompts, temperature)
+                found["answers_changed"] = estimates.changed_row(changed, units, estimator)
+            for metric, statistic in found.items():
+                noted = replace(statistic, note=statistic.note or estimates.note(metric, baseline, ours))
+                self._statistics[name, field, metric] = (
+                    estimates.not_applicable(_NO_EXACT_LISTS) if skipped else noted
                 )
-                comparisons[name, field.name] = comparison
-                rows |= estimates.divergence_rows(answers["baseline"], ours, comparison, own)
-                changed = (
-                    changed_lists(field, valid["baseline"], valid[name], cohort["temperature"])
-                    if field.repeated and not exact
-                    else changed_shares(answers["baseline"], ours, comparison.prompts, cohort["temperature"])
-                )
-                rows["answers_changed"] = estimates.changed_row(changed, units, own)
-            for metric, row in rows.items():
-                remark = {"note": estimates.note(metric, answers["baseline"], ours)}
-                shown = estimates.not_applicable(_NO_EXACT_LISTS) if skipped else remark | row
-                results.append(result(name, field, metric, shown))
-        right, agreed = _labels(field, labels)
-        if right and not skipped:
-            right_shares = {}
-            fields = dict.fromkeys(answers, field)
-            for name, candidate in candidates.items():
-                own_field = replace(candidate.counterpart(field) or field, path=field.path)
-                ours = _answers(distributions, name, own_field, None)
-                if ours.distributions or not (exact and any(by_variant[name]["valid"])):
-                    fields[name], answers[name] = own_field, ours
-            for name, ours in answers.items():
-                shares = {
-                    prompt: answer_shares(
-                        fields[name], prompt, ours, valid.get(name, {}), validity[name][prompt]
-                    )
-                    for prompt in right
-                }
-                right_shares[name] = _right_shares(shares, right)
-                where = cohort | {"field": field.name, "variant": name}
-                given += [where | row for row in answer_rows(shares, right)]
-            scores[field.name] = {name: units.means(right, each) for name, each in right_shares.items()}
-            accuracies = estimates.accuracy_rows(
-                right_shares, list(right), agreed, units, estimator(field.name, "accuracy")
+
+    def _permutations(self, variant: str) -> int:
+        variants = sum(variant in self.added or name not in self.added for name in self._isomorphic) - 1
+        return permutations_for(len(self.baseline.categorical_fields) * variants, self.alpha)
+
+    def _judge_changes(self) -> list[Change]:
+        """Gives each `js_excess` its adjusted p-value, and each comparison its verdict."""
+        family = [place for place, each in self._comparisons.items() if each.untestable != _NO_EXACT_LISTS]
+        planned = [(variant, field) for variant, field in family if variant not in self.added]
+        adjusted: dict[tuple[str, Field], float] = {}
+        for members in (family, planned):
+            # A comparison that lost its data counts as p = 1, so it makes no other easier to confirm.
+            p_values = [self._comparisons[place].p_value for place in members]
+            adjusted |= zip(members, holm([1.0 if p is None else p for p in p_values]), strict=True)
+        valid = {
+            name: float(round(self._units.values(own).mean(), 12)) for name, own in self._validity.items()
+        }
+        changes = []
+        for (name, field), comparison in self._comparisons.items():
+            excess = self._statistics[name, field, "js_excess"]
+            if comparison.p_value is not None:
+                excess = replace(excess, p_adjusted=adjusted[name, field])
+                self._statistics[name, field, "js_excess"] = excess
+            validity, size = (valid["baseline"], valid[name]), len(family if name in self.added else planned)
+            changes.append(
+                judge_change(name, field.name, excess, comparison, validity, self.spec, self.alpha, size)
             )
-            results += [result(name, field, metric, row) for name, metric, row in accuracies]
+        return changes
 
-    excesses = [row for row in results if row["metric"] == "js_excess"]
-    # A comparison that lost its data counts as p = 1, so that it never makes the others easier to confirm.
-    family = [row for row in excesses if row.get("reason") != _NO_EXACT_LISTS]
-    planned = [row for row in family if row["variant"] not in added]
-    for members in (family, planned):
-        p_values = [row.get("p_value") for row in members]
-        adjusted = holm([1.0 if p is None else p for p in p_values])
-        for row, p, p_adjusted in zip(members, p_values, adjusted, strict=True):
-            row["p_adjusted"] = None if p is None else p_adjusted
-    valid_share = {name: round(units.values(shares).mean(), 12) for name, shares in validity.items()}
-    verdicts = [
-        verdict(
-            row,
-            comparisons[row["variant"], row["field"]],
-            (float(valid_share["baseline"]), float(valid_share[row["variant"]])),
-            spec,
-            alpha,
-            len(family if row["variant"] in added else planned),
+    def _measure_accuracy(self, field: Field, answers: Mapping[str, FieldAnswers]) -> dict[str, Floats]:
+        """Gives each variant's share of right answers by unit, or nothing if the field has no labels."""
+        labels, agreed = _labels(field, self.labels)
+        if not labels:
+            return {}
+        answered = {name: (field, ours) for name, ours in answers.items()}
+        for candidate in self.candidates:
+            own_field = replace(candidate.counterpart(field) or field, path=field.path)
+            ours = self._answers(candidate.name, own_field)
+            if ours.distributions or not (self._exact and any(self._samples[candidate.name]["valid"])):
+                answered[candidate.name] = own_field, ours
+        right = {}
+        for name, (own_field, ours) in answered.items():
+            valid, validity = self._valid.get(name, {}), self._validity[name]
+            shares = {p: answer_shares(own_field, p, ours, valid, validity[p]) for p in labels}
+            right[name] = np.array([shares[prompt].get(label, 0) for prompt, label in labels.items()], float)
+            self._answer_rows += [
+                {"field": field.name, "variant": name, "prompt_id": prompt, "label": label}
+                | {"answer": answer, "share": share}
+                for prompt, label in labels.items()
+                for answer, share in shares[prompt].items()
+            ]
+        estimator = self._estimator(field.name, "accuracy")
+        for name, metric, found in estimates.accuracy_rows(
+            right, list(labels), agreed, self._units, estimator
+        ):
+            self._statistics[name, field, metric] = found
+        return {name: self._units.means(labels, own) for name, own in right.items()}
+
+    def _with_tokens(self, choice: Choice) -> Choice:
+        """Over the calls with a count on both sides. A provider that reports none leaves zero."""
+        pairs = self._samples[choice.variant].join(
+            self._samples["baseline"], ["prompt_id", "sample"], suffix="_baseline"
         )
-        for row in excesses
-    ]
-    sensitivity = _sensitivity(baseline, comparisons, estimator("sensitivity"))
-    order = units.ids(prompts.sort("position")["prompt_id"])
-    examples = example_rows(
-        {name: valid[name] for name in isomorphic if name in valid}, comparisons.values(), order, baseline
-    )
-    choices = [
-        cohort | row | _extra_tokens(by_variant["baseline"], by_variant[row["variant"]])
-        for row in choice_rows(scores, accuracy_bound, alpha)
-    ]
-    return {
-        SCHEMA_CHOICES.name: SCHEMA_CHOICES.frame(choices),
-        SCHEMA_ANSWERS.name: SCHEMA_ANSWERS.frame(given),
-        SCHEMA_RESULTS.name: SCHEMA_RESULTS.frame(results),
-        SCHEMA_VERDICTS.name: SCHEMA_VERDICTS.frame(verdicts),
-        SCHEMA_SENSITIVITY.name: SCHEMA_SENSITIVITY.frame(cohort | row for row in sensitivity),
-        SCHEMA_EXAMPLES.name: SCHEMA_EXAMPLES.frame(cohort | row for row in examples),
-    }
 
-
-def _validity_by_prompt(samples: pl.DataFrame) -> dict[str, float]:
-    return dict(samples.group_by("prompt_id").agg(pl.mean("valid")).sort("prompt_id").iter_rows())
-
-
-def _answers(
-    distributions: pl.DataFrame, variant: str, field: Field, valid: Mapping[str, list[Json]] | None
-) -> Answers:
-    rows = distributions.filter((pl.col("variant") == variant) & (pl.col("field") == field.name))
-    columns = {value: column for column, value in enumerate(field.values)}
-    tables = {prompt: np.zeros(len(columns)) for prompt in rows["prompt_id"].unique()}
-    for prompt, value, probability in rows.select("prompt_id", "value", "probability").iter_rows():
-        tables[prompt][columns[value]] = probability
-    if valid is None:
-        return Answers(tables, None, approximate=not rows["exact"].all())
-    return Answers(tables, {prompt: votes(field, answers) for prompt, answers in valid.items()})
-
-
-def _extra_tokens(baseline: pl.DataFrame, variant: pl.DataFrame) -> Json:
-    """Over the calls with a count on both sides. A provider that reports none leaves zero."""
-    pairs, found = variant.join(baseline, ["prompt_id", "sample"], suffix="_baseline"), {}
-    for name, column in (("extra_tokens", "input_tokens"), ("extra_output_tokens", "output_tokens")):
-        if column in pairs.columns:
+        def extra(column: str) -> float | None:
+            if column not in pairs.columns:
+                return None
             ours, theirs = pl.col(f"{column}_baseline"), pl.col(column)
-            found[name] = pairs.filter(ours > 0, theirs > 0).select((theirs - ours).mean()).item()
-    return found
+            mean: float | None = pairs.filter(ours > 0, theirs > 0).select((theirs - ours).mean()).item()
+            return mean
+
+        return replace(choice, extra_tokens=extra("input_tokens"), extra_output_tokens=extra("output_tokens"))
+
+    def _result_rows(self) -> Iterator[Json]:
+        for (variant, field, metric), statistic in self._statistics.items():
+            where = {"field": field.name, "arity": len(field.values)} if field else {}
+            yield {"variant": variant, "metric": metric, "role": "exploratory", **where, **vars(statistic)}
 
 
 def _labels(field: Field, labels: pl.DataFrame) -> tuple[dict[str, str], list[bool] | None]:
@@ -235,17 +228,17 @@ def _labels(field: Field, labels: pl.DataFrame) -> tuple[dict[str, str], list[bo
 
 
 def _sensitivity(
-    baseline: Variant, comparisons: Mapping[tuple[str, str], Comparison], estimator: Estimator
+    baseline: Variant, comparisons: Mapping[tuple[str, Field], AnswerComparison], estimator: Estimator
 ) -> Iterator[Json]:
-    rows = []
+    rows: list[Json] = []
     for field in baseline.categorical_fields:
         # `reordered` changes positions, not words.
         excess = {
             variant: dict(
                 zip(comparison.units.ids(comparison.prompts), comparison.excess.tolist(), strict=True)
             )
-            for (variant, name), comparison in comparisons.items()
-            if name == field.name and variant != "reordered" and comparison.p_value is not None
+            for (variant, own), comparison in comparisons.items()
+            if own == field and variant != "reordered" and comparison.p_value is not None
         }
         if not excess:
             continue
@@ -260,9 +253,9 @@ def _sensitivity(
             {
                 "field": field.name,
                 "arity": len(field.values),
-                "sensitivity": found["estimate"],
-                "ci_low": found["ci_low"],
-                "ci_high": found["ci_high"],
+                "sensitivity": found.estimate,
+                "ci_low": found.ci_low,
+                "ci_high": found.ci_high,
                 "strongest_variant": strongest,
                 "strongest_estimate": means[strongest],
             }
@@ -271,37 +264,9 @@ def _sensitivity(
         yield {**row, "rank": rank}
 
 
-Shares = dict[str | None, float]
-"""Of all one prompt's outputs, by answer. None stands for the invalid ones."""
-
-
-def answer_shares(
-    field: Field, prompt: str, answers: Answers, valid: Mapping[str, list[Json]], validity: float
-) -> Shares:
-    if prompt not in answers.distributions:
-        return {None: 1.0}
-    if field.repeated:
-        counts = Counter(list_answer(answer, field.name) for answer in valid[prompt])
-        given = {answer: count / counts.total() for answer, count in counts.items()}
-    else:
-        given = dict(zip(field.values, answers.distributions[prompt].tolist(), strict=True))
-    shares: Shares = {answer: share * validity for answer, share in given.items() if share}
-    return shares | {None: 1 - validity} if validity < 1 else shares
-
-
-def _right_shares(shares: Mapping[str, Shares], labels: Mapping[str, str]) -> Floats:
-    return np.array([shares[prompt].get(label, 0) for prompt, label in labels.items()], float)
-
-
-def answer_rows(shares: Mapping[str, Shares], labels: Mapping[str, str]) -> Iterator[Json]:
-    for prompt, label in labels.items():
-        for answer, share in shares[prompt].items():
-            yield {"prompt_id": prompt, "answer": answer, "label": label, "share": share}
-
-
 def example_rows(
     answers: Mapping[str, Mapping[str, list[Json]]],
-    comparisons: Iterable[Comparison],
+    comparisons: Iterable[AnswerComparison],
     order: list[str],
     baseline: Variant,
 ) -> Iterator[Json]:

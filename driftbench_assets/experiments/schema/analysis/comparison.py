@@ -1,12 +1,15 @@
-"""One field under one variant against the baseline, prompt by prompt."""
+"""What a variant answered about one field, and how that differs from the baseline, prompt by prompt."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import polars as pl
 
+from driftbench_assets.experiments.schema.analysis.distributions import votes
 from driftbench_assets.experiments.schema.prompts import NO_COPIES, Units
 from driftbench_assets.experiments.schema.variants.variants import Field, list_answer
 from driftbench_assets.llm.providers.local.exact import SAMPLED_PREFIXES
@@ -16,7 +19,7 @@ from driftbench_assets.stats.estimates import Floats, mean_estimate
 
 
 @dataclass(frozen=True)
-class Answers:
+class FieldAnswers:
     """What one variant said about one field. Prompts without a valid answer are absent."""
 
     distributions: Mapping[str, Floats]
@@ -29,8 +32,34 @@ class Answers:
         return np.array([self.distributions[prompt] for prompt in prompts])
 
 
+def field_answers(rows: pl.DataFrame, field: Field, valid: Mapping[str, list[Json]] | None) -> FieldAnswers:
+    """From one variant's rows of `schema_distributions` for the field, and its valid answers if sampled."""
+    columns = {value: column for column, value in enumerate(field.values)}
+    tables = {prompt: np.zeros(len(columns)) for prompt in rows["prompt_id"].unique()}
+    for prompt, value, probability in rows.select("prompt_id", "value", "probability").iter_rows():
+        tables[prompt][columns[value]] = probability
+    if valid is None:
+        return FieldAnswers(tables, None, approximate=not rows["exact"].all())
+    return FieldAnswers(tables, {prompt: votes(field, answers) for prompt, answers in valid.items()})
+
+
+def answer_shares(
+    field: Field, prompt: str, answers: FieldAnswers, valid: Mapping[str, list[Json]], validity: float
+) -> dict[str | None, float]:
+    """Of all the prompt's outputs, by answer. None stands for the invalid ones."""
+    if prompt not in answers.distributions:
+        return {None: 1.0}
+    if field.repeated:
+        counts = Counter(list_answer(answer, field.name) for answer in valid[prompt])
+        given = {answer: count / counts.total() for answer, count in counts.items()}
+    else:
+        given = dict(zip(field.values, answers.distributions[prompt].tolist(), strict=True))
+    shares: dict[str | None, float] = {answer: share * validity for answer, share in given.items() if share}
+    return shares | {None: 1 - validity} if validity < 1 else shares
+
+
 @dataclass(frozen=True)
-class Comparison:
+class AnswerComparison:
     prompts: list[str]
     js: Floats
     null: Floats
@@ -42,6 +71,11 @@ class Comparison:
     noise_allowance: float = 0
     """The most that sampled prefixes are expected to add to `js` in an exact run."""
     units: Units = NO_COPIES
+    exact: bool = False
+
+    @classmethod
+    def impossible(cls, reason: str) -> "AnswerComparison":
+        return cls([], np.empty(0), np.empty(0), None, reason)
 
     @property
     def excess(self) -> Floats:
@@ -49,21 +83,21 @@ class Comparison:
         return self.units.means(self.prompts, self.js - self.null)
 
 
-def compare(
-    baseline: Answers,
-    variant: Answers,
+def compare_answers(
+    baseline: FieldAnswers,
+    variant: FieldAnswers,
     temperature: float,
     equivalence: float,
     permutations: int,
     rng: np.random.Generator,
     units: Units = NO_COPIES,
-) -> Comparison:
+) -> AnswerComparison:
     prompts = sorted(baseline.distributions.keys() & variant.distributions.keys())
     if not prompts:
-        return Comparison([], np.empty(0), np.empty(0), None, "No prompt has an answer under both schemas.")
+        return AnswerComparison.impossible("No prompt has an answer under both schemas.")
     ours, theirs = baseline.table(prompts), variant.table(prompts)
     js = jensen_shannon(ours, theirs)
-    by_unit, comparison = partial(units.means, prompts), partial(Comparison, prompts, js, units=units)
+    by_unit, comparison = partial(units.means, prompts), partial(AnswerComparison, prompts, js, units=units)
     if baseline.votes is None or variant.votes is None:
         # Exact distributions differ after any change of words, so the test is against the bound.
         approximate = baseline.approximate or variant.approximate
@@ -72,7 +106,7 @@ def compare(
             return comparison(0 * js, None, "An exact run needs at least 2 prompts for a test.")
         mean, bound = mean_estimate(by_unit(js)), equivalence + allowance
         p_value = mean.p_value("greater", bound) if mean.testable else float(mean.value <= bound)
-        return comparison(0 * js, p_value, noise_allowance=allowance)
+        return comparison(0 * js, p_value, noise_allowance=allowance, exact=True)
     first, second = [baseline.votes[p] for p in prompts], [variant.votes[p] for p in prompts]
     sizes = np.array([(len(a), len(b)) for a, b in zip(first, second, strict=True)])
     if sizes.max() < 2:
@@ -96,15 +130,18 @@ def _plug_in_bias(arity: int, samples: int) -> float:
 
 
 def changed_shares(
-    baseline: Answers, variant: Answers, prompts: list[str], temperature: float
+    baseline: FieldAnswers, variant: FieldAnswers, prompts: list[str], temperature: float
 ) -> dict[str, float]:
-    """The total variation distance of each prompt, but for those with too few samples to allow for chance."""
+    """The share of each prompt's answers that change, beyond those that change from one sample to the next.
+
+    It is the total variation distance. Prompts with too few samples to allow for chance are left out.
+    """
     shares = {}
     for prompt in prompts:
-        votes = [side.votes[prompt] for side in (baseline, variant) if side.votes is not None]
-        if votes and min(map(len, votes)) > 1:
-            shares[prompt] = _held_out_distance(*votes)
-        elif not votes or temperature == 0:
+        sampled = [side.votes[prompt] for side in (baseline, variant) if side.votes is not None]
+        if sampled and min(map(len, sampled)) > 1:
+            shares[prompt] = _held_out_distance(*sampled)
+        elif not sampled or temperature == 0:
             shares[prompt] = np.abs(variant.distributions[prompt] - baseline.distributions[prompt]).sum() / 2
     return shares
 
@@ -118,7 +155,9 @@ def changed_lists(
         lists = [list_answer(answer, field.name) for answer in (*baseline[prompt], *variant[prompt])]
         values, codes = np.unique(lists, return_inverse=True)
         ours[prompt], theirs[prompt] = np.split(np.eye(len(values))[codes], [len(baseline[prompt])])
-    first, second = (Answers({p: v.mean(axis=0) for p, v in side.items()}, side) for side in (ours, theirs))
+    first, second = (
+        FieldAnswers({p: v.mean(axis=0) for p, v in side.items()}, side) for side in (ours, theirs)
+    )
     return changed_shares(first, second, list(ours), temperature)
 
 
@@ -127,7 +166,7 @@ def _held_out_distance(ours: Floats, theirs: Floats) -> float:
 
     So noise alone averages zero and a certain change counts in full. In between, it understates.
     """
-    (a, a_counts), (b, b_counts) = (np.unique(votes, axis=0, return_counts=True) for votes in (ours, theirs))
+    (a, a_counts), (b, b_counts) = (np.unique(side, axis=0, return_counts=True) for side in (ours, theirs))
     a_rest, b_rest = (ours.sum(axis=0) - a) / (len(ours) - 1), (theirs.sum(axis=0) - b) / (len(theirs) - 1)
     direction = np.sign((b_rest[None] - a_rest[:, None]).round(9))
     moved = (direction * (b[None] - a[:, None])).sum(axis=2) / 2

@@ -27,6 +27,10 @@ def valid_answers(samples: pl.DataFrame) -> dict[str, list[Json]]:
     return answers
 
 
+def validity_by_prompt(samples: pl.DataFrame) -> dict[str, float]:
+    return dict(samples.group_by("prompt_id").agg(pl.mean("valid")).sort("prompt_id").iter_rows())
+
+
 def votes(field: Field, answers: Sequence[Json]) -> NDArray[np.float64]:
     """Samples by values; each row adds up to 1."""
     columns = {value: column for column, value in enumerate(field.values)}

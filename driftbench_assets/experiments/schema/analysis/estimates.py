@@ -1,17 +1,17 @@
-"""Rows of `schema_results`, each an estimate with its interval over prompts, whose copies count as one."""
+"""The statistics of `schema_results`, each with its interval over prompts, whose copies count as one."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 
 import numpy as np
 import scipy
 
-from driftbench_assets.experiments.schema.analysis.comparison import Answers, Comparison
+from driftbench_assets.experiments.schema.analysis.comparison import AnswerComparison, FieldAnswers
+from driftbench_assets.experiments.schema.model import Statistic
 from driftbench_assets.experiments.schema.prompts import Units
-from driftbench_assets.llm.types import Json
 from driftbench_assets.stats import divergence
 from driftbench_assets.stats.estimates import Floats
 
@@ -38,15 +38,15 @@ class Estimator:
     alpha: float
     rng: np.random.Generator
 
-    def mean(self, values: Floats, lowest: float, highest: float) -> Json:
+    def mean(self, values: Floats, lowest: float, highest: float) -> Statistic:
         resampled = divergence.bootstrap_means(values, self.rng)
         return self._interval(float(values.mean()), resampled, len(values), lowest, highest)
 
-    def share(self, values: Floats, lowest: float = 0) -> Json:
+    def share(self, values: Floats, lowest: float = 0) -> Statistic:
         low, high = divergence.bounded_interval(values, self.alpha, self.rng, lowest)
-        return {"estimate": float(values.mean()), "ci_low": low, "ci_high": high, "n": len(values)}
+        return Statistic(float(values.mean()), low, high, len(values))
 
-    def information(self, tables: Floats) -> Json:
+    def information(self, tables: Floats) -> Statistic:
         """`tables` is prompts by variants by values."""
         estimate = float(divergence.mutual_information(tables.mean(axis=0)))
         resampled = divergence.mutual_information(divergence.bootstrap_means(tables, self.rng))
@@ -54,11 +54,11 @@ class Estimator:
 
     def _interval(
         self, estimate: float, resampled: Floats, prompts: int, lowest: float, highest: float
-    ) -> Json:
+    ) -> Statistic:
         if prompts < 2:
-            return {"estimate": estimate, "ci_low": None, "ci_high": None, "n": prompts}
+            return Statistic(estimate, n=prompts)
         low, high = divergence.bootstrap_interval(estimate, resampled, prompts, self.alpha)
-        return {"estimate": estimate, "ci_low": max(low, lowest), "ci_high": min(high, highest), "n": prompts}
+        return Statistic(estimate, max(low, lowest), min(high, highest), prompts)
 
 
 def _entropy(table: Floats) -> Floats:
@@ -67,37 +67,39 @@ def _entropy(table: Floats) -> Floats:
     return np.asarray(scipy.special.entr(shares).sum(axis=1) / math.log(2))
 
 
-def not_applicable(reason: str | None) -> Json:
-    return {"status": "not_applicable", "reason": reason, "n": 0}
+def not_applicable(reason: str | None) -> Statistic:
+    return Statistic(status="not_applicable", reason=reason)
 
 
-def note(metric: str, *answers: Answers) -> str | None:
+def note(metric: str, *answers: FieldAnswers) -> str | None:
     if answers[0].votes is not None:
         return _SAMPLED_NOTES.get(metric)
     approximate = any(one.approximate for one in answers) and metric in _SAMPLED_NOTES
     return _APPROXIMATE_NOTE if approximate else _EXACT_NOTES.get(metric)
 
 
-def entropy_row(answers: Answers, units: Units, estimator: Estimator) -> Json:
+def entropy_row(answers: FieldAnswers, units: Units, estimator: Estimator) -> Statistic:
     if not answers.distributions:
         return not_applicable("No output is valid.")
     table = answers.table(prompts := sorted(answers.distributions))
     return estimator.mean(units.means(prompts, _entropy(table)), 0, math.log2(table.shape[1]))
 
 
-def overall_information_row(variants: Sequence[Answers], units: Units, estimator: Estimator) -> Json:
+def overall_information_row(
+    variants: Sequence[FieldAnswers], units: Units, estimator: Estimator
+) -> Statistic:
     prompts = sorted(set.intersection(*(set(answers.distributions) for answers in variants)))
     if not prompts or len(variants) < 2:
         return not_applicable("No prompt has an answer under two or more variants and under all of them.")
     tables = np.stack([answers.table(prompts) for answers in variants], axis=1)
     row = estimator.information(units.means(prompts, tables))
     remark = note("mutual_information", *variants) or ""
-    return {**row, "note": f"Among all {len(variants)} variants. {remark}".strip()}
+    return replace(row, note=f"Among all {len(variants)} variants. {remark}".strip())
 
 
 def divergence_rows(
-    baseline: Answers, variant: Answers, comparison: Comparison, estimator: Estimator
-) -> dict[str, Json]:
+    baseline: FieldAnswers, variant: FieldAnswers, comparison: AnswerComparison, estimator: Estimator
+) -> dict[str, Statistic]:
     if not comparison.prompts:
         return {metric: not_applicable(comparison.untestable) for metric in _DIVERGENCE_METRICS}
     ours, theirs = baseline.table(comparison.prompts), variant.table(comparison.prompts)
@@ -105,7 +107,7 @@ def divergence_rows(
     rows = {
         "js": estimator.mean(by_unit(comparison.js), 0, 1),
         "js_null": estimator.mean(by_unit(comparison.null), 0, 1),
-        "js_excess": {**estimator.mean(comparison.excess, -1, 1), "p_value": comparison.p_value},
+        "js_excess": replace(estimator.mean(comparison.excess, -1, 1), p_value=comparison.p_value),
         "delta_h": estimator.mean(by_unit(_entropy(theirs) - _entropy(ours)), -most, most),
         "mutual_information": estimator.information(by_unit(np.stack([ours, theirs], axis=1))),
         "mode_flip_rate": estimator.share(by_unit(divergence.mode_flips(ours, theirs))),
@@ -115,7 +117,7 @@ def divergence_rows(
     return rows
 
 
-def changed_row(shares: Mapping[str, float], units: Units, estimator: Estimator) -> Json:
+def changed_row(shares: Mapping[str, float], units: Units, estimator: Estimator) -> Statistic:
     if not shares:
         return not_applicable("No prompt has enough valid answers under both schemas.")
     return estimator.mean(units.values(shares), -1, 1)
@@ -127,16 +129,19 @@ def accuracy_rows(
     agreed: Sequence[bool] | None,
     units: Units,
     estimator: Estimator,
-) -> Iterator[tuple[str, str, Json]]:
+) -> Iterator[tuple[str, str, Statistic]]:
     """`scores` are each variant's share of right samples per labelled prompt."""
-    remark = {"note": "An invalid output counts as wrong."}
+
+    def share(values: Floats, lowest: float = 0) -> Statistic:
+        return replace(estimator.share(values, lowest), note="An invalid output counts as wrong.")
+
     for variant, score in scores.items():
-        yield variant, "accuracy", estimator.share(units.means(prompts, score)) | remark
+        yield variant, "accuracy", share(units.means(prompts, score))
         if agreed is not None and any(agreed):
             where_agreed = units.means(compress(prompts, agreed), score[np.array(agreed)])
-            yield variant, "accuracy_agreed", estimator.share(where_agreed) | remark
+            yield variant, "accuracy_agreed", share(where_agreed)
         elif agreed is not None:
             yield variant, "accuracy_agreed", not_applicable("The two labellings agree on no prompt.")
         if variant != "baseline":
             gains = units.means(prompts, score - scores["baseline"])
-            yield variant, "delta_accuracy", estimator.share(gains, lowest=-1) | remark
+            yield variant, "delta_accuracy", share(gains, lowest=-1)

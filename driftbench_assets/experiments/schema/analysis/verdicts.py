@@ -2,57 +2,71 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from scipy import special
 from scipy.interpolate import BSpline
 from scipy.optimize import brentq
 
-from driftbench_assets.experiments.schema.analysis.comparison import Comparison
+from driftbench_assets.experiments.schema.analysis.comparison import AnswerComparison
+from driftbench_assets.experiments.schema.model import (
+    Change,
+    Choice,
+    Confirmation,
+    Gain,
+    GainVerdict,
+    Statistic,
+)
 from driftbench_assets.experiments.schema.settings import Schema
-from driftbench_assets.experiments.schema.tables import SCHEMA_TUNING
-from driftbench_assets.llm.types import Json
 from driftbench_assets.stats.estimates import Floats, holm
 
 FEWEST_PROMPTS = 10
 """Below this, an interval over prompts is no ground for saying that there is no effect."""
 VALIDITY_GAP = 0.05
 POWER = 0.8
+_UNKNOWN_SPREAD = 0.5
+
+Pair = tuple[Floats, Floats]
+"""The baseline's and another wording's share of right answers to each prompt."""
 
 
-def verdict(
-    excess: Json,
-    comparison: Comparison,
+def decide(is_shown: bool, is_ruled_out: bool) -> Literal["effect", "no_effect", "inconclusive"]:
+    """A difference that is shown is an effect, however small. A failure to show one is no all-clear."""
+    if is_shown:
+        return "effect"
+    return "no_effect" if is_ruled_out else "inconclusive"
+
+
+def judge_change(
+    variant: str,
+    field: str,
+    excess: Statistic,
+    comparison: AnswerComparison,
     validity: tuple[float, float],
     spec: Schema,
     alpha: float,
     family: int,
-) -> Json:
-    """`excess` is the `js_excess` row after Holm; `validity` is the baseline's and the variant's."""
+) -> Change:
+    """`excess` is `js_excess` after Holm; `validity` is the baseline's and the variant's."""
     bound = spec.equivalence
-    shared = (
-        "model",
-        "temperature",
-        "method",
-        "variant",
-        "field",
-        "estimate",
-        "ci_low",
-        "ci_high",
-        "n",
-        "role",
+    change = Change(
+        variant=variant,
+        field=field,
+        verdict="not_applicable",
+        reason=comparison.untestable or "",
+        caveat=_caveat(validity, spec.min_validity, comparison),
+        estimate=excess.estimate,
+        ci_low=excess.ci_low,
+        ci_high=excess.ci_high,
+        p_adjusted=excess.p_adjusted,
+        bound=bound,
+        n=excess.n,
     )
-    row = {name: excess.get(name) for name in (*shared, "p_adjusted")}
-    row |= {"bound": bound, "caveat": _caveat(validity, spec.min_validity, comparison)}
-    if comparison.p_value is None:
-        return {**row, "verdict": "not_applicable", "reason": comparison.untestable}
-    exact, estimate = excess["method"] == "exact", excess["estimate"]
-    small = excess["ci_high"] is not None and excess["ci_high"] < bound
-    if excess["p_adjusted"] <= alpha:
-        reason = f"The answers differ from the baseline's by {estimate:.3f} bits"
-        reason += f", more than the bound of {bound:g}" if exact else " beyond noise"
-        reason += f", which is less than the bound of {bound:g}." if small else "."
-        return {**row, "verdict": "effect", "reason": reason}
+    if excess.p_adjusted is None:
+        return change
+    small = excess.ci_high is not None and excess.ci_high < bound
     if min(validity) < spec.min_validity:
         obstacle = "Too many outputs are invalid to rule out an effect."
     elif comparison.samples_wanted:
@@ -61,17 +75,25 @@ def verdict(
         )
     elif not small:
         obstacle = f"The data neither show an effect nor rule out one of {bound:g} bits."
-    elif excess["n"] < FEWEST_PROMPTS:
+    elif excess.n < FEWEST_PROMPTS:
         obstacle = f"Ruling out an effect takes at least {FEWEST_PROMPTS} prompts."
     else:
+        obstacle = None
+
+    verdict, needed = decide(excess.p_adjusted <= alpha, obstacle is None), None
+    if verdict == "effect":
+        reason = f"The answers differ from the baseline's by {excess.estimate:.3f} bits"
+        reason += f", more than the bound of {bound:g}" if comparison.exact else " beyond noise"
+        reason += f", which is less than the bound of {bound:g}." if small else "."
+    elif verdict == "no_effect":
         reason = f"On these prompts, any difference from the baseline is smaller than {bound:g} bits."
-        return {**row, "verdict": "no_effect", "reason": reason}
-    needed = _prompts_needed(comparison, exact, bound, alpha / family)
-    reason = f"{obstacle} A new study would need about {needed:,} prompts."
-    return {**row, "verdict": "inconclusive", "reason": reason, "prompts_needed": needed}
+    else:
+        needed = _prompts_needed(comparison, bound, alpha / family)
+        reason = f"{obstacle} A new study would need about {needed:,} prompts."
+    return replace(change, verdict=verdict, reason=reason, prompts_needed=needed)
 
 
-def _caveat(validity: tuple[float, float], least: float, comparison: Comparison) -> str | None:
+def _caveat(validity: tuple[float, float], least: float, comparison: AnswerComparison) -> str | None:
     shares = f"{validity[0]:.0%} of the baseline's outputs are valid and {validity[1]:.0%} of the variant's"
     caveats = []
     if min(validity) < least:
@@ -86,11 +108,11 @@ def _caveat(validity: tuple[float, float], least: float, comparison: Comparison)
     return " ".join(caveats) or None
 
 
-def _prompts_needed(comparison: Comparison, exact: bool, bound: float, alpha: float) -> int:
+def _prompts_needed(comparison: AnswerComparison, bound: float, alpha: float) -> int:
     """For 80% power to settle the question, if a new study varies as much from prompt to prompt."""
     excess = comparison.excess
     estimate = float(excess.mean())
-    if exact:
+    if comparison.exact:
         # An estimate that sits on the bound could never be told from it.
         gap = max(estimate - bound - comparison.noise_allowance, bound - estimate, bound / 4)
     else:
@@ -100,55 +122,67 @@ def _prompts_needed(comparison: Comparison, exact: bool, bound: float, alpha: fl
     return max(math.ceil((z * spread / gap) ** 2), FEWEST_PROMPTS, len(excess) + 1)
 
 
-_UNKNOWN_SPREAD = 0.5
-
-
-def choice_rows(scores: Mapping[str, Mapping[str, Floats]], bound: float, alpha: float) -> list[Json]:
-    """`scores[field][variant]` is the share of right answers to each labelled prompt, in one order."""
-    pairs = [(field, variant) for field in scores for variant in scores[field] if variant != "baseline"]
-    differences = [np.clip(scores[f][v] - scores[f]["baseline"], -1, 1) for f, v in pairs]
-    gains = [PairedGain(difference) for difference in differences]
-    p_values = [gain.p_value for gain in gains]
+def compare_accuracy(pairs: Sequence[Pair], bound: float, alpha: float) -> list[Gain]:
+    """The gain in each pair. Together they are one family for Holm's adjustment."""
+    differences = [np.clip(other - baseline, -1, 1) for baseline, other in pairs]
+    tests = [PairedGain(difference) for difference in differences]
+    p_values = [test.p_value for test in tests]
     adjusted = holm(p_values)
     settled = sum(p < alpha for p in adjusted)
-    rows = []
-    for (field, variant), difference, gain, p, p_adjusted in zip(
-        pairs, differences, gains, p_values, adjusted, strict=True
+    gains = []
+    for (baseline, other), difference, test, p, p_adjusted in zip(
+        pairs, differences, tests, p_values, adjusted, strict=True
     ):
-        # The level at which Holm's procedure judged this row, so that the interval agrees with the verdict.
-        level = alpha / (len(pairs) - min(settled, sum(other < p for other in p_values)))
-        estimate, (low, high) = float(difference.mean()), gain.interval(level)
-        if p_adjusted < alpha:
-            verdict = "better" if estimate > 0 else "worse"
-        else:
-            verdict = "same" if -bound < low and high < bound else "inconclusive"
-        needed = _labels_needed(difference, bound, level) if verdict == "inconclusive" else None
-        rows.append(
-            {
-                "field": field,
-                "variant": variant,
-                "verdict": verdict,
-                "estimate": estimate,
-                "ci_low": low,
-                "ci_high": high,
-                "p_value": p,
-                "p_adjusted": p_adjusted,
-                "accuracy": float(scores[field][variant].mean()),
-                "baseline_accuracy": float(scores[field]["baseline"].mean()),
-                "bound": bound,
-                "n": len(difference),
-                "prompts_needed": needed,
-                "role": "exploratory",
-            }
+        # The level at which Holm's procedure judged this pair, so that the interval agrees with the verdict.
+        level = alpha / (len(pairs) - min(settled, sum(each < p for each in p_values)))
+        estimate, (low, high) = float(difference.mean()), test.interval(level)
+        names: dict[str, GainVerdict] = {
+            "effect": "better" if estimate > 0 else "worse",
+            "no_effect": "same",
+            "inconclusive": "inconclusive",
+        }
+        verdict = names[decide(p_adjusted < alpha, -bound < low and high < bound)]
+        gains.append(
+            Gain(
+                verdict=verdict,
+                estimate=estimate,
+                ci_low=low,
+                ci_high=high,
+                p_value=p,
+                p_adjusted=p_adjusted,
+                accuracy=float(other.mean()),
+                baseline_accuracy=float(baseline.mean()),
+                bound=bound,
+                n=len(difference),
+                prompts_needed=_labels_needed(difference, bound, level)
+                if verdict == "inconclusive"
+                else None,
+            )
         )
-    best = _best(rows)
-    return [row | {"recommended": row["variant"] == best} for row in rows]
+    return gains
 
 
-def _best(rows: list[Json]) -> str | None:
+def confirm(
+    overall: Pair, parts: Mapping[tuple[str, str], Pair], bound: float, alpha: float, earlier: int
+) -> Confirmation:
+    """Tests `tune`'s winner overall, and on each model and field as a second family."""
+    (whole,), each = (compare_accuracy(pairs, bound, alpha) for pairs in ([overall], list(parts.values())))
+    return Confirmation(whole, dict(zip(parts, each, strict=True)), earlier)
+
+
+def choose(scores: Mapping[str, Mapping[str, Floats]], bound: float, alpha: float) -> list[Choice]:
+    """`scores[field][variant]` is the share of right answers to each labelled prompt, in one order."""
+    places = [(field, variant) for field in scores for variant in scores[field] if variant != "baseline"]
+    gains = compare_accuracy([(scores[f]["baseline"], scores[f][v]) for f, v in places], bound, alpha)
+    choices = [Choice(field=f, variant=v, **vars(gain)) for (f, v), gain in zip(places, gains, strict=True)]
+    best = _best(choices)
+    return [replace(choice, recommended=choice.variant == best) for choice in choices]
+
+
+def _best(choices: Sequence[Choice]) -> str | None:
     """Of the variants that are better on a field and worse on none, the one that gains most in all."""
-    better, worse = ({row["variant"] for row in rows if row["verdict"] == v} for v in ("better", "worse"))
-    totals = {name: sum(row["estimate"] for row in rows if row["variant"] == name) for name in better - worse}
+    better, worse = ({each.variant for each in choices if each.verdict == v} for v in ("better", "worse"))
+    totals = {name: sum(each.estimate for each in choices if each.variant == name) for name in better - worse}
     # An unproven loss on another field may still outweigh the proven gain.
     return max(sorted(name for name in totals if totals[name] > 0), key=totals.__getitem__, default=None)
 
@@ -167,8 +201,9 @@ def _labels_needed(differences: Floats, bound: float, alpha: float) -> int | Non
 
 
 class PairedGain:
-    """Each end allows for one more prompt at the worst value. On right-or-wrong answers it is McNemar's test.
+    """Gaffke's test and interval for a mean of differences between -1 and 1, computed without resampling.
 
+    Each end allows for one more prompt at the worst value. On right-or-wrong answers it is McNemar's test.
     A t test would call a wording better that helps most prompts a little and ruins a few that were not drawn.
     """
 
@@ -195,25 +230,3 @@ def _quantile(cdf: BSpline, share: float) -> float:
     if cdf(-1.0) >= share:
         return -1.0
     return float(brentq(lambda mean: float(cdf(mean)) - share, -1, 1.001, xtol=1e-10))
-
-
-Pair = tuple[Floats, Floats]
-"""The baseline's and the winner's share of right answers to each prompt."""
-
-
-def confirmation_rows(
-    overall: Pair, parts: Mapping[tuple[str, str], Pair], bound: float, alpha: float, earlier: int
-) -> list[Json]:
-    """Only the overall row can recommend. A part, which is one model and field, can only forbid it."""
-
-    def judged(pairs: Sequence[Pair]) -> list[Json]:
-        scores = {str(i): {"baseline": before, "tuned": after} for i, (before, after) in enumerate(pairs)}
-        rows = choice_rows(scores, bound, alpha)
-        return [{key: value for key, value in row.items() if key in SCHEMA_TUNING.schema} for row in rows]
-
-    whole = judged([overall])[0] | {"field": None}
-    found = zip(parts, judged(list(parts.values())), strict=True)
-    each = [row | {"model": model, "field": field} for (model, field), row in found]
-    is_better = whole["verdict"] == "better" and all(row["verdict"] != "worse" for row in each)
-    shared = {"recommended": is_better and not earlier, "earlier_tests": earlier}
-    return [row | shared for row in (whole, *each)]

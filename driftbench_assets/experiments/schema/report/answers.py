@@ -1,18 +1,21 @@
 """The schema experiment's answers in everyday words. No sentence says more than its verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import polars as pl
-
-from driftbench_assets.experiments.schema.report.change_answer import Answering, change_answer, in_100
-from driftbench_assets.experiments.schema.report.decision import against_text, rounded_up, token_cost
+from driftbench_assets.experiments.schema.model import Change, Choice
 from driftbench_assets.experiments.schema.report.evidence import evidence
-from driftbench_assets.experiments.schema.report.findings import near_guessing
+from driftbench_assets.experiments.schema.report.verdicts import (
+    CohortVerdicts,
+    accuracy,
+    against,
+    rounded_up,
+    token_cost,
+    true_gain,
+)
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
-from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts
 from driftbench_assets.report.trust import Gravity, Meaning
 from driftbench_assets.report.wording import role_of, unlikely_by_chance
 
@@ -32,126 +35,101 @@ WARNINGS = {
         "some prompts use the schema's own words. That can flatter your wording against the others.",
     ),
 }
+Answering = Callable[..., Answer]
+"""`Answer`, with all but its verdict and sentences filled in."""
+
 _MOST_PRESSING_FIRST = (Tone.GAIN, Tone.CHANGE, Tone.OPEN, Tone.STEADY, Tone.UNCHECKED)
 _MOST_PROMPTS_WORTH_IT = 5000
 _WORTH_A_MENTION = 0.2
 """The unadjusted p-value below which an unproven gain leads the answer."""
 
 
-def schema_answers(tables: Tables) -> list[Answer]:
-    found = cohorts(pl.concat([tables["schema_verdicts"], tables["schema_choices"]], how="diagonal"))
-    answers = (_answer(tables, cohort, cohort.name_among(found)) for cohort in found)
+def schema_answers(found: Sequence[CohortVerdicts]) -> list[Answer]:
+    answers = (_answer(each, each.cohort.name_among(other.cohort for other in found)) for each in found)
     return sorted(answers, key=lambda answer: _MOST_PRESSING_FIRST.index(answer.tone))
 
 
-def _answer(tables: Tables, cohort: Cohort, name: str) -> Answer:
-    verdicts, results, choices = (
-        cohort.rows(tables[table]) for table in ("schema_verdicts", "schema_results", "schema_choices")
-    )
-    sizes = results.filter(metric="answers_changed").select("variant", "field", changed="estimate")
-    changes = verdicts.join(sizes, ["variant", "field"], "left").sort(
-        pl.col("verdict") != "effect", -pl.col("changed"), "field", "variant", nulls_last=True
-    )
-    rows = choices.sort(~pl.col("recommended"), -pl.col("estimate"), "field", "variant").to_dicts()
-    losing = {row["variant"] for row in rows if row["verdict"] == "worse"}
-    hopeful = [row for row in rows if row["verdict"] == "inconclusive" and row["variant"] not in losing]
-    shipped = [row for row in rows if row["recommended"] and row["verdict"] == "better"]
-    better, worse = ([row for row in rows if row["verdict"] == kind] for kind in ("better", "worse"))
-    main = next(iter([*shipped, *better, *hopeful, *reversed(worse), *reversed(rows)]), None)
+def _answer(verdicts: CohortVerdicts, name: str) -> Answer:
+    main, model = _main_choice(verdicts.choices), w.quoted(name)
     answer = partial(
         Answer,
         question="schema",
         topic="Schema wording",
         model=name,
-        caveats=list(_other_wordings(rows, main, changes)),
-        evidence=evidence(tables, cohort, main),
+        caveats=list(_other_wordings(verdicts, main)) if main else [],
+        evidence=evidence(verdicts.tables, verdicts.cohort, main),
     )
     if main is None:
-        return change_answer(answer, tables, w.quoted(name), changes.to_dicts(), results)
-    on = f" on {w.quoted(main['field'])}" * (choices["field"].n_unique() > 1)
+        return _on_changes(answer, model, verdicts)
     # Where accuracy says little, the changed answers are the news.
-    if (
-        "effect" in changes["verdict"]
-        and main["verdict"] in ("same", "inconclusive")
-        and not _looks_better(main)
-    ):
+    says_little = main.verdict in ("same", "inconclusive") and not _looks_better(main)
+    if says_little and any(change.verdict == "effect" for change in verdicts.changes):
         advice = "Keep yours: no wording is shown to be more accurate. Test any change before you ship it."
-        changed = change_answer(answer, tables, w.quoted(name), changes.to_dicts(), results)
-        found = replace(changed, next_step=advice)
+        found = replace(_on_changes(answer, model, verdicts), next_step=advice)
     else:
-        found = _on_accuracy(answer, w.quoted(name), main, on, rows)
-        found = replace(found, certainty=w.sentences(found.certainty, role_of(tables, main["role"])))
-    weak = list(near_guessing(results, choices, tables))
-    if main["verdict"] == "inconclusive" and _looks_better(main):
-        return replace(found, caveats=[*weak, *found.caveats])
-    return replace(found, size=w.sentences(found.size, *weak))
+        word = {"better": _ship if main.recommended else _trade_off, "inconclusive": _unsettled}
+        found = word.get(main.verdict, _keep)(answer, model, main, verdicts)
+        found = replace(found, certainty=w.sentences(found.certainty, role_of(verdicts.tables, main.role)))
+    if main.verdict == "inconclusive" and _looks_better(main):
+        return replace(found, caveats=[*verdicts.near_guessing(), *found.caveats])
+    return replace(found, size=w.sentences(found.size, *verdicts.near_guessing()))
 
 
-def _on_accuracy(answer: Answering, model: str, row: Row, on: str, rows: list[Row]) -> Answer:
-    if row["verdict"] == "better":
-        return (_ship if row["recommended"] else _trade_off)(answer, model, row, on, rows)
-    return (_unsettled if row["verdict"] == "inconclusive" else _keep)(answer, model, row, on)
+def _main_choice(choices: Sequence[Choice]) -> Choice | None:
+    """The best shown gain, else the most promising open one, else the worst loss."""
+    better, worse = ([each for each in choices if each.verdict == kind] for kind in ("better", "worse"))
+    losing = {each.variant for each in worse}
+    hopeful = [each for each in choices if each.verdict == "inconclusive" and each.variant not in losing]
+    return next(iter([*better, *hopeful, *reversed(worse), *reversed(choices)]), None)
 
 
-def _looks_better(row: Row) -> bool:
-    return bool(row["estimate"] > row["bound"] and row["p_value"] < _WORTH_A_MENTION)
+def _looks_better(choice: Choice) -> bool:
+    return choice.estimate > choice.bound and choice.p_value < _WORTH_A_MENTION
 
 
-def accuracy(row: Row, on: str = "") -> str:
-    new, own = w.percent(row["accuracy"]), w.percent(row["baseline_accuracy"])
-    return f"{new} of answers are right{on}, against {own} with yours"
-
-
-def true_gain(row: Row, prompts: str = "labelled prompt") -> str:
-    """A loss is a negative gain."""
-    low, high = (w.fine_points(row[end]) for end in ("ci_low", "ci_high"))
-    return (
-        f"The true difference is probably {low} to {high} percentage points ({w.count(row['n'], prompts)})."
-    )
-
-
-def _ship(answer: Answering, model: str, row: Row, on: str, rows: list[Row]) -> Answer:
-    wording = w.quoted(row["variant"])
-    unsure = [each for each in rows if each["recommended"] and each["verdict"] == "inconclusive"]
-    fields = w.listed((w.quoted(each["field"]) for each in unsure), 3)
+def _ship(answer: Answering, model: str, choice: Choice, verdicts: CohortVerdicts) -> Answer:
+    wording = w.quoted(choice.variant)
+    unsure = [w.quoted(c.field) for c in verdicts.choices if c.recommended and c.verdict == "inconclusive"]
     return answer(
         tone=Tone.GAIN,
         label="Better wording",
-        brief=f"{wording}: {against_text(row)}",
+        brief=f"{wording}: {against(choice)}",
         headline=f"Ship the schema wording {wording}: it makes model {model} more accurate.",
-        size=f"{accuracy(row, on)}{token_cost(row)}.",
+        size=f"{accuracy(choice, verdicts.on_field(choice))}{token_cost(choice)}.",
         certainty=w.sentences(
-            unlikely_by_chance(row["p_adjusted"]),
-            true_gain(row),
-            f"Its effect on {fields} is not settled." * bool(unsure),
+            unlikely_by_chance(choice.p_adjusted),
+            true_gain(choice),
+            f"Its effect on {w.listed(unsure, 3)} is not settled." if unsure else "",
         ),
         next_step=f"Replace your schema's wording with {wording}.",
     )
 
 
-def _trade_off(answer: Answering, model: str, row: Row, on: str, rows: list[Row]) -> Answer:
+def _trade_off(answer: Answering, model: str, choice: Choice, verdicts: CohortVerdicts) -> Answer:
     """A wording that is better on one field is not shipped only if it loses on another."""
-    own = (each for each in rows if each["variant"] == row["variant"])
-    loss = min(own, key=lambda each: (each["verdict"] != "worse", each["estimate"]))
-    wording, field, is_shown = w.quoted(row["variant"]), w.quoted(loss["field"]), loss["verdict"] == "worse"
+    own = (each for each in verdicts.choices if each.variant == choice.variant)
+    loss = min(own, key=lambda each: (each.verdict != "worse", each.estimate))
+    wording, field, on = w.quoted(choice.variant), w.quoted(loss.field), verdicts.on_field(choice)
+    if loss.verdict == "worse":
+        less, certainty = "less", unlikely_by_chance(max(choice.p_adjusted, loss.p_adjusted))
+    else:
+        less = "perhaps less"
+        certainty = f"{unlikely_by_chance(choice.p_adjusted)} That is for the gain; the loss could be chance."
     return answer(
         tone=Tone.CHANGE,
         label="Trade-off",
         brief=f"{wording}: better{on}",
-        headline=f"The schema wording {wording} makes model {model} more accurate{on}, but "
-        f"{'' if is_shown else 'perhaps '}less accurate on {field}.",
-        size=f"{accuracy(row, on)}. On {field} it is {against_text(loss)}.",
-        certainty=w.sentences(
-            unlikely_by_chance(max(row["p_adjusted"], loss["p_adjusted"] * is_shown)),
-            "That is for the gain; the loss could be chance." * (not is_shown),
-        ),
+        headline=f"The schema wording {wording} makes model {model} more accurate{on}, "
+        f"but {less} accurate on {field}.",
+        size=f"{accuracy(choice, on)}. On {field} it is {against(loss)}.",
+        certainty=certainty,
         next_step=f"Keep yours for now. Test a wording that takes from {wording} only its words{on}.",
     )
 
 
-def _unsettled(answer: Answering, model: str, row: Row, on: str) -> Answer:
-    wording, needed = w.quoted(row["variant"]), row["prompts_needed"]
-    if _looks_better(row):
+def _unsettled(answer: Answering, model: str, choice: Choice, verdicts: CohortVerdicts) -> Answer:
+    wording, needed = w.quoted(choice.variant), choice.prompts_needed
+    if _looks_better(choice):
         headline = f"The schema wording {wording} looks more accurate for {model}, but that is not settled."
     else:
         headline = f"No schema wording is shown to be more accurate than yours for {model}."
@@ -161,47 +139,99 @@ def _unsettled(answer: Answering, model: str, row: Row, on: str) -> Answer:
     return answer(
         tone=Tone.OPEN,
         label="Not settled",
-        brief=f"{wording}: {against_text(row)}",
+        brief=f"{wording}: {against(choice)}",
         headline=headline,
-        size=f"With {wording}, {accuracy(row, on)}.",
-        certainty=f"Not sure: it could be chance. {true_gain(row)}",
+        size=f"With {wording}, {accuracy(choice, verdicts.on_field(choice))}.",
+        certainty=f"Not sure: it could be chance. {true_gain(choice)}",
         next_step=f"Keep yours for now. {more}",
     )
 
 
-def _keep(answer: Answering, model: str, row: Row, on: str) -> Answer:
-    """`row` is the least accurate."""
-    wording, worse = w.quoted(row["variant"]), row["verdict"] == "worse"
-    sure = unlikely_by_chance(row["p_adjusted"]) if worse else "Sure enough: any difference is small."
+def _keep(answer: Answering, model: str, choice: Choice, verdicts: CohortVerdicts) -> Answer:
+    """`choice` is the least accurate."""
+    wording, worse = w.quoted(choice.variant), choice.verdict == "worse"
+    if worse:
+        why = f"{wording} is less accurate, and none is better throughout."
+        sure = unlikely_by_chance(choice.p_adjusted)
+    else:
+        why, sure = "the others are as accurate.", "Sure enough: any difference is small."
     return answer(
         tone=Tone.CHANGE if worse else Tone.STEADY,
         label="Yours is best" if worse else "No difference",
-        brief=f"{w.percent(row['baseline_accuracy'])} right",
-        headline=f"Keep your schema's wording for model {model}: "
-        + (
-            f"{wording} is less accurate, and none is better throughout."
-            if worse
-            else "the others are as accurate."
-        ),
-        size=f"With {wording}, {accuracy(row, on)}.",
-        certainty=w.sentences(sure, true_gain(row)),
+        brief=f"{w.percent(choice.baseline_accuracy)} right",
+        headline=f"Keep your schema's wording for model {model}: {why}",
+        size=f"With {wording}, {accuracy(choice, verdicts.on_field(choice))}.",
+        certainty=w.sentences(sure, true_gain(choice)),
         next_step="Keep yours. To search for a better one, run `driftbench tune`.",
     )
 
 
-def _other_wordings(rows: list[Row], main: Row | None, changes: pl.DataFrame) -> Iterator[str]:
-    if main is None:
-        return
-    worse = {
-        row["variant"]: row for row in rows if row["verdict"] == "worse" and row["variant"] != main["variant"]
-    }
+def _other_wordings(verdicts: CohortVerdicts, main: Choice) -> Iterator[str]:
+    """Names each wording once, with its worst loss or its largest change."""
+    worse = {c.variant: c for c in verdicts.choices if c.verdict == "worse" and c.variant != main.variant}
     if worse:
-        names = (f"{w.quoted(name)} ({against_text(row)})" for name, row in worse.items())
+        names = (f"{w.quoted(name)} ({against(choice)})" for name, choice in worse.items())
         yield f"Less accurate than yours: {w.listed(names, 3)}."
-    if (
-        effects := changes.filter(verdict="effect")
-        .unique("variant", keep="first", maintain_order=True)
-        .to_dicts()
-    ):
-        names = (f"{w.quoted(row['variant'])} changes {in_100(row)}" for row in effects)
+    if effects := _largest_effects(verdicts):
+        names = (f"{w.quoted(each.variant)} changes {verdicts.in_100(each)}" for each in effects)
         yield f"Right or wrong, and beyond chance, {w.listed(names, 3)}."
+
+
+def _largest_effects(verdicts: CohortVerdicts) -> list[Change]:
+    """One for each variant that has any."""
+    largest: dict[str, Change] = {}
+    for change in verdicts.changes:
+        if change.verdict == "effect":
+            largest.setdefault(change.variant, change)
+    return list(largest.values())
+
+
+def _on_changes(answer: Answering, model: str, verdicts: CohortVerdicts) -> Answer:
+    """Whether the wording changes the answers, which needs no labels."""
+    changes, first = verdicts.changes, verdicts.changes[0]
+    role = role_of(verdicts.tables, first.role)
+    if effects := _largest_effects(verdicts):
+        size = f"{w.quoted(first.variant)} changes {verdicts.in_100(first)} on {w.quoted(first.field)}."
+        if others := sorted(each.variant for each in effects[1:]):
+            size += f" Answers also change under {w.listed(map(w.quoted, others), 3)}."
+        assert first.p_adjusted is not None
+        return answer(
+            tone=Tone.CHANGE,
+            label="Wording matters",
+            brief=f"changes {verdicts.in_100(first)}",
+            headline=f"The wording of your schema changes the answers of model {model}.",
+            size=size,
+            certainty=w.sentences(unlikely_by_chance(first.p_adjusted), "That holds on these prompts.", role),
+            next_step="Test any change of wording before you ship it. "
+            "Add the right answers to your prompts, to learn which wording is best.",
+        )
+    if all(change.verdict == "no_effect" for change in changes):
+        return answer(
+            tone=Tone.STEADY,
+            label="No difference",
+            headline=f"The wording of your schema does not change the answers of model {model}.",
+            size=f"The answers stay practically the same in all {w.count(len(changes), 'comparison')}.",
+            certainty=w.sentences("Sure enough: on these prompts, a change that matters is ruled out.", role),
+            next_step="Ship whichever of these wordings is shortest or easiest to read.",
+        )
+    if needed := max(change.prompts_needed or 0 for change in changes):
+        certainty = "Not sure: the answers neither show a change nor rule one out."
+        samples = ", and several samples of each" if verdicts.cohort.method == "sampled" else ""
+        step = f"Run again with about {rounded_up(needed):,} prompts{samples}."
+    else:
+        untested = next(change for change in changes if change.verdict != "no_effect")
+        certainty, step = (
+            f"It could not be tested against chance. {untested.reason}",
+            "Mend that, and run again.",
+        )
+        if verdicts.cohort.temperature == 0:
+            step = "Run again at a temperature above 0, with several samples of each prompt."
+    flips = [found.estimate or 0 for change in changes if (found := verdicts.flips(change))]
+    return answer(
+        tone=Tone.OPEN,
+        label="Not settled",
+        headline=f"It is not settled whether your schema's wording changes the answers of model {model}.",
+        size=f"The answer differs on up to {w.percent(max(flips))} of prompts." if flips else "",
+        certainty=certainty,
+        next_step=step,
+    )

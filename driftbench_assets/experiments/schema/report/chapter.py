@@ -7,20 +7,26 @@ import polars as pl
 from driftbench_assets.experiments.schema.prompts import Units
 from driftbench_assets.experiments.schema.report import evidence, sections, tuning
 from driftbench_assets.experiments.schema.report.answers import WARNINGS, schema_answers
-from driftbench_assets.experiments.schema.report.findings import schema_findings
+from driftbench_assets.experiments.schema.report.verdicts import cohort_verdicts, details
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables, facts, in_order
 from driftbench_assets.report.study_sections import models_in, span, statuses
 
 _STATUSES = "Schema: an invalid output is never sampled again"
+_OTHER_CAPTIONS = {
+    "js_by_arity": "The higher a mark stands above its grey bar, the more the wording moves that field's "
+    "answers.",
+    "sensitivity": "The higher a mark, the more that field's answers depend on the wording.",
+}
 
 
 def schema_chapter(tables: Tables) -> Chapter:
     invalid = {"Invalid in all": (~pl.col("valid")).sum()}
+    verdicts = cohort_verdicts(tables)
     return Chapter(
-        findings=[*tuning.findings(tables), *schema_findings(tables)],
-        answers=[*tuning.answers(tables), *schema_answers(tables)],
+        findings=[*tuning.details(tables), *map(details, verdicts)],
+        answers=[*tuning.answers(tables), *schema_answers(verdicts)],
         warnings=WARNINGS,
         terms=sections.terms(tables),
         captions=captions(tables),
@@ -39,23 +45,17 @@ def schema_chapter(tables: Tables) -> Chapter:
     )
 
 
-_OTHERS = {
-    "js_by_arity": "The higher a mark stands above its grey bar, the more the wording moves that field's "
-    "answers.",
-    "sensitivity": "The higher a mark, the more that field's answers depend on the wording.",
-}
-
-
 def captions(tables: Tables) -> dict[str, str]:
     """By the figure's name, in the order to show them."""
     return (
         dict.fromkeys(evidence.accuracy_pages(tables), evidence.ACCURACY_CAPTION)
         | dict.fromkeys(evidence.change_pages(tables), evidence.CHANGE_CAPTION)
-        | _OTHERS
+        | _OTHER_CAPTIONS
     )
 
 
 def design(tables: Tables) -> Iterator[str]:
+    """The experiment's paragraph of the methods."""
     samples, known = tables["schema_samples"], facts(tables)
     if samples.is_empty():
         return

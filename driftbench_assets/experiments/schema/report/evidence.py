@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.schema.model import Choice
 from driftbench_assets.experiments.schema.prompts import Units
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import (
@@ -22,46 +23,51 @@ from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, in_
 
 _EXAMPLES = 2
 _LONGEST_PROMPT = 600
+ACCURACY_CAPTION = "The longer a bar, the more answers were right with that wording."
+CHANGE_CAPTION = "The longer a bar, the more answers that wording changes, for better or for worse."
+_COHORTS_A_PAGE = 6
+MOST_FIELDS = 4
+MOST_VARIANTS = 6
+MOST_ANSWERS = 12
+MOST_PROMPTS = 10
+_INVALID = "(invalid)"
+_LONGEST_IN_TABLE = 300
+_HALF = 0.5 + 1e-9
 
 
-def evidence(tables: Tables, cohort: Cohort, choice: Row | None) -> Iterator[Block]:
-    """`choice` is the row of `schema_choices` that the answer is about, if the prompts have labels."""
+def evidence(tables: Tables, cohort: Cohort, choice: Choice | None) -> Iterator[Block]:
+    """`choice` is what the answer is about, if the prompts have labels."""
     if choice is None:
         yield change_picture(tables, cohort)
         return
     yield accuracy_picture(tables, cohort)
-    answers = cohort.rows(tables["schema_answers"]).filter(field=choice["field"]).sort("prompt_id", "answer")
-    yours, other = (by_prompt(answers.filter(variant=name)) for name in ("baseline", choice["variant"]))
+    answers = cohort.rows(tables["schema_answers"]).filter(field=choice.field).sort("prompt_id", "answer")
+    yours, other = (by_prompt(answers.filter(variant=name)) for name in ("baseline", choice.variant))
     gain = (pl.col("right") - pl.col("right_yours")).round(9)
     both = (
         other.join(yours, ["prompt_id", "label"], suffix="_yours")
         .filter(pl.col("usual").ne_missing(pl.col("usual_yours")))
         .join(tables["schema_prompts"], "prompt_id", "left")
-        .sort(-gain if choice["estimate"] > 0 else gain, "prompt_id")
+        .sort(-gain if choice.estimate > 0 else gain, "prompt_id")
     )
     rows = Units(tables["schema_prompts"]).firsts(both).head(_EXAMPLES)
     if items := [_exchange(row, choice) for row in rows.to_dicts()]:
         yield Exchanges("The prompts on which the wording made most difference", items)
 
 
-def _exchange(row: Row, choice: Row) -> Exchange:
+def _exchange(row: Row, choice: Choice) -> Exchange:
     def usual(speaker: str, answer: str | None) -> Utterance:
         return Utterance(speaker, shown(answer), "" if answer == row["label"] else "Wrong")
 
     messages = [
         Utterance("Prompt", w.shortened(row["text"] or "", _LONGEST_PROMPT)),
         usual("Usual answer with your wording", row["usual_yours"]),
-        usual(f"Usual answer with {w.quoted(choice['variant'])}", row["usual"]),
+        usual(f"Usual answer with {w.quoted(choice.variant)}", row["usual"]),
     ]
     return Exchange(
-        f"Prompt {row['prompt_id']}; the right {w.quoted(choice['field'])} is {w.quoted(row['label'])}",
+        f"Prompt {row['prompt_id']}; the right {w.quoted(choice.field)} is {w.quoted(row['label'])}",
         messages,
     )
-
-
-ACCURACY_CAPTION = "The longer a bar, the more answers were right with that wording."
-CHANGE_CAPTION = "The longer a bar, the more answers that wording changes, for better or for worse."
-_COHORTS_A_PAGE = 6
 
 
 def accuracy_pages(tables: Tables) -> dict[str, list[Cohort]]:
@@ -86,15 +92,6 @@ def change_picture(tables: Tables, cohort: Cohort) -> Picture:
     """One panel for each field with a fixed set of answers."""
     page = next((page for page, own in change_pages(tables).items() if cohort in own), "answers_changed")
     return Picture(f"{page}.png", CHANGE_CAPTION, (panel_name(cohort),))
-
-
-MOST_FIELDS = 4
-MOST_VARIANTS = 6
-MOST_ANSWERS = 12
-MOST_PROMPTS = 10
-_INVALID = "(invalid)"
-_LONGEST_IN_TABLE = 300
-_HALF = 0.5 + 1e-9
 
 
 def mistakes(tables: Tables, cohort: Cohort) -> Iterator[Block]:
@@ -125,7 +122,7 @@ def _confusions(answers: pl.DataFrame, units: Units, name: str, folded: bool) ->
         sums[label, answer] = sums.get((label, answer), 0) + share * weights[label][prompt]
     values = in_order([*prompts, *answers["answer"].drop_nulls().unique()])
     if len(values) <= MOST_ANSWERS:
-        given: list[str | None] = [*values, *[None] * answers["answer"].has_nulls()]
+        given: list[str | None] = [*values, *([None] if answers["answer"].has_nulls() else [])]
         rows = [
             [
                 label,
@@ -184,5 +181,6 @@ def _mended_and_broken(
     for title, changed in (("Mended", ~before & after), ("Broken", before & ~after)):
         rows = units.firsts(both.filter(changed))
         caption = f"{title} for {name}: {len(rows):,} of {w.count(total, 'prompt')}"
-        caption += f" (the {MOST_PROMPTS} that changed most)" * (len(rows) > MOST_PROMPTS)
+        if len(rows) > MOST_PROMPTS:
+            caption += f" (the {MOST_PROMPTS} that changed most)"
         yield from grid(caption, rows.head(MOST_PROMPTS).to_dicts(), columns, folded=folded)

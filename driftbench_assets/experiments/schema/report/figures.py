@@ -7,41 +7,35 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from driftbench_assets.experiments.schema.model import Change
 from driftbench_assets.experiments.schema.report.evidence import accuracy_pages, change_pages
+from driftbench_assets.experiments.schema.report.verdicts import VERDICT_WORDS, CohortVerdicts, in_table_order
 from driftbench_assets.report import drawing as d
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.drawing import render
 from driftbench_assets.report.pictures import panel_name
-from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, in_order, rows_by
+from driftbench_assets.report.selection import Cohort, Tables, cohorts, in_order
 from driftbench_assets.report.sheet import INK, MUTED, Look, Panel, Sheet, as_shares, spare_looks
 from driftbench_assets.report.wording import confidence
+
+_SHOWN, _WORSE, _PLAIN = "#6db3dc", "#f0a875", "#c9c9c9"
+_YOURS = Look(INK)
+_COLOURS = {"better": _SHOWN, "effect": _SHOWN, "worse": _WORSE}
+MOST_FIELDS = 12
+MOST_PANELS = 32
+_X_LABEL = "Number of answers that the field allows"
+_FLOOR, _BOUND = Look("#c4c4c4", "s"), Look(MUTED)
 
 
 def schema_figures(tables: Tables) -> dict[str, bytes]:
     """PNG and PDF files by name. A figure with no data is left out."""
-    drawings = {**wording_drawings(tables), "js_by_arity": js_by_arity, "sensitivity": sensitivity}
-    return render(tables, drawings)
-
-
-_SHOWN, _WORSE, _PLAIN = "#6db3dc", "#f0a875", "#c9c9c9"
-_YOURS = Look(INK)
-_ACCURACY = {
-    "better": ("better", _SHOWN),
-    "worse": ("worse", _WORSE),
-    "same": ("as good as yours", _PLAIN),
-    "inconclusive": ("not settled", _PLAIN),
-}
-_CHANGE = {
-    "no_effect": "within your bound",
-    "inconclusive": "not settled",
-    "not_applicable": "not tested against chance",
-}
-
-
-def wording_drawings(tables: Tables) -> d.Drawings:
-    return {name: partial(_accuracy, page) for name, page in accuracy_pages(tables).items()} | {
-        name: partial(_changes, page) for name, page in change_pages(tables).items()
+    drawings: d.Drawings = {
+        **{name: partial(_accuracy, page) for name, page in accuracy_pages(tables).items()},
+        **{name: partial(_changes, page) for name, page in change_pages(tables).items()},
+        "js_by_arity": js_by_arity,
+        "sensitivity": sensitivity,
     }
+    return render(tables, drawings)
 
 
 def _bars(ax: Axes, middles: list[float], shares: list[float], colours: list[str]) -> None:
@@ -55,28 +49,26 @@ def _accuracy(page: list[Cohort], tables: Tables) -> Sheet:
 
     Each wording's own interval would overlap the baseline's even where it is shown to be better.
     """
-    choices = tables["schema_choices"]
     sheet = Sheet(
         "Right answers with each wording",
         "A black stroke shows how far from your wording another may truly be: "
         "if it crosses the dashed line, the difference could be chance.",
     )
-    every = cohorts(choices)
+    every = cohorts(tables["schema_choices"])
     for cohort in page:
-        own = cohort.rows(choices)
-        for field in in_order(own["field"]):
-            rows = rows_by(own.filter(field=field), "variant")
-            yours = rows[0]["baseline_accuracy"]
+        choices = sorted(CohortVerdicts(tables, cohort).choices, key=in_table_order)
+        for field in in_order(each.field for each in choices):
+            own = [each for each in choices if each.field == field]
+            yours = own[0].baseline_accuracy
             labels = [f"your wording (baseline): {w.percent(yours)}"] + [
-                f"{row['variant']}: {w.percent(row['accuracy'])}, {_ACCURACY[row['verdict']][0]}"
-                for row in rows
+                f"{each.variant}: {w.percent(each.accuracy)}, {VERDICT_WORDS[each.verdict]}" for each in own
             ]
             panel, middles = sheet.rows(
                 panel_name(cohort), field, d.cohort_title(cohort, every), labels, x_label="Right answers"
             )
-            colours = [_PLAIN, *(_ACCURACY[row["verdict"]][1] for row in rows)]
-            _bars(panel.ax, middles, [yours, *(row["accuracy"] for row in rows)], colours)
-            low, high = (np.clip([yours + row[end] for row in rows], 0, 1) for end in ("ci_low", "ci_high"))
+            colours = [_PLAIN, *(_COLOURS.get(each.verdict, _PLAIN) for each in own)]
+            _bars(panel.ax, middles, [yours, *(each.accuracy for each in own)], colours)
+            low, high = np.clip([(yours + each.ci_low, yours + each.ci_high) for each in own], 0, 1).T
             panel.ax.hlines(middles[1:], low, high, color=INK, linewidth=1.3)
             d.mark_rows(panel.ax, yours, middles, clip_on=False, **_YOURS.dashes)
             panel.legend["your wording"] = _YOURS
@@ -85,40 +77,30 @@ def _accuracy(page: list[Cohort], tables: Tables) -> Sheet:
 
 def _changes(page: list[Cohort], tables: Tables) -> Sheet:
     """With no intervals: the verdicts come from a permutation test, which a bootstrap need not match."""
-    key = ["model", "temperature", "method", "variant", "field"]
-    sizes = tables["schema_results"].filter(metric="answers_changed")
-    verdicts = tables["schema_verdicts"].join(
-        sizes.select(*key, changed=pl.col("estimate").clip(0, 1)), key, "left"
-    )
     sheet = Sheet("Answers that each wording changes", "A blue bar is a change that chance does not explain.")
-    every = cohorts(verdicts)
+    every = cohorts(tables["schema_verdicts"])
     for cohort in page:
-        own = cohort.rows(verdicts)
-        for field in in_order(own["field"]):
-            rows = rows_by(own.filter(field=field), "variant")
+        verdicts = CohortVerdicts(tables, cohort)
+        for field in in_order(each.field for each in verdicts.changes):
+            own = sorted((each for each in verdicts.changes if each.field == field), key=in_table_order)
+            shares = [verdicts.changed(each) for each in own]
             panel, middles = sheet.rows(
                 panel_name(cohort),
                 field,
                 d.cohort_title(cohort, every),
-                map(_change_label, rows),
+                map(_change_label, own, shares),
                 x_label="Answers that differ from those to your wording",
             )
-            colours = [_SHOWN if row["verdict"] == "effect" else _PLAIN for row in rows]
-            _bars(panel.ax, middles, [row["changed"] or 0 for row in rows], colours)
+            colours = [_COLOURS.get(each.verdict, _PLAIN) for each in own]
+            _bars(panel.ax, middles, [share or 0 for share in shares], colours)
     return sheet
 
 
-def _change_label(row: Row) -> str:
-    size = None if row["changed"] is None else w.percent(row["changed"])
-    if row["verdict"] == "effect":
-        return f"{row['variant']}: {size if row['changed'] else 'some, too few to count'}"
-    return f"{row['variant']}: {', '.join(filter(None, [size, _CHANGE[row['verdict']]]))}"
-
-
-MOST_FIELDS = 12
-MOST_PANELS = 32
-_FLOOR, _BOUND = Look("#c4c4c4", "s"), Look(MUTED)
-_X_LABEL = "Number of answers that the field allows"
+def _change_label(change: Change, share: float | None) -> str:
+    size = None if share is None else w.percent(share)
+    if change.verdict == "effect":
+        return f"{change.variant}: {size if share else 'some, too few to count'}"
+    return f"{change.variant}: {', '.join(filter(None, [size, VERDICT_WORDS[change.verdict]]))}"
 
 
 def _fields(tables: Tables) -> tuple[pl.DataFrame, dict[str, Look], list[str]]:
@@ -136,7 +118,9 @@ def _fields(tables: Tables) -> tuple[pl.DataFrame, dict[str, Look], list[str]]:
             shift=0.04 * (pl.int_range(pl.len()) - (pl.len() - 1) / 2).over("arity"),
         )
     )
-    cut = [f"These are the {MOST_FIELDS} of {len(every)} fields that move most."] * (len(every) > MOST_FIELDS)
+    cut = []
+    if len(every) > MOST_FIELDS:
+        cut.append(f"These are the {MOST_FIELDS} of {len(every)} fields that move most.")
     return fields, dict(zip(fields["field"], spare_looks(), strict=False)), cut
 
 

@@ -4,8 +4,14 @@ from collections.abc import Callable, Iterator
 
 import polars as pl
 
+from driftbench_assets.experiments.schema.model import Statistic
 from driftbench_assets.experiments.schema.report.evidence import mistakes
-from driftbench_assets.experiments.schema.report.findings import chance, guessing
+from driftbench_assets.experiments.schema.report.verdicts import (
+    CohortVerdicts,
+    chance,
+    guessing,
+    with_interval,
+)
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Paragraph, Quotes, grid, headed
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, rows_by
@@ -44,18 +50,18 @@ def results(tables: Tables) -> Iterator[Block]:
 
 
 def _cohort(tables: Tables, cohort: Cohort) -> Iterator[Block]:
-    metrics = cohort.rows(tables["schema_results"]).filter(status="ok")
-    found = {(row["metric"], row["variant"], row["field"]): row for row in metrics.to_dicts()}
+    found = CohortVerdicts(tables, cohort)
+    metrics = found.results
 
     def metric(name: str, form: w.Format = w.number) -> Callable[[Row], str]:
         return lambda row: (
-            w.estimate(own, form) if (own := found.get((name, row["variant"], row["field"]))) else ""
+            with_interval(own, form) if (own := found.statistic(name, row["variant"], row["field"])) else ""
         )
 
     key: Columns = {"Field": "field", "Variant": "variant"}
     choices: Columns = {
         **key,
-        "Verdict": lambda row: row["verdict"] + ", recommended" * row["recommended"],
+        "Verdict": lambda row: row["verdict"] + (", recommended" if row["recommended"] else ""),
         "Accuracy": lambda row: w.percent(row["accuracy"]),
         "Baseline": lambda row: w.percent(row["baseline_accuracy"]),
         "Gain, in points": lambda row: w.estimate(row, w.fine_points),
@@ -72,7 +78,7 @@ def _cohort(tables: Tables, cohort: Cohort) -> Iterator[Block]:
         **key,
         "Verdict": w.verdict,
         "Answers changed": lambda row: _changed(
-            row, found.get(("answers_changed", row["variant"], row["field"]))
+            row["verdict"], found.statistic("answers_changed", row["variant"], row["field"])
         ),
         "Bits beyond noise": lambda row: w.judged_estimate(row, w.number),
         "Holm p": lambda row: w.p_value(row["p_adjusted"]),
@@ -97,10 +103,11 @@ def _cohort(tables: Tables, cohort: Cohort) -> Iterator[Block]:
     }
     ranked = cohort.rows(tables["schema_sensitivity"]).sort("rank").to_dicts()
     yield from grid("Fields, by how much they depend on their wording", ranked, ranking)
+    valid = dict(metrics.filter(metric="validity").select("variant", "estimate").iter_rows())
     accuracy: Columns = {
         **key,
         "Accuracy": metric("accuracy", w.percent),
-        "Valid outputs": lambda row: w.percent(found["validity", row["variant"], None]["estimate"]),
+        "Valid outputs": lambda row: w.percent(valid[row["variant"]]),
         "Where labellings agree": metric("accuracy_agreed", w.percent),
         "Chance": lambda row: w.percent(chance(tables, row)),
         "Commonest label": lambda row: w.percent(guessing(tables, row["field"]) or None),
@@ -118,14 +125,15 @@ def _cohort(tables: Tables, cohort: Cohort) -> Iterator[Block]:
         "Mutual information": metric("mutual_information"),
         "Top answer changes": metric("mode_flip_rate", w.percent),
     }
-    bias = "; sampling biases divergence and mutual information upward, and entropy downward"
-    caption = "Other metrics, in bits" + bias * (cohort.method != "exact")
+    caption = "Other metrics, in bits"
+    if cohort.method != "exact":
+        caption += "; sampling biases divergence and mutual information upward, and entropy downward"
     yield from grid(
         caption, rows_by(metrics.filter(metric="entropy"), "field", "variant"), others, folded=True
     )
 
 
-def _changed(verdict: Row, share: Row | None) -> str:
+def _changed(verdict: str, share: Statistic | None) -> str:
     """Its interval is over prompts in general, so it stands only beside a verdict that it agrees with."""
     if share is None:
         return ""
@@ -133,8 +141,8 @@ def _changed(verdict: Row, share: Row | None) -> str:
     def form(value: float | None) -> str:
         return w.percent(value and max(value, 0))
 
-    agrees = share["ci_low"] is not None and (share["ci_low"] > 0) == (verdict["verdict"] == "effect")
-    return w.estimate(share, form) if agrees else form(share["estimate"])
+    agrees = share.ci_low is not None and (share.ci_low > 0) == (verdict == "effect")
+    return with_interval(share, form) if agrees else form(share.estimate)
 
 
 def examples(tables: Tables) -> Iterator[Block]:
@@ -144,7 +152,7 @@ def examples(tables: Tables) -> Iterator[Block]:
         cut = len(groups) > MOST_EXAMPLE_COHORTS or rows["field"].n_unique() > MOST_EXAMPLE_FIELDS
         yield Paragraph(
             "The first valid sample under each variant, for prompts picked by their divergence."
-            + " The table schema_examples has more cohorts or fields." * cut
+            + (" The table schema_examples has more cohorts or fields." if cut else "")
         )
     for cohort in groups[:MOST_EXAMPLE_COHORTS]:
         for pick in _PICKS:

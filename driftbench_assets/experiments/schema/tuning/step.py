@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.event_loop import run_coroutine
 from driftbench_assets.experiments.schema import tables as t
 from driftbench_assets.experiments.schema.inputs import inputs_of
-from driftbench_assets.experiments.schema.report.tuning import lines
+from driftbench_assets.experiments.schema.report.tuning import answer
 from driftbench_assets.experiments.schema.settings import tuned_runs
 from driftbench_assets.experiments.schema.steps import accuracy_bound, system_setting
 from driftbench_assets.experiments.schema.tuning.scoring import Trials, labelled_examples, split_prompts
@@ -109,12 +109,13 @@ def _notices(workspace: Workspace, partition: Partition) -> list[str]:
     prompts = inputs_of(workspace).prompts
     split = split_prompts(prompts)
     unused = len(prompts.prompts) - len(split.sources) - len(split.racing) - len(split.held_out)
-    return [
+    notice = (
         f"Wordings are made from {len(split.sources):,} labelled prompts and compete on "
         f"{len(split.racing):,}. Another {len(split.held_out):,} are held out to test the winner."
-        + f" {unused:,} are unlabelled or repeat another, and are not used."
-        * bool(unused)
-    ]
+    )
+    if unused:
+        notice += f" {unused:,} are unlabelled or repeat another, and are not used."
+    return [notice]
 
 
 def _settings(workspace: Workspace) -> Settings:
@@ -169,7 +170,8 @@ def tuning_result(workspace: Workspace, search: Search, test: HeldOutTest | None
     )
     rows: list[Json] = _test_rows(workspace, test) if test else [{"recommended": False}]
     tests = t.SCHEMA_TUNING.frame(row | {"wording": search.winner} for row in rows)
-    notes, outputs = [one_line(line) for line in lines(tests, trials)], dict[str, bytes]()
+    found, outputs = answer(tests, trials), dict[str, bytes]()
+    notes = [one_line(line) for line in (found.headline, *found.parts.values())]
     if search.unread_drafts:
         notes.append(f"{search.unread_drafts} of the writer's drafts were cut off or not the JSON asked for.")
     if search.winner and rows[0]["verdict"] == "better":
@@ -179,7 +181,7 @@ def tuning_result(workspace: Workspace, search: Search, test: HeldOutTest | None
 
 
 def _test_rows(workspace: Workspace, test: HeldOutTest) -> list[Json]:
-    from driftbench_assets.experiments.schema.analysis.verdicts import confirmation_rows
+    from driftbench_assets.experiments.schema.analysis.verdicts import confirm
 
     before, after = test.baseline, test.tuned
     parts = {
@@ -190,10 +192,15 @@ def _test_rows(workspace: Workspace, test: HeldOutTest) -> list[Json]:
     labelled = {example.fingerprint for example in labelled_examples(inputs_of(workspace).prompts)}
     earlier = earlier_tests(calls_of_cells(workspace.ledger, TEST_CELLS), test.cell, labelled)
     overall = before.by_prompt(), after.by_prompt()
-    rows = confirmation_rows(overall, parts, accuracy_bound(workspace), workspace.study.alpha, earlier)
+    found = confirm(overall, parts, accuracy_bound(workspace), workspace.study.alpha, earlier)
+    whole = found.overall
     if before.input_tokens and after.input_tokens:
-        rows[0]["extra_tokens"] = after.input_tokens - before.input_tokens
-    return rows
+        whole = replace(whole, extra_tokens=after.input_tokens - before.input_tokens)
+    return [
+        {key: value for key, value in vars(gain).items() if key in t.SCHEMA_TUNING.schema}
+        | {"model": model, "field": name, "recommended": found.recommended, "earlier_tests": earlier}
+        for (model, name), gain in [((None, None), whole), *found.parts.items()]
+    ]
 
 
 def _files(workspace: Workspace, wording: Wording) -> tuple[dict[str, bytes], list[str]]:
