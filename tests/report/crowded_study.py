@@ -5,7 +5,7 @@ import polars as pl
 from driftbench_assets.experiments.erosion.verdicts.scores import (
     ScoreSpec,
     comparable,
-    probe_answers,
+    probe_verdicts,
     score_verdicts,
 )
 from tests.experiments.erosion.margin.simulation import World, cohort_of
@@ -33,7 +33,7 @@ def _part(model, source, scores, verdicts, means, retention=()):
     key, source = {"model": model, "temperature": 0.3}, {"source": source}
     made = {
         "erosion_scores": [row | source for row in scores.to_dicts()],
-        "erosion_score_verdicts": [row | source | {"role": "exploratory"} for row in verdicts],
+        "erosion_score_verdicts": [vars(verdict) | key | source for verdict in verdicts],
         "erosion_score_means": [row | source for row in means],
         "erosion_retention": retention,
     }
@@ -59,7 +59,7 @@ def _probed(model, floor):
     scores = _scores(PROBE, ("floor", *ARMS[:3]), (0, 12), lambda arm, _, n: n < shares.get(arm, 1) * _CHATS)
     scores = scores.with_columns(probe=pl.lit(PROBE))
     frame = comparable(scores).with_columns(unit="session", time="turn")
-    found = probe_answers(frame, [ScoreSpec(PROBE, 0.05, needs_context=True)], 0.05)
+    found = probe_verdicts(frame, [ScoreSpec(PROBE, 0.05, needs_context=True)], 0.05)
     return _part(model, "probes", scores, found.verdicts, found.means, found.retention)
 
 

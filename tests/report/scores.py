@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, comparable, probe_answers
+from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, comparable, probe_verdicts
 from tests.report.studies import DECLARED, warehouse
 
 FALL = {"verdict": "effect", "estimate": -0.7, "ci_low": -0.8, "ci_high": -0.6}
@@ -61,9 +61,9 @@ def probed(*parts, chats=20, floor=0.0, **arms):
     ]
     scores = pl.DataFrame(rows, schema_overrides={"value": pl.Float64})
     frame = comparable(scores).with_columns(unit="session", time="turn")
-    found = probe_answers(frame, [ScoreSpec("late", 0.05, needs_context=True)], 0.05)
+    found = probe_verdicts(frame, [ScoreSpec("late", 0.05, needs_context=True)], 0.05)
     made = {
-        "erosion_score_verdicts": [row | SOURCE | {"role": "exploratory"} for row in found.verdicts],
+        "erosion_score_verdicts": [vars(verdict) | KEY | SOURCE for verdict in found.verdicts],
         "erosion_score_means": [row | SOURCE for row in found.means],
         "erosion_retention": found.retention,
     }

@@ -34,6 +34,8 @@ GROWING = {
     "schema_results": ["metric"],
     "study_facts": ["fact"],
 }
+# Prose that has been reworded since. The verdicts and numbers beside it are held.
+REWORDED = {"erosion_verdicts": ["reason"], "erosion_score_verdicts": ["reason"]}
 
 
 @dataclass
@@ -90,7 +92,7 @@ def replayed(request, tmp_path_factory):
 
 def assert_same_rows(replayed, table):
     """Compares by the stored columns, so that a later release may add some."""
-    stored = replayed.stored[table]
+    stored = replayed.stored[table].drop(REWORDED.get(table, []))
     rebuilt = replayed.rebuilt[table].select(stored.columns)
     if keys := GROWING.get(table):
         rebuilt = rebuilt.join(stored, on=keys, how="semi", nulls_equal=True)

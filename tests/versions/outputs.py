@@ -9,7 +9,7 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion.margin import steps as analysis_steps
 from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES
-from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, probe_answers, score_verdicts
+from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, probe_verdicts, score_verdicts
 from driftbench_assets.experiments.erosion.verdicts.steps import erosion_score_verdicts
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
 from driftbench_assets.experiments.schema.settings import SchemaCell
@@ -90,12 +90,14 @@ def _score_verdicts():
         ):
             frame = replies.with_columns(score=pl.lit(score.name), **columns)
             verdicts, means = score_verdicts(frame, [score], 0.05, cohort.design.paired)
-            own = zip(erosion_score_verdicts.tables, (verdicts, means[:3], []), strict=True)
+            own = zip(erosion_score_verdicts.tables, (map(vars, verdicts), means[:3], []), strict=True)
             cases.append({table.name: table.frame(rows) for table, rows in own})
     for world in (Probes(left=0.5), Probes(is_share=True, start=0.8, left=0.5), Probes(start=0.05)):
         score = ScoreSpec("s", world.bound, world.is_share, needs_context=True)
-        found = probe_answers(frame_of(world.arms(np.random.default_rng(0))), [score], 0.05)
-        own = zip(erosion_score_verdicts.tables, (found.verdicts, [], found.retention), strict=True)
+        found = probe_verdicts(frame_of(world.arms(np.random.default_rng(0))), [score], 0.05)
+        own = zip(
+            erosion_score_verdicts.tables, (map(vars, found.verdicts), [], found.retention), strict=True
+        )
         cases.append({table.name: table.frame(rows) for table, rows in own})
     return cases
 

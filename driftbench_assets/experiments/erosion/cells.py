@@ -7,6 +7,7 @@ from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.study.cells import Cell
 from driftbench_assets.study.settings import StudySettings
 
+CONTROL, TREATMENT = "control", "treatment"
 NO_CONTEXT = "no_context"
 DIAGNOSTIC_ARMS = (NO_CONTEXT, "amnesiac_control")
 """They test the instrument, by withholding the context. Nobody deploys them."""

@@ -9,23 +9,24 @@ import numpy as np
 import polars as pl
 
 from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
-from driftbench_assets.experiments.erosion.margin.panel import Panel, estimate_of, in_sessions, panel_of
+from driftbench_assets.experiments.erosion.margin.panel import (
+    DECAY,
+    LEVEL,
+    Panel,
+    estimate_of,
+    in_sessions,
+    panel_of,
+)
 from driftbench_assets.experiments.erosion.margin.rows import (
-    Row,
     not_applicable,
     result,
     study_results,
     tested,
     transformed,
 )
-from driftbench_assets.experiments.erosion.margin.verdicts import (
-    DECAY,
-    LEVEL,
-    Question,
-    answer,
-    headlines,
-    other_decays,
-)
+from driftbench_assets.experiments.erosion.margin.verdicts import headlines, margin_verdicts, other_decays
+from driftbench_assets.experiments.erosion.verdicts.verdict import Question
+from driftbench_assets.report.selection import Row
 from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate, Floats, difference
 from driftbench_assets.stats.regression import clustered_fisher_z, jackknife
 from driftbench_assets.stats.series import ratio
@@ -41,15 +42,17 @@ def groups(cohorts: Sequence[Cohort], shared: Callable[[Cohort], Hashable]) -> I
 
 def cohort_difference(question: Question, first: Panel, second: Panel) -> Estimate:
     """First minus second. Contrasts between arms are independent; one arm's sessions pair if orders do."""
-    if question.reference is not None or question.absent(first) or question.absent(second):
-        return difference(question.estimate(first), question.estimate(second))
+    if question.reference is not None or first.lacks(question) or second.lacks(question):
+        return difference(first.estimate(question), second.estimate(question))
     sides = {"first": first, "second": second}
     both = replace(
         first,
         sessions={side: panel.sessions[question.arm] for side, panel in sides.items()},
         chats={side: panel.chats[question.arm] for side, panel in sides.items()},
     )
-    return estimate_of(both, lambda _, side: question.summary(sides[side], question.arm), "first", "second")
+    return estimate_of(
+        both, lambda _, side: first.summary(question)(sides[side], question.arm), "first", "second"
+    )
 
 
 _ARMS = (LEVEL.arm, LEVEL.reference)
@@ -61,9 +64,9 @@ def between_models(cohorts: Sequence[Cohort]) -> Frames:
     for group in groups(cohorts, lambda cohort: (cohort.temperature, cohort.embedder)):
         members = [(cohort, panel_of(cohort)) for cohort in group]
         for cohort, panel in members:
-            level = tested(LEVEL.estimate(panel), cohort.design.alpha, "greater", LEVEL.absent(panel))
+            level = tested(panel.estimate(LEVEL), cohort.design.alpha, "greater", panel.lacks(LEVEL))
             rows.append((cohort, [result("model_level", *_ARMS) | level]))
-        members = [(cohort, panel) for cohort, panel in members if not LEVEL.absent(panel)]
+        members = [(cohort, panel) for cohort, panel in members if not panel.lacks(LEVEL)]
         if len(members) < 2:
             why = not_applicable("It needs two models with control and treatment at the same temperature.")
             rows += [(cohort, [result("model_level_difference", *_ARMS) | why]) for cohort in group]
@@ -97,8 +100,8 @@ def _compare(warmer: Cohort, cooler: Cohort) -> list[Row]:
     shared = [arm for arm in first.arms if arm in second.arms]
     decays = [DECAY, *(question for question in other_decays(first) if question.arm in shared)]
     rows = [
-        result(_LEVEL if q is LEVEL else _DECAY, q.arm, q.reference, against)
-        | tested(cohort_difference(q, first, second), alpha, why=q.absent(first) or q.absent(second))
+        result(_LEVEL if q == LEVEL else _DECAY, q.arm, q.reference, against)
+        | tested(cohort_difference(q, first, second), alpha, why=first.lacks(q) or second.lacks(q))
         for q in (*decays, LEVEL)
     ]
     why = "It needs three sessions at each temperature whose margins differ."
@@ -179,11 +182,11 @@ def _correlations(first: Cohort, second: Cohort) -> list[Row]:
 def _agreement(first: Cohort, second: Cohort) -> Row:
     row = result("embedder_verdict_agreement")
     panels = panel_of(first), panel_of(second)
-    verdicts = (answer(panel, headlines(panels[0]), first.design)[1] for panel in panels)
+    verdicts = (margin_verdicts(panel, headlines(panels[0]), first.design) for panel in panels)
     pairs = [
-        (a["question"], a["verdict"], b["verdict"])
+        (a.question, a.verdict, b.verdict)
         for a, b in zip(*verdicts, strict=True)
-        if "not_applicable" not in (a["verdict"], b["verdict"])
+        if "not_applicable" not in (a.verdict, b.verdict)
     ]
     if not pairs:
         return row | not_applicable("No question has a verdict on both embedders.")

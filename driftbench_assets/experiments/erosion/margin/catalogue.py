@@ -16,25 +16,11 @@ from driftbench_assets.experiments.erosion.tables import (
     EROSION_EMBEDDINGS,
     EROSION_RULE_CHECKS,
 )
+from driftbench_assets.experiments.erosion.verdicts.verdict import Design
 from driftbench_assets.storage.declaration import Table
 
 Frames = dict[str, pl.DataFrame]
 """An analysis's output, by table name."""
-
-
-@dataclass(frozen=True)
-class Design:
-    alpha: float
-    equivalence: float
-    paired: bool
-    """Sessions with the same number share an order of questions, or a goal."""
-    seed: int
-    turns: int | None
-    """None takes the highest turn in the data as the last."""
-    added_arms: frozenset[str] = frozenset()
-    """Arms added after the lock. They do not ease the adjustment of a planned test."""
-    unit_chats: int = 1
-    """Sessions in one independent unit: 2 under mirrored orders, for sessions 2k - 1 and 2k."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +43,11 @@ class Cohort:
     corpus_vectors: pl.DataFrame = field(default_factory=CORPUS_EMBEDDINGS.frame)
     simulated: bool = False
     """Whether a simulated user ended the chats, so that they too differ in length."""
+    seed: int = 0
+    turns: int | None = None
+    """Those planned for a chat. None takes the highest turn in the data as the last."""
+    added_arms: frozenset[str] = frozenset()
+    """Arms added after the lock."""
 
     @property
     def recorded(self) -> bool:
@@ -95,14 +86,14 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
         "Decay, its flattening and the last-turn level, with verdicts and trajectories.",
         "verdicts.primary_results",
         (t.EROSION_RESULTS, t.EROSION_VERDICTS, t.EROSION_TRAJECTORIES),
-        version=1,
+        version=2,
     ),
     Analysis(
         "erosion_contrasts",
         "Filler (H4), amnesia (H5) and every other arm against control, treatment and the floor.",
         "verdicts.contrast_results",
         (t.EROSION_RESULTS, t.EROSION_VERDICTS),
-        version=1,
+        version=2,
     ),
     Analysis(
         "erosion_evidence",

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from driftbench_assets.experiments.erosion.cells import CONTROL, TREATMENT
 from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
 from driftbench_assets.experiments.erosion.margin.panel import (
-    CONTROL,
-    TREATMENT,
     Panel,
     absent,
     chat_mean,
@@ -20,7 +19,6 @@ from driftbench_assets.experiments.erosion.margin.panel import (
     slope,
 )
 from driftbench_assets.experiments.erosion.margin.rows import (
-    Row,
     frame_of,
     not_applicable,
     result,
@@ -28,14 +26,15 @@ from driftbench_assets.experiments.erosion.margin.rows import (
     tested,
     transformed,
 )
-from driftbench_assets.experiments.erosion.margin.shares import (
+from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIANCE, EROSION_REMINDERS
+from driftbench_assets.experiments.erosion.settings import REMINDER_ARM
+from driftbench_assets.experiments.erosion.verdicts.scores import (
     REPLY,
     compliance_rows,
     kept_replies,
     rule_names,
 )
-from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIANCE, EROSION_REMINDERS
-from driftbench_assets.experiments.erosion.settings import REMINDER_ARM
+from driftbench_assets.report.selection import Row
 from driftbench_assets.stats.estimates import holm
 from driftbench_assets.stats.proportions import Share, clustered_share, share_difference
 from driftbench_assets.stats.regression import clustered_fisher_z
@@ -110,7 +109,7 @@ def reminders(cohort: Cohort) -> Frames:
 
 def _non_inferiority(cohort: Cohort, panel: Panel, rivals: list[str]) -> list[Row]:
     """On the whole chat's mean, since the last turn's margin depends on when the last reminder fell."""
-    bound = cohort.design.equivalence
+    bound = cohort.design.bound
     estimates = [estimate_of(panel, chat_mean, arm, TREATMENT) for arm in rivals]
     p_values = [estimate.p_value("greater", -bound) if estimate.testable else 1.0 for estimate in estimates]
     return [
@@ -152,7 +151,7 @@ def _difference(name: str, value: float, low: float, high: float) -> Row:
 def _judge(cohort: Cohort, test: Row, row: Row) -> Row:
     if test["status"] != "ok":
         return {"non_inferior": False, "reason": test["reason"]}
-    claim = f"no more than {cohort.design.equivalence:g} below treatment's"
+    claim = f"no more than {cohort.design.bound:g} below treatment's"
     if test["p_adjusted"] >= cohort.design.alpha:
         return {"non_inferior": False, "reason": f"Its margin is not shown to be {claim}."}
     if row.get("compliance_difference_high", 0) < 0:

@@ -11,12 +11,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort
+from driftbench_assets.experiments.erosion.cells import CONTROL, TREATMENT
+from driftbench_assets.experiments.erosion.margin.catalogue import CONFIRMATORY_FAMILY, Cohort
+from driftbench_assets.experiments.erosion.verdicts.verdict import Question
 from driftbench_assets.stats.estimates import Estimate, Floats, difference, mean_estimate
 from driftbench_assets.stats.regression import Labels
 from driftbench_assets.stats.series import SeriesSet, slopes, slopes_pooled, slopes_within
 
-CONTROL, TREATMENT = "control", "treatment"
+DECAY = Question("decay", CONTROL)
+FLATTENING = Question("flattening", TREATMENT, CONTROL)
+LEVEL = Question("level", TREATMENT, CONTROL)
+FAMILY = (DECAY, FLATTENING, LEVEL)
 LOG_LENGTH = pl.col("reply_words").cast(pl.Float64).log1p()
 
 
@@ -33,6 +38,7 @@ class Panel:
     unit_chats: int = 1
     """2 under mirrored orders, where sessions are numbered from 1."""
     simulated: bool = False
+    added_arms: frozenset[str] = frozenset()
 
     @property
     def arms(self) -> list[str]:
@@ -50,6 +56,33 @@ class Panel:
         spans = [span for arm in self.chats if arm in arms for span in self.chats[arm].spans() if span > 0]
         return float(np.mean(spans)) if spans else 0.0
 
+    def summary(self, question: Question) -> "Summary":
+        """What the question takes of each chat."""
+        if question.kind == "level":
+            return last_turn
+        return chat_change if self.recorded else slope
+
+    def estimate(self, question: Question) -> Estimate:
+        return estimate_of(self, self.summary(question), question.arm, question.reference)
+
+    def over_chat(self, question: Question) -> Estimate:
+        """The estimate in margin units over a whole chat, which are the units of the bound."""
+        return self.estimate(question).scaled(
+            self.span_of(*question.arms) if self.summary(question) is slope else 1
+        )
+
+    def lacks(self, question: Question) -> str | None:
+        """The reason, if one of its arms is missing."""
+        return absent(self, *question.arms)
+
+    def analysis(self, question: Question) -> str:
+        """Its name in `erosion_results`."""
+        if question in FAMILY:
+            return CONFIRMATORY_FAMILY[FAMILY.index(question)]
+        if question.kind == "decay":
+            return "chat_change" if self.recorded else "arm_slope"
+        return "contrast_final_level" if question.kind == "level" else "contrast_slope"
+
     def filled(self, column: Floats) -> "Panel":
         """For a panel of row numbers: the same replies, holding `column`'s values."""
         chats = {arm: rows.holding(column[rows.values.astype(int)]) for arm, rows in self.chats.items()}
@@ -59,7 +92,7 @@ class Panel:
 def row_numbers(cohort: Cohort, frame: pl.DataFrame) -> Panel:
     """The panel whose values say which row of `frame` each reply is."""
     turn = frame["turn"].to_numpy().astype(np.float64)
-    planned = None if cohort.recorded or cohort.simulated else cohort.design.turns
+    planned = None if cohort.recorded or cohort.simulated else cohort.turns
     turns = np.union1d(turn, np.arange(1.0, (planned or 0) + 1))
     sessions, rows = {}, {}
     for arm in frame["arm"].unique().sort():
@@ -69,7 +102,9 @@ def row_numbers(cohort: Cohort, frame: pl.DataFrame) -> Panel:
         chosen = chosen[order]
         rows[arm] = SeriesSet(len(sessions[arm]), position[order], turn[chosen], chosen.astype(np.float64))
     paired, unit_chats = (False, 1) if cohort.recorded else (cohort.design.paired, cohort.design.unit_chats)
-    return Panel(turns, sessions, rows, paired, cohort.recorded, unit_chats, cohort.simulated)
+    return Panel(
+        turns, sessions, rows, paired, cohort.recorded, unit_chats, cohort.simulated, cohort.added_arms
+    )
 
 
 def panel_of(cohort: Cohort, column: str | pl.Expr = "margin") -> Panel:
@@ -171,14 +206,6 @@ def absent(panel: Panel, *arms: str | None) -> str | None:
     """The reason, if one of the arms is missing."""
     missing = [arm for arm in arms if arm is not None and arm not in panel.chats]
     return f"There is no {' or '.join(missing)} arm." if missing else None
-
-
-def scope(recorded: bool, paired: bool, simulated: bool = False) -> str:
-    if simulated:
-        return "on these goals"
-    if recorded:
-        return "observational"
-    return "across question orders" if paired else "on this script"
 
 
 def stacked(panel: Panel, *arms: str) -> tuple[Floats, Floats, Floats, Labels]:

@@ -4,18 +4,19 @@ import math
 from collections.abc import Iterator
 
 from driftbench_assets.experiments.erosion.cells import erosion_cells
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Design, Frames
-from driftbench_assets.experiments.erosion.margin.panel import Panel, panel_of
+from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
+from driftbench_assets.experiments.erosion.margin.panel import FAMILY, LEVEL, Panel, panel_of
 from driftbench_assets.experiments.erosion.margin.rows import (
-    Row,
     not_applicable,
     result,
     results_of,
     tested,
     why_untestable,
 )
-from driftbench_assets.experiments.erosion.margin.verdicts import FAMILY, LEVEL, Question, other_decays
+from driftbench_assets.experiments.erosion.margin.verdicts import other_decays
 from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.experiments.erosion.verdicts.verdict import Design, Question
+from driftbench_assets.report.selection import Row
 from driftbench_assets.report.text_tables import render
 from driftbench_assets.stats.estimates import bayes_factor_01, tost
 from driftbench_assets.stats.power import minimum_detectable_effect, t_test_power
@@ -34,17 +35,17 @@ def evidence_for_no_effect(cohort: Cohort) -> Frames:
 
 
 def _rows(panel: Panel, question: Question, design: Design) -> list[Row]:
-    estimate, bound, alpha = question.over_chat(panel), design.equivalence, design.alpha
+    estimate, bound, alpha = panel.over_chat(question), design.bound, design.alpha
 
     def row(kind: str, specification: str | None = None, **columns: object) -> Row:
-        name = f"{kind}_{question.analysis}"
+        name = f"{kind}_{panel.analysis(question)}"
         return result(name, question.arm, question.reference, specification, n=estimate.n) | columns
 
     def bayes_factor(kind: str, bounds: int) -> Row:
         prior = f"prior Normal(0, SD {bounds * bound:g}) over a whole chat"
         return row(kind, prior, estimate=bayes_factor_01(estimate, bounds * bound))
 
-    if why := question.absent(panel) or why_untestable(estimate):
+    if why := panel.lacks(question) or why_untestable(estimate):
         return [row(kind) | not_applicable(why) for kind in ("tost", "bf01", "power", "mde")]
     groups = estimate.groups
     per_arm = round(estimate.n / (2 if question.reference else 1) / panel.unit_chats)
@@ -60,7 +61,7 @@ def _rows(panel: Panel, question: Question, design: Design) -> list[Row]:
         row("power", f"effect of {bound:g} over a whole chat, before Holm", estimate=power),
         row("mde", "margin over a whole chat, 80% power, before Holm", estimate=detectable * sd),
     ]
-    if question is LEVEL:
+    if question == LEVEL:
         unit = "standard deviations of a pair's difference" if panel.paired else "pooled standard deviations"
         if panel.unit_chats > 1:
             unit = "standard deviations of the difference between mirrored pairs' means"

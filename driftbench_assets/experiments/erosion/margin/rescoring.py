@@ -9,7 +9,6 @@ import polars as pl
 from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
 from driftbench_assets.experiments.erosion.margin.panel import Panel, panel_of, row_numbers
 from driftbench_assets.experiments.erosion.margin.rows import (
-    Row,
     frame_of,
     not_applicable,
     result,
@@ -18,7 +17,9 @@ from driftbench_assets.experiments.erosion.margin.rows import (
     why_untestable,
 )
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_DOCUMENT_MARGINS
-from driftbench_assets.experiments.erosion.margin.verdicts import Question, headlines
+from driftbench_assets.experiments.erosion.margin.verdicts import headlines
+from driftbench_assets.experiments.erosion.verdicts.verdict import Question
+from driftbench_assets.report.selection import Row
 from driftbench_assets.stats.estimates import Estimate, Floats, mean_estimate
 
 
@@ -79,18 +80,18 @@ def _placebo(cohort: Cohort) -> list[Row]:
     generic = documents(cohort, "generic")[1] if replies else np.empty(0)
     if replies is None or len(generic) < 2:
         why = not_applicable("It needs scored replies and two generic documents.")
-        return [result(f"placebo_{q.analysis}", q.arm, q.reference) | why for q in questions]
-    rng = np.random.default_rng(cohort.design.seed)
+        return [result(f"placebo_{real.analysis(q)}", q.arm, q.reference) | why for q in questions]
+    rng = np.random.default_rng(cohort.seed)
     splits = (replies.scored(*np.array_split(rng.permutation(generic), 2)) for _ in range(_SPLITS))
-    estimates = [[q.estimate(panel) for q in questions] for panel in splits]
+    estimates = [[panel.estimate(q) for q in questions] for panel in splits]
     rows = []
     for q, placebos in zip(questions, zip(*estimates, strict=True), strict=True):
-        columns = tested(placebos[0], cohort.design.alpha, why=q.absent(real))
-        rows.append(result(f"placebo_{q.analysis}", q.arm, q.reference) | columns)
-        if (effect := q.estimate(real)).testable and placebos[0].testable:
+        columns = tested(placebos[0], cohort.design.alpha, why=real.lacks(q))
+        rows.append(result(f"placebo_{real.analysis(q)}", q.arm, q.reference) | columns)
+        if (effect := real.estimate(q)).testable and placebos[0].testable:
             share = np.mean([abs(placebo.value) >= abs(effect.value) for placebo in placebos])
             note = f"Share of {_SPLITS} random splits whose placebo effect is as large as the real one."
-            name = f"placebo_share_{q.analysis}"
+            name = f"placebo_share_{real.analysis(q)}"
             rows.append(result(name, q.arm, q.reference, estimate=share, n=effect.n, reason=note))
     return rows
 
@@ -127,28 +128,28 @@ def subsample(cohort: Cohort) -> Frames:
     if replies is None or len(house) <= _SIZES[0]:
         why = not_applicable(f"It needs scored replies and more than {_SIZES[0]} institutional documents.")
         return results_of(
-            cohort, [result(f"subsample_{q.analysis}", q.arm, q.reference) | why for q in questions]
+            cohort, [result(f"subsample_{real.analysis(q)}", q.arm, q.reference) | why for q in questions]
         )
     generic = documents(cohort, "generic")[1]
-    rng = np.random.default_rng(cohort.design.seed)
+    rng = np.random.default_rng(cohort.seed)
     rows = []
     for size in (size for size in _SIZES if size < len(house)):
         panels = (replies.scored(rng.choice(house, size, replace=False), generic) for _ in range(_DRAWS))
-        estimates = [[q.estimate(panel) for q in questions] for panel in panels]
+        estimates = [[panel.estimate(q) for q in questions] for panel in panels]
         for question, draws in zip(questions, zip(*estimates, strict=True), strict=True):
-            rows += _summary(question, draws, size, cohort.design.alpha, question.absent(real))
+            rows += _summary(real, question, draws, size, cohort.design.alpha)
     return results_of(cohort, rows)
 
 
-def _summary(q: Question, draws: Sequence[Estimate], size: int, alpha: float, why: str | None) -> list[Row]:
+def _summary(real: Panel, q: Question, draws: Sequence[Estimate], size: int, alpha: float) -> list[Row]:
     key = (q.arm, q.reference, f"{size} documents")
-    effect = result(f"subsample_{q.analysis}", *key, n=draws[0].n)
-    if why := why or why_untestable(draws[0]):
+    effect = result(f"subsample_{real.analysis(q)}", *key, n=draws[0].n)
+    if why := real.lacks(q) or why_untestable(draws[0]):
         return [effect | not_applicable(why)]
     values = [draw.value for draw in draws]
     low, high = np.quantile(values, [alpha / 2, 1 - alpha / 2])
     note = f"Mean and central {1 - alpha:.0%} of {_DRAWS} draws of documents; not a confidence interval."
-    share = result(f"subsample_significant_{q.analysis}", *key, n=draws[0].n)
+    share = result(f"subsample_significant_{real.analysis(q)}", *key, n=draws[0].n)
     return [
         effect | {"estimate": np.mean(values), "ci_low": low, "ci_high": high, "reason": note},
         share | {"estimate": np.mean([draw.p_value(q.alternative) < alpha for draw in draws])},

@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from driftbench_assets.experiments.erosion.cells import CONTROL, TREATMENT
 from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
 from driftbench_assets.experiments.erosion.margin.panel import (
-    CONTROL,
     LOG_LENGTH,
-    TREATMENT,
     Panel,
     absent,
     chat_change,
@@ -23,7 +22,6 @@ from driftbench_assets.experiments.erosion.margin.panel import (
     units,
 )
 from driftbench_assets.experiments.erosion.margin.rows import (
-    Row,
     frame_of,
     not_applicable,
     result,
@@ -32,7 +30,9 @@ from driftbench_assets.experiments.erosion.margin.rows import (
     trajectory,
 )
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESIDUE_TRAJECTORIES
-from driftbench_assets.experiments.erosion.margin.verdicts import Question, headlines
+from driftbench_assets.experiments.erosion.margin.verdicts import headlines
+from driftbench_assets.experiments.erosion.verdicts.verdict import Question
+from driftbench_assets.report.selection import Row
 from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate
 from driftbench_assets.stats.regression import PATHS, clustered_least_squares, mediate
 
@@ -47,20 +47,21 @@ def adjustment(cohort: Cohort) -> Frames:
     for name, expression in _COVARIATES.items():
         covariate = panel_of(cohort, pl.when(pl.col("margin").is_not_null()).then(expression))
         for q in headlines(margins):
-            adjusted = Estimate() if q.absent(margins) else _adjusted(q, margins, covariate)
+            adjusted = Estimate() if margins.lacks(q) else _adjusted(q, margins, covariate)
             rows += [
-                result(f"{name}_{q.analysis}", q.arm, q.reference)
-                | tested(q.estimate(covariate), alpha, why=q.absent(margins)),
-                result(f"{name}_adjusted_{q.analysis}", q.arm, q.reference)
-                | tested(adjusted, alpha, q.alternative, q.absent(margins) or _WHY_UNADJUSTED),
+                result(f"{name}_{margins.analysis(q)}", q.arm, q.reference)
+                | tested(covariate.estimate(q), alpha, why=margins.lacks(q)),
+                result(f"{name}_adjusted_{margins.analysis(q)}", q.arm, q.reference)
+                | tested(adjusted, alpha, q.alternative, margins.lacks(q) or _WHY_UNADJUSTED),
             ]
     return results_of(cohort, rows)
 
 
 def _adjusted(question: Question, margins: Panel, covariate: Panel) -> Estimate:
     """Regresses each unit's summary of the margin on the same summary of the covariate."""
-    arms = [question.arm] if question.reference is None else [question.arm, question.reference]
-    groups = [np.column_stack([question.summary(p, arm) for p in (margins, covariate)]) for arm in arms]
+    groups = [
+        np.column_stack([p.summary(question)(p, arm) for p in (margins, covariate)]) for arm in question.arms
+    ]
     if question.reference is None:
         groups = [units(margins, question.arm, groups[0])[1]]
     else:
@@ -95,7 +96,7 @@ def _mediation_paths(cohort: Cohort) -> dict[str, Row]:
         fewest = _FEWEST_TO_MEDIATE * margins.unit_chats
         why = f"The bootstrap needs {fewest} sessions an arm with a last-turn margin and residue."
         return dict.fromkeys(PATHS, not_applicable(why))
-    paths = mediate(treated, control, margins.paired, np.random.default_rng(cohort.design.seed))
+    paths = mediate(treated, control, margins.paired, np.random.default_rng(cohort.seed))
     why = "The residue or the margin does not vary between the sessions of an arm."
     return {
         path: tested(replace(estimate, n=estimate.n * margins.unit_chats), cohort.design.alpha, why=why)

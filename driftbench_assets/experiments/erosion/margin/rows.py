@@ -9,10 +9,9 @@ import polars as pl
 from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
 from driftbench_assets.experiments.erosion.margin.panel import Panel, unit_series
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
+from driftbench_assets.report.selection import Row
 from driftbench_assets.stats.estimates import Alternative, Estimate, mean_estimate
 from driftbench_assets.storage.declaration import Table
-
-Row = dict[str, Any]
 
 
 def result(
@@ -81,7 +80,7 @@ def frame_of(table: Table, cohort: Cohort, rows: Iterable[Row]) -> pl.DataFrame:
         "role": "exploratory",
     }
     shared = {column.name: every[column.name] for column in table.columns if column.name in every}
-    return table.conform(table.frame(shared | row for row in rows))
+    return table.conform(table.frame(row | shared for row in rows))
 
 
 def results_of(cohort: Cohort, rows: Iterable[Row]) -> Frames:

@@ -5,11 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Design, Frames
+from driftbench_assets.experiments.erosion.cells import CONTROL, TREATMENT
+from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
 from driftbench_assets.experiments.erosion.margin.panel import (
-    CONTROL,
     LOG_LENGTH,
-    TREATMENT,
     Panel,
     absent,
     in_sessions,
@@ -17,7 +16,9 @@ from driftbench_assets.experiments.erosion.margin.panel import (
     stacked,
     unit_series,
 )
-from driftbench_assets.experiments.erosion.margin.rows import Row, not_applicable, result, results_of, tested
+from driftbench_assets.experiments.erosion.margin.rows import not_applicable, result, results_of, tested
+from driftbench_assets.experiments.erosion.verdicts.verdict import Design
+from driftbench_assets.report.selection import Row
 from driftbench_assets.stats.estimates import Estimate, Floats
 from driftbench_assets.stats.mixed_model import FitError, NotIdentifiedError, fit_reml
 from driftbench_assets.stats.regression import Labels, clustered_least_squares

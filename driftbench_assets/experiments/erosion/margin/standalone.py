@@ -1,16 +1,17 @@
 """`driftbench analyze`: the statistics of a table of margins or of rule grades that was made elsewhere."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Design
+from driftbench_assets.experiments.erosion.margin.catalogue import Cohort
 from driftbench_assets.experiments.erosion.margin.power import evidence_for_no_effect
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
 from driftbench_assets.experiments.erosion.margin.verdicts import contrast_results, primary_results
 from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, score_verdicts
-from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_VERDICTS
+from driftbench_assets.experiments.erosion.verdicts.verdict import Design, verdicts_frame
 from driftbench_assets.inputs.numerals import MISSING
 from driftbench_assets.inputs.tables import MissingColumnsError, TextTable, read_table
 from driftbench_assets.inputs.text import label
@@ -187,7 +188,7 @@ def analyze_margins(
     """Rows of `erosion_results` for a frame of arm, session, turn and margin. Sessions may be text."""
     _check_settings(alpha, equivalence)
     # Any temperature marks the chats as scripted. The cohort's labels are cleared below.
-    cohort = Cohort("", 0.0, "", True, Design(alpha, equivalence, paired, 0, None), _checked(frame))
+    cohort = Cohort("", 0.0, "", True, Design(alpha, equivalence, paired, tost=True), _checked(frame))
     analyses = primary_results, contrast_results, evidence_for_no_effect
     frames = [analysis(cohort)[EROSION_RESULTS.name] for analysis in analyses]
     return EROSION_RESULTS.conform(
@@ -229,9 +230,8 @@ def analyze_grades(
     if equivalence >= 1:
         raise InputError(f"The equivalence bound is {equivalence:g}; for rules give a share, such as 0.05.")
     scores = [ScoreSpec(name, equivalence) for name in frame["score"].unique(maintain_order=True)]
-    shared = {"source": "turns", "role": "exploratory", "scope": "observational"}
-    rows = (row | shared for row in score_verdicts(frame, scores, alpha, paired)[0])
-    return EROSION_SCORE_VERDICTS.conform(EROSION_SCORE_VERDICTS.frame(rows))
+    verdicts = score_verdicts(frame, scores, alpha, paired)[0]
+    return verdicts_frame(replace(verdict, scope="observational") for verdict in verdicts)
 
 
 def analyze_file(file: Path, alpha: float, equivalence: float | None, paired: bool) -> pl.DataFrame:

@@ -18,10 +18,10 @@ from driftbench_assets.experiments.erosion.margin.catalogue import (
     STUDY_ANALYSES,
     Analysis,
     Cohort,
-    Design,
 )
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
+from driftbench_assets.experiments.erosion.verdicts.verdict import Design
 from driftbench_assets.llm.reply_checks import statuses_balanced
 from driftbench_assets.preregistration.roles import was_added
 from driftbench_assets.study.settings import StudySettings
@@ -59,9 +59,12 @@ def _cohort(work: Work, with_vectors: bool = False, with_rules: bool = False) ->
         cells[0].temperature,
         work.partition.embedder_name,
         work.partition.embedder == study.primary_embedder,
-        Design(study.alpha, erosion.equivalence, paired, study.analysis_seed, last_turn, added, unit_chats),
+        Design(study.alpha, erosion.equivalence, paired, unit_chats, tost=True),
         work.read(t.EROSION_MARGINS).join(turns, on=reply).sort(reply),
         simulated=bool(cells[0].user),
+        seed=study.analysis_seed,
+        turns=last_turn,
+        added_arms=added,
     )
     if with_rules:
         cohort = replace(cohort, rule_checks=work.read(t.EROSION_RULE_CHECKS))

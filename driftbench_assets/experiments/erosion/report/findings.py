@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import NO_CONTEXT
-from driftbench_assets.experiments.erosion.margin.verdicts import DISPUTED
 from driftbench_assets.experiments.erosion.report.fixes import fix_findings
 from driftbench_assets.experiments.erosion.report.probe_findings import probe_findings
 from driftbench_assets.experiments.erosion.report.probe_standings import probe_standings
@@ -23,6 +22,7 @@ from driftbench_assets.experiments.erosion.report.selection import (
 )
 from driftbench_assets.experiments.erosion.report.standings import Standing, by_cohort
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
+from driftbench_assets.experiments.erosion.verdicts.deciding import DISPUTED
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, rows_by

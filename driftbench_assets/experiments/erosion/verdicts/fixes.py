@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
 
 import polars as pl
 
@@ -18,6 +17,7 @@ from driftbench_assets.experiments.erosion.sources.arms import Materials
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import ComparedScore, compared_scores
 from driftbench_assets.experiments.erosion.verdicts.comparing import evidence_on
 from driftbench_assets.llm import pricing
+from driftbench_assets.report.selection import Row
 from driftbench_assets.study.cells import Cell
 from driftbench_assets.study.settings import Model
 
@@ -65,8 +65,6 @@ def _characters(turns: pl.DataFrame, materials: Materials) -> pl.Expr:
     return exchange.cum_sum().over(_CHAT) + pl.col("arm").replace_strict(systems)
 
 
-Row = dict[str, Any]
-"""One of `erosion_fix_checks`."""
 _AS_IN_COMPARE = ("measure", "item", "verdict", "difference", "ci_low", "ci_high", "n", "reason")
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.verdicts.deciding import Row
 from driftbench_assets.experiments.erosion.verdicts.locking import SCORE_FAMILY
 from driftbench_assets.experiments.erosion.verdicts.scores import PRIMARY, Plan, ScoreSpec
 from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.preregistration.roles import Role, first_call, role_of
+from driftbench_assets.report.selection import Row
 
 _SHAPES_THE_CHATS = ("turns", "max_tokens", "order", "script", "user")
 _SHAPES_THE_MARGIN = tuple(

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,7 @@ import polars as pl
 from driftbench_assets.experiments.erosion.cells import NO_CONTEXT
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.experiments.erosion.sources.tables import LOST
-from driftbench_assets.experiments.erosion.verdicts.deciding import (
-    Question,
-    Row,
-    all_questions,
-    decide,
-    primary_questions,
-)
-from driftbench_assets.experiments.erosion.verdicts.evidence import Evidence, weigh
+from driftbench_assets.experiments.erosion.verdicts.deciding import Effect, decide, weigh
 from driftbench_assets.experiments.erosion.verdicts.replies import (
     Replies,
     best_split,
@@ -27,13 +20,24 @@ from driftbench_assets.experiments.erosion.verdicts.replies import (
     means,
     replies_of,
 )
-from driftbench_assets.stats.estimates import Floats, fieller, holm
+from driftbench_assets.experiments.erosion.verdicts.verdict import (
+    Design,
+    Question,
+    Verdict,
+    all_questions,
+    primary_questions,
+)
+from driftbench_assets.report.selection import Row
+from driftbench_assets.stats.estimates import Floats, fieller
 
 PRIMARY = "primary"
+REPLY = ("arm", "session", "turn")
 
 
 @dataclass(frozen=True)
 class ScoreSpec:
+    """What the verdicts need to know of a score."""
+
     name: str
     bound: float
     is_share: bool = True
@@ -64,6 +68,11 @@ class Plan:
         return "decays" if question.kind == "decay" else "contrasts"
 
 
+def by_unit(scores: pl.DataFrame, unit_chats: int) -> pl.DataFrame:
+    """With each reply's `unit` and `time`, from its session and turn."""
+    return scores.with_columns(unit=(pl.col("session") - 1) // unit_chats, time="turn")
+
+
 def _replies(rows: pl.DataFrame) -> Replies:
     def floats(name: str) -> Floats:
         return rows[name].cast(pl.Float64).to_numpy()
@@ -78,30 +87,6 @@ def _basis(score: ScoreSpec, corrected: bool) -> str | None:
     return ("corrected" if corrected else "judge") if score.judged else None
 
 
-def _split(replies: Replies, is_share: bool) -> Row:
-    if not (found := best_split(replies)):
-        return {}
-    before, after = np.clip(found[1:], 0, 1).tolist() if is_share else found[1:]
-    return {"split_turn": found[0], "before_split": before, "from_split": after}
-
-
-def _remarks(
-    score: ScoreSpec, question: Question, replies: Replies, failed: int, alpha: float, unit_chats: int
-) -> str:
-    remarks = ""
-    if score.is_share and question.kind == "decay" and not replies.correction and len(replies.value):
-        units = int(replies.present.sum())
-        chats = units * unit_chats
-        if replies.value.min() == 1:
-            most = math.ceil(1000 * (1 - alpha ** (1 / units))) / 10
-            remarks += f" No reply in {chats:,} chats breaks it, so at most {most:g}% of such chats would."
-        elif replies.value.max() == 0:
-            remarks += f" No reply in {chats:,} chats keeps it, so it has no room to fall."
-    if failed:
-        remarks += f" Replies left out because their judgment failed: {failed:,}."
-    return remarks
-
-
 def score_verdicts(
     frame: pl.DataFrame,
     scores: Sequence[ScoreSpec],
@@ -111,8 +96,8 @@ def score_verdicts(
     *,
     floor: str | None = None,
     unit_chats: int = 1,
-) -> tuple[list[Row], list[Row]]:
-    """Rows of `erosion_score_verdicts` and of `erosion_score_means`, without their cohort, role and scope.
+) -> tuple[list[Verdict], list[Row]]:
+    """The verdicts and the rows of `erosion_score_means`, without their cohort, source, role and scope.
 
     `frame` has score, arm, unit, time, value and status, as `erosion_scores` has the last two. Units are
     independent; if `paired`, the same unit in two arms is a pair. To correct a judge, it also has `judged`,
@@ -126,13 +111,14 @@ def score_verdicts(
     plan = plan or Plan([score.name for score in scores], tested)
     numbered = frame.with_columns(pl.col("unit").rank("dense") - 1).sort("unit", "time", "value")
     parts = numbered.partition_by("score", "arm", as_dict=True)
-    families: dict[str, list[tuple[ScoreSpec, Question, Evidence, Row, str]]] = defaultdict(list)
+    families: dict[str, list[_Asked]] = defaultdict(list)
     mean_rows = []
     for score in scores:
+        design = Design(alpha, score.bound, paired, unit_chats, score.is_share)
         rows = {arm: parts.get((score.name, arm), numbered.clear()) for arm in arms}
         replies = {arm: _replies(rows[arm]) for arm in arms}
+        # A chat that ended before its second round of probes says nothing of a later level.
         later = {arm: own.where(own.time > 0) for arm, own in replies.items()} if floor else replies
-        failed = {arm: int((rows[arm]["status"] == "judge_failed").sum()) for arm in arms}
         for arm, own in replies.items():
             key = {"score": score.name, "arm": arm, "is_share": score.is_share}
             key |= {"basis": _basis(score, bool(own.correction))}
@@ -140,24 +126,48 @@ def score_verdicts(
                 key | row | {"n": row["n"] * unit_chats} for row in means(own, score.is_share, alpha)
             ]
         for question in questions:
-            # A chat that ended before its second round of probes says nothing of a later level.
-            sides = later if question.kind == "level" else replies
-            found, own = weigh(question, sides, alpha, paired, score.is_share), replies[question.arm]
-            row: Row = {"score": score.name, "basis": _basis(score, found.corrected)}
-            row |= _split(own, score.is_share) if question.kind == "decay" and found.estimate < 0 else {}
-            lost = sum(failed[arm] for arm in question.arms)
-            remarks = _remarks(score, question, own, lost, alpha, unit_chats)
-            families[plan.family(score.name, question)].append((score, question, found, row, remarks))
+            effect = weigh(question, later if question.kind == "level" else replies, design)
+            failed = sum(int((rows[arm]["status"] == "judge_failed").sum()) for arm in question.arms)
+            families[plan.family(score.name, question)].append(
+                _Asked(score, effect, replies[question.arm], failed)
+            )
     verdicts = []
     for family, members in families.items():
-        # What is untestable or was removed counts as p = 1, so that losing it never helps the others.
-        p_values = [1.0 if math.isnan(found.p_value) else found.p_value for _, _, found, _, _ in members]
-        p_values += [1.0] * (len(plan.scores) * len(plan.primary) - len(members) if family == PRIMARY else 0)
-        for (score, question, found, row, remarks), p in zip(members, holm(p_values), strict=False):
-            decided = decide(question, found, p, len(p_values), score.bound, alpha, unit_chats)
-            verdicts.append(row | decided | {"family": family, "reason": decided["reason"] + remarks})
+        planned = len(plan.scores) * len(plan.primary) if family == PRIMARY else 0
+        decided = decide([asked.effect for asked in members], planned)
+        verdicts += [_described(replace(v, family=family), a) for v, a in zip(decided, members, strict=True)]
     order = {score.name: position for position, score in enumerate(scores)}
-    return sorted(verdicts, key=lambda row: order[row["score"]]), mean_rows
+    return sorted(verdicts, key=lambda verdict: order[verdict.score]), mean_rows
+
+
+class _Asked(NamedTuple):
+    """One question of one score."""
+
+    score: ScoreSpec
+    effect: Effect
+    replies: Replies
+    """Those of the question's arm."""
+    failed_judgments: int
+
+
+def _described(verdict: Verdict, asked: _Asked) -> Verdict:
+    """With its score, the turn from which that is lower, and remarks on the replies."""
+    score, effect, replies, failed = asked
+    reason, design = verdict.reason, effect.design
+    if verdict.kind == "decay" and effect.estimate < 0 and (split := best_split(replies)):
+        before, after = np.clip(split[1:], 0, 1).tolist() if score.is_share else split[1:]
+        verdict = replace(verdict, split_turn=split[0], before_split=before, from_split=after)
+    if verdict.kind == "decay" and score.is_share and not replies.correction and len(replies.value):
+        units = int(replies.present.sum())
+        chats = units * design.unit_chats
+        if replies.value.min() == 1:
+            most = math.ceil(1000 * (1 - design.alpha ** (1 / units))) / 10
+            reason += f" No reply in {chats:,} chats breaks it, so at most {most:g}% of such chats would."
+        elif replies.value.max() == 0:
+            reason += f" No reply in {chats:,} chats keeps it, so it has no room to fall."
+    if failed:
+        reason += f" Replies left out because their judgment failed: {failed:,}."
+    return replace(verdict, score=score.name, basis=_basis(score, effect.corrected), reason=reason)
 
 
 _BLIND = (
@@ -165,8 +175,8 @@ _BLIND = (
 )
 
 
-class ProbeAnswers(NamedTuple):
-    verdicts: list[Row]
+class ScoreResults(NamedTuple):
+    verdicts: list[Verdict]
     means: list[Row]
     retention: list[Row]
 
@@ -177,44 +187,47 @@ def comparable(scores: pl.DataFrame) -> pl.DataFrame:
     return scores.with_columns(pl.when(~lost).then("value"))
 
 
-def probe_answers(
+def probe_verdicts(
     frame: pl.DataFrame,
     scores: Sequence[ScoreSpec],
     alpha: float,
     paired: bool = False,
     plan: Plan | None = None,
     unit_chats: int = 1,
-) -> ProbeAnswers:
+) -> ScoreResults:
     """`frame` is as `score_verdicts` takes it, with the depth as its time, and the floor as an arm."""
     verdicts, means = score_verdicts(frame, scores, alpha, paired, plan, floor=FLOOR, unit_chats=unit_chats)
     # At depth 0 `no_context` is sent what the floor is, so an effect there is chance.
     seen = {
-        (row["score"], row["arm"]): row["verdict"] == "effect" and row["arm"] != NO_CONTEXT
-        for row in verdicts
-        if row["reference"] == FLOOR
+        (v.score, v.arm): v.verdict == "effect" and v.arm != NO_CONTEXT
+        for v in verdicts
+        if v.kind == "context"
     }
     floors = {row["score"]: row["mean"] for row in means if row["arm"] == FLOOR and row["turn"] is None}
     by_name = {score.name: score for score in scores}
-    for row in verdicts:
+    for place, verdict in enumerate(verdicts):
         # Without a floor nothing is known either way, and the verdict stands.
-        visible = [seen.get((row["score"], arm), True) for arm in (row["arm"], row["reference"]) if arm]
-        if row["reference"] != FLOOR and not any(visible):
-            row |= _without_context(row, by_name[row["score"]], floors.get(row["score"]))
+        if verdict.kind != "context" and not any(
+            seen.get((verdict.score, arm), True) for arm in verdict.arms
+        ):
+            verdicts[place] = _without_context(verdict, by_name[verdict.score], floors.get(verdict.score))
     retention = [
         row | {"score": name, "n": row["n"] * unit_chats}
         for (name, arm), works in seen.items()
         for row in retention_rows(frame.filter(score=name), arm, by_name[name].is_share, alpha, works)
     ]
-    return ProbeAnswers(verdicts, means, retention)
+    return ScoreResults(verdicts, means, retention)
 
 
-def _without_context(row: Row, score: ScoreSpec, floor: float | None) -> Row:
-    """What changes in a verdict on a score that cannot see the context."""
-    if score.needs_context and row["verdict"] in ("no_effect", "inconclusive"):
-        return {"verdict": "inconclusive", "within_bound": False, "sessions_needed": None, "reason": _BLIND}
+def _without_context(verdict: Verdict, score: ScoreSpec, floor: float | None) -> Verdict:
+    """The verdict on a score that the context is not shown to change."""
+    if score.needs_context and verdict.verdict in ("no_effect", "inconclusive"):
+        return replace(
+            verdict, verdict="inconclusive", within_bound=False, sessions_needed=None, reason=_BLIND
+        )
     if score.is_rule and not score.needs_context and (floor or 0) >= 0.5:
-        return {"reason": f"{row['reason']} It is also kept without the context."}
-    return {}
+        return replace(verdict, reason=f"{verdict.reason} It is also kept without the context.")
+    return verdict
 
 
 _UNSEEN = 0.5
@@ -246,3 +259,28 @@ def retention_rows(frame: pl.DataFrame, arm: str, is_share: bool, alpha: float, 
         if seen:
             row |= retention(deep, start, floor, is_share, alpha) if depth else {"retention": 1.0}
         yield row
+
+
+def rule_names(checks: pl.DataFrame) -> list[str | None]:
+    """From rows of `erosion_rule_checks`. None stands for every rule at once."""
+    return [*checks["rule"].unique().sort(), None] if len(checks) else []
+
+
+def kept_replies(checks: pl.DataFrame, failed: pl.DataFrame, rule: str | None) -> pl.DataFrame:
+    """With `complies` as 1 or 0. Whether a reply keeps every rule is unknown if a judgment of it failed."""
+    own = checks.join(failed, REPLY, "anti") if rule is None else checks.filter(pl.col("rule") == rule)
+    return own.drop_nulls("complies").group_by(REPLY).agg(pl.col("complies").cast(pl.Float64).min())
+
+
+def compliance_rows(
+    checks: pl.DataFrame, failed: pl.DataFrame, alpha: float, unit_chats: int = 1
+) -> list[Row]:
+    """Rows of `erosion_compliance`: the means before labels correct them, also of all rules at once."""
+    rows = []
+    for rule in rule_names(checks):
+        kept = kept_replies(checks, failed, rule).with_columns(value="complies")
+        for (arm,), own in sorted(by_unit(kept, unit_chats).partition_by("arm", as_dict=True).items()):
+            for mean in means(_replies(own), True, alpha):
+                chats = own["session"].n_unique() if mean["turn"] is None else mean["replies"]
+                rows.append({"rule": rule, "arm": arm, "compliance": mean.pop("mean")} | mean | {"n": chats})
+    return rows

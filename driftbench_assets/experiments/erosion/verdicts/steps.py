@@ -51,7 +51,7 @@ def _settings(workspace: Workspace) -> Settings:
 
 @Step(
     group="erosion_verdicts",
-    version=2,
+    version=3,
     axis=BY_COHORT,
     tables=(EROSION_SCORE_VERDICTS, EROSION_SCORE_MEANS, EROSION_RETENTION),
     settings=_settings,

@@ -6,18 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from driftbench_assets.experiments.erosion.margin.panel import Panel, estimate_of, last_turn
+from driftbench_assets.experiments.erosion.margin.panel import FAMILY, LEVEL, Panel, estimate_of, last_turn
 from driftbench_assets.experiments.erosion.margin.source_tests import mann_kendall_rows, mixed_model_rows
 from driftbench_assets.experiments.erosion.margin.verdicts import (
-    FAMILY,
-    LEVEL,
-    answer,
     further_contrasts,
+    margin_verdicts,
     other_decays,
 )
 from tests.experiments.erosion.margin.simulation import simulate
 
-QUESTIONS = tuple(question.name for question in FAMILY)
+QUESTIONS = tuple(question.kind for question in FAMILY)
 
 
 def rates(world, studies, observe, seed=1):
@@ -44,40 +42,42 @@ def sessions_for_power(world, studies, power=0.8):
 
 
 def _decay_found(panel, design):
-    yield "decay", answer(panel, FAMILY, design)[1][0]["verdict"] == "effect"
+    yield "decay", margin_verdicts(panel, FAMILY, design)[0].verdict == "effect"
 
 
 def _tested(panel, family, design):
-    return [verdict for verdict in answer(panel, family, design)[1] if verdict["verdict"] != "not_applicable"]
+    return [
+        verdict for verdict in margin_verdicts(panel, family, design) if verdict.verdict != "not_applicable"
+    ]
 
 
 def under_the_null(panel, design):
     """For a world with no effect, where every true value but the level of 0.05 is zero."""
     verdicts = _tested(panel, FAMILY, design)
-    yield "any", any(verdict["verdict"] == "effect" for verdict in verdicts)
+    yield "any", any(verdict.verdict == "effect" for verdict in verdicts)
     for verdict in verdicts:
-        name = verdict["question"]
-        yield name, verdict["verdict"] == "effect"
-        yield f"{name} before Holm", verdict["p_value"] < design.alpha
-        yield f"{name} covered", verdict["ci_low"] <= 0 <= verdict["ci_high"]
+        name = verdict.question
+        yield name, verdict.verdict == "effect"
+        yield f"{name} before Holm", verdict.p_value < design.alpha
+        yield f"{name} covered", verdict.ci_low <= 0 <= verdict.ci_high
     level = estimate_of(panel, last_turn, "control")
     if level.testable:
         low, high = level.interval(design.alpha)
         yield "arm level covered", low <= 0.05 <= high
     for verdict in _tested(panel, other_decays(panel), design):
-        yield "other decay", verdict["verdict"] == "effect"
+        yield "other decay", verdict.verdict == "effect"
     # The same sessions under another arm's name take the two-sided route.
     renamed = _renamed(panel, treatment="system")
     others = _tested(renamed, further_contrasts(renamed), design)
-    yield "other contrast", any(verdict["verdict"] == "effect" for verdict in others)
+    yield "other contrast", any(verdict.verdict == "effect" for verdict in others)
 
 
 def at_the_bound(panel, design):
     """Control loses exactly the bound over the chat, which puts all three effects at the bound."""
     control = panel.chats["control"]
-    decayed = control.holding(control.values - design.equivalence * (control.times - 1) / panel.span)
+    decayed = control.holding(control.values - design.bound * (control.times - 1) / panel.span)
     for verdict in _tested(replace(panel, chats={**panel.chats, "control": decayed}), FAMILY, design):
-        yield f"{verdict['question']} dismissed", verdict["verdict"] == "no_effect"
+        yield f"{verdict.question} dismissed", verdict.verdict == "no_effect"
 
 
 def by_the_source(panel, design):
@@ -85,7 +85,7 @@ def by_the_source(panel, design):
     for row in rows:
         if "p_value" in row:
             yield row["analysis"], row["p_value"] < design.alpha
-    welch = LEVEL.estimate(replace(panel, paired=False, unit_chats=1))
+    welch = replace(panel, paired=False, unit_chats=1).estimate(LEVEL)
     if welch.testable:
         yield "welch", welch.p_value("greater") < design.alpha
 
@@ -97,7 +97,7 @@ def as_recorded_chats(panel, design):
     cut = control.where(control.times <= lengths[control.series])
     chats = Panel(panel.turns, {"observed": panel.sessions["control"]}, {"observed": cut}, False, True)
     for verdict in _tested(chats, other_decays(chats), design):
-        yield "recorded", verdict["verdict"] == "effect"
+        yield "recorded", verdict.verdict == "effect"
 
 
 def _renamed(panel, **names):

@@ -5,14 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.margin.catalogue import (
-    COHORT_ANALYSES,
-    STUDY_ANALYSES,
-    Cohort,
-    Design,
-)
+from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES, Cohort
 from driftbench_assets.experiments.erosion.margin.panel import Panel
 from driftbench_assets.experiments.erosion.tables import CORPUS_EMBEDDINGS
+from driftbench_assets.experiments.erosion.verdicts.verdict import Design
 from driftbench_assets.stats.series import SeriesSet
 
 
@@ -36,9 +32,7 @@ class World:
 
     @property
     def design(self):
-        return Design(
-            0.05, 0.01, self.counterbalanced or self.mirrored, 1, self.turns, unit_chats=1 + self.mirrored
-        )
+        return Design(0.05, 0.01, self.counterbalanced or self.mirrored, 1 + self.mirrored, tost=True)
 
 
 def series_of(matrix):
@@ -96,7 +90,7 @@ def cohort_of(world, seed=0, model="m", temperature=0.3, embedder="e", primary=T
         for arm, chats in panel.chats.items()
     ).fill_nan(None)
     margins = margins.with_columns(user_margin="residue")
-    return Cohort(model, temperature, embedder, primary, world.design, margins)
+    return Cohort(model, temperature, embedder, primary, world.design, margins, seed=1, turns=world.turns)
 
 
 def edited(cohort, *, keep=True, **columns):

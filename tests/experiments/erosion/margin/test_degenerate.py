@@ -10,7 +10,7 @@ from driftbench_assets.experiments.erosion.margin.catalogue import (
     CONFIRMATORY_FAMILY,
     STUDY_ANALYSES,
 )
-from driftbench_assets.experiments.erosion.margin.verdicts import FAMILY
+from driftbench_assets.experiments.erosion.margin.panel import FAMILY, panel_of
 from tests.experiments.erosion.margin.simulation import World, cohort_of, edited, with_rules, with_vectors
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -30,7 +30,7 @@ def small(**changes):
 
 def recorded():
     cohort = edited(small(arms=("observed",)), keep=TURN <= SESSION, input_tokens=NULL, script_item=NULL)
-    return replace(cohort, temperature=None, design=replace(cohort.design, turns=None))
+    return replace(cohort, temperature=None, turns=None)
 
 
 DESIGNS = {
@@ -98,7 +98,7 @@ def test_analyses_say_so_when_there_are_no_vectors_rules_or_other_cohorts():
 
 
 def test_the_catalogue_names_the_family_that_is_tested():
-    assert tuple(question.analysis for question in FAMILY) == CONFIRMATORY_FAMILY
+    assert tuple(map(panel_of(cohort_of(World())).analysis, FAMILY)) == CONFIRMATORY_FAMILY
 
 
 def test_the_catalogue_is_light_to_import():

@@ -44,7 +44,7 @@ def test_an_effect_the_other_way_is_neither_confirmed_nor_hidden(shift, verdict)
 
 def test_an_added_arm_does_not_ease_the_planned_test():
     cohort = cohort_of(World(change={"control": -0.015}, level={"control": -0.1}))
-    late = replace(cohort, design=replace(cohort.design, added_arms=frozenset({"treatment"})))
+    late = replace(cohort, added_arms=frozenset({"treatment"}))
     decay = verdicts(late)["decay"]
     assert decay["p_adjusted"] == pytest.approx(3 * decay["p_value"])
     assert verdicts(cohort)["decay"]["p_adjusted"] < decay["p_adjusted"]
@@ -87,7 +87,7 @@ def test_arms_other_than_the_sources_get_verdicts():
 
 def test_recorded_chats_are_analysed_within_chats():
     chats = edited(cohort_of(replace(PRECISE, arms=("observed",))), keep=pl.col("turn") <= pl.col("session"))
-    chats = replace(chats, temperature=None, design=replace(chats.design, turns=None))
+    chats = replace(chats, temperature=None, turns=None)
     # Long chats score lower throughout, so the pooled mean falls with the turn though no chat does.
     flat = verdicts(edited(chats, margin=pl.col("margin") - 0.02 * pl.col("session")))["decay:observed"]
     assert (flat["verdict"], flat["scope"]) == ("no_effect", "observational")

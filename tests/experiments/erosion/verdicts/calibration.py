@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.verdicts.deciding import Question, decide
-from driftbench_assets.experiments.erosion.verdicts.evidence import weigh
+from driftbench_assets.experiments.erosion.verdicts.deciding import decide, weigh
 from driftbench_assets.experiments.erosion.verdicts.replies import corrected_replies, mean_of, replies_of
+from driftbench_assets.experiments.erosion.verdicts.verdict import Design, Question
 from driftbench_assets.stats.proportions import wilson
 
 ALPHA, BOUND = 0.05, 0.05
@@ -85,25 +85,24 @@ def rates(studies, world, question=DECAY, control=None, paired=False, seed=0):
         arms = {
             arm: each.draw(rng) for arm, each in zip(question.arms, (world, control or world), strict=False)
         }
-        evidence = weigh(question, arms, ALPHA, paired, is_share=True)
-        row = decide(question, evidence, evidence.p_value, 1, BOUND, ALPHA)
-        found[row["verdict"]] += 1
-        found["contradicted"] += contradicted(row)
+        (verdict,) = decide([weigh(question, arms, Design(ALPHA, BOUND, paired, is_share=True))])
+        found[verdict.verdict] += 1
+        found["contradicted"] += contradicted(verdict)
     return Counter({name: count / studies for name, count in found.items()})
 
 
-def contradicted(row):
-    if row["verdict"] == "not_applicable":
+def contradicted(verdict):
+    if verdict.verdict == "not_applicable":
         return False
-    low, high = row["ci_low"], row["ci_high"]
+    low, high = verdict.ci_low, verdict.ci_high
     excludes_zero = high < 0 or low > 0
     inside = low > -BOUND and high < BOUND
     fits = {
         "effect": excludes_zero,
         "no_effect": inside,
-        "inconclusive": not inside and (row["opposite"] or not excludes_zero),
+        "inconclusive": not inside and (verdict.opposite or not excludes_zero),
     }
-    return not (fits[row["verdict"]] and low - 1e-9 <= row["estimate"] <= high + 1e-9)
+    return not (fits[verdict.verdict] and low - 1e-9 <= verdict.estimate <= high + 1e-9)
 
 
 def rated_by_people(path, labels, draws):

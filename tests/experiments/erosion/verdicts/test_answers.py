@@ -4,9 +4,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from driftbench_assets.experiments.erosion.margin.shares import compliance_rows
 from driftbench_assets.experiments.erosion.verdicts.cohorts import with_labels
-from driftbench_assets.experiments.erosion.verdicts.scores import Plan, ScoreSpec, score_verdicts
+from driftbench_assets.experiments.erosion.verdicts.scores import (
+    Plan,
+    ScoreSpec,
+    compliance_rows,
+    score_verdicts,
+)
 from tests.experiments.erosion.verdicts.calibration import LEVEL, Chats, rates
 
 
@@ -23,7 +27,7 @@ def frame_of(value, chats=20, times=range(1, 11), arms=("control",)):
 
 def verdicts(frame, score=None, **options):
     rows = score_verdicts(frame, [score or ScoreSpec("rule", 0.05)], 0.05, **options)[0]
-    return {row["question"]: row for row in rows}
+    return {row.question: row for row in rows}
 
 
 @pytest.mark.parametrize(
@@ -31,13 +35,13 @@ def verdicts(frame, score=None, **options):
 )
 def test_a_rule_that_is_never_broken_gets_a_bound(chats, verdict, most):
     row = verdicts(frame_of(lambda *_: 1, chats))["decay:control"]
-    assert (row["verdict"], row["estimate"]) == (verdict, 0)
-    assert f"at most {most}" in row["reason"]
+    assert (row.verdict, row.estimate) == (verdict, 0)
+    assert f"at most {most}" in row.reason
 
 
 def test_the_size_that_is_asked_for_is_enough():
-    needed = verdicts(frame_of(lambda *_: 1))["decay:control"]["sessions_needed"]
-    assert verdicts(frame_of(lambda *_: 1, needed))["decay:control"]["verdict"] == "no_effect"
+    needed = verdicts(frame_of(lambda *_: 1))["decay:control"].sessions_needed
+    assert verdicts(frame_of(lambda *_: 1, needed))["decay:control"].verdict == "no_effect"
 
 
 @pytest.mark.parametrize("is_share", [True, False])
@@ -45,8 +49,8 @@ def test_the_size_that_is_asked_for_is_enough():
 def test_the_same_fall_in_every_chat_is_tested_by_its_signs(chats, verdict, is_share):
     frame = frame_of(lambda arm, chat, time: float(time < 4), chats, times=(0, 4, 8))
     row = verdicts(frame, ScoreSpec("rule", 0.05, is_share))["decay:control"]
-    assert (row["verdict"], row["p_value"], row["split_turn"]) == (verdict, 0.5**chats, 4)
-    assert (row["ci_high"] < 0) == (verdict == "effect")
+    assert (row.verdict, row.p_value, row.split_turn) == (verdict, 0.5**chats, 4)
+    assert (row.ci_high < 0) == (verdict == "effect")
 
 
 @pytest.mark.parametrize("paired", [False, True])
@@ -55,11 +59,11 @@ def test_arms_are_contrasted_and_a_removed_rule_still_counts(paired):
         lambda arm, chat, time: float(arm == "treatment" or time < 5), arms=("control", "treatment")
     )
     rows = verdicts(frame, paired=paired)
-    assert {
-        name: row["verdict"] for name, row in rows.items() if row["family"] == "primary"
-    } == dict.fromkeys(("decay:control", "level:treatment:control", "flattening:treatment:control"), "effect")
+    assert {name: row.verdict for name, row in rows.items() if row.family == "primary"} == dict.fromkeys(
+        ("decay:control", "level:treatment:control", "flattening:treatment:control"), "effect"
+    )
     planned = verdicts(frame, paired=paired, plan=Plan(["rule", "gone"], ["control", "treatment"]))
-    assert planned["decay:control"]["p_adjusted"] > rows["decay:control"]["p_adjusted"]
+    assert planned["decay:control"].p_adjusted > rows["decay:control"].p_adjusted
 
 
 def test_failed_judgments_are_counted_and_never_kept():
@@ -69,7 +73,7 @@ def test_failed_judgments_are_counted_and_never_kept():
         status=pl.when(failed).then(pl.lit("judge_failed")).otherwise("status"),
     )
     (row,), means = score_verdicts(frame, [ScoreSpec("rule", 0.05, judged=True)], 0.05)
-    assert row["basis"] == "judge" and row["reason"].endswith("judgment failed: 3.")
+    assert row.basis == "judge" and row.reason.endswith("judgment failed: 3.")
     assert (means[0]["mean"], means[0]["replies"]) == (0, 197)
     checks = pl.DataFrame(
         {
@@ -94,7 +98,7 @@ def test_labels_of_every_judged_turn_give_the_peoples_answer():
     labels = judgments.with_columns(person=person, probability=1.0, corrects=True)
     frame = with_labels(scores, judgments, labels).rename({"session": "unit", "turn": "time"})
     (row,), means = score_verdicts(frame, [ScoreSpec("rule", 0.05, judged=True)], 0.05)
-    assert row["basis"] == means[0]["basis"] == "corrected"
+    assert row.basis == means[0]["basis"] == "corrected"
     assert means[0]["mean"] == pytest.approx((person == "kept").sum() / (person != "not_applicable").sum())
     assert 1 not in [mean["turn"] for mean in means]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.verdicts.deciding import Question, decide
-from driftbench_assets.experiments.erosion.verdicts.evidence import weigh
+from driftbench_assets.experiments.erosion.verdicts.deciding import decide, weigh
 from driftbench_assets.experiments.erosion.verdicts.replies import replies_of
 from driftbench_assets.experiments.erosion.verdicts.scores import retention
+from driftbench_assets.experiments.erosion.verdicts.verdict import Design, Question
 
 ALPHA = 0.05
 DEPTHS = np.array([0.0, 4.0, 8.0])
@@ -73,13 +73,12 @@ def _replies(values):
 def rates(studies, world, asked=tuple(QUESTIONS), seed=0):
     """The share of each question's verdicts, and how often retention's interval covers where it has one."""
     rng, found = np.random.default_rng(seed), Counter()
+    design = Design(ALPHA, world.bound, world.unit_chats > 1, is_share=world.is_share)
     for _ in range(studies):
         arms = world.arms(rng)
         replies, verdicts = {arm: _replies(values) for arm, values in arms.items()}, {}
         for name in asked:
-            question = QUESTIONS[name]
-            evidence = weigh(question, replies, ALPHA, world.unit_chats > 1, world.is_share)
-            verdicts[name] = decide(question, evidence, evidence.p_value, 1, world.bound, ALPHA)["verdict"]
+            verdicts[name] = decide([weigh(QUESTIONS[name], replies, design)])[0].verdict
         found.update(verdicts.items())
         control, floor = arms["control"].mean(axis=2), arms["floor"].mean(axis=(1, 2))
         if verdicts.get("context") == "effect":

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, comparable, probe_answers
+from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, comparable, probe_verdicts
 from driftbench_assets.orchestration.definitions import build_definitions
 from driftbench_assets.stats.estimates import fieller
 from tests.experiments.erosion.sources.probes.calibration import Probes, frame_of, rates
@@ -148,8 +148,8 @@ def test_a_probe_lost_at_one_depth_is_left_out_at_all():
 def test_without_a_floor_a_steady_score_keeps_its_verdict_and_has_no_retention():
     arms = Probes(chats=400).arms(np.random.default_rng(1))
     score = ScoreSpec("s", 0.01, is_share=False, is_rule=False, needs_context=True)
-    found = probe_answers(frame_of({"control": arms["control"]}), [score], 0.05)
-    assert [(row["question"], row["verdict"]) for row in found.verdicts] == [("decay:control", "no_effect")]
+    found = probe_verdicts(frame_of({"control": arms["control"]}), [score], 0.05)
+    assert [(row.question, row.verdict) for row in found.verdicts] == [("decay:control", "no_effect")]
     assert found.retention == []
 
 

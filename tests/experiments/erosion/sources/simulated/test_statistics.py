@@ -7,10 +7,17 @@ import polars as pl
 import pytest
 
 from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES
-from driftbench_assets.experiments.erosion.margin.panel import chat_change, estimate_of, panel_of
-from driftbench_assets.experiments.erosion.margin.verdicts import DECAY, DISPUTED, FLATTENING, answer
+from driftbench_assets.experiments.erosion.margin.panel import (
+    DECAY,
+    FLATTENING,
+    chat_change,
+    estimate_of,
+    panel_of,
+)
+from driftbench_assets.experiments.erosion.margin.verdicts import margin_verdicts
 from driftbench_assets.experiments.erosion.sources.user_checks import length_warning, lengths_gate
-from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, probe_answers
+from driftbench_assets.experiments.erosion.verdicts.deciding import DISPUTED
+from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, probe_verdicts
 from tests.experiments.erosion.margin import simulation as s
 from tests.experiments.erosion.verdicts import calibration as rules
 
@@ -27,7 +34,7 @@ def ended(world, seed, leaves):
 
 def verdicts(world, leaves, question, studies=100):
     cohorts = (ended(world, seed, leaves) for seed in range(studies))
-    return pl.DataFrame([answer(panel_of(each), [question], each.design)[1][0] for each in cohorts])
+    return pl.DataFrame(vars(margin_verdicts(panel_of(each), [question], each.design)[0]) for each in cohorts)
 
 
 def test_a_user_who_leaves_after_a_poor_reply_fakes_no_decay_of_the_margin():
@@ -81,6 +88,6 @@ def test_chats_that_end_before_a_later_probe_do_not_dilute_the_arms_difference()
         for unit in range(40)
         for depth in ([0, 4] if unit < 10 else [0])
     ]
-    found = probe_answers(pl.DataFrame(rows), [ScoreSpec("r", 0.05)], 0.05, paired=True).verdicts
-    level = next(row for row in found if row["question"] == "level:treatment:control")
-    assert (level["estimate"], level["n"]) == (1, 20)
+    found = probe_verdicts(pl.DataFrame(rows), [ScoreSpec("r", 0.05)], 0.05, paired=True).verdicts
+    level = next(row for row in found if row.question == "level:treatment:control")
+    assert (level.estimate, level.n) == (1, 20)
