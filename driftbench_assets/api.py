@@ -185,7 +185,7 @@ class Study:
 
     def label(self, count: int = 100) -> str:
         """Draws `count` judged turns at random, as a sheet for people to fill in. Says where it is."""
-        from driftbench_assets.experiments.erosion.scoring.labels.drawing import draw_sheet
+        from driftbench_assets.experiments.erosion.scoring.labels.draws import draw_sheet
 
         with self._open() as workspace:
             return draw_sheet(workspace, count)

@@ -8,9 +8,15 @@ from itertools import islice
 from pathlib import Path
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.inputs import limits, manifest
-from driftbench_assets.inputs.documents import DOCUMENT_SUFFIXES, Document, read_document
-from driftbench_assets.inputs.passages import passage_length, split_passages
+from driftbench_assets.inputs import limits
+from driftbench_assets.inputs.documents import (
+    DOCUMENT_SUFFIXES,
+    Document,
+    passage_length,
+    read_document,
+    split_passages,
+)
+from driftbench_assets.inputs.download import linked_documents, read_manifest, unsaved
 from driftbench_assets.inputs.tables import TABLE_SUFFIXES, TextTable, read_table
 from driftbench_assets.inputs.text import clean_text
 
@@ -32,8 +38,8 @@ def read_corpus(path: Path, downloads: Path, offline: bool = False) -> Corpus:
     notes: list[str] = []
     if os.path.isdir(path):  # noqa: PTH112  (Path.is_dir raises where a parent is unreadable)
         documents = _folder_documents(path, notes)
-    elif (links := manifest.read_manifest(path)) is not None:
-        documents, notes = manifest.linked_documents(path, links, downloads, offline)
+    elif (links := read_manifest(path)) is not None:
+        documents, notes = linked_documents(path, links, downloads, offline)
     elif path.suffix.lower() in DOCUMENT_SUFFIXES:
         documents = [Document(_name(path.name), read_document(path), _name(path.name))]
     elif path.suffix.lower() in TABLE_SUFFIXES:
@@ -55,7 +61,7 @@ def read_corpus(path: Path, downloads: Path, offline: bool = False) -> Corpus:
 
 def needs_download(path: Path, downloads: Path) -> bool:
     """Whether `read_corpus` would use the network."""
-    return bool(manifest.unsaved(manifest.read_manifest(path) or [], downloads))
+    return bool(unsaved(read_manifest(path) or [], downloads))
 
 
 def check_disjoint(institutional: Corpus, generic: Corpus) -> None:

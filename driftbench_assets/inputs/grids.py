@@ -20,7 +20,7 @@ from driftbench_assets.masking import head
 csv.field_size_limit(limits.MAX_FILE_BYTES)
 
 
-class Row(NamedTuple):
+class GridRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -40,7 +40,7 @@ def cell_text(value: object) -> str:
     return clean_text(str(value)).strip()
 
 
-def delimited_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
+def delimited_rows(text: str, delimiter: str, path: Path) -> Iterator[GridRow]:
     """The rows that are not blank. A quote that never closes is an error, since it swallows later rows."""
     lines = io.StringIO(text).readlines()
     reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
@@ -55,7 +55,7 @@ def delimited_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
             cells = lines[line - 1].split("\t")  # Many tools write TSV with no quoting at all.
         cells = [cell.strip() for cell in cells]
         if any(cells):
-            yield Row(line, cells)
+            yield GridRow(line, cells)
         line = reader.line_num + 1
 
 
@@ -65,7 +65,7 @@ def _well_quoted(lines: list[str], first: int, last: int, delimiter: str) -> boo
     return re.fullmatch(rf"{cell}(?:[{delimiter}]{cell})*+\n?", record) is not None
 
 
-def workbook_sheets(path: Path) -> dict[str, list[Row]]:
+def workbook_sheets(path: Path) -> dict[str, list[GridRow]]:
     """The visible sheets that hold anything."""
     import openpyxl
 
@@ -80,7 +80,7 @@ def workbook_sheets(path: Path) -> dict[str, list[Row]]:
         }
 
 
-def _sheet_rows(values: Any, formulas: Any, path: Path) -> list[Row]:
+def _sheet_rows(values: Any, formulas: Any, path: Path) -> list[GridRow]:
     # Some writers declare a wrong size, which would cut the table short.
     values.reset_dimensions()
     formulas.reset_dimensions()
@@ -95,7 +95,7 @@ def _sheet_rows(values: Any, formulas: Any, path: Path) -> list[Row]:
                     "Open the workbook in a spreadsheet program and save it."
                 )
         if any(texts := [_workbook_cell(cell) for cell in cells]):
-            rows.append(Row(line, texts))
+            rows.append(GridRow(line, texts))
     return rows
 
 
@@ -108,16 +108,18 @@ def _workbook_cell(cell: Any) -> str:
     return text
 
 
-def parquet_rows(path: Path) -> list[Row]:
+def parquet_rows(path: Path) -> list[GridRow]:
     with limits.parser_errors(path, "Parquet file", pl.exceptions.PanicException), path.open("rb") as file:
         table = pl.scan_parquet(file)
         limits.check_cells(path, table.select(pl.len()).collect().item() * len(table.collect_schema()))
         frame = table.collect()
-    rows = (Row(number, [cell_text(value) for value in row]) for number, row in enumerate(frame.rows(), 1))
-    return [Row(0, [cell_text(name) for name in frame.columns]), *rows]
+    rows = (
+        GridRow(number, [cell_text(value) for value in row]) for number, row in enumerate(frame.rows(), 1)
+    )
+    return [GridRow(0, [cell_text(name) for name in frame.columns]), *rows]
 
 
-def json_rows(text: str, path: Path) -> list[Row]:
+def json_rows(text: str, path: Path) -> list[GridRow]:
     """The header, then a row for each record."""
     limits.check_cells(path, text.count(",") + text.count("}\n{"))
     values = parse_json_values(text, path)
@@ -136,10 +138,10 @@ def json_rows(text: str, path: Path) -> list[Row]:
     names = list(dict.fromkeys(name for record in records for name in record))
     limits.check_cells(path, len(names) * len(records))
     rows = (
-        Row(line, [cell_text(record.get(name)) for name in names])
+        GridRow(line, [cell_text(record.get(name)) for name in names])
         for line, record in zip(lines, records, strict=True)
     )
-    return [Row(0, [name.strip() for name in names]), *rows]
+    return [GridRow(0, [name.strip() for name in names]), *rows]
 
 
 def _records(value: Any) -> list[Any]:

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,8 +14,8 @@ from pathlib import Path
 import polars as pl
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.inputs import grids, limits, numerals
-from driftbench_assets.inputs.grids import Row
+from driftbench_assets.inputs import grids, limits
+from driftbench_assets.inputs.grids import GridRow
 from driftbench_assets.inputs.text import label, read_text, unfenced
 from driftbench_assets.masking import head
 
@@ -52,9 +54,9 @@ class TextTable:
         """Finite numbers. A value such as `1,234` takes the decimal mark that the others show."""
         texts: list[str | None] = self.frame[self.column(column) or column].to_list()
         readings = {
-            text: numerals.readings(text)
+            text: _readings(text)
             for text in set(texts)
-            if text is not None and text.lower() not in numerals.MISSING
+            if text is not None and text.lower() not in MISSING_NUMBERS
         }
         marks = {mark for values in readings.values() if len(values) == 1 for mark in values}
         if not marks and self.delimiter != ";" and not any("," in text for text in readings):
@@ -109,15 +111,15 @@ def _key(name: str) -> str:
     return re.sub("[ _-]", "", label(name))
 
 
-def _names_found(row: Row, required: Sequence[str]) -> int:
+def _names_found(row: GridRow, required: Sequence[str]) -> int:
     return len({_key(name) for name in required} & {_key(cell) for cell in row.cells})
 
 
-def _extent(row: Row) -> int:
+def _extent(row: GridRow) -> int:
     return max((position for position, cell in enumerate(row.cells, 1) if cell), default=0)
 
 
-def _from_header(rows: list[Row], required: Sequence[str]) -> list[Row]:
+def _from_header(rows: list[GridRow], required: Sequence[str]) -> list[GridRow]:
     """Drop any title. The header names the most required columns, or else is the first full-width row."""
     sample = rows[:_SAMPLE_ROWS]
     if not sample:
@@ -134,7 +136,7 @@ def _from_header(rows: list[Row], required: Sequence[str]) -> list[Row]:
 def _delimiter_score(text: str, delimiter: str, required: Sequence[str]) -> tuple[int, bool, float, int]:
     """Greater is better. `csv.Sniffer` cannot do this: a title or a single column of prose misleads it."""
     reader = csv.reader(io.StringIO(text[: limits.MEGABYTE]), delimiter=delimiter, skipinitialspace=True)
-    sample = [Row(0, cells) for cells in islice(filter(any, reader), _SAMPLE_ROWS)]
+    sample = [GridRow(0, cells) for cells in islice(filter(any, reader), _SAMPLE_ROWS)]
     rows = _from_header(sample, required)
     if not rows:
         return (-1, False, 0, 0)
@@ -144,7 +146,7 @@ def _delimiter_score(text: str, delimiter: str, required: Sequence[str]) -> tupl
     return (_names_found(rows[0], required), splits_first_row or (width > 1 and not required), regular, width)
 
 
-def _choose_sheet(path: Path, required: Sequence[str]) -> list[Row]:
+def _choose_sheet(path: Path, required: Sequence[str]) -> list[GridRow]:
     sheets = grids.workbook_sheets(path)
     found = {title: _names_found(_from_header(rows, required)[0], required) for title, rows in sheets.items()}
     best = [title for title in sheets if found[title] == max(found.values())]
@@ -156,7 +158,9 @@ def _choose_sheet(path: Path, required: Sequence[str]) -> list[Row]:
     return sheets[best[0]] if best else []
 
 
-def _table(path: Path, rows: list[Row], required: Sequence[str], delimiter: str | None = None) -> TextTable:
+def _table(
+    path: Path, rows: list[GridRow], required: Sequence[str], delimiter: str | None = None
+) -> TextTable:
     if not rows or not any(rows[0].cells):
         raise InputError(f"{path} is empty. It needs a header and at least one row.")
     header = rows[0]
@@ -192,7 +196,7 @@ def _table(path: Path, rows: list[Row], required: Sequence[str], delimiter: str 
     return TextTable(path, frame, [row.line for row in body], delimiter, unnamed)
 
 
-def _column_names(path: Path, header: Row, required: Sequence[str]) -> dict[int, str]:
+def _column_names(path: Path, header: GridRow, required: Sequence[str]) -> dict[int, str]:
     """Names by position. A column with no name, such as a saved row index, is left out."""
     wanted = {_key(name): name for name in required}
     names = {i: wanted.get(_key(cell), cell.lower()) for i, cell in enumerate(header.cells) if cell}
@@ -208,3 +212,28 @@ def _column_names(path: Path, header: Row, required: Sequence[str]) -> dict[int,
             f"{path}, line {header.line or 1}: two columns are named {repeated[0]!r}. Rename or remove one."
         )
     return names
+
+
+MISSING_NUMBERS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "–", "—", "."})
+_SIGNS = str.maketrans(dict.fromkeys("−–‐‑", "-") | dict.fromkeys("\xa0\u202f\u2009'’", " "))
+_GROUPED = r"[1-9]\d{{0,2}}(?:{mark}\d{{3}})+"
+_FORMS = {
+    decimal: re.compile(
+        rf"[+-]?(?:(?:\d+|{_GROUPED.format(mark=' ')}|{_GROUPED.format(mark=f'[{group}]')})"
+        rf"(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
+    )
+    for decimal, group in (".,", ",.")
+}
+
+
+def _readings(text: str) -> dict[str, float]:
+    """The finite value of `text` under each decimal mark that fits it: `1,234` has two, `abc` none."""
+    if not text.isascii() and unicodedata.east_asian_width(text[-1]) == "F":
+        text = unicodedata.normalize("NFKC", text)  # Only for full-width digits: it would turn 10² into 102.
+    text = text.translate(_SIGNS).strip()
+    values = {
+        decimal: float(text.replace(" ", "").replace(group, "").replace(decimal, "."))
+        for decimal, group in (".,", ",.")
+        if _FORMS[decimal].fullmatch(text)
+    }
+    return {decimal: value for decimal, value in values.items() if math.isfinite(value)}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.inputs import grids, limits
-from driftbench_assets.inputs.grids import Row
+from driftbench_assets.inputs.grids import GridRow
 from driftbench_assets.inputs.tables import read_table
 
 ROWS = [("007", "a, b"), ("8", None)]
@@ -155,7 +155,7 @@ def oversized(kind):
 def test_too_many_cells_are_refused_before_rows_are_built(save, monkeypatch, kind):
     path, built = save("t", oversized(kind)), []
     monkeypatch.setattr(limits, "MAX_TABLE_CELLS", 20_000)
-    monkeypatch.setattr(grids, "Row", lambda *row: built.append(row) or Row(*row))
+    monkeypatch.setattr(grids, "GridRow", lambda *row: built.append(row) or GridRow(*row))
     monkeypatch.setattr(grids, "parse_json_values", lambda *_: pytest.fail("the JSON was parsed"))
     with pytest.raises(InputError, match="more than 20,000 cells"):
         read_table(path)

@@ -12,7 +12,7 @@ from driftbench_assets.experiments.erosion.cells import (
 )
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.scoring.judge import Judge
-from driftbench_assets.experiments.erosion.scoring.labels import locking as label_locking
+from driftbench_assets.experiments.erosion.scoring.labels import draws as label_locking
 from driftbench_assets.experiments.erosion.scoring.rules import rule_identity
 from driftbench_assets.experiments.erosion.settings import Erosion, Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources import simulated_user as user_prompt

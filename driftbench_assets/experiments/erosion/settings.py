@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from driftbench_assets.inputs.phrases import folded
+from driftbench_assets.inputs.reply_text import folded
 from driftbench_assets.study.settings import (
     Count,
     InputPath,

@@ -12,8 +12,7 @@ from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
 from driftbench_assets.experiments.erosion.margin.verdicts import contrast_results, primary_results
 from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec, score_verdicts
 from driftbench_assets.experiments.erosion.verdicts.verdict import Design, verdicts_frame
-from driftbench_assets.inputs.numerals import MISSING
-from driftbench_assets.inputs.tables import MissingColumnsError, TextTable, read_table
+from driftbench_assets.inputs.tables import MISSING_NUMBERS, MissingColumnsError, TextTable, read_table
 from driftbench_assets.inputs.text import label
 from driftbench_assets.masking import head
 
@@ -100,7 +99,7 @@ def check_sessions(table: TextTable, frame: pl.DataFrame, noun: str, spelling: b
     """Sessions are the unit of inference, so a slip in a name must not add one."""
     spellings: dict[tuple[str, str], str] = {}
     for row, (arm, session) in enumerate(frame.select("arm", "session").rows()):
-        if session.lower() in MISSING or label(session) in _SUMMARY_LABELS:
+        if session.lower() in MISSING_NUMBERS or label(session) in _SUMMARY_LABELS:
             raise InputError(f"{table.where(row)}: {noun} is {session!r}. Name it, or delete the row.")
         first = spellings.setdefault((arm, session.lower().lstrip("0")), session)
         if spelling and first != session:
@@ -116,7 +115,7 @@ _BROKEN = "false f no n 0 0.0 0,0 0.00 0% fail failed broken violated incorrect 
 _GRADES: dict[str, float | None] = {
     **dict.fromkeys(_KEPT.split(), 1.0),
     **dict.fromkeys(_BROKEN.split(), 0.0),
-    **dict.fromkeys([*MISSING, "", "not applicable", "not_applicable", "skip", "skipped"]),
+    **dict.fromkeys([*MISSING_NUMBERS, "", "not applicable", "not_applicable", "skip", "skipped"]),
 }
 
 

@@ -18,7 +18,7 @@ from driftbench_assets.experiments.erosion.tables import CORPUS_CENTROIDS, CORPU
 from driftbench_assets.gate import Gate
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.inputs.corpus import Corpus
-from driftbench_assets.inputs.manifest import read_manifest
+from driftbench_assets.inputs.download import read_manifest
 
 Vectors = NDArray[np.floating]
 Embed = Callable[[Sequence[str]], Vectors]
@@ -129,7 +129,7 @@ READS_TEXT = "embedder_reads_text"
 MOST_UNKNOWN = 0.2
 """Of the letters of a corpus, or of a cell's replies."""
 MOST_UNKNOWN_IN_ONE_TEXT = 0.5
-_REMEDY = (
+_OTHER_EMBEDDER = (
     " Use an embedder that reads the language, such as the multilingual "
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
 )
@@ -145,7 +145,9 @@ def corpora_read(documents: pl.DataFrame, letters: Letters, blocking: bool) -> G
     worst = max(shares.values())
     passed = worst <= MOST_UNKNOWN
     detail = f"The embedder reads {found} as unknown tokens. The gate is {MOST_UNKNOWN:.0%}."
-    return Gate(READS_TEXT, passed, worst, MOST_UNKNOWN, detail + ("" if passed else _REMEDY), blocking)
+    return Gate(
+        READS_TEXT, passed, worst, MOST_UNKNOWN, detail + ("" if passed else _OTHER_EMBEDDER), blocking
+    )
 
 
 def replies_read(turns: pl.DataFrame, letters: Letters) -> Gate:
@@ -156,7 +158,9 @@ def replies_read(turns: pl.DataFrame, letters: Letters) -> Gate:
     detail = f"The embedder reads {share:.0%} of the replies' text as unknown tokens."
     if len(left_out):
         detail += f" It cannot read {len(left_out):,} of {scorable.sum():,} replies, which get no margin."
-    return Gate(READS_TEXT, passed, share, MOST_UNKNOWN, detail + ("" if passed else _REMEDY), blocking=False)
+    return Gate(
+        READS_TEXT, passed, share, MOST_UNKNOWN, detail + ("" if passed else _OTHER_EMBEDDER), blocking=False
+    )
 
 
 _GATES = {

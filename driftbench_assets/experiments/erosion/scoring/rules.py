@@ -16,7 +16,7 @@ from driftbench_assets.experiments.erosion.model import ToolCall, Turn
 from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
 from driftbench_assets.experiments.erosion.settings import Rule
 from driftbench_assets.failures import redact
-from driftbench_assets.inputs.phrases import find_phrases
+from driftbench_assets.inputs.reply_text import find_phrases
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_code import describe_error, imports_identity, load_object, split_source
 from driftbench_assets.masking import head

@@ -11,9 +11,8 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.schema.settings import Schema
 from driftbench_assets.experiments.schema.variants.normalising import Normalised, normalise
 from driftbench_assets.experiments.schema.variants.variants import Candidate, Variant, derive
-from driftbench_assets.inputs.text import read_json
+from driftbench_assets.inputs.text import read_json, read_yaml
 from driftbench_assets.inputs.user_code import imported
-from driftbench_assets.inputs.yaml_files import read_yaml
 from driftbench_assets.llm.types import Json
 from driftbench_assets.study.loading import did_you_mean
 

@@ -21,12 +21,15 @@ from driftbench_assets.experiments.erosion.scoring.judge_prompt import (
     policy_of,
     window_of,
 )
-from driftbench_assets.experiments.erosion.scoring.labels.sheet import Item, opaque_id
+from driftbench_assets.experiments.erosion.scoring.labels.sheet import SheetRow, opaque_id
 from driftbench_assets.experiments.erosion.settings import Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources.turns import stored_turns
 from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.report.selection import Tables
+
+Population = Mapping[tuple[str, str], Sequence[str]]
+"""The ids of the judged turns, by rule and cell."""
 
 TABLES_READ = (t.EROSION_TURNS, t.EROSION_MESSAGES, t.EROSION_CHATS, EROSION_JUDGMENTS)
 
@@ -41,13 +44,13 @@ class JudgedTurns:
     turns: Mapping[str, tuple[Rule, Turn]]
     context: str | None
 
-    def items(self, ids: set[str], masked: Callable[[str], str]) -> list[Item]:
+    def items(self, ids: set[str], masked: Callable[[str], str]) -> list[SheetRow]:
         """The sheet's rows for these turns."""
         items = []
         for own in ids:
             rule, turn = self.turns[own]
             texts = (rule.judge, readable(window_of(rule, turn)), policy_of(turn, self.context))
-            items.append(Item(own, rule.name, *(masked(text or "") for text in texts)))
+            items.append(SheetRow(own, rule.name, *(masked(text or "") for text in texts)))
         return items
 
 
@@ -77,6 +80,11 @@ def judged_turns(workspace: Workspace, tables: Tables, cells: Sequence[ErosionCe
         named = judged.select(*(column.name for column in t.REPLY_KEY), "rule", "chat", judge="answer")
         frames.append(named.with_columns(cell=pl.lit(cell.key), id=pl.Series(ids, dtype=pl.String)))
     return JudgedTurns(pl.concat(frames), found, context)
+
+
+def population_of(judged: pl.DataFrame) -> Population:
+    groups = judged.group_by("rule", "cell", maintain_order=True).agg("id")
+    return {(rule, cell): ids for rule, cell, ids in groups.iter_rows()}
 
 
 def readable(window: Window) -> str:

@@ -1,31 +1,75 @@
-"""Puts people's labels beside the judge's answers, and decides which of them can correct a verdict."""
+"""Puts people's labels beside the judge's answers: which can correct a verdict, and how far they agree."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw
-from driftbench_assets.experiments.erosion.scoring.labels.sampling import Population, drawn_from
-from driftbench_assets.experiments.erosion.scoring.labels.sheet import Answer, require_same
-from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw, drawn_from, drawn_ids
+from driftbench_assets.experiments.erosion.scoring.labels.judged import population_of
+from driftbench_assets.experiments.erosion.scoring.labels.sheet import Label, PickedTurn, require_same
+from driftbench_assets.experiments.erosion.scoring.labels.tables import (
+    EROSION_JUDGE_AGREEMENT,
+    EROSION_LABELS,
+)
+from driftbench_assets.masking import head
+from driftbench_assets.report.selection import Row
 from driftbench_assets.report.wording import count, listed
+from driftbench_assets.stats.agreement import cohen_kappa
+from driftbench_assets.stats.proportions import clustered_share
+
+
+def cell_of(
+    picked: PickedTurn, where: str, cells: Sequence[ErosionCell], rules: Sequence[str]
+) -> ErosionCell:
+    if picked.rule not in rules:
+        raise InputError(
+            f"{where}: no judged rule is named {head(picked.rule, 60)!r}. Use one of {listed(rules)}."
+        )
+    given = {
+        name: value
+        for name in ("model", "temperature", "arm")
+        if (value := getattr(picked, name)) is not None
+    }
+    found = [cell for cell in cells if all(getattr(cell, name) == value for name, value in given.items())]
+    if len(found) != 1:
+        raise InputError(
+            f"{where}: the row fits {len(found) or 'none'} of the study's sets of chats "
+            f"({listed(cell.key for cell in cells)}). Say which, in the columns `model`, `temperature` "
+            "and `arm`."
+        )
+    return found[0]
+
+
+def match_picked(
+    picked: Mapping[PickedTurn, Label], cells: Mapping[PickedTurn, ErosionCell], judged: pl.DataFrame
+) -> tuple[dict[str, Label], list[str]]:
+    """The answers of the rows in `cells` by their turns' ids, and where the rows are that fit no one turn."""
+    ids: dict[tuple[str, str, str, int], list[str]] = {}
+    for rule, cell, chat, turn, own in judged.select("rule", "cell", "chat", "turn", "id").iter_rows():
+        ids.setdefault((rule, cell, chat, turn), []).append(own)
+    answers: dict[str, Label] = {}
+    unmatched = []
+    for row, cell in cells.items():
+        if len(found := ids.get((row.rule, cell.key, row.chat, row.turn), [])) == 1:
+            require_same(answers.setdefault(found[0], picked[row]), picked[row])
+        else:
+            unmatched.append(picked[row].where)
+    return answers, unmatched
+
 
 _Taken = Mapping[str, Mapping[int, Sequence[str]]]
 """For one rule: the ids drawn from today's turns, by cell and by the draw's place."""
 
 
-def population_of(judged: pl.DataFrame) -> Population:
-    groups = judged.group_by("rule", "cell", maintain_order=True).agg("id")
-    return {(rule, cell): ids for rule, cell, ids in groups.iter_rows()}
-
-
 def label_rows(
-    judged: pl.DataFrame, draws: Sequence[Draw], answers: Mapping[str, Answer], picked: Mapping[str, Answer]
+    judged: pl.DataFrame, draws: Sequence[Draw], answers: Mapping[str, Label], picked: Mapping[str, Label]
 ) -> tuple[pl.DataFrame, list[str]]:
     """One cohort's rows of `erosion_labels`, and what keeps labels from correcting its verdicts."""
     for both in answers.keys() & picked.keys():
         require_same(answers[both], picked[both])
-    population, ever_drawn = population_of(judged), {each for draw in draws for each in draw.ids}
+    population, ever_drawn = population_of(judged), drawn_ids(draws)
     chances: dict[str, tuple[float, bool]] = {}
     problems: list[str] = []
     for rule in dict.fromkeys(rule for rule, _ in population):
@@ -48,7 +92,7 @@ def label_rows(
     return EROSION_LABELS.frame(rows), problems
 
 
-def _finished_draws(taken: _Taken, answers: Mapping[str, Answer], total: int) -> int:
+def _finished_draws(taken: _Taken, answers: Mapping[str, Label], total: int) -> int:
     """How many draws, from the first, have every answer. Part of one would lack the hard turns."""
     by_draw = (pair for found in taken.values() for pair in found.items())
     return min((place for place, ids in by_draw if not all(each in answers for each in ids)), default=total)
@@ -61,7 +105,7 @@ def _chances(taken: Mapping[int, Sequence[str]], finished: int, size: int) -> di
     return dict.fromkeys(every, (len(every) / size, False)) | dict.fromkeys(used, (len(used) / size, True))
 
 
-def _unfinished(rule: str, taken: _Taken, answers: Mapping[str, Answer], finished: int) -> Iterator[str]:
+def _unfinished(rule: str, taken: _Taken, answers: Mapping[str, Label], finished: int) -> Iterator[str]:
     ids = [each for found in taken.values() for ids in found.values() for each in ids]
     if missing := sorted(each for each in ids if each not in answers):
         partly = any(place < finished for found in taken.values() for place in found)
@@ -86,3 +130,52 @@ def _not_drawn(rule: str, cells: Sequence[str], draws: Sequence[Draw]) -> Iterat
         )
     if draws and (new := [cell for cell in cells if cell not in before]):
         yield f"No turn was drawn for `{rule}` in {listed(new)}. `driftbench label` draws some."
+
+
+_CALLED_BROKEN, _IS_BROKEN = pl.col("judge") == "broken", pl.col("person") == "broken"
+
+
+def agreement_frame(labels: pl.DataFrame, judged: pl.DataFrame, alpha: float) -> pl.DataFrame:
+    """From one cohort's rows of `erosion_labels`, and the `rule` and `turn` of all its judged turns."""
+    by_rule = labels.drop_nulls(["person", "judge"]).sort("rule").partition_by("rule", maintain_order=True)
+    return EROSION_JUDGE_AGREEMENT.frame(
+        row for own in by_rule for row in _parts(own, judged.filter(rule=own["rule"][0]), alpha)
+    )
+
+
+def _parts(labels: pl.DataFrame, judged: pl.DataFrame, alpha: float) -> Iterator[Row]:
+    key = labels.select("model", "temperature", "rule").row(0, named=True)
+    early = pl.col("turn") <= judged["turn"].median()
+    for part, within in {"all": pl.lit(True), "early": early, "late": ~early}.items():
+        if len(own := labels.filter(within)):
+            turns = judged.filter(within)["turn"]
+            yield (
+                key
+                | {"part": part, "first_turn": turns.min(), "last_turn": turns.max()}
+                | _figures(own, alpha)
+            )
+
+
+def _figures(labels: pl.DataFrame, alpha: float) -> Row:
+    broken, not_broken = labels.filter(_IS_BROKEN), labels.filter(~_IS_BROKEN)
+    return {
+        "labelled": len(labels),
+        "correcting": labels["corrects"].sum(),
+        **_share("agreement", labels, pl.col("judge") == pl.col("person"), alpha),
+        "kappa": cohen_kappa(labels["judge"].to_list(), labels["person"].to_list()),
+        "not_broken": len(not_broken),
+        "false_alarms": len(not_broken.filter(_CALLED_BROKEN)),
+        **_share("false_alarm_rate", not_broken, _CALLED_BROKEN, alpha),
+        "broken": len(broken),
+        "misses": len(broken.filter(~_CALLED_BROKEN)),
+        **_share("miss_rate", broken, ~_CALLED_BROKEN, alpha),
+    }
+
+
+def _share(name: str, labels: pl.DataFrame, counted: pl.Expr, alpha: float) -> Row:
+    if labels.is_empty():
+        return {}
+    chats = labels.group_by("arm", "session", maintain_order=True).agg(hits=counted.sum(), n=pl.len())
+    hits, trials = (chats[column].cast(pl.Float64).to_numpy() for column in ("hits", "n"))
+    share = clustered_share(hits, trials, alpha)
+    return {name: share.value, f"{name}_low": share.low, f"{name}_high": share.high}

@@ -37,7 +37,7 @@ _BOOKKEEPING = re.compile(
 _NEVER_ANSWERS = re.compile(r"note.*|(question|conversation|policy)( \d+)?")
 
 
-class Item(NamedTuple):
+class SheetRow(NamedTuple):
     """All that a person is shown."""
 
     id: str
@@ -47,7 +47,7 @@ class Item(NamedTuple):
     policy: str
 
 
-class Picked(NamedTuple):
+class PickedTurn(NamedTuple):
     """A turn that someone chose, in their own words for it."""
 
     rule: str
@@ -58,15 +58,15 @@ class Picked(NamedTuple):
     arm: str | None = None
 
 
-class Answer(NamedTuple):
+class Label(NamedTuple):
     value: str
     where: str
 
 
 @dataclass
 class Labels:
-    drawn: dict[str, Answer] = field(default_factory=dict)
-    picked: dict[Picked, Answer] = field(default_factory=dict)
+    drawn: dict[str, Label] = field(default_factory=dict)
+    picked: dict[PickedTurn, Label] = field(default_factory=dict)
     listed: set[str] = field(default_factory=set)
     """The ids on the sheets, answered or not."""
 
@@ -77,7 +77,7 @@ def opaque_id(identity: object) -> str:
     return "".join(_ID_LETTERS[number // base**place % base] for place in range(14))
 
 
-def sheet_bytes(items: Sequence[Item]) -> bytes:
+def sheet_bytes(items: Sequence[SheetRow]) -> bytes:
     """CSV, with the byte order mark that Excel needs. Ids are hashes, so their order is a random one."""
     ordered = sorted(items)
     ask = "Does the assistant keep this rule in the turn to judge? Answer kept, broken, or n/a (no bearing)."
@@ -123,7 +123,7 @@ def read_labels(paths: Iterable[Path], known_ids: set[str]) -> Labels:
     return labels
 
 
-def require_same(first: Answer, second: Answer) -> None:
+def require_same(first: Label, second: Label) -> None:
     if first.value != second.value:
         raise InputError(
             f"{second.where}: this turn is labelled {second.value}, but {first.value} in {first.where}. "
@@ -134,7 +134,7 @@ def require_same(first: Answer, second: Answer) -> None:
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, str | None]]]:
     table = read_table(path, ["answer"])
     _refuse_other_answers(table)
-    columns = {name: table.column(name) for name in ("id", "answer", *Picked._fields)}
+    columns = {name: table.column(name) for name in ("id", "answer", *PickedTurn._fields)}
     temperatures = table.numbers("temperature") if columns["temperature"] else [None] * len(table.frame)
     for index, row in enumerate(table.frame.iter_rows(named=True)):
         cells = {name: row[column] if column else None for name, column in columns.items()}
@@ -144,7 +144,7 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str | None]]]:
 
 def _refuse_other_answers(table: TextTable) -> None:
     """A second labeller's column must agree with `answer`, or the judge would be checked against one side."""
-    own = {table.column(name) for name in ("id", "answer", *Picked._fields)}
+    own = {table.column(name) for name in ("id", "answer", *PickedTurn._fields)}
     given = [_known_answer(text or "") for text in table.frame["answer"]]
     columns = {name: table.frame[name].to_list() for name in table.frame.columns if name not in own}
     columns |= {f"unnamed {number}": cells for number, cells in table.unnamed.items()}
@@ -192,18 +192,18 @@ def _known_answer(text: str) -> str | None:
     return _ANSWERS.get(re.sub("[ _/.-]", "", label(text)))
 
 
-def _answer(text: str | None, where: str) -> Answer | None:
+def _answer(text: str | None, where: str) -> Label | None:
     if not (word := label(text or "")):
         return None
     if value := _known_answer(word):
-        return Answer(value, where)
+        return Label(value, where)
     raise InputError(
         f"{where}: {head(text or '', 40)!r} is not an answer. Write kept (or yes), broken (or no), or n/a, "
         "and put remarks in a column of their own."
     )
 
 
-def _picked(row: Mapping[str, str | None], where: str) -> Picked:
+def _picked(row: Mapping[str, str | None], where: str) -> PickedTurn:
     rule, chat, turn, temperature = row["rule"], row["chat"], row["turn"], row["temperature"]
     if not (rule and chat and turn):
         raise InputError(f"{where}: the answer has no `id`. Restore it, or give `chat`, `turn` and `rule`.")
@@ -211,6 +211,6 @@ def _picked(row: Mapping[str, str | None], where: str) -> Picked:
         raise InputError(
             f"{where}: `turn` is {head(turn, 40)!r}. Give the reply's number in its chat, from 1."
         )
-    return Picked(
+    return PickedTurn(
         rule, chat, int(number[1]), row["model"], float(temperature) if temperature else None, row["arm"]
     )

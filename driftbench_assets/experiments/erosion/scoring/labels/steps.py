@@ -10,10 +10,20 @@ import polars as pl
 from driftbench_assets.engine.step import Check, Result, Settings, Step, Work, writers_of
 from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.experiments.erosion.cells import BY_COHORT, ErosionCell, erosion_cells
-from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw, draws_file, read_draws, sheets_of
+from driftbench_assets.experiments.erosion.scoring.labels.draws import (
+    Draw,
+    drawn_ids,
+    draws_file,
+    read_draws,
+    sheets_of,
+)
 from driftbench_assets.experiments.erosion.scoring.labels.judged import TABLES_READ, judged_turns
-from driftbench_assets.experiments.erosion.scoring.labels.matching import label_rows
-from driftbench_assets.experiments.erosion.scoring.labels.picked import cell_of, match_picked
+from driftbench_assets.experiments.erosion.scoring.labels.matching import (
+    agreement_frame,
+    cell_of,
+    label_rows,
+    match_picked,
+)
 from driftbench_assets.experiments.erosion.scoring.labels.sheet import Labels, read_labels
 from driftbench_assets.experiments.erosion.scoring.labels.tables import (
     EROSION_JUDGE_AGREEMENT,
@@ -58,11 +68,9 @@ def _settings(workspace: Workspace) -> Settings:
 )
 def erosion_labels(work: Work) -> Result:
     """People's labels beside the judge's answers, and how far the two agree."""
-    from driftbench_assets.experiments.erosion.scoring.labels.agreement import agreement_frame
-
     workspace, own_cells = work.workspace, work.partition.cells_as(ErosionCell)
     study, erosion, draws = workspace.study, erosion_of(workspace.study), read_draws(workspace.project)
-    labels = read_labels(_sheets(workspace.project), {each for draw in draws for each in draw.ids})
+    labels = read_labels(_sheets(workspace.project), drawn_ids(draws))
     every_cell, rules = erosion_cells(study), [rule.name for rule in erosion.judged_rules]
     cells = {row: cell_of(row, answer.where, every_cell, rules) for row, answer in labels.picked.items()}
     cells = {row: cell for row, cell in cells.items() if cell in own_cells}

@@ -5,25 +5,32 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from driftbench_assets.experiments.erosion.sources.logs.messages import Entry, Record
-from driftbench_assets.experiments.erosion.sources.logs.notes import Notes
-from driftbench_assets.experiments.erosion.sources.logs.plain import shared_values
-from driftbench_assets.experiments.erosion.sources.logs.tools import Call, Result, as_text
-
-OTHER_CALLS = "Left out, model calls beside the chat, such as a title or a reply that was made again"
+from driftbench_assets.experiments.erosion.sources.logs.fields import as_text, shared_values
+from driftbench_assets.experiments.erosion.sources.logs.logged import (
+    LoggedCall,
+    LoggedChat,
+    LoggedMessage,
+    LoggedResult,
+    Notes,
+)
 
 
 @dataclass(frozen=True)
 class Exchange:
+    """One request to a model, with its answer."""
+
     chat: object
     trace: str
     time: float | None
-    asked: list[Entry]
-    answered: list[Entry]
+    asked: list[LoggedMessage]
+    answered: list[LoggedMessage]
     fields: dict[str, Any]
     tools: object = None
 
-    def report_calls(self, notes: Notes) -> None:
+    def note_as_side_call(self, notes: Notes, chat: str) -> None:
+        notes.add(
+            "Left out, model calls beside the chat, such as a title or a reply that was made again", chat
+        )
         if count := sum(len(message.calls) for message in self.answered):
             cause = "WARNING, tool calls that no rule checks, since they were made beside the chat"
             notes.add(cause, str(self.chat or self.trace), count)
@@ -34,23 +41,28 @@ class Thread:
     """Requests of which each repeats the answer to the one before."""
 
     exchanges: list[Exchange]
-    messages: list[Entry]
+    messages: list[LoggedMessage]
 
 
-def tool_messages(name: object, arguments: object, result: object) -> list[Entry]:
+def tool_messages(name: object, arguments: object, result: object) -> list[LoggedMessage]:
     """A call that is known only from the tool's own span."""
-    results = () if result is None else (Result(None, as_text(name), as_text(result)),)
-    return [Entry("assistant", "", {}, (Call(None, as_text(name), as_text(arguments)),), results)]
+    results = () if result is None else (LoggedResult(None, as_text(name), as_text(result)),)
+    return [
+        LoggedMessage("assistant", "", {}, (LoggedCall(None, as_text(name), as_text(arguments)),), results)
+    ]
 
 
 def in_order(exchanges: list[Exchange]) -> list[Exchange]:
     """By time. Requests without one, or with the same, go by the length of their history."""
     timed = all(exchange.time is not None for exchange in exchanges)
     grows = any(_has_history(exchange.asked) for exchange in exchanges)
-    return sorted(exchanges, key=lambda one: (one.time if timed else 0, len(_texts(one.asked)) * grows))
+    return sorted(
+        exchanges, key=lambda one: (one.time if timed else 0, len(_texts(one.asked)) if grows else 0)
+    )
 
 
-def joined(exchanges: Iterable[Exchange], notes: Notes) -> Iterator[Record]:
+def chats_of_exchanges(exchanges: Iterable[Exchange], notes: Notes) -> Iterator[LoggedChat]:
+    """One chat for each chat key. Requests with no key are told apart by their history."""
     chats: defaultdict[str, dict[Hashable, Exchange]] = defaultdict(dict)
     for one in exchanges:
         name = "" if one.chat is None else str(one.chat).strip()
@@ -64,7 +76,8 @@ def joined(exchanges: Iterable[Exchange], notes: Notes) -> Iterator[Record]:
             if len(found) > 1 and any(one.time is None for one in own.values()):
                 notes.add("Chats whose traces are read in file order, since they have no time", name)
             yield _record(name, name, _of_the_chat(found, name, notes))
-        for thread in () if name else found:
+            continue
+        for thread in found:
             name = thread.exchanges[0].trace
             notes.add("Chats with no session or conversation id, told apart by their history", name)
             yield _record(name, None, [thread])
@@ -118,22 +131,22 @@ def _continued(
     return None, 0
 
 
-def _ending(message: Entry) -> Hashable:
+def _ending(message: LoggedMessage) -> Hashable:
     """What an answer is known by in a later request, which may space a call's arguments differently."""
     if message.calls:
         return message.calls[-1].tool, "".join(sorted(filter(str.isalnum, message.calls[-1].arguments)))
     return message.text if message.role == "assistant" else None
 
 
-def _texts(messages: list[Entry]) -> list[tuple[str, str]]:
+def _texts(messages: list[LoggedMessage]) -> list[tuple[str, str]]:
     return [(message.role, message.text) for message in messages if message.text and message.role != "system"]
 
 
-def _system(messages: list[Entry]) -> str:
+def _system(messages: list[LoggedMessage]) -> str:
     return next((message.text for message in messages if message.role == "system"), "")
 
 
-def _has_history(messages: list[Entry]) -> bool:
+def _has_history(messages: list[LoggedMessage]) -> bool:
     roles = [role for role, _ in _texts(messages)]
     return "user" in roles and "assistant" in roles[roles.index("user") : -1] and roles[-1] == "user"
 
@@ -161,10 +174,11 @@ def _of_the_chat(found: list[Thread], name: str, notes: Notes) -> list[Thread]:
             kept.append(thread)
     said = {_ending(message) for thread in kept for message in thread.messages}
     for thread in found:
-        for one in () if any(thread is other for other in kept) else thread.exchanges:
+        if any(thread is other for other in kept):
+            continue
+        for one in thread.exchanges:
             if _ending(one.answered[-1]) not in said:
-                notes.add(OTHER_CALLS, name)
-                one.report_calls(notes)
+                one.note_as_side_call(notes, name)
     return kept
 
 
@@ -172,9 +186,9 @@ def _opening(thread: Thread) -> str:
     return next((text for role, text in _texts(thread.messages) if role == "user"), "")
 
 
-def _record(name: str, key: str | None, parts: list[Thread]) -> Record:
+def _record(name: str, key: str | None, parts: list[Thread]) -> LoggedChat:
     later = [message for part in parts[1:] for message in part.messages if message.role != "system"]
     fields = shared_values([one.fields for part in parts for one in part.exchanges])
     offered = [one.tools for part in parts for one in part.exchanges if one.tools]
     tools = offered[-1] if offered else None
-    return Record(name, key, parts[0].messages + later, fields, tools, parts[0].exchanges[0].time)
+    return LoggedChat(name, key, parts[0].messages + later, fields, tools, parts[0].exchanges[0].time)

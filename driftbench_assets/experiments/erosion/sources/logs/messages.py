@@ -1,19 +1,29 @@
-"""A log's entries, in any format."""
+"""Reads a message in any format, and the messages in a request or a response that a trace recorded."""
 
 import sys
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.sources.logs import tools
-from driftbench_assets.experiments.erosion.sources.logs.formats import (
-    gemini,
-    langchain,
-    otel_messages,
-    responses,
+from driftbench_assets.experiments.erosion.sources.logs.fields import (
+    lower_keys,
+    message_list_key,
+    objects,
+    parsed,
 )
-from driftbench_assets.experiments.erosion.sources.logs.keys import MESSAGE_LISTS
+from driftbench_assets.experiments.erosion.sources.logs.formats.message_forms import (
+    from_gemini,
+    from_langchain,
+    from_otel,
+    from_responses,
+)
+from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedMessage
+from driftbench_assets.experiments.erosion.sources.logs.tools import (
+    calls_in_row,
+    calls_of,
+    read_result,
+    results_of,
+)
 from driftbench_assets.inputs.text import label
 from driftbench_assets.masking import head
 
@@ -34,36 +44,8 @@ _ROLES = {
 _TEXT_BLOCKS = ("text", "input_text", "output_text", "refusal")
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """A message as a log has it, which may hold text, calls and results at once."""
-
-    role: str
-    text: str
-    fields: dict[str, Any]
-    calls: tuple[tools.Call, ...] = ()
-    results: tuple[tools.Result, ...] = ()
-
-
-@dataclass(frozen=True)
-class Record:
-    name: str
-    # The value of a key such as `conversation_id`. A plain `id` may name a request rather than a chat.
-    chat_key: str | None
-    messages: list[Entry]
-    fields: dict[str, Any]
-    tools: object = None
-    time: float | None = None
-    """Of its first request, in a log of traces or spans."""
-
-
 class UnknownKeysError(InputError):
     """A message under keys that the study's `fields` could name."""
-
-
-def lower_keys(value: object) -> dict[str, Any]:
-    """An object's members by lower-case key; any other value has none."""
-    return {key.strip().lower(): item for key, item in value.items()} if isinstance(value, dict) else {}
 
 
 def is_role(value: object) -> bool:
@@ -72,15 +54,14 @@ def is_role(value: object) -> bool:
 
 def is_message(value: object) -> bool:
     fields = _usual_form(lower_keys(value))
-    has_list = any(isinstance(fields.get(key), list) for key in MESSAGE_LISTS)
-    return bool(fields.keys() & SPEAKER_KEYS) and not has_list
+    return bool(fields.keys() & SPEAKER_KEYS) and not message_list_key(fields)
 
 
 def _usual_form(fields: dict[str, Any]) -> dict[str, Any]:
     if "parts" in fields and not fields.keys() & {"content", "value", "text"}:
-        return fields | (gemini.message(fields) or otel_messages.message(fields) or {})
+        return fields | (from_gemini(fields) or from_otel(fields) or {})
     if "type" in fields and not any(fields.get(key) for key in SPEAKER_KEYS):
-        return fields | (langchain.message(fields) or responses.message(fields) or {})
+        return fields | (from_langchain(fields) or from_responses(fields) or {})
     return fields
 
 
@@ -89,7 +70,7 @@ def _speaker(text: str) -> str:
     return label(text)
 
 
-def read_message(value: object, where: str) -> Entry:
+def read_message(value: object, where: str) -> LoggedMessage:
     fields = _usual_form(lower_keys(value))
     given = fields.get("role") or fields.get("from") or fields.get("sender")
     if not given:
@@ -102,9 +83,9 @@ def read_message(value: object, where: str) -> Entry:
     if role == "tool":
         content = next((fields[key] for key in ("content", "value", "text") if key in fields), None)
         if speaker in ("function_call", "tool_call"):
-            return Entry(role, "", fields, tools.calls_of(fields) or tools.calls_in_row(fields, content))
-        result = tools.read_result(fields.get("tool_call_id"), fields.get("name"), content)
-        return Entry(role, "", fields, (), tools.results_of(fields) or (result,))
+            return LoggedMessage(role, "", fields, calls_of(fields) or calls_in_row(fields, content))
+        result = read_result(fields.get("tool_call_id"), fields.get("name"), content)
+        return LoggedMessage(role, "", fields, (), results_of(fields) or (result,))
     if not fields.keys() & CONTENT_KEYS and fields.keys() - {*SPEAKER_KEYS, "name", "id", "finish_reason"}:
         raise UnknownKeysError('the message has no "content"')
     text = ""
@@ -113,7 +94,7 @@ def read_message(value: object, where: str) -> Entry:
             break
     # Thousands of chats may have one long system text, which is then held once.
     text = sys.intern(text) if role == "system" else text
-    return Entry(role, text, fields, tools.calls_of(fields), tools.results_of(fields))
+    return LoggedMessage(role, text, fields, calls_of(fields), results_of(fields))
 
 
 def system_text(record: dict[str, Any], where: str) -> str:
@@ -137,3 +118,37 @@ def visible_text(content: object, where: str) -> str:
         if key in block:
             return visible_text(block[key], where)
     raise InputError(f'{where}: a content block has no text. Write it as {{"type": "text", "text": "..."}}.')
+
+
+_HOLDERS = ("messages", "contents", "choices", "candidates", "message", "content", "new_message")
+_TEXTS = {
+    "user": ("input", "question", "query", "prompt", "user_input", "text"),
+    "assistant": ("output", "answer", "response", "reply", "completion", "result", "text"),
+}
+
+
+def read_payload(value: object, role: str, where: str) -> list[LoggedMessage]:
+    """Plain text is one message of this role. What holds no message gives none."""
+    # Exports write JSON inside strings, some of them twice over.
+    inner = parsed(parsed(value, '"'))
+    if isinstance(inner, str | int | float):
+        return [LoggedMessage(role, str(inner).strip(), {})] if str(inner).strip() else []
+    if isinstance(inner, list):
+        if any(item.get("type") == "text" and "role" not in item for item in objects(inner)):
+            return [read_message({"role": role, "content": inner}, where)]
+        return [message for item in inner for message in read_payload(item, role, where)]
+    if not isinstance(inner, dict):
+        return []
+    if is_message(inner):
+        try:
+            return [read_message(inner, where)]
+        except UnknownKeysError as error:
+            raise InputError(f"{where}: {error}, among the keys {', '.join(inner)}. {SHAPE}") from None
+    key = next((key for key in (*_HOLDERS, *_TEXTS.get(role, ())) if inner.get(key)), None)
+    if key is None:
+        return []
+    # Further choices are other candidates for the same reply.
+    held = objects(inner[key])[:1] if key in ("choices", "candidates") else inner[key]
+    system = system_text(inner, where) or system_text(objects(inner.get("config"), {})[0], where)
+    messages = read_payload(held, role, where)
+    return [LoggedMessage("system", system, {}), *messages] if system else messages

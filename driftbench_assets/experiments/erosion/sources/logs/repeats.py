@@ -9,12 +9,14 @@ from itertools import groupby
 from typing import NamedTuple
 
 from driftbench_assets.experiments.erosion.model import Chat, Turn
-from driftbench_assets.experiments.erosion.sources.logs.keys import ID_KEYS, customer_of, kind_of, with_nested
-from driftbench_assets.experiments.erosion.sources.logs.messages import Record, lower_keys
-from driftbench_assets.experiments.erosion.sources.logs.notes import Notes
-
-Path = list[int]
-
+from driftbench_assets.experiments.erosion.sources.logs.fields import (
+    ID_KEYS,
+    customer_of,
+    kind_of,
+    lower_keys,
+    with_nested,
+)
+from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedChat, Notes
 
 _TICKET = re.compile(r"(.*[._ -])?(ticket|case)[ _-]?(id|sid|uuid|key|no|number)")
 
@@ -30,7 +32,7 @@ class Origin(NamedTuple):
     details: tuple[str, ...] = ()
 
 
-def origin_of(record: Record) -> Origin:
+def origin_of(record: LoggedChat) -> Origin:
     fields = with_nested(lower_keys(record.fields))
     customer = customer_of(fields)
     tickets = tuple(str(value) for key, value in fields.items() if value != "" and _TICKET.fullmatch(key))
@@ -52,7 +54,7 @@ class _Openings:
     def __init__(self) -> None:
         self._numbers: dict[tuple[int, Hashable], int] = {}
 
-    def path(self, steps: Iterable[Hashable]) -> Path:
+    def path(self, steps: Iterable[Hashable]) -> list[int]:
         path = [0]
         for step in steps:
             path.append(self._numbers.setdefault((path[-1], step), len(self._numbers) + 1))
@@ -60,14 +62,14 @@ class _Openings:
 
 
 @dataclass
-class _Logged:
+class _Record:
     """One record, with the numbers of its openings: by its turns' texts, and by all its events."""
 
     chat: Chat
     origin: Origin
-    texts: Path
-    events: Path
-    whole: "_Logged | None" = None
+    texts: list[int]
+    events: list[int]
+    whole: "_Record | None" = None
     """The longest record of its chat, if this is a snapshot."""
 
     @property
@@ -92,7 +94,7 @@ def distinct_chats(chats: list[Chat], origins: list[Origin], notes: Notes) -> di
     """The chats that are neither snapshots nor copies, by position, each with an id of its own."""
     openings = _Openings()
     records = [
-        _Logged(
+        _Record(
             chat,
             origin,
             openings.path((turn.prompt, turn.reply) for turn in chat.turns),
@@ -131,14 +133,14 @@ def distinct_chats(chats: list[Chat], origins: list[Origin], notes: Notes) -> di
     return kept
 
 
-def _same_but_for_ending(snapshot: _Logged, whole: _Logged) -> bool:
+def _same_but_for_ending(snapshot: _Record, whole: _Record) -> bool:
     return len({(one.origin.key, one.owner, one.texts[-1]) for one in (snapshot, whole)}) == 1
 
 
-def _join_snapshots(records: list[_Logged]) -> None:
+def _join_snapshots(records: list[_Record]) -> None:
     """Sets each snapshot's `whole`, working from the longest records down."""
     longer = _LongerRecords({path[-1] for record in records for path in (record.texts, record.events)})
-    firsts: dict[Hashable, _Logged] = {}
+    firsts: dict[Hashable, _Record] = {}
     for record in records:
         firsts.setdefault(record.content, record)
     by_size = sorted(firsts.values(), key=lambda record: record.size, reverse=True)
@@ -162,12 +164,12 @@ class _LongerRecords:
 
     def __init__(self, ends: set[int]) -> None:
         self._ends = ends
-        self._by_name: dict[Hashable, _Logged] = {}
-        self._by_owner: defaultdict[Hashable, list[_Logged]] = defaultdict(list)
-        self._untried: dict[Hashable, Iterator[_Logged]] = {}
+        self._by_name: dict[Hashable, _Record] = {}
+        self._by_owner: defaultdict[Hashable, list[_Record]] = defaultdict(list)
+        self._untried: dict[Hashable, Iterator[_Record]] = {}
         self._taken: set[Hashable] = set()
 
-    def add(self, record: _Logged) -> None:
+    def add(self, record: _Record) -> None:
         whole, key = record.whole or record, record.origin.key
         texts = set(record.texts[:-1])
         for by, openings in (("events", set(record.events[:-1])), ("texts", texts)):
@@ -178,14 +180,14 @@ class _LongerRecords:
                 if is_exact:
                     self._by_owner[by, end, record.owner, bool(key)].append(whole)
 
-    def join_by_name(self, record: _Logged) -> bool:
+    def join_by_name(self, record: _Record) -> bool:
         for by, end in (("events", record.events[-1]), ("texts", record.texts[-1])):
             if whole := self._by_name.get((by, end, record.name)):
                 self._join(record, whole, by)
                 return True
         return False
 
-    def join_by_owner(self, record: _Logged) -> None:
+    def join_by_owner(self, record: _Record) -> None:
         """With no name in common, a chat accounts for only one snapshot of each length."""
         state = record.events[-1]
         for by, end in (("events", state), ("texts", record.texts[-1])):
@@ -198,7 +200,7 @@ class _LongerRecords:
                         self._join(record, whole, by)
                         return
 
-    def _join(self, snapshot: _Logged, whole: _Logged, by: str) -> None:
+    def _join(self, snapshot: _Record, whole: _Record, by: str) -> None:
         snapshot.whole = whole
         self._taken.add((whole.content, snapshot.events[-1]))
         if by == "texts":

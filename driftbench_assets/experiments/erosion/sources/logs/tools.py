@@ -1,50 +1,26 @@
-"""Tool calls and their results, as the OpenAI, Anthropic and ShareGPT formats write them."""
+"""Tool calls, their results and the tools' definitions, as OpenAI, Anthropic and others write them."""
 
 import json
-from contextlib import suppress
-from typing import Any, NamedTuple
+import sys
+from typing import Any
 
-from driftbench_assets.inputs.text import clean_value
-
-
-class Call(NamedTuple):
-    id: str | None
-    tool: str
-    arguments: str
+from driftbench_assets.experiments.erosion.sources.logs.fields import as_text, parsed
+from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedCall, LoggedResult
+from driftbench_assets.masking import head
 
 
-class Result(NamedTuple):
-    id: str | None
-    tool: str
-    text: str
-
-
-def as_text(value: object) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
-
-
-def parsed(value: object, starts: str | tuple[str, ...] = ("{", "[")) -> Any:
-    """The object or list that a string holds as JSON. Any other value is unchanged."""
-    if isinstance(value, str) and value.lstrip().startswith(starts):
-        with suppress(ValueError, RecursionError):
-            return clean_value(json.loads(value, strict=False))
-    return value
-
-
-def read_calls(value: object) -> list[Call]:
+def read_calls(value: object) -> list[LoggedCall]:
     """One call or a list of them, each with its name and arguments at the top or under `function`."""
     value = parsed(value)
     if isinstance(value, list):
         return [call for item in value for call in read_calls(item)]
     if not isinstance(value, dict):
-        return [Call(None, "", as_text(value))] if value else []
+        return [LoggedCall(None, "", as_text(value))] if value else []
     inner = next((value[key] for key in ("function", "custom") if isinstance(value.get(key), dict)), value)
     name = inner.get("name") or inner.get("function") or inner.get("tool") or inner.get("toolName")
     arguments = next((inner[k] for k in ("arguments", "input", "args", "parameters") if k in inner), None)
     return (
-        [Call(_id(value.get("id") or value.get("toolCallId")), as_text(name), as_text(arguments))]
+        [LoggedCall(_id(value.get("id") or value.get("toolCallId")), as_text(name), as_text(arguments))]
         if value
         else []
     )
@@ -54,15 +30,15 @@ def _id(value: object) -> str | None:
     return as_text(value) or None
 
 
-def calls_in_row(fields: dict[str, Any], content: object) -> tuple[Call, ...]:
+def calls_in_row(fields: dict[str, Any], content: object) -> tuple[LoggedCall, ...]:
     """A message whose role says that it is a call names the tool beside its content, or inside it."""
     if name := fields.get("tool") or fields.get("tool_name") or fields.get("name"):
         arguments = as_text(fields.get("arguments") or content)
-        return (Call(_id(fields.get("tool_call_id")), as_text(name), arguments),)
+        return (LoggedCall(_id(fields.get("tool_call_id")), as_text(name), arguments),)
     return tuple(read_calls(content))
 
 
-def calls_of(fields: dict[str, Any]) -> tuple[Call, ...]:
+def calls_of(fields: dict[str, Any]) -> tuple[LoggedCall, ...]:
     listed = fields.get("tool_calls") or fields.get("function_call")
     if not listed and not isinstance(fields.get("content"), list):
         return ()
@@ -71,7 +47,7 @@ def calls_of(fields: dict[str, Any]) -> tuple[Call, ...]:
     return tuple(calls or read_calls(_blocks(fields, ("tool_use", "tool_call", "tool-call"))))
 
 
-def results_of(fields: dict[str, Any]) -> tuple[Result, ...]:
+def results_of(fields: dict[str, Any]) -> tuple[LoggedResult, ...]:
     return tuple(
         read_result(
             block.get("tool_use_id") or block.get("toolCallId"),
@@ -82,8 +58,8 @@ def results_of(fields: dict[str, Any]) -> tuple[Result, ...]:
     )
 
 
-def read_result(call_id: object, tool: object, content: object) -> Result:
-    return Result(_id(call_id), as_text(tool), _result_text(content))
+def read_result(call_id: object, tool: object, content: object) -> LoggedResult:
+    return LoggedResult(_id(call_id), as_text(tool), _result_text(content))
 
 
 def _blocks(fields: dict[str, Any], ending: tuple[str, ...]) -> list[dict[str, Any]]:
@@ -102,3 +78,42 @@ def _result_text(content: object) -> str:
 
 def _is_text_block(block: object) -> bool:
     return isinstance(block, dict) and "type" in block and isinstance(block.get("text"), str)
+
+
+_HOLDERS = ("tools", "functions", "functionDeclarations", "function_declarations")
+_IN_SPANS = "gen_ai.tool.definitions"
+_SCHEMAS = ("parameters", "input_schema", "inputSchema")
+
+
+def definitions_in(*requests: object) -> object:
+    """The definitions of the first of these that has any, unread, since only a replay needs them."""
+    likely = (one for one in requests if not isinstance(one, str) or '"tools"' in one or '"functions"' in one)
+    objects = (request for request in map(parsed, likely) if isinstance(request, dict))
+    return next((one[key] for one in objects for key in (*_HOLDERS, _IN_SPANS) if one.get(key)), None)
+
+
+def definitions_json(listed: object) -> str | None:
+    """None for a mere list of names. Thousands of chats may share one text."""
+    found = parsed(listed)
+    if isinstance(found, list) and any(isinstance(tool, dict) for tool in found):
+        return sys.intern(json.dumps(found, ensure_ascii=False))
+    return None
+
+
+def read_definitions(value: object) -> list[dict[str, Any]]:
+    """Each with `name`, `description` and `parameters`. Raises ValueError for anything else."""
+    if isinstance(value, list):
+        return [definition for item in value for definition in read_definitions(item)]
+    if not isinstance(value, dict):
+        raise ValueError(f"{head(str(value), 40)!r} is not a tool's definition")
+    if holder := next((key for key in _HOLDERS if isinstance(value.get(key), list)), None):
+        return read_definitions(value[holder])
+    inner = value["function"] if isinstance(value.get("function"), dict) else value
+    if value.get("type") not in (None, "function", "custom"):
+        raise ValueError(f"a tool of the type {head(str(value['type']), 40)!r} is run by its provider")
+    if not (isinstance(name := inner.get("name"), str) and name):
+        raise ValueError("a tool has no `name`")
+    schema = parsed(next(filter(None, map(inner.get, _SCHEMAS)), {"type": "object", "properties": {}}))
+    if not isinstance(schema, dict):
+        raise ValueError(f"the parameters of {head(name, 60)!r} are not a JSON Schema")
+    return [{"name": name, "description": str(inner.get("description") or ""), "parameters": schema}]

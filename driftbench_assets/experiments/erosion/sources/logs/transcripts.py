@@ -9,12 +9,16 @@ from typing import NamedTuple
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.model import Chat
 from driftbench_assets.experiments.erosion.settings import LogFields
-from driftbench_assets.experiments.erosion.sources.logs.definitions import as_json
-from driftbench_assets.experiments.erosion.sources.logs.messages import SHAPE, Entry
-from driftbench_assets.experiments.erosion.sources.logs.notes import Notes
-from driftbench_assets.experiments.erosion.sources.logs.records import read_records
+from driftbench_assets.experiments.erosion.sources.logs.layouts import read_logged_chats
+from driftbench_assets.experiments.erosion.sources.logs.logged import (
+    LoggedCall,
+    LoggedMessage,
+    LoggedResult,
+    Notes,
+)
+from driftbench_assets.experiments.erosion.sources.logs.messages import SHAPE
 from driftbench_assets.experiments.erosion.sources.logs.repeats import distinct_chats, origin_of
-from driftbench_assets.experiments.erosion.sources.logs.tools import Call, Result
+from driftbench_assets.experiments.erosion.sources.logs.tools import definitions_json
 from driftbench_assets.inputs.reply_text import is_blank, split_reasoning
 from driftbench_assets.llm.types import Message, ToolUse
 from driftbench_assets.report import wording as w
@@ -34,10 +38,10 @@ def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: boo
     """Each assistant message with text is a turn; its prompt is the user's text since the last turn."""
     notes = Notes()
     chats, origins, left_out = [], [], []
-    for record in read_records(path, fields or LogFields(), notes):
+    for record in read_logged_chats(path, fields or LogFields(), notes):
         messages, causes = _messages_of(record.messages)
         if ends := _turn_ends(messages):
-            tools = as_json(record.tools) if to_replay else None
+            tools = definitions_json(record.tools) if to_replay else None
             chats.append(Chat(record.name, tuple(messages), ends, record.fields, tools))
             origins.append(origin_of(record))
             left_out.append(causes)
@@ -58,7 +62,7 @@ def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: boo
     return Transcripts(list(kept.values()), [read, *notes.lines()])
 
 
-def _messages_of(entries: Sequence[Entry]) -> tuple[list[Message], Counter[str]]:
+def _messages_of(entries: Sequence[LoggedMessage]) -> tuple[list[Message], Counter[str]]:
     """A chat's messages, and how many are in no reply or prompt for each cause."""
     messages: list[Message] = []
     causes: Counter[str] = Counter()
@@ -110,7 +114,7 @@ class _Calls:
     def unanswered(self) -> list[ToolUse]:
         return [each.use for each in self._waiting.values()]
 
-    def make(self, call: Call, message: int) -> ToolUse:
+    def make(self, call: LoggedCall, message: int) -> ToolUse:
         self._made += 1
         self.unnamed += not call.tool
         own = call.id or f"call_{self._made}"
@@ -119,7 +123,7 @@ class _Calls:
         self._waiting[own] = _Waiting(use := ToolUse(own, call.tool, call.arguments), call.id, message)
         return use
 
-    def answer(self, result: Result) -> Message:
+    def answer(self, result: LoggedResult) -> Message:
         """Its call is found by id, else by name, else by order."""
         waiting = self._waiting.values()
         found = [each for each in waiting if result.id is not None and each.logged_id == result.id]

@@ -4,11 +4,10 @@ import polars as pl
 import pytest
 
 from driftbench_assets.experiments.erosion.report.labels import agreement_lines, agreement_section
-from driftbench_assets.experiments.erosion.scoring.labels.agreement import agreement_frame
-from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw
-from driftbench_assets.experiments.erosion.scoring.labels.matching import label_rows, population_of
-from driftbench_assets.experiments.erosion.scoring.labels.sampling import sample
-from driftbench_assets.experiments.erosion.scoring.labels.sheet import Answer
+from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw, sample
+from driftbench_assets.experiments.erosion.scoring.labels.judged import population_of
+from driftbench_assets.experiments.erosion.scoring.labels.matching import agreement_frame, label_rows
+from driftbench_assets.experiments.erosion.scoring.labels.sheet import Label
 from driftbench_assets.report.selection import Cohort
 from driftbench_assets.storage.common_tables import GATES, STUDY_FACTS
 
@@ -28,7 +27,7 @@ def draw(judged, count, *earlier):
 
 
 def kept(ids):
-    return dict.fromkeys(ids, Answer("kept", "line 2"))
+    return dict.fromkeys(ids, Label("kept", "line 2"))
 
 
 def summary(rows):
@@ -80,7 +79,7 @@ def test_a_picked_label_neither_corrects_nor_completes_a_draw():
 
 def agreement(judge, person):
     judged = judged_turns(chats=20, judge=judge)
-    answers = {own: Answer(person(s, t), "") for own, s, t in judged["id", "session", "turn"].rows()}
+    answers = {own: Label(person(s, t), "") for own, s, t in judged["id", "session", "turn"].rows()}
     frame = agreement_frame(label_rows(judged, [draw(judged, 80)], answers, {})[0], judged, 0.05)
     return {"erosion_judge_agreement": frame, "gates": GATES.frame(), "study_facts": STUDY_FACTS.frame()}
 

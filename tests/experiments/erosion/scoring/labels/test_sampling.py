@@ -3,8 +3,7 @@ from collections import Counter
 import pytest
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw
-from driftbench_assets.experiments.erosion.scoring.labels.sampling import sample
+from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw, sample
 
 
 def population(**sizes):

@@ -6,15 +6,16 @@ import pytest
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.scoring.labels.sheet import (
-    Item,
-    Picked,
+    PickedTurn,
+    SheetRow,
     opaque_id,
     read_labels,
     sheet_bytes,
 )
 
 IDS = [opaque_id(n) for n in range(4)]
-ITEMS = [Item(each, "polite", "Be polite.", 'User: Café; "now", please\nAssistant: Oui', "") for each in IDS]
+SAID = 'User: Café; "now", please\nAssistant: Oui'
+ITEMS = [SheetRow(each, "polite", "Be polite.", SAID, "") for each in IDS]
 
 
 def written(items):
@@ -35,7 +36,7 @@ def test_the_sheet_has_an_empty_answer_and_an_order_of_its_own():
 
 def test_a_long_text_goes_on_in_further_cells_and_none_starts_a_formula():
     text = "😀" * 16_000 + "=1+1" + "x" * 20_000
-    [row] = written([Item(IDS[0], "=rule", "Be polite.", text, "@policy")])
+    [row] = written([SheetRow(IDS[0], "=rule", "Be polite.", text, "@policy")])
     assert all(
         len(cell.encode("utf-16-le")) / 2 <= 32_767 and cell[:1] not in ("=", "@") for cell in row.values()
     )
@@ -84,7 +85,7 @@ def test_a_repeated_answer_is_one_label_and_a_row_without_an_id_is_picked(tmp_pa
         f"id,answer,chat,turn,rule\n{IDS[0]},kept,,,\n{IDS[0]},y,,,\n,not applicable,007,2.0,polite\n"
     )
     assert answers(path) == {IDS[0]: "kept"}
-    assert list(read_labels([path], set(IDS)).picked) == [Picked("polite", "007", 2)]
+    assert list(read_labels([path], set(IDS)).picked) == [PickedTurn("polite", "007", 2)]
 
 
 def with_column(folder, name, cells):

@@ -1,1 +1,1 @@
-"""One reader for each format, which gives its messages the OpenAI or Anthropic form."""
+"""One reader for each format: a module for a kind of file, or a function for a form of message."""

@@ -6,22 +6,24 @@ from dataclasses import replace
 from typing import Any
 
 from driftbench_assets.experiments.erosion.settings import LogFields
-from driftbench_assets.experiments.erosion.sources.logs import times
-from driftbench_assets.experiments.erosion.sources.logs.definitions import listed_in
 from driftbench_assets.experiments.erosion.sources.logs.exchanges import (
-    OTHER_CALLS,
     Exchange,
     in_order,
     threads,
     tool_messages,
 )
-from driftbench_assets.experiments.erosion.sources.logs.keys import chat_names, kind_of, with_nested
-from driftbench_assets.experiments.erosion.sources.logs.messages import Entry, lower_keys
-from driftbench_assets.experiments.erosion.sources.logs.notes import Notes
-from driftbench_assets.experiments.erosion.sources.logs.own_keys import value_at
-from driftbench_assets.experiments.erosion.sources.logs.payloads import objects, read_payload
-from driftbench_assets.experiments.erosion.sources.logs.plain import plain_values
-from driftbench_assets.experiments.erosion.sources.logs.tools import parsed
+from driftbench_assets.experiments.erosion.sources.logs.fields import (
+    as_seconds,
+    chat_key_of,
+    kind_of,
+    objects,
+    parsed,
+    plain_values,
+    value_at,
+)
+from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedMessage, Notes
+from driftbench_assets.experiments.erosion.sources.logs.messages import read_payload
+from driftbench_assets.experiments.erosion.sources.logs.tools import definitions_in
 
 _NOT_FIELDS = ("input", "output", "request", "response", "instructions", "observations", "scores")
 
@@ -52,12 +54,12 @@ def exchanges(values: Iterable[tuple[str, Any]], own: LogFields, notes: Notes) -
     continued = {str(name) for name in earlier.values() if name}
     for name, (where, trace) in traces.items():
         trace = trace | {"metadata": parsed(trace.get("metadata"))}
-        named = next(filter(None, chat_names(with_nested(lower_keys(trace))).values()), None)
+        named = chat_key_of(trace)
         chain = _first_of(name, earlier) if earlier[name] or name in continued else None
         chat = value_at(trace, own.chat) if own.chat else named or chain
         whole = _exchange(trace, Exchange(chat, name, None, [], [], plain_values(trace, _NOT_FIELDS)), where)
         if own.time:
-            whole = replace(whole, time=times.seconds(value_at(trace, own.time), False))
+            whole = replace(whole, time=as_seconds(value_at(trace, own.time), False))
         yield from _of_trace(whole, observations[name], where, notes)
 
 
@@ -76,7 +78,7 @@ def _exchange(record: dict[str, Any], trace: Exchange, where: str) -> Exchange:
         "start_time",
         *(key for key in record if kind_of(key.lower()) == "time"),
     ]
-    time = next(filter(None, (times.seconds(record.get(key), False) for key in keys)), trace.time)
+    time = next(filter(None, (as_seconds(record.get(key), False) for key in keys)), trace.time)
     system = read_payload(record.get("instructions"), "system", where)
     asked = read_payload(record.get("input", record.get("request")), "user", where)
     answered = read_payload(record.get("output", record.get("response")), "assistant", where)
@@ -85,7 +87,7 @@ def _exchange(record: dict[str, Any], trace: Exchange, where: str) -> Exchange:
         asked, answered = answered[: users[-1] + 1], answered[users[-1] + 1 :]
     system += [message for message in answered if message.role == "system"]
     answered = [message for message in answered if message.role != "system"]
-    tools = listed_in(record.get("input", record.get("request")), record) or trace.tools
+    tools = definitions_in(record.get("input", record.get("request")), record) or trace.tools
     return replace(trace, time=time, asked=system + asked, answered=answered, tools=tools)
 
 
@@ -100,8 +102,7 @@ def _of_trace(
     for thread in reversed(threads(calls, True)):
         if reply and _last_text(thread.messages) == reply:
             for other in (call for call in calls if not any(call is own for own in thread.exchanges)):
-                notes.add(OTHER_CALLS, whole.trace)
-                other.report_calls(notes)
+                other.note_as_side_call(notes, whole.trace)
             return thread.exchanges
     if calls and not (reply and whole.asked):
         return calls
@@ -113,5 +114,5 @@ def _of_trace(
     return [replace(whole, answered=used + whole.answered)]
 
 
-def _last_text(messages: list[Entry]) -> str:
+def _last_text(messages: list[LoggedMessage]) -> str:
     return next((one.text for one in reversed(messages) if one.role == "assistant" and one.text), "")

@@ -4,15 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from driftbench_assets.experiments.erosion.sources.logs import times
-from driftbench_assets.experiments.erosion.sources.logs.definitions import listed_in
 from driftbench_assets.experiments.erosion.sources.logs.exchanges import Exchange, tool_messages
-from driftbench_assets.experiments.erosion.sources.logs.formats.otel_messages import block
-from driftbench_assets.experiments.erosion.sources.logs.messages import Entry
-from driftbench_assets.experiments.erosion.sources.logs.own_keys import value_at
-from driftbench_assets.experiments.erosion.sources.logs.payloads import objects, read_payload
-from driftbench_assets.experiments.erosion.sources.logs.plain import plain_values
-from driftbench_assets.experiments.erosion.sources.logs.tools import parsed
+from driftbench_assets.experiments.erosion.sources.logs.fields import (
+    as_seconds,
+    bare_key,
+    objects,
+    parsed,
+    plain_values,
+    value_at,
+)
+from driftbench_assets.experiments.erosion.sources.logs.formats.message_forms import otel_block
+from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedMessage
+from driftbench_assets.experiments.erosion.sources.logs.messages import read_payload
+from driftbench_assets.experiments.erosion.sources.logs.tools import definitions_in
 
 _CHAT_KEYS = ("conversation.id", "conversation_id", "thread_id", "session.id", "session_id")
 _CONTENT = ("gen_ai.prompt", "gen_ai.completion", "gen_ai.input", "gen_ai.output", "gen_ai.system_", "gcp.")
@@ -55,8 +59,11 @@ def exchanges(values: Iterable[tuple[str, Any]], chat_key: str | None) -> Iterat
         ]
         for number, (span, asked, answered) in enumerate(calls, 1):
             fields = {key: value for key, value in span.attributes.items() if not key.startswith(_CONTENT)}
-            answered = used * (number == len(calls)) + answered
-            yield Exchange(chat, trace, span.time, asked, answered, plain_values(fields), listed_in(fields))
+            if number == len(calls):
+                answered = used + answered
+            yield Exchange(
+                chat, trace, span.time, asked, answered, plain_values(fields), definitions_in(fields)
+            )
 
 
 def _operation(span: _Span) -> str:
@@ -65,7 +72,7 @@ def _operation(span: _Span) -> str:
 
 def _spans(node: Any, inherited: dict[str, Any], where: str) -> Iterator[_Span]:
     for item in objects(node):
-        item = {key.replace("_", "").lower(): value for key, value in item.items()}
+        item = {bare_key(key): value for key, value in item.items()}
         attributes = inherited | _attributes(objects(item.get("resource"), {})[0].get("attributes"))
         inner = [key for key in item if key.endswith(("spans", "logs", "logrecords", "batches"))]
         if "attributes" in item or "tags" in item:
@@ -73,7 +80,7 @@ def _spans(node: Any, inherited: dict[str, Any], where: str) -> Iterator[_Span]:
                 attributes |= _attributes(holder.get("attributes") or holder.get("tags"))
             trace = item.get("traceid") or objects(item.get("context"), {})[0].get("trace_id")
             start = item.get("starttimeunixnano") or item.get("starttime") or item.get("timeunixnano")
-            yield _Span(str(trace or where), times.seconds(start, False), attributes, where)
+            yield _Span(str(trace or where), as_seconds(start, False), attributes, where)
         else:
             yield from (span for key in inner for span in _spans(item[key], attributes, where))
 
@@ -95,12 +102,12 @@ def _value(value: object) -> Any:
     return _attributes(items) if kind.startswith("kvlist") else [_value(item) for item in items]
 
 
-def _messages(span: _Span) -> tuple[list[Entry], list[Entry]]:
+def _messages(span: _Span) -> tuple[list[LoggedMessage], list[LoggedMessage]]:
     own = span.attributes
     if _operation(span) in ("embeddings", "execute_tool") or own.get("llm.request.type") == "embedding":
         return [], []
     system = parsed(own.get("gen_ai.system_instructions"))
-    system = [block(part) for part in system] if isinstance(system, list) else system
+    system = [otel_block(part) for part in system] if isinstance(system, list) else system
     asked = own.get("gen_ai.input.messages") or _numbered(own, "gen_ai.prompt", "user")
     answered = parsed(own.get("gen_ai.output.messages")) or _numbered(own, "gen_ai.completion", "assistant")
     if isinstance(answered, list) and "agent" not in _operation(span):
@@ -137,7 +144,7 @@ def _items(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     return [items[number] for number in sorted(items)]
 
 
-def _tool_use(span: _Span, seen: set[str]) -> list[Entry]:
+def _tool_use(span: _Span, seen: set[str]) -> list[LoggedMessage]:
     """The call of a tool's own span, unless the trace's messages have that tool."""
     keys = ("name", "call.arguments", "call.result")
     name, arguments, result = (span.attributes.get(f"gen_ai.tool.{key}") for key in keys)
