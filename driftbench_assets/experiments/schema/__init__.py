@@ -1,4 +1,5 @@
-"""Does the wording of an output schema change the answers?
+"""Does the wording of an output schema change the answers, and which wording should be shipped?
 
-This level has its settings, cells, tables, prompts and steps. The folders have the rest of the logic.
+`variants` reads and rewords the schema, `sampling` asks the models, `analysis` decides the verdicts that
+`model` declares, and `report` words them. `tuning` searches for a better wording.
 """

@@ -56,11 +56,14 @@ def label_rows(
                 continue
             value = _match_list(cell, field) if field.repeated else match_value(cell, field)
             if value is None:
-                several = ", several with `;` between them" + ", `[]` for none" * field.optional
+                choices = ", ".join(field.values)
+                if field.repeated:
+                    choices += ", several with `;` between them" + (
+                        ", `[]` for none" if field.optional else ""
+                    )
                 raise InputError(
                     f"{path}, line {line}: the label {cell!r} is no value of `{field.name}`. "
-                    f"Use one of {', '.join(field.values)}{several * field.repeated}, "
-                    "or leave the cell blank."
+                    f"Use one of {choices}, or leave the cell blank."
                 )
             yield {
                 "prompt_id": prompt_id,

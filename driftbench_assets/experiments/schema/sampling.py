@@ -3,18 +3,13 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime, time
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from datetime import UTC
+from functools import cache
 from typing import Any, NoReturn
 
 import polars as pl
-from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
-from jsonschema.protocols import Validator
-from pydantic import AnyUrl
 
-from driftbench_assets import pattern_search
-from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.schema.prompts import Prompts
 from driftbench_assets.experiments.schema.settings import SchemaCell
 from driftbench_assets.experiments.schema.tables import SCHEMA_SAMPLES
@@ -77,7 +72,7 @@ def samples_frame(
         try:
             answer = read(json.loads(text, parse_constant=_not_json))
         except json.JSONDecodeError as error:
-            return None, _FENCED if is_fenced(text) else f"Not JSON: {error}"
+            return None, _FENCED if _FENCE.search(text) else f"Not JSON: {error}"
         except (ValueError, RecursionError) as error:
             return None, _storable(head(str(error), _ERROR_LENGTH))
         return _storable(json.dumps(answer, ensure_ascii=False)), None
@@ -106,10 +101,6 @@ def samples_frame(
     return SCHEMA_SAMPLES.frame(rows)
 
 
-def is_fenced(text: str) -> bool:
-    return _FENCE.search(text) is not None
-
-
 def _why_incomplete(reply: Reply) -> str:
     only_reasoning = reply.reasoning and not reply.text.strip() and reply.status in _ONLY_REASONING
     return (_ONLY_REASONING if only_reasoning else _INCOMPLETE)[reply.status]
@@ -136,7 +127,7 @@ def _storable(text: str) -> str:
 def _sample_reader(model: Model, variant: Variant) -> Callable[[Any], Json]:
     from jsonschema.exceptions import best_match
 
-    pass
+    from driftbench_assets.experiments.schema.variants.formats import validator_for
 
     validator = validator_for(variant.schema)
     null_means_absent = sends_every_field(model)
@@ -191,52 +182,3 @@ def _exact_reader(variant: Variant) -> Callable[[Any], Json]:
         return answer
 
     return read
-
-
-# The offset is optional, since Pydantic gives times with and without one the same format.
-_TIME = r"\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?"
-_AMOUNT = r"\d+(\.\d+)?"
-_DURATION = rf"-?P(?=.)(\d+Y)?(\d+M)?(\d+W)?(\d+D)?(T(?=.)(\d+H)?(\d+M)?({_AMOUNT}S)?)?"
-_LABEL = r"(?!-)[a-z0-9-]{1,63}(?<!-)"
-_HOST = rf"(?=.{{1,253}}$){_LABEL}(\.{_LABEL})*"
-_SHAPES: dict[str, tuple[str, Callable[[str], object]]] = {
-    "date-time": (rf"\d{{4}}-\d\d-\d\dT{_TIME}", datetime.fromisoformat),
-    "time": (_TIME, time.fromisoformat),
-    "duration": (_DURATION, str),
-    "email": (rf"[^@\s]+@{_HOST}", str),
-    "hostname": (rf"{_HOST}\.?", str),
-    "uri": (r"\S+", AnyUrl),
-}
-
-
-def _conforms(pattern: str, parse: Callable[[str], object], value: object) -> bool:
-    if not isinstance(value, str):
-        return True
-    parse(value.upper())
-    return re.fullmatch(pattern, value, re.IGNORECASE) is not None
-
-
-_CHECKER = FormatChecker(["date", "ipv4", "ipv6", "uuid"])
-for _format, _shape in _SHAPES.items():
-    _CHECKER.checks(_format, raises=ValueError)(partial(_conforms, *_shape))
-
-
-def _pattern(validator: Any, pattern: str, value: object, schema: Json) -> Iterator[ValidationError]:
-    """As jsonschema's own keyword, under a time limit."""
-    try:
-        if isinstance(value, str) and pattern_search.search(pattern, [value]) == [None]:
-            yield ValidationError(f"{value!r} does not match {pattern!r}")
-    except pattern_search.SlowPatternError as error:
-        raise InputError(
-            f"The schema's pattern `{pattern}` {error} on the answer {head(str(value), 60)!r}. "
-            f"{pattern_search.REMEDY} A changed schema is sampled anew."
-        ) from error
-
-
-_VALIDATOR = validators.extend(Draft202012Validator, {"pattern": _pattern})  # type: ignore[no-untyped-call]
-
-
-def validator_for(schema: Json) -> Validator:
-    """Validates `format` too, which jsonschema skips unless it is given a check for each."""
-    validator: Validator = _VALIDATOR(schema, format_checker=_CHECKER)
-    return validator

@@ -3,6 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from driftbench_assets import pattern_search
+from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.schema.analysis.cohort import CohortAnalysis
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
 from driftbench_assets.experiments.schema.prompts import Prompts
@@ -10,12 +12,13 @@ from driftbench_assets.experiments.schema.sampling import cell_calls, samples_fr
 from driftbench_assets.experiments.schema.settings import SchemaCell
 from driftbench_assets.experiments.schema.tables import SCHEMA_LABELS, SCHEMA_PROMPTS
 from driftbench_assets.experiments.schema.variants.delivery import deliver
+from driftbench_assets.experiments.schema.variants.formats import validator_for
 from driftbench_assets.experiments.schema.variants.gates import validity_gate
 from driftbench_assets.experiments.schema.variants.normal_form import FORMATS
 from driftbench_assets.experiments.schema.variants.sources import load_variants
 from driftbench_assets.experiments.schema.variants.variants import derive
 from driftbench_assets.llm.types import Reply
-from tests.experiments.schema.test_gates import MODELS
+from tests.experiments.schema.variants.test_gates import MODELS
 from tests.support.schema_studies import baseline_of, object_of, schema_spec
 
 PROMPTS = Prompts(
@@ -203,3 +206,11 @@ def test_a_fence_and_an_answer_left_in_the_reasoning_are_invalid_and_named():
     causes = ["Not JSON", "Markdown fence", "`reasoning_content`", "still reasoning"]
     for cause, error in zip(causes, samples["error"], strict=False):
         assert cause in error and cause in validity_gate(samples, 0.9).detail
+
+
+def test_a_pattern_that_stalls_is_stopped_and_named(monkeypatch):
+    validator = validator_for(object_of(note={"pattern": r"^(\w+\s?)+$"}))
+    assert [validator.is_valid({"note": note}) for note in ("two words", "two!", 2)] == [True, False, True]
+    monkeypatch.setattr(pattern_search, "SECONDS_PER_TEXT", 0.5)
+    with pytest.raises(InputError, match=r"schema's pattern .* took more than .* 'The customer"):
+        validator.is_valid({"note": "The customer has asked twice about leaving before the contract ends."})

@@ -20,6 +20,17 @@ from driftbench_assets.llm.types import Call, Reply
 from driftbench_assets.masking import mask
 from driftbench_assets.study.settings import Model
 
+Meanings = dict[str, str]
+_BRIEFS = (
+    "Use at most eight words for each.",
+    "Use one plain sentence for each.",
+    "Say what sets each apart from the values that it is mistaken for.",
+    "List the words and phrases that signal each.",
+)
+_EXAMPLES_SHOWN = 6
+_CONFUSIONS_SHOWN = 15
+_TOKENS_A_VALUE = 80
+
 
 def masked(example: Example) -> Example:
     """Masked on one line, as it is quoted, and before it is cut or split into keywords."""
@@ -86,9 +97,6 @@ class Evidence:
         return Counter(word for example in self.examples for word in content_words(example.text))
 
 
-Meanings = dict[str, str]
-
-
 def _meanings(evidence: Evidence, words: int = 0, quotes: int = 0, of_mistakes: bool = False) -> Meanings:
     """`of_mistakes` describes only the values that the baseline missed, and quotes those prompts."""
     found = {}
@@ -143,25 +151,14 @@ def wordings(
             yield f"{style_name}, {order_name}", edits
 
 
-_BRIEFS = (
-    "Use at most eight words for each.",
-    "Use one plain sentence for each.",
-    "Say what sets each apart from the values that it is mistaken for.",
-    "List the words and phrases that signal each.",
-)
-_EXAMPLES_SHOWN = 6
-_CONFUSIONS_SHOWN = 15
-_TOKENS_A_VALUE = 80
-
-
 async def drafts(
-    asker: Asker, name: str, model: Model, evidence: Sequence[Evidence], count: int, masked: bool
+    asker: Asker, name: str, model: Model, evidence: Sequence[Evidence], count: int, masks: bool
 ) -> dict[str, list[Meanings]]:
     """By name, each with meanings for every field. A reply that cannot be read gives none."""
     calls = [_call(name, model, each, number) for number in range(count) for each in evidence]
     replies = iter(await asker.ask_many(calls))
     return {
-        f"draft {number + 1} by {name}": [_read(next(replies), each, masked) for each in evidence]
+        f"draft {number + 1} by {name}": [_read(next(replies), each, masks) for each in evidence]
         for number in range(count)
     }
 
@@ -186,11 +183,11 @@ def _call(name: str, model: Model, evidence: Evidence, number: int) -> Call:
     return Call(name, "tune~writer", "writer", f"{field.name}#{number + 1}", request)
 
 
-def _read(reply: Reply, evidence: Evidence, masked: bool) -> Meanings:
+def _read(reply: Reply, evidence: Evidence, masks: bool) -> Meanings:
     try:
         written = json.loads(reply.text)
         texts = {value: written[f"value_{i}"] for i, value in enumerate(evidence.field.values, 1)}
         lines = {value: " ".join(clean_text(text).split()) for value, text in texts.items()}
     except (ValueError, LookupError, TypeError, AttributeError):
         return {}
-    return {value: mask(line) for value, line in lines.items()} if masked else lines
+    return {value: mask(line) for value, line in lines.items()} if masks else lines

@@ -25,6 +25,10 @@ from driftbench_assets.study.settings import StudySettings
 
 # Fewer held-out prompts could not show a gain even if the wording mended them all.
 _FEWEST = 6
+T = TypeVar("T")
+_COLUMNS = pl.Schema(
+    {**dict.fromkeys(("model", "prompt_id", "field", "label", "answer"), pl.String()), "weight": pl.Float64()}
+)
 
 
 @dataclass(frozen=True)
@@ -79,12 +83,6 @@ def split_prompts(prompts: Prompts) -> Split:
     return Split(sources, [example for example in tuning if example.id not in taken], held_out)
 
 
-T = TypeVar("T")
-_COLUMNS = pl.Schema(
-    {**dict.fromkeys(("model", "prompt_id", "field", "label", "answer"), pl.String()), "weight": pl.Float64()}
-)
-
-
 @dataclass(frozen=True)
 class Scored:
     answers: pl.DataFrame
@@ -109,7 +107,9 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Trials:
+class Grader:
+    """Asks the tuned runs under a wording, and scores their answers against the labels."""
+
     study: StudySettings
     inputs: SchemaInputs
     asker: Asker

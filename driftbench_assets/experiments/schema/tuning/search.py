@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from driftbench_assets.experiments.schema.tuning import recipes
 from driftbench_assets.experiments.schema.tuning.recipes import Evidence, masked
-from driftbench_assets.experiments.schema.tuning.scoring import Example, Scored, Trials, settled
+from driftbench_assets.experiments.schema.tuning.scoring import Example, Grader, Scored, settled
 from driftbench_assets.experiments.schema.tuning.wordings import Wording, reworded
 from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.hashing import digest
@@ -44,12 +44,12 @@ class HeldOutTest:
     tuned: Scored
 
 
-async def search(trials: Trials, sources: list[Example], racing: list[Example]) -> Search:
-    inputs, tune = trials.inputs, trials.inputs.schema.tune
+async def search(grader: Grader, sources: list[Example], racing: list[Example]) -> Search:
+    inputs, tune = grader.inputs, grader.inputs.schema.tune
     baseline = inputs.variants["baseline"]
-    mistakes = await trials.score(baseline, sources)
+    mistakes = await grader.score(baseline, sources)
     # Before any wording is made, so that the one that is shipped is the one that was measured.
-    if trials.study.report.mask:
+    if grader.study.report.mask:
         sources = [masked(example) for example in sources]
     evidence = [
         Evidence(field, [example for example in sources if example.id in given], given)
@@ -58,9 +58,9 @@ async def search(trials: Trials, sources: list[Example], racing: list[Example]) 
     ]
     drafts = {}
     if tune.writer:
-        model, count = trials.study.models[tune.writer], math.ceil(tune.candidates / _WORDINGS_A_DRAFT)
+        model, count = grader.study.models[tune.writer], math.ceil(tune.candidates / _WORDINGS_A_DRAFT)
         drafts = await recipes.drafts(
-            trials.asker, tune.writer, model, evidence, count, trials.study.report.mask
+            grader.asker, tune.writer, model, evidence, count, grader.study.report.mask
         )
     readable = {name: draft for name, draft in drafts.items() if any(draft)}
     distinct: dict[str, tuple[str, Wording]] = {json.dumps(baseline.schema): ("baseline", {})}
@@ -72,24 +72,24 @@ async def search(trials: Trials, sources: list[Example], racing: list[Example]) 
     variants = {"baseline": baseline, **{name: Variant("tuned", s, s) for name, s in schemas.items()}}
 
     async def accuracies(names: list[str], size: int) -> list[float]:
-        scored = await settled(trials.score(variants[name], racing[:size]) for name in names)
+        scored = await settled(grader.score(variants[name], racing[:size]) for name in names)
         return [round(float(each.by_prompt().mean()), 9) for each in scored]
 
     winner, rounds = await race(list(wordings), len(racing), accuracies)
     return Search(wordings, variants, rounds, winner, len(drafts) - len(readable))
 
 
-async def held_out_test(trials: Trials, tuned: Variant, held_out: list[Example]) -> HeldOutTest:
-    inputs = trials.inputs
+async def held_out_test(grader: Grader, tuned: Variant, held_out: list[Example]) -> HeldOutTest:
+    inputs = grader.inputs
     variants = inputs.variants["baseline"], tuned
     design = [
         [json.dumps(variant.schema) for variant in variants],
-        [[inputs.models[r.model].identity, r.temperature, r.method, r.samples] for r in trials.runs],
+        [[inputs.models[r.model].identity, r.temperature, r.method, r.samples] for r in grader.runs],
         [[example.fingerprint, example.labels] for example in held_out],
-        [inputs.prompts.system, inputs.schema.max_tokens, trials.study.seed],
+        [inputs.prompts.system, inputs.schema.max_tokens, grader.study.seed],
     ]
     cell = TEST_CELLS + digest(design)[:12]
-    return HeldOutTest(cell, *await settled(trials.score(each, held_out, cell) for each in variants))
+    return HeldOutTest(cell, *await settled(grader.score(each, held_out, cell) for each in variants))
 
 
 def round_sizes(wordings: int, prompts: int) -> list[int]:

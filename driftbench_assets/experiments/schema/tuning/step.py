@@ -17,7 +17,7 @@ from driftbench_assets.experiments.schema.inputs import inputs_of
 from driftbench_assets.experiments.schema.report.tuning import answer
 from driftbench_assets.experiments.schema.settings import tuned_runs
 from driftbench_assets.experiments.schema.steps import accuracy_bound, system_setting
-from driftbench_assets.experiments.schema.tuning.scoring import Trials, labelled_examples, split_prompts
+from driftbench_assets.experiments.schema.tuning.scoring import Grader, labelled_examples, split_prompts
 from driftbench_assets.experiments.schema.tuning.search import (
     TEST_CELLS,
     HeldOutTest,
@@ -67,12 +67,12 @@ def require_tunable(workspace: Workspace) -> None:
 async def _search_and_test(workspace: Workspace, asker: Asker) -> tuple[Search, HeldOutTest | None]:
     require_tunable(workspace)
     inputs = inputs_of(workspace)
-    split, trials = split_prompts(inputs.prompts), Trials(workspace.study, inputs, asker)
-    found = await search(trials, split.sources, split.racing)
+    split, grader = split_prompts(inputs.prompts), Grader(workspace.study, inputs, asker)
+    found = await search(grader, split.sources, split.racing)
     winner = found.winner
     if isinstance(asker, _Forecast) and asker.missing:  # The winner is not known yet: plan for the longest.
         winner = next(reversed(found.wordings), None)
-    return found, await held_out_test(trials, found.variants[winner], split.held_out) if winner else None
+    return found, await held_out_test(grader, found.variants[winner], split.held_out) if winner else None
 
 
 async def _ask(work: Work, asker: Asker) -> tuple[Search, HeldOutTest | None]:

@@ -20,6 +20,8 @@ BOUNDS_BY_TYPE = {
 BOUNDS = (*_NUMBER_BOUNDS, *BOUNDS_BY_TYPE["string"], *BOUNDS_BY_TYPE["array"])
 FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
 NULL: Json = {"type": "null"}
+_SHAPE_KEYS = ("type", "enum", "const", "properties", "items", "$ref", "allOf", "anyOf", "oneOf")
+_NOT_ANSWERS = ("default", "examples", "definitions", "$defs", "propertyNames", "not", "if")
 
 
 def children(node: Json) -> list[Json]:
@@ -62,10 +64,6 @@ def or_null(node: Json) -> Json:
 
 def described(node: Json, description: str | None) -> Json:
     return {**node, "description": description} if description else node
-
-
-_SHAPE_KEYS = ("type", "enum", "const", "properties", "items", "$ref", "allOf", "anyOf", "oneOf")
-_NOT_ANSWERS = ("default", "examples", "definitions", "$defs", "propertyNames", "not", "if")
 
 
 class UnsendableError(Exception):

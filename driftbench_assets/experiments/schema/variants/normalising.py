@@ -128,7 +128,7 @@ class _Reader:
         if self._nodes > _MOST_NODES:
             raise InputError(f"written out, it has over {_MOST_NODES:,} parts. Put some in `leave_out`.")
         raw, open_refs = flatten(raw, self._root, open_refs)
-        self.drop(raw, path, *_UNENFORCED, *["oneOf"] * ("anyOf" in raw))
+        self.drop(raw, path, *_UNENFORCED, *(["oneOf"] if "anyOf" in raw else []))
         description = (raw.get("description") or "").strip()
         if raw.get("examples") and isinstance(raw["examples"], list):
             examples = ", ".join(json.dumps(example, ensure_ascii=False) for example in raw["examples"])

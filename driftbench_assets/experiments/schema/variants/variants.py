@@ -16,6 +16,7 @@ from driftbench_assets.experiments.schema.variants.normal_form import NULL, rewr
 from driftbench_assets.llm.types import Json
 
 NO_ANSWER = "null"
+ANONYMOUS = ("vacuous", "descriptions_only")
 _KINDS = {"boolean": "bool", "string": "text", "integer": "number", "number": "number", "null": "mixed"}
 
 
@@ -129,9 +130,6 @@ def _leaves(node: Json, path: tuple[str, ...], repeated: bool, optional: bool) -
         yield Field(path, _KINDS[node["type"]], choices, repeated, optional)
 
 
-ANONYMOUS = ("vacuous", "descriptions_only")
-
-
 @dataclass(frozen=True)
 class Variant:
     name: str
@@ -231,7 +229,7 @@ def _translate(value: Any, node: Json, meant: Json) -> Any:
 def _branch_of(value: Any, branches: list[Json]) -> int:
     if branches[1:] == [NULL]:
         return 0
-    from driftbench_assets.experiments.schema.sampling import validator_for
+    from driftbench_assets.experiments.schema.variants.formats import validator_for
 
     return next(i for i, branch in enumerate(branches) if validator_for(branch).is_valid(value))
 

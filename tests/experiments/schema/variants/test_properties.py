@@ -14,7 +14,7 @@ from driftbench_assets.experiments.schema.variants.normal_form import NULL, walk
 from driftbench_assets.experiments.schema.variants.normalising import normalise
 from driftbench_assets.experiments.schema.variants.variants import derive, schema_fields
 from driftbench_assets.llm.providers.registry import make_provider
-from tests.experiments.schema.test_gates import MODELS
+from tests.experiments.schema.variants.test_gates import MODELS
 from tests.support.schema_studies import baseline_of
 
 seeded = settings(
