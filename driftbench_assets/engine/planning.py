@@ -115,7 +115,7 @@ def _plan_model(workspace: Workspace, name: str, calls: Sequence[PlannedCall]) -
         pricing.cost_range(model, tokens, (0, most), planned.batch)
         for planned, tokens, most in zip(calls, inputs, outputs, strict=True)
     ]
-    if model.provider == "local":
+    if model.is_local:
         seconds = sum(outputs) / _LOCAL_TOKENS_PER_SECOND
     else:
         longest_chain = max((planned.waits_for + 1 for planned in calls), default=0)

@@ -136,7 +136,7 @@ class Workspace:
     @cached_property
     def _edits(self) -> dict[str, Edit]:
         models = {name: self.study.models[name] for name in self.project.models}
-        own = {name: model for name, model in models.items() if model.provider in ("python", "local")}
+        own = {name: model for name, model in models.items() if model.is_application or model.is_local}
         return find_edits(own, self.ledger if own and self.has_ledger else None)
 
     def require_unedited(self, models: Collection[str | None], to_call: bool = False) -> None:

@@ -283,7 +283,7 @@ class Batches:
                 if isinstance(outcome, dict):
                     body = json.loads(request["request"])
                     raw = tool_replies.marked(outcome, body)
-                    reply = self._client.budget.columns_for(body, claim, raw, batch=True)
+                    reply = self._client.budget.reply_columns(body, claim, raw, batch=True)
                     settlements.append(Settlement(claim, request | sent | reply))
                 else:
                     failures[claim.call_id] = outcome or AttemptFailed("server", results.remark)

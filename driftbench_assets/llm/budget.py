@@ -3,11 +3,9 @@
 from driftbench_assets.errors import RefusedError
 from driftbench_assets.llm import charges, declined, endpoints, entries, pricing, requirements, usage
 from driftbench_assets.llm.entries import Entry
-from driftbench_assets.llm.ledger import repair as ledger_repair
 from driftbench_assets.llm.ledger.claims import Claim, Settlement, Verdict
 from driftbench_assets.llm.ledger.writer import LedgerWriter
 from driftbench_assets.llm.types import Json, Provider
-from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.settings import Model
 
 MARGIN_TOKENS = 32_768
@@ -17,9 +15,8 @@ _OVERRUN_FACTOR = 2  # the next reply may reason for longer than any so far
 
 
 def _keeps_to_max_tokens(model: Model) -> bool:
-    if model.provider in ("anthropic", "openai"):
-        return endpoints.public_url(model) == SERVICES[model.provider].url
-    return model.provider == "local"
+    server = model.habits.server
+    return model.habits.keeps_to_max_tokens and (not server or endpoints.public_url(model) == server.url)
 
 
 class Budget:
@@ -36,7 +33,6 @@ class Budget:
         if pricing.is_free(self._model):
             return Claim(entry.call_id, 0.0)
         if not self._has_read_ledger:
-            self._learn(ledger_repair.reprice(self._writer.ledger, self._name, self._model, self._provider))
             self._recall()
             self._has_read_ledger = True
         request = entry.call.request
@@ -65,10 +61,7 @@ class Budget:
             # An overrun was seen meanwhile, here or in another process: the claim is too small.
             await self._writer.settle(Settlement(claim))
 
-    def reply_columns(self, entry: Entry, claim: Claim, raw: Json) -> Json:
-        return self.columns_for(entry.body, claim, raw)
-
-    def columns_for(self, body: Json, claim: Claim, raw: Json, batch: bool = False) -> Json:
+    def reply_columns(self, body: Json, claim: Claim, raw: Json, batch: bool = False) -> Json:
         completion = entries.parse(self._provider, raw)
         cost = charges.charge_usd(self._model, body, raw, completion, claim.reserved_usd, batch)
         if completion and cost and declined.KEY not in raw:

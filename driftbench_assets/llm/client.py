@@ -18,7 +18,6 @@ from driftbench_assets.llm.providers.wire import Served
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.throttle import Throttle
 from driftbench_assets.llm.types import Json
-from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.settings import Model
 
 T = TypeVar("T")
@@ -70,7 +69,7 @@ class ModelClient:
     async def call(self, entry: Entry, is_wanted: Callable[[], bool]) -> Json | Verdict:
         """Pays for the call and returns its committed row, unless it turns out recorded or in a batch."""
         # Cells take turns so that an outage hits all arms alike. A local model is faster in the given order.
-        queue = "" if self.model.provider == "local" else entry.call.cell
+        queue = "" if self.model.is_local else entry.call.cell
         failures, successes = 0, self._successes
         while True:
             async with self.throttle.slot(queue):
@@ -81,7 +80,7 @@ class ModelClient:
                 raw = await self._attempt(entry, claim)
                 if not isinstance(raw, AttemptFailed):
                     row: Json = entries.request_columns(entry, self.endpoint) | {"called_at": called_at}
-                    row |= self.budget.reply_columns(entry, claim, raw)
+                    row |= self.budget.reply_columns(entry.body, claim, raw)
                     if declined.made_no_output(raw):
                         row["cost_usd"] = min(row["cost_usd"], self._most_input_usd(entry))
                     # Queued before the slot is freed, so this reply is committed before the next is sent.
@@ -137,7 +136,7 @@ class ModelClient:
 
     async def timed(self, request: Awaitable[T]) -> T | AttemptFailed:
         """A failure is returned, not raised, so that no later error chains to text that may hold the key."""
-        seconds = self.model.timeout_seconds if self.model.provider in SERVICES else None
+        seconds = self.model.timeout_seconds if self.model.habits.server else None
         try:
             async with asyncio.timeout(seconds):
                 result = await request

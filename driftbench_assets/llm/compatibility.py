@@ -42,6 +42,11 @@ def _effort_key_decides(model: Model) -> bool:
     return "reasoning_effort" not in model.omit and "reasoning" not in model.request
 
 
+def forces_tool(model: Model) -> bool:
+    """Whether a schema reaches it as a tool that it must call."""
+    return model.habits.schema.route is None and model.structured_output == "tool"
+
+
 def rejections(model: Model, temperature: float, max_tokens: int, structured: bool) -> Iterator[str]:
     """Each is the rest of a sentence about the model, and then its remedies."""
     efforts = accepted_efforts(model)
@@ -50,9 +55,8 @@ def rejections(model: Model, temperature: float, max_tokens: int, structured: bo
             f', or set reasoning_effort = "{efforts[0]}" (it takes {", ".join(efforts)})' if efforts else ""
         )
         yield f"does not take the effort {model.reasoning_effort!r}. Remove `reasoning_effort`{other}."
-    thinking = _requested(model, "thinking", "type") if model.provider == "anthropic" else None
-    forces_tool = structured and model.provider == "anthropic" and model.structured_output == "tool"
-    if forces_tool and (thinking == "enabled" or not profile_of(model).forced_tool):
+    thinking = _requested(model, "thinking", "type") if model.habits.has_claudes_rules else None
+    if structured and forces_tool(model) and (thinking == "enabled" or not profile_of(model).forced_tool):
         when = " while it thinks" if thinking == "enabled" else ""
         yield f'refuses a forced tool{when}. Set structured_output = "output_config".'
     if (budget := thinking_budget(model.request)) >= max_tokens:
@@ -75,8 +79,9 @@ def _sampling_rejections(model: Model, temperature: float, claude_thinks: bool) 
         why = " while it reasons"
         other = ', or set reasoning_effort = "none"' if _can_stop_reasoning(model) else ""
     else:
-        if model.provider == "anthropic" and temperature > 1:
-            yield f"{said}: Anthropic accepts 0 to 1. Use temperature = 1.0, or a lower one."
+        if temperature > (most := model.habits.highest_temperature):
+            maker = model.provider.capitalize()
+            yield f"{said}: {maker} accepts 0 to {most:g}. Use temperature = {most:.1f}, or a lower one."
         elif temperature != 1 and "top_p" in model.request and not profile.temperature_with_top_p:
             yield f"{said} with a top_p. Remove `request.top_p`, or use temperature = 1.0."
         return
@@ -85,15 +90,15 @@ def _sampling_rejections(model: Model, temperature: float, claude_thinks: bool) 
     # Claude takes a high top_p while it thinks.
     if "top_p" in model.request and profile.sampling != "free":
         yield f"takes no top_p{why}. Remove `request.top_p`{other}."
-    if "top_k" in model.request and model.provider == "anthropic":
+    if "top_k" in model.request and model.habits.has_claudes_rules:
         yield f"takes no top_k{why}. Remove `request.top_k`{other}."
 
 
 def warnings(model: Model, temperature: float, max_tokens: int, structured: bool) -> Iterator[str]:
     """In the same form as `rejections`."""
-    forces_tool = structured and model.provider == "anthropic" and model.structured_output == "tool"
     chosen = _effort(model) or model.request.keys() & {"thinking", "think", "chat_template_kwargs"}
-    if profile_of(model).thinks and not (chosen or forces_tool) and max_tokens < ROOM_TO_THINK:
+    is_forced = structured and forces_tool(model)
+    if profile_of(model).thinks and not (chosen or is_forced) and max_tokens < ROOM_TO_THINK:
         efforts = accepted_efforts(model) or ()
         can_lower = len(efforts) > 1 and _effort_key_decides(model)
         other = f', or set reasoning_effort = "{efforts[0]}"' if can_lower else ""
@@ -101,7 +106,7 @@ def warnings(model: Model, temperature: float, max_tokens: int, structured: bool
             f"thinks by default, and its thinking counts toward max_tokens ({max_tokens:,}), so replies may "
             f"come back cut off or empty. Set max_tokens = {ROOM_TO_THINK}{other}."
         )
-    if model.provider in ("ollama", "openai"):
+    if model.habits.default_sampling or model.habits.is_imitated:
         yield from _server_warnings(model, temperature)
 
 
@@ -118,10 +123,10 @@ def _server_warnings(model: Model, temperature: float) -> Iterator[str]:
         return
     narrows = "which narrows the spread of its replies"
     whole = "request = { top_k = 0, top_p = 1.0 }"
-    if model.provider == "ollama":
+    if model.habits.default_sampling:
         yield (
-            f"is sampled by Ollama with top_k 40 and top_p 0.9 unless its Modelfile says otherwise, "
-            f"{narrows}. To sample at the temperature alone, set {whole}."
+            f"is sampled by {model.habits.default_sampling}, {narrows}. "
+            f"To sample at the temperature alone, set {whole}."
         )
     elif address.port == _OLLAMA_PORT:
         yield (

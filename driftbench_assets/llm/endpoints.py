@@ -7,24 +7,27 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from driftbench_assets import failures
 from driftbench_assets.errors import InputError
-from driftbench_assets.study.services import SERVICES
+from driftbench_assets.study.providers import Server
 from driftbench_assets.study.settings import Model
 
 
+def server_of(model: Model) -> Server:
+    assert model.habits.server, f"{model.provider} calls no server"
+    return model.habits.server
+
+
 def base_url(model: Model) -> str:
-    service = SERVICES[model.provider]
-    url = model.base_url or os.environ.get(service.url_variable) or service.url
-    if model.provider == "ollama" and "://" not in url:
-        url = f"http://{url}" if ":" in url else f"http://{url}:11434"
+    server = server_of(model)
+    url = model.base_url or os.environ.get(server.url_variable) or server.url
+    if server.bare_host_port and "://" not in url:
+        url = f"http://{url}" if ":" in url else f"http://{url}:{server.bare_host_port}"
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         valid = False
     if not valid:
-        raise InputError(
-            f"The base_url of {model.id} is not an http(s) address. Write it like {service.url}."
-        )
+        raise InputError(f"The base_url of {model.id} is not an http(s) address. Write it like {server.url}.")
     return url
 
 
@@ -52,14 +55,12 @@ def is_loopback(model: Model) -> bool:
 def is_providers_own(model: Model) -> bool:
     """Whoever set the address, in the study or in the environment, it is the server that counts."""
     address = urlsplit(base_url(model))
-    return address.scheme == "https" and f".{address.hostname}".endswith(
-        f".{SERVICES[model.provider].domain}"
-    )
+    return address.scheme == "https" and f".{address.hostname}".endswith(f".{server_of(model).domain}")
 
 
 def key_variable(model: Model) -> str | None:
     """None for another server than the provider's, unless the study names a key for it."""
-    return model.api_key_env or (SERVICES[model.provider].key_variable if is_providers_own(model) else None)
+    return model.api_key_env or (server_of(model).key_variable if is_providers_own(model) else None)
 
 
 def shown_variable(variable: str, setting: str) -> str:
@@ -80,7 +81,7 @@ def api_key(model: Model) -> str | None:
 
 def secrets(model: Model) -> list[str]:
     """What its requests carry that must not be shown."""
-    if model.provider not in SERVICES:
+    if not model.habits.server:
         return []
     address = urlsplit(base_url(model))
     found = [api_key(model) or "", address.password or "", unquote(address.password or "")]

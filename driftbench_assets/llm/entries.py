@@ -9,6 +9,7 @@ from typing import Any
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.hashing import derive_seed, digest
+from driftbench_assets.llm import declined
 from driftbench_assets.llm.providers.python.provider import session_id
 from driftbench_assets.llm.types import Call, Completion, Json, Message, Provider, Reply, ToolUse
 from driftbench_assets.llm.visible import visible_part
@@ -66,7 +67,7 @@ def request_columns(entry: Entry, endpoint: str) -> Json:
 
 def parse(provider: Provider, raw: Json) -> Completion | None:
     try:
-        completion = visible_part(provider.parse(raw))
+        completion = visible_part(declined.completion(raw) if declined.KEY in raw else provider.parse(raw))
         counts: Json = {
             name: int(n) for name in _TOKEN_COUNTS if (n := getattr(completion, name)) is not None
         }

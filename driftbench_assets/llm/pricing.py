@@ -14,8 +14,6 @@ from driftbench_assets.study.settings import Model
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-_ANTHROPIC_CACHE_SHARES = (0.1, 1.25)  # of the input rate: a read, and a write that lasts five minutes
-_UNBILLED = ("local", "ollama", "python")  # An application's spending cannot be seen.
 _WITH_MAKER = re.compile(r"(?:openai|anthropic)/([\w.-]+)")
 # A gateway's route to a paid host, such as `groq/llama-3.3-70b`, and Bedrock's ids.
 _HOSTED_ROUTE = re.compile(
@@ -54,13 +52,13 @@ def _look_up(model_id: str) -> "ModelInfo | None":
 
 def listing(model: Model) -> "ModelInfo | None":
     """The entry of a known hosted model. Open weights cost what their host asks, so they have none."""
-    if model.provider in _UNBILLED or "gpt-oss" in model.id:
+    if not model.habits.is_hosted or "gpt-oss" in model.id:
         return None
     prefixed = _WITH_MAKER.fullmatch(model.id)
     return _look_up(prefixed[1] if prefixed else model.id)
 
 
-def is_hosted(model_id: str) -> bool:
+def _names_a_paid_model(model_id: str) -> bool:
     """Whether the id names a model that somebody bills for, even through a gateway on this machine."""
     model_id = model_id.lower()
     return bool(_HOSTED_ROUTE.match(model_id) or _CLOSED_FAMILY.match(model_id.rpartition("/")[2]))
@@ -69,7 +67,7 @@ def is_hosted(model_id: str) -> bool:
 @cache
 def _tiers(model: Model, batch: bool) -> tuple[_Rates, ...]:
     if given := model.usd_per_mtok:
-        read_share, write_share = _ANTHROPIC_CACHE_SHARES if model.provider == "anthropic" else (1.0, 1.0)
+        read_share, write_share = model.habits.cache_shares
         read = given.input * read_share if given.cache_read is None else given.cache_read
         write = given.input * write_share if given.cache_write is None else given.cache_write
         share = 0.5 if batch else 1.0
@@ -109,7 +107,7 @@ def is_priced(name: str, model: Model) -> bool:
         return any(model.usd_per_mtok.model_dump().values())
     if listing(model) is not None:
         return True
-    if model.provider in _UNBILLED or (endpoints.is_loopback(model) and not is_hosted(model.id)):
+    if not model.habits.is_hosted or (endpoints.is_loopback(model) and not _names_a_paid_model(model.id)):
         return False
     raise InputError(
         f"The price of model {name!r} ({model.id}) is not known. Check its id, or give it "

@@ -52,15 +52,15 @@ _PREFIX = re.compile(r"^(.*/)?(ft:|([a-z-]+\.)*(anthropic|openai)\.|\D*(?=claude
 def profile_of(model: Model) -> Profile:
     """An unknown model is taken to accept everything: its server has the last word."""
     name = _PREFIX.sub("", model.id.lower())
-    if model.provider in ("anthropic", "openai"):
+    if model.habits.is_hosted:
         for pattern, profile in _PROFILES.items():
             if re.match(pattern, name):
                 return profile
-    return Profile(thinks=model.provider not in ("local", "python") and bool(_OPEN_THINKERS.match(name)))
+    return Profile(thinks=bool(model.habits.server and _OPEN_THINKERS.match(name)))
 
 
 def accepted_efforts(model: Model) -> tuple[str, ...] | None:
     """A gateway that serves one maker's model through the other's API translates efforts in its own way."""
-    if ("claude" in model.id.lower()) != (model.provider == "anthropic"):
+    if ("claude" in model.id.lower()) != model.habits.has_claudes_rules:
         return None
     return profile_of(model).efforts

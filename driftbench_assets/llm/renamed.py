@@ -42,4 +42,4 @@ def _holds_any(study: StudySettings, ledger: Ledger, calls: list[Call], old: str
     model = study.models[calls[0].model]
     provider = make_provider(model)
     keys = [entries.prepare(replace(call, model=old), model, provider, study.seed).call_id for call in calls]
-    return any(ledger.stored(keys[start : start + 500]) for start in range(0, len(keys), 500))
+    return bool(ledger.stored(keys))

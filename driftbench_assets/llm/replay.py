@@ -10,8 +10,6 @@ from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.llm.types import Call, Provider, Reply
 from driftbench_assets.study.settings import StudySettings
 
-_LOOKUP_SIZE = 500
-
 
 class Asker(Protocol):
     """A `Caller` or a `Replay`, so that one function both makes a step's calls and reads their replies."""
@@ -32,25 +30,20 @@ class Replay:
     def recorded_many(self, calls: Sequence[Call]) -> list[Reply | None]:
         if self._ledger is None:
             return [None] * len(calls)
-        replies: list[Reply | None] = []
-        for start in range(0, len(calls), _LOOKUP_SIZE):
-            keys = [(self._key(call), call.model) for call in calls[start : start + _LOOKUP_SIZE]]
-            rows = self._ledger.stored([key for key, _ in keys])
-            replies += (
-                entries.to_reply(rows[key], self._providers[model]) if key in rows else None
-                for key, model in keys
-            )
-        return replies
+        keys = list(map(self._key, calls))
+        rows = self._ledger.stored(keys)
+        return [
+            entries.to_reply(rows[key], self._providers[call.model]) if key in rows else None
+            for key, call in zip(keys, calls, strict=True)
+        ]
 
     def by_id(self, model: str, call_ids: Sequence[str]) -> dict[str, Reply]:
         """The replies that a table's rows refer to."""
-        provider, found = make_provider(self._study.models[model]), dict[str, Reply]()
-        for start in range(0, len(call_ids), _LOOKUP_SIZE):
-            rows = self._ledger.stored(list(call_ids[start : start + _LOOKUP_SIZE])) if self._ledger else {}
-            found |= {call_id: entries.to_reply(row, provider) for call_id, row in rows.items()}
-        if lacking := len(set(call_ids) - found.keys()):
+        rows = self._ledger.stored(call_ids) if self._ledger else {}
+        if lacking := len(set(call_ids) - rows.keys()):
             raise DriftBenchError(f"The ledger lacks {lacking:,} replies of model {model!r}. Restore it.")
-        return found
+        provider = make_provider(self._study.models[model])
+        return {call_id: entries.to_reply(row, provider) for call_id, row in rows.items()}
 
     async def ask(self, call: Call) -> Reply:
         return (await self.ask_many([call]))[0]

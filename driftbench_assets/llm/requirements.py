@@ -8,7 +8,6 @@ from typing import Protocol, cast
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm import compatibility, endpoints, pricing
-from driftbench_assets.llm.providers import ollama
 from driftbench_assets.llm.providers.python import function
 from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.llm.types import Request
@@ -37,7 +36,7 @@ def check_key(name: str, model: Model) -> None:
     """An application needs no key, but its function must load."""
     if model.is_application:
         function.load(model)
-    if model.provider in ("local", "python"):
+    if not model.habits.server:
         return
     named, key = endpoints.key_variable(model) or "", endpoints.api_key(model)
     variable = endpoints.shown_variable(named, "api_key_env")
@@ -66,12 +65,10 @@ def check_settings(name: str, model: Model, temperature: float, max_tokens: int,
 
 def context_tokens(model: Model) -> int | None:
     """The longest prompt and reply together; None where it is not known."""
-    if model.provider == "local":
+    if model.is_local:
         return min(_local(model).context_tokens(), model.context_tokens or 2**62)
-    if model.provider == "ollama":
-        return ollama.num_ctx(model)
-    if model.context_tokens is not None:
-        return model.context_tokens
+    if known := model.context_tokens or model.habits.context_tokens:
+        return known
     listed = pricing.listing(model)
     return listed.context_window if listed else None
 
@@ -80,7 +77,7 @@ def _prompt_bytes(model: Model, request: Request) -> int:
     texts = [request.system or "", *(message.content for message in request.messages)]
     texts += (json.dumps(tool, ensure_ascii=False) for tool in request.tools)
     texts += (call.name + call.arguments for message in request.messages for call in message.tool_calls)
-    if request.schema is not None and model.provider != "ollama":  # Ollama's `format` is not in the prompt
+    if request.schema is not None and model.habits.schema.is_shown:
         texts.append(json.dumps(request.schema))
     return sum(len(text.encode(errors="replace")) for text in texts)
 
@@ -98,7 +95,7 @@ def _most_overhead(request: Request) -> int:
 
 def count_tokens(model: Model, request: Request) -> int:
     """Input tokens: exact for a local model, else four bytes a token."""
-    if model.provider == "local":
+    if model.is_local:
         return _local(model).count_tokens(request)
     parts = len(request.messages) + _tool_parts(request)
     return math.ceil(_prompt_bytes(model, request) / 4) + _TOKENS_PER_MESSAGE * parts
@@ -106,7 +103,7 @@ def count_tokens(model: Model, request: Request) -> int:
 
 def token_range(model: Model, request: Request) -> tuple[int, int]:
     """Input tokens for any ordinary text and tokenizer: two to eight bytes a token."""
-    if model.provider == "local":
+    if model.is_local:
         exact = count_tokens(model, request)
         return exact, exact
     size = _prompt_bytes(model, request)
@@ -115,7 +112,7 @@ def token_range(model: Model, request: Request) -> tuple[int, int]:
 
 def most_output_tokens(model: Model, request: Request) -> int:
     """Anthropic counts thinking toward `max_tokens`. Another server may grant its budget on top."""
-    on_top = 0 if model.provider == "anthropic" else compatibility.thinking_budget(model.request)
+    on_top = 0 if model.habits.has_claudes_rules else compatibility.thinking_budget(model.request)
     return request.max_tokens + on_top
 
 

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.llm import endpoints
+from driftbench_assets.llm import compatibility, endpoints
 from driftbench_assets.masking import head
 from driftbench_assets.retry_after import retry_after
-from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.settings import Model
 
 FIRST_DELAY_SECONDS = 0.25
@@ -22,12 +21,6 @@ _NO_QUOTA = re.compile(
     r"specified (workspace )?API usage limits"
 )
 _TOO_LONG = re.compile(r"context[ _](length|window|size)|prompt (is )?too long", re.IGNORECASE)
-# What is sent although no key of the study asks for it.
-_UNASKED_FIELDS = {
-    "anthropic": ("cache_control",),
-    "openai": ("seed", "prompt_cache_key"),
-    "ollama": ("seed",),
-}
 
 Kind = Literal[
     "rate_limited", "server", "unreachable", "unanswered", "quota", "key", "not_found", "bad_request"
@@ -90,8 +83,8 @@ def explain(name: str, model: Model, failure: AttemptFailed, attempts: int = 1) 
             in_headers = ", or check the variables of `headers`" if model.headers else ""
             return InputError(
                 f"{said} was sent no API key, and refused ({detail}). "
-                f"{SERVICES[model.provider].key_variable} goes only to the provider itself: set the model's "
-                f"`api_key_env` to the name of the variable that holds this server's key{in_headers}."
+                f"{endpoints.server_of(model).key_variable} goes only to the provider itself: set the "
+                f"model's `api_key_env` to the name of the variable that holds this server's key{in_headers}."
             )
         variable = endpoints.shown_variable(named, "api_key_env")
         if model.headers:
@@ -105,7 +98,8 @@ def explain(name: str, model: Model, failure: AttemptFailed, attempts: int = 1) 
             "then run again; recorded replies are kept."
         )
     if failure.kind == "not_found":
-        pull = f", or fetch the model with `ollama pull {model.id}`" if model.provider == "ollama" else ""
+        command = model.habits.fetch_command
+        pull = f", or fetch the model with `{command} {model.id}`" if command else ""
         return InputError(f"{said} was not found ({detail}). Check its id and base_url{pull}.")
     if failure.kind == "bad_request":
         return InputError(f"{said} rejected the request ({detail}). {_remedy(model, detail)}")
@@ -126,20 +120,18 @@ def _remedy(model: Model, detail: str) -> str:
 
     if _TOO_LONG.search(detail):
         return "The chat does not fit the context: lower `turns` or `max_tokens`, or raise `context_tokens`."
-    if "tool_choice" in detail and model.provider == "anthropic" and model.structured_output == "tool":
+    if "tool_choice" in detail and compatibility.forces_tool(model):
         return 'Set structured_output = "output_config" for this model.'
     if field := next(filter(names, model.request), None):
         return f"Change or remove `request.{field}` of this model."
-    optional = [
-        field for field in _UNASKED_FIELDS[model.provider] if names(field) and field not in model.omit
-    ]
-    if optional:
+    unasked = [field for field in model.habits.unasked_fields if field not in model.omit]
+    if optional := [field for field in unasked if names(field) and field != "reasoning_effort"]:
         return f"Set omit = {json.dumps(sorted([*model.omit, *optional]))} for this model."
     if "temperature" in detail:
         return "Use a temperature that the model accepts; DriftBench never drops or clamps it."
     if model.reasoning_effort and (names("effort") or names("think") or names("thinking")):
         return "Change or remove `reasoning_effort` of this model."
-    if names("effort") and model.provider == "openai" and "reasoning_effort" not in model.omit:
+    if names("effort") and "reasoning_effort" in unasked:
         return f"Set omit = {json.dumps(sorted([*model.omit, 'reasoning_effort']))} for this model."
     if "max_completion_tokens" in detail and "max_tokens" in detail:
         return "The model's `id` decides which of the two is sent: name the deployment after its model."

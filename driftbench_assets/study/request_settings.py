@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from driftbench_assets.study.services import SERVICES
+from driftbench_assets.study.providers import PROVIDERS
 
 _RESERVED = {
     "the model's `id` sets it": "model models",
@@ -57,7 +57,7 @@ def checked_headers(headers: object) -> object:
 def check(
     provider: str, request: Mapping[str, Any], omit: Sequence[str], has_headers: bool, has_price: bool
 ) -> None:
-    if provider not in SERVICES and (request or omit or has_headers):
+    if not PROVIDERS[provider].server and (request or omit or has_headers):
         raise ValueError(
             f'`request`, `omit` and `headers` are for a server, which provider = "{provider}" does not '
             "call; remove them"

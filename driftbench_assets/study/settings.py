@@ -24,7 +24,7 @@ from pydantic import (
 
 from driftbench_assets import masking
 from driftbench_assets.study import request_settings
-from driftbench_assets.study.services import PROVIDERS
+from driftbench_assets.study.providers import PROVIDERS, Habits
 
 
 def _beside_study(path: Path, info: ValidationInfo) -> Path:
@@ -158,6 +158,15 @@ class Model(Section):
     """Further HTTP headers, each with the name of the variable that holds its value: `{ X-Team = "TEAM_ID"
     }`. The values are never stored."""
     _source: Path = PrivateAttr(Path())
+
+    @property
+    def habits(self) -> Habits:
+        return PROVIDERS[self.provider]
+
+    @property
+    def is_local(self) -> bool:
+        """Whether its weights and tokenizer are loaded into this process."""
+        return self.provider == "local"
 
     @property
     def is_application(self) -> bool:

@@ -4,13 +4,14 @@ import pytest
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm import endpoints, requirements
-from driftbench_assets.study.services import SERVICES
+from driftbench_assets.study.providers import PROVIDERS
 from driftbench_assets.study.settings import Model
 from tests.llm.calling import ask, call, study_at
 from tests.support.stand_in import Answer, StandIn
 
+SERVERS = {name: habits.server for name, habits in PROVIDERS.items() if habits.server}
 USUAL = {
-    **{service.key_variable: "PRIVATE-key" for service in SERVICES.values()},
+    **{service.key_variable: "PRIVATE-key" for service in SERVERS.values()},
     **dict.fromkeys(["ANTHROPIC_AUTH_TOKEN", "OPENAI_ADMIN_KEY"], "PRIVATE-token"),
     **dict.fromkeys(["OPENAI_ORG_ID", "OPENAI_PROJECT_ID"], "PRIVATE-id"),
     **dict.fromkeys(
@@ -26,7 +27,7 @@ def _usual_variables(monkeypatch):
         monkeypatch.setenv(name, value)
 
 
-@pytest.mark.parametrize("provider", SERVICES)
+@pytest.mark.parametrize("provider", SERVERS)
 @pytest.mark.parametrize("from_environment", [False, True])
 def test_another_server_gets_a_key_only_through_api_key_env(
     tmp_path, monkeypatch, provider, from_environment
@@ -38,7 +39,7 @@ def test_another_server_gets_a_key_only_through_api_key_env(
 
     with StandIn(reply) as server:
         monkeypatch.setenv(
-            SERVICES[provider].url_variable, server.url + ("/v1" if provider == "openai" else "")
+            SERVERS[provider].url_variable, server.url + ("/v1" if provider == "openai" else "")
         )
         address = {"base_url": None} if from_environment else {}
         with pytest.raises(InputError, match=r"was sent no API key.*api_key_env"):

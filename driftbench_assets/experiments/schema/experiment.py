@@ -59,13 +59,14 @@ class SchemaExperiment(Experiment):
         if writer and writer in study.models and study.models[writer].is_application:
             yield f"`{writer}` is an application, which only holds chats. The `writer` must be a model."
         for run in schema_of(study).runs:
-            provider = study.models[run.model].provider if run.model in study.models else None
-            if provider == "python":
+            if not (model := study.models.get(run.model)):
+                continue
+            if model.is_application:
                 yield f"`{run.model}` is an application, which only holds chats. A schema run needs a model."
-            elif provider and run.method == "exact" and provider != "local":
+            elif run.method == "exact" and not model.is_local:
                 yield f'method = "exact" reads token probabilities: `{run.model}` needs provider = "local".'
-            if provider and run.batch and provider not in ("anthropic", "openai"):
-                yield f"batch = true needs a batch API, which `{run.model}` ({provider}) does not have."
+            if run.batch and not model.habits.has_batches:
+                yield f"batch = true needs a batch API, which `{run.model}` ({model.provider}) does not have."
 
     def read_inputs(self, workspace: Workspace) -> Sequence[str]:
         inputs_of(workspace).check_limits()

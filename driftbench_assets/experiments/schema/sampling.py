@@ -13,7 +13,7 @@ import polars as pl
 from driftbench_assets.experiments.schema.prompts import Prompts
 from driftbench_assets.experiments.schema.settings import SchemaCell
 from driftbench_assets.experiments.schema.tables import SCHEMA_SAMPLES
-from driftbench_assets.experiments.schema.variants.delivery import deliver, sends_every_field
+from driftbench_assets.experiments.schema.variants.delivery import deliver
 from driftbench_assets.experiments.schema.variants.normal_form import NULL
 from driftbench_assets.experiments.schema.variants.variants import Variant, value_text
 from driftbench_assets.llm.types import Call, Json, Reply
@@ -130,9 +130,8 @@ def _sample_reader(model: Model, variant: Variant) -> Callable[[Any], Json]:
     from driftbench_assets.experiments.schema.variants.formats import validator_for
 
     validator = validator_for(variant.schema)
-    null_means_absent = sends_every_field(model)
-    # Anthropic documents that strict output may change the capitals of an enum's value.
-    ignore_case = model.provider == "anthropic"
+    null_means_absent = model.habits.schema.needs_every_field
+    ignore_case = model.habits.schema.changes_case
 
     def restore(value: Any, node: Json) -> Any:
         """Undoes what `deliver` and the provider are known to change, and nothing else."""

@@ -1,7 +1,7 @@
 """Claiming and settling calls. Each function runs inside `Ledger.writing`, so processes never interleave."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -123,17 +123,6 @@ def forfeit(connection: sa.Connection, owner: str, reason: str) -> float:
         settlements = [Settlement(c, lost=None if c.call_id.startswith(_MARGIN) else reason) for c in claims]
         settle(connection, owner, settlements)
     return sum(each.reserved_usd for each in claims)
-
-
-def raise_costs(connection: sa.Connection, costs: Mapping[str, float]) -> None:
-    """Sets recorded calls to these costs, where they are higher, and charges the difference."""
-    added = 0.0
-    for call_id, cost in costs.items():
-        old = connection.execute(sa.select(CALLS.c.cost_usd).filter_by(call_id=call_id)).scalar_one()
-        if cost > old:
-            connection.execute(CALLS.update().filter_by(call_id=call_id).values(cost_usd=cost))
-            added += cost - old
-    connection.execute(_CHARGE, {"usd": added})
 
 
 def _lost(call_id: str, presumed_usd: float, reason: str) -> Json:

@@ -21,6 +21,7 @@ from driftbench_assets.llm.ledger.schema import CALLS, FORMAT_VERSION, LOST_ATTE
 from driftbench_assets.storage.common_tables import LLM_CALLS
 
 _BUSY_SECONDS = 60
+_LOOKUP_SIZE = 500
 _LOCK = STATE.update().values(charged_usd=STATE.c.charged_usd)
 _STORED = sa.select(*CALLS.c["call_id", "response", "cost_usd", "endpoint", "called_at"])
 _ONE = _STORED.where(CALLS.c.call_id == sa.bindparam("id"))
@@ -108,8 +109,10 @@ class Ledger:
 
     def stored(self, call_ids: Sequence[str]) -> dict[str, sa.RowMapping]:
         """The raw replies of those calls that are recorded."""
-        rows = self._rows(_ONE, id=call_ids[0]) if len(call_ids) == 1 else self._rows(_MANY, ids=call_ids)
-        return {row.call_id: row._mapping for row in rows}
+        if len(call_ids) == 1:
+            return {row.call_id: row._mapping for row in self._rows(_ONE, id=call_ids[0])}
+        parts = (call_ids[start : start + _LOOKUP_SIZE] for start in range(0, len(call_ids), _LOOKUP_SIZE))
+        return {row.call_id: row._mapping for part in parts for row in self._rows(_MANY, ids=list(part))}
 
     def scan(self, query: sa.Executable) -> Iterator[sa.Row[*tuple[Any, ...]]]:
         """For queries whose rows, with their raw replies, need not fit in memory together."""

@@ -70,8 +70,6 @@ class AnthropicProvider:
         return _assemble(content) if streamed else wire.decode(content, _is_message)
 
     def parse(self, raw: Json) -> Completion:
-        if declined.KEY in raw:
-            return declined.completion(raw)
         uses = [block for block in raw["content"] if block["type"] == "tool_use"]
         calls, inputs = (uses, []) if tool_replies.KEY in raw else ([], [block["input"] for block in uses])
         if inputs:

@@ -1,40 +1,18 @@
 """Ollama's own chat API."""
 
-from typing import TYPE_CHECKING
-
 from driftbench_assets.errors import InputError
-from driftbench_assets.llm import declined, endpoints, retries
 from driftbench_assets.llm.providers import tool_history, tool_replies, wire
 from driftbench_assets.llm.types import Completion, Json, Request
-from driftbench_assets.study.settings import Model
-
-if TYPE_CHECKING:
-    from ssl import SSLContext
-
-    from httpx import AsyncClient
 
 # Ollama ignores a sampling setting that is not inside `options`, so `request` puts every other field there.
 _OUTSIDE_OPTIONS = ("options", "think", "keep_alive", "logprobs", "top_logprobs")
 _RULES = tool_history.Rules("Ollama", object_arguments=True)
 
 
-def num_ctx(model: Model) -> int:
-    """Always sent, so that the context is the study's and not the server's."""
-    return model.context_tokens or 8192
+class OllamaProvider(wire.HttpProvider):
+    """Not Ollama's SDK: its `chat()` takes no `truncate`, and importing it fails under a SOCKS proxy."""
 
-
-class OllamaProvider:
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        # A client for each call in flight: one pool's work grows with the square of its connections.
-        self._clients: list[AsyncClient] = []
-        self._idle: list[AsyncClient] = []
-        self._tls: SSLContext | None = None
-        self._takes_tools = False
-
-    @property
-    def endpoint(self) -> str:
-        return endpoints.public_url(self._model)
+    _takes_tools = False
 
     def render(self, request: Request, seed: int) -> Json:
         tool_history.check_not_empty(_RULES.service, request)
@@ -67,13 +45,15 @@ class OllamaProvider:
         if tool_replies.are_expected(body) and not self._takes_tools:
             await self._check_takes_tools()
         # Nothing is ever truncated, so the context's size changes no reply and stays out of the ledger key.
-        options = body["options"] | {"num_ctx": num_ctx(self._model)}
-        content = await self._post("/api/chat", body | {"options": options, "stream": False})
+        # It is always sent, so that the context is the study's and not the server's.
+        context = self._model.context_tokens or self._model.habits.context_tokens
+        options = body["options"] | {"num_ctx": context}
+        content = await self.post("/api/chat", body | {"options": options, "stream": False})
         return tool_replies.marked(wire.decode(content, lambda raw: isinstance(raw["message"], dict)), body)
 
     async def _check_takes_tools(self) -> None:
         """A template with no place for tool messages leaves them out, and Ollama still answers."""
-        shown = wire.decode(await self._post("/api/show", {"model": self._model.id}))
+        shown = wire.decode(await self.post("/api/show", {"model": self._model.id}))
         if "tools" not in shown.get("capabilities", ["tools"]):
             raise InputError(
                 f"Ollama's template for {self._model.id} has no place for tools or tool messages. "
@@ -81,25 +61,7 @@ class OllamaProvider:
             )
         self._takes_tools = True
 
-    async def _post(self, path: str, body: Json) -> bytes:
-        import httpx
-
-        if not self._idle:
-            self._add_client()
-        http = self._idle.pop()
-        try:
-            response = await http.post(path, content=wire.encode(body))
-        except httpx.HTTPError as error:
-            raise retries.from_transport(error) from None
-        finally:
-            self._idle.append(http)
-        if not response.is_success:
-            raise retries.from_status(response.status_code, response.text, response.headers)
-        return response.content
-
     def parse(self, raw: Json) -> Completion:
-        if declined.KEY in raw:
-            return declined.completion(raw)
         text = raw["message"].get("content") or ""
         cut_off = raw.get("done_reason") == "length" or raw.get("done") is False
         completion = Completion(
@@ -111,31 +73,6 @@ class OllamaProvider:
             reasoning=raw["message"].get("thinking") or "",
         )
         return tool_replies.with_calls(completion, tool_replies.function_calls(raw, raw["message"]))
-
-    def connect(self) -> None:
-        if not self._clients:
-            self._add_client()
-
-    def _add_client(self) -> None:
-        """Not Ollama's SDK: its `chat()` takes no `truncate`, and importing it fails under a SOCKS proxy."""
-        import httpx
-
-        settings = wire.client_settings(self._model)
-        self._tls = self._tls or httpx.create_ssl_context(trust_env=settings["trust_env"])
-        client = httpx.AsyncClient(
-            base_url=endpoints.root_url(self._model),
-            headers={"content-type": "application/json"},
-            timeout=httpx.Timeout(None, connect=wire.CONNECT_SECONDS),
-            verify=self._tls,
-            **settings,
-        )
-        self._clients.append(client)
-        self._idle.append(client)
-
-    async def aclose(self) -> None:
-        clients, self._clients, self._idle = self._clients, [], []
-        for client in clients:
-            await client.aclose()
 
 
 PROVIDER = OllamaProvider

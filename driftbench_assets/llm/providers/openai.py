@@ -73,8 +73,6 @@ class OpenAIProvider:
         return tool_replies.marked(raw, body)
 
     def parse(self, raw: Json) -> Completion:
-        if declined.KEY in raw:
-            return declined.completion(raw)
         choice, usage = raw["choices"][0], raw.get("usage") or {}
         content, refusal = choice["message"].get("content"), choice["message"].get("refusal")
         if isinstance(content, list):

@@ -6,15 +6,19 @@ import string
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from urllib.parse import quote, urlsplit
 
 from driftbench_assets.llm import endpoints, retries
 from driftbench_assets.llm.providers import tool_history
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Json, Message, Request, Status
-from driftbench_assets.study.services import SERVICES
 from driftbench_assets.study.settings import Model
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    from httpx import AsyncClient
 
 SCHEMA_NAME = "x"
 """The APIs require a name for the tool or schema, and the model reads it, so it must mean nothing."""
@@ -62,7 +66,7 @@ def client_settings(model: Model) -> dict[str, Any]:
     """For an httpx or httpx2 client. The hook reaches every request, uploads and batch polls included."""
     headers, key = endpoints.headers(model), endpoints.api_key(model)
     withheld = [] if endpoints.is_providers_own(model) else _account_headers(model)
-    key_header, before_key = SERVICES[model.provider].key_header
+    key_header, before_key = endpoints.server_of(model).key_header
     query = quote(urlsplit(endpoints.base_url(model)).query, safe=string.punctuation).encode()
 
     async def complete(request: Any) -> None:
@@ -153,3 +157,58 @@ def status_of(text: str, refused: bool, cut_off: bool) -> Status:
     if cut_off:
         return "cut_off"
     return "ok" if text.strip() else "empty"
+
+
+class HttpProvider:
+    """The connections of a provider that needs no SDK. A subclass adds `render`, `send` and `parse`."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        # A client for each call in flight: one pool's work grows with the square of its connections.
+        self._clients: list[AsyncClient] = []
+        self._idle: list[AsyncClient] = []
+        self._tls: SSLContext | None = None
+
+    @property
+    def endpoint(self) -> str:
+        return endpoints.public_url(self._model)
+
+    async def post(self, path: str, body: Json) -> bytes:
+        import httpx
+
+        if not self._idle:
+            self._add_client()
+        http = self._idle.pop()
+        try:
+            response = await http.post(path, content=encode(body))
+        except httpx.HTTPError as error:
+            raise retries.from_transport(error) from None
+        finally:
+            self._idle.append(http)
+        if not response.is_success:
+            raise retries.from_status(response.status_code, response.text, response.headers)
+        return response.content
+
+    def connect(self) -> None:
+        if not self._clients:
+            self._add_client()
+
+    def _add_client(self) -> None:
+        import httpx
+
+        settings = client_settings(self._model)
+        self._tls = self._tls or httpx.create_ssl_context(trust_env=settings["trust_env"])
+        client = httpx.AsyncClient(
+            base_url=endpoints.root_url(self._model),
+            headers={"content-type": "application/json"},
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+            verify=self._tls,
+            **settings,
+        )
+        self._clients.append(client)
+        self._idle.append(client)
+
+    async def aclose(self) -> None:
+        clients, self._clients, self._idle = self._clients, [], []
+        for client in clients:
+            await client.aclose()

@@ -65,7 +65,7 @@ class Judgment(NamedTuple):
 
 def answer_schema(model: Model) -> Json:
     """A small model would quote until it is cut off, and not every hosted one accepts a limit."""
-    limit = {"maxLength": _LONGEST_QUOTATION} if model.provider in ("local", "ollama") else {}
+    limit = {} if model.habits.is_hosted else {"maxLength": _LONGEST_QUOTATION}
     return {
         "type": "object",
         "properties": {

@@ -174,7 +174,7 @@ def _trunks(work: Work, cell: ErosionCell) -> dict[int, Trunk]:
 async def _ask(work: Work, asker: Asker) -> list[tuple[Branch, Reply]]:
     cell = work.partition.cell_as(ErosionCell)
     found = branches(chat_design(work.workspace, cell), _trunks(work, cell))
-    hosted = work.workspace.study.models[cell.model].provider != "local"
+    hosted = not work.workspace.study.models[cell.model].is_local
     return list(zip(found, await ask_branches(found, asker, one_first=hosted), strict=True))
 
 

@@ -18,7 +18,6 @@ from driftbench_assets.experiments.schema.variants.variants import Variant
 from driftbench_assets.llm.types import Json, Message, Request
 from driftbench_assets.study.settings import Model
 
-_CHANNELS = {"openai": "response_format", "ollama": "format", "local": "grammar"}
 _LOOKAROUND_OR_BACKREFERENCE = re.compile(r"\(\?<?[=!]|\\[1-9bB]")
 
 
@@ -49,11 +48,11 @@ def build_request(
 
 
 def deliver(model: Model, variant: Variant) -> Delivery:
-    full = rewrite(variant.schema, _all_required) if sends_every_field(model) else variant.schema
+    full = rewrite(variant.schema, _all_required) if model.habits.schema.needs_every_field else variant.schema
     schema = rewrite(full, lambda node: without(node, *_unenforceable(model, node)))
-    route = _CHANNELS.get(model.provider, model.structured_output)
+    route = model.habits.schema.route or model.structured_output
     in_prompt = model.schema_in_prompt
-    if in_prompt or (in_prompt is None and model.provider in ("ollama", "local")):
+    if in_prompt or (in_prompt is None and not model.habits.schema.is_shown):
         return Delivery(schema, field_list(full), f"{route}+prompt")
     # The reply is still validated against these bounds, so the model has to be told them.
     stated = [
@@ -62,11 +61,6 @@ def deliver(model: Model, variant: Variant) -> Delivery:
         if (keywords := _unenforceable(model, node))
     ]
     return Delivery(schema, "\n".join(["For these fields:", *stated]) if stated else "", route)
-
-
-def sends_every_field(model: Model) -> bool:
-    """Strict mode on OpenAI has no optional fields, and an exact distribution needs a token for `none`."""
-    return model.provider in ("openai", "local")
 
 
 def _all_required(node: Json) -> Json:
@@ -86,43 +80,38 @@ def _unenforceable(model: Model, node: Json) -> list[str]:
 def _accepts(model: Model, keyword: str, bound: object) -> bool:
     if keyword == "uniqueItems" or (keyword == "pattern" and _LOOKAROUND_OR_BACKREFERENCE.search(str(bound))):
         return False
-    if model.provider == "anthropic":
-        return keyword in ("pattern", "format") or (keyword == "minItems" and bound in (0, 1))
-    if model.provider == "openai":
-        return not model.id.startswith("ft:") and (keyword, bound) != ("format", "uri")
-    return True
+    return model.habits.schema.takes_bound(model.id, keyword, bound)
 
 
 def check_limits(name: str, model: Model, variant: Variant) -> None:
     """Raises if the schema, as sent, is past a limit that the provider documents."""
-    measure = {"anthropic": _anthropic_sizes, "openai": _openai_sizes}.get(model.provider)
-    for what, size, limit in measure(deliver(model, variant).schema) if measure else ():
-        if size > limit:
+    sizes = _sizes(deliver(model, variant).schema)
+    for what, limit in model.habits.schema.limits.items():
+        if (size := sizes[what]) > limit:
             raise InputError(
                 f"The variant `{variant.name}` has {size:,} {what}, and {model.provider} allows {limit:,} "
                 f"(model `{name}`). Make the schema smaller, or use another provider."
             )
 
 
-def _anthropic_sizes(schema: Json) -> list[tuple[str, int, int]]:
+def _sizes(schema: Json) -> dict[str, int]:
+    """Whatever a provider may limit."""
     nodes = [node for _, node in walk(schema)]
-    optional = sum(len(node["properties"]) - len(node["required"]) for node in nodes if "properties" in node)
-    unions = sum("anyOf" in node or isinstance(node["type"], list) for node in nodes)
-    return [("optional fields", optional, 24), ("nullable or union fields", unions, 16)]
-
-
-def _openai_sizes(schema: Json) -> list[tuple[str, int, int]]:
-    names = [name for _, node in walk(schema) for name in node.get("properties", ())]
-    enums = [[str(value) for value in node["enum"]] for _, node in walk(schema) if "enum" in node]
+    names = [name for node in nodes for name in node.get("properties", ())]
+    enums = [[str(value) for value in node["enum"]] for node in nodes if "enum" in node]
     values = [value for enum in enums for value in enum]
     longest = max((len("".join(enum)) for enum in enums if len(enum) > 250), default=0)
-    return [
-        ("fields", len(names), 5_000),
-        ("levels of nesting", _depth(schema), 10),
-        ("enum values", len(values), 1_000),
-        ("characters in its names and values", len("".join(names + values)), 120_000),
-        ("characters in one enum of over 250 values", longest, 15_000),
-    ]
+    return {
+        "fields": len(names),
+        "optional fields": len(names) - sum(len(node["required"]) for node in nodes if "properties" in node),
+        "nullable or union fields": sum(
+            "anyOf" in node or isinstance(node.get("type"), list) for node in nodes
+        ),
+        "levels of nesting": _depth(schema),
+        "enum values": len(values),
+        "characters in its names and values": len("".join(names + values)),
+        "characters in one enum of over 250 values": longest,
+    }
 
 
 def _depth(node: Json) -> int:

@@ -82,3 +82,6 @@ def _chat(request: Request) -> Json:
 def _messages(request: Request) -> list[Json]:
     system = [] if request.system is None else [{"role": "system", "content": request.system}]
     return [*system, *({"role": message.role, "content": message.content} for message in request.messages)]
+
+
+PROVIDER = LocalProvider

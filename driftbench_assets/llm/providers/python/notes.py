@@ -43,11 +43,7 @@ def find_edits(models: Mapping[str, Model], ledger: Ledger | None) -> dict[str, 
     records = {name: _Record(name, model, ledger) for name, model in models.items() if model.is_application}
     edits = {name: _code_edit(record, records.values()) for name, record in records.items()}
     if ledger:
-        edits |= {
-            name: _new_weights(name, each, ledger)
-            for name, each in models.items()
-            if each.provider == "local"
-        }
+        edits |= {name: _new_weights(name, each, ledger) for name, each in models.items() if each.is_local}
     return {name: edit for name, edit in edits.items() if edit}
 
 

@@ -116,3 +116,6 @@ class PythonProvider:
 
     async def aclose(self) -> None:
         """The function stays loaded."""
+
+
+PROVIDER = PythonProvider

@@ -109,7 +109,7 @@ async def ask_steps(replayed: Replayed, calls: Sequence[StepCall], asker: Asker)
 
     The local engine shares a prefix between the calls that it holds at once, and so wants a chat's together.
     """
-    width = 1 if replayed.model.provider == "local" else concurrency(replayed.model)
+    width = 1 if replayed.model.is_local else concurrency(replayed.model)
     group = {chat.session: rank // width for rank, chat in enumerate(replayed.chats)}
     order = sorted(range(len(calls)), key=lambda n: (group[calls[n].chat.session], calls[n].step.number))
     replies = dict(zip(order, await asker.ask_many(calls[n].call for n in order), strict=True))
