@@ -15,8 +15,8 @@ from driftbench_assets.engine.step import PlannedCall, Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError, RefusedError
 from driftbench_assets.llm import compatibility, pricing, requirements
-from driftbench_assets.llm.ledger.queries import call_ids
-from driftbench_assets.llm.renamed import renamed_models
+from driftbench_assets.llm.ledger.database import call_ids
+from driftbench_assets.llm.replay import renamed_models
 from driftbench_assets.storage import database
 from driftbench_assets.storage.partitions import Receipt
 from driftbench_assets.study.locating import file_stem, read_study_file

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from driftbench_assets.embedding.embed import embed_texts
 from driftbench_assets.errors import InputError, RefusedError
 from driftbench_assets.inputs.user_modules import put_away
+from driftbench_assets.llm.edits import Edit, application_note, find_edits
 from driftbench_assets.llm.ledger.database import Ledger
-from driftbench_assets.llm.providers.python.notes import Edit, application_note, find_edits
 from driftbench_assets.llm.replay import Replay
 from driftbench_assets.preregistration.enforcement import CurrentPlan, Preregistration
 from driftbench_assets.preregistration.lock_file import Items

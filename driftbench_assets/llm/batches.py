@@ -4,22 +4,20 @@ import asyncio
 import json
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager
 from datetime import UTC
 from itertools import islice
 from typing import Any, TypeVar
 
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import entries, retries
-from driftbench_assets.llm.batch_queue import OVER_LIMIT, BatchQueue
 from driftbench_assets.llm.client import WAIT_SECONDS, ModelClient
 from driftbench_assets.llm.entries import Entry
-from driftbench_assets.llm.ledger import batches as ledger_batches
 from driftbench_assets.llm.ledger import claims as ledger_claims
-from driftbench_assets.llm.ledger import owners as ledger_owners
 from driftbench_assets.llm.ledger.claims import Settlement
 from driftbench_assets.llm.ledger.database import add_note
-from driftbench_assets.llm.providers import tool_replies
+from driftbench_assets.llm.providers import wire
 from driftbench_assets.llm.providers.wire import Batching, BatchResults, encode
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Json
@@ -101,18 +99,18 @@ class Batches:
             claims = [self._client.budget.claim_for(entry, batch=True) for entry in chunk]
             batch = uuid.uuid4().hex
             with self._writer.writing() as connection:
-                verdicts = ledger_claims.claim(
+                outcomes = ledger_claims.claim(
                     connection, self._writer.owner, claims, self._writer.budget_usd
                 )
-                granted = [e for e, verdict in zip(chunk, verdicts, strict=True) if verdict.kind == "granted"]
+                granted = [e for e, outcome in zip(chunk, outcomes, strict=True) if outcome.kind == "granted"]
                 if granted:
                     requests = [entries.request_columns(entry, self._client.endpoint) for entry in granted]
-                    ledger_batches.begin(connection, self._writer.owner, batch, requests, entries.now())
-            for claim, verdict in zip(claims, verdicts, strict=True):
-                if verdict.kind == "in_batch":
-                    batches.add(verdict.batch)
-                elif verdict.kind == "over_budget":
-                    refusal = refusal or self._client.budget.refusal(claim, verdict)
+                    ledger_claims.begin_batch(connection, self._writer.owner, batch, requests, entries.now())
+            for claim, outcome in zip(claims, outcomes, strict=True):
+                if outcome.kind == "in_batch":
+                    batches.add(outcome.batch)
+                elif outcome.kind == "over_budget":
+                    refusal = refusal or self._client.budget.refusal(claim, outcome)
             if granted:
                 await asyncio.shield(self._spawn(self._submit(batch, granted)))
                 self._start_collecting(batch)
@@ -144,7 +142,7 @@ class Batches:
         """With another id or address, the model could neither fetch nor price them."""
         client = self._client
         with self._writer.ledger.reading() as connection:
-            requests = ledger_batches.unattended(connection)
+            requests = ledger_claims.unattended_batches(connection)
         return {
             batch
             for batch, request in requests.items()
@@ -158,7 +156,7 @@ class Batches:
             await self._fetch(batch)
         except _UnknownBatch:
             with self._writer.writing() as connection:
-                ledger_batches.adopt(connection, ledger_batches.NOBODY, batch)
+                ledger_claims.adopt_batch(connection, ledger_claims.NOBODY, batch)
 
     async def _submit(self, batch: str, granted: list[Entry]) -> None:
         bodies = {_custom_id(batch, entry.call_id): entry.body for entry in granted}
@@ -169,7 +167,7 @@ class Batches:
             ):
                 if result.kind in ("unanswered", "server"):  # it may have arrived: look before sending again
                     with self._writer.writing() as connection:
-                        ledger_batches.disown(connection, batch)
+                        ledger_claims.disown_batch(connection, batch)
                     return
                 failures += 1
                 await self._client.back_off(result, failures)
@@ -177,7 +175,7 @@ class Batches:
             self._record(batch, BatchResults())
             raise
         with self._writer.writing() as connection:
-            ledger_batches.confirm(connection, batch, result)
+            ledger_claims.confirm_batch(connection, batch, result)
 
     async def collect(self, batch: str) -> None:
         """Returns once the batch's replies are in the ledger and its other calls are free again."""
@@ -196,7 +194,7 @@ class Batches:
             failures = await self._fetch(batch)
         except DriftBenchError:  # nobody should wait for a batch that is no longer being collected
             with self._writer.writing() as connection:
-                ledger_batches.adopt(connection, ledger_batches.NOBODY, batch)
+                ledger_claims.adopt_batch(connection, ledger_claims.NOBODY, batch)
             raise
         if batch in self._over_limit:
             return
@@ -212,11 +210,11 @@ class Batches:
     async def _fetch(self, batch: str) -> dict[str, AttemptFailed]:
         """Waits for the batch and records it. Returns the calls that failed."""
         with self._writer.writing() as connection:
-            ledger_batches.adopt(connection, self._writer.owner, batch)
+            ledger_claims.adopt_batch(connection, self._writer.owner, batch)
         while True:
             with self._writer.ledger.reading() as connection:
-                row = ledger_batches.read(connection, batch)
-                being_submitted = row["owner"] in ledger_owners.living(connection)
+                row = ledger_claims.read_batch(connection, batch)
+                being_submitted = row["owner"] in ledger_claims.living_owners(connection)
             if row["collected"]:
                 return {}
             if row["provider_id"] or not being_submitted:
@@ -234,15 +232,15 @@ class Batches:
         await self._client.pause(ARRIVAL_SECONDS)
         candidates = await self._retried(lambda: self._api.find_batches(batch, size, since))
         with self._writer.ledger.reading() as connection:
-            known = ledger_batches.provider_ids(connection)
+            known = ledger_claims.batch_provider_ids(connection)
         for candidate in (each for each in candidates if each not in known):
             results = await self._results(candidate)
             if any(custom_id.startswith(_custom_id(batch, "")) for custom_id in results.outcomes):
                 with self._writer.writing() as connection:
-                    ledger_batches.confirm(connection, batch, candidate)
+                    ledger_claims.confirm_batch(connection, batch, candidate)
                 return results
         with self._writer.ledger.reading() as connection:  # another process may have found it meanwhile
-            provider_id = ledger_batches.read(connection, batch)["provider_id"]
+            provider_id = ledger_claims.read_batch(connection, batch)["provider_id"]
         if provider_id:
             return await self._results(provider_id)
         return BatchResults(remark="the provider never received the batch")
@@ -277,21 +275,67 @@ class Batches:
         """Stores the replies and frees the other calls, which are not billed. Returns the latter."""
         failures, settlements = {}, []
         with self._writer.writing() as connection:
-            sent: Json = {"called_at": ledger_batches.read(connection, batch)["submitted_at"]}
-            for claim, request in ledger_batches.pending(connection, batch):
+            sent: Json = {"called_at": ledger_claims.read_batch(connection, batch)["submitted_at"]}
+            for claim, request in ledger_claims.claims_in_batch(connection, batch):
                 outcome = results.outcomes.get(_custom_id(batch, claim.call_id))
                 if isinstance(outcome, dict):
                     body = json.loads(request["request"])
-                    raw = tool_replies.marked(outcome, body)
+                    raw = wire.marked_for_calls(outcome, body)
                     reply = self._client.budget.reply_columns(body, claim, raw, batch=True)
                     settlements.append(Settlement(claim, request | sent | reply))
                 else:
                     failures[claim.call_id] = outcome or AttemptFailed("server", results.remark)
                     settlements.append(Settlement(claim))
-            ledger_batches.finish(connection, self._writer.owner, batch, settlements)
+            ledger_claims.finish_batch(connection, self._writer.owner, batch, settlements)
             if failures and results.cancelled:
                 add_note(connection, _CANCELLED, batch)  # for other processes that wait for it
                 self._cancelled_calls.update(failures)
             elif failures and OVER_LIMIT in results.error_codes:
                 self._over_limit[batch], self._queue.is_limited = len(failures), True
         return failures
+
+
+OVER_LIMIT = "token_limit_exceeded"
+
+
+class BatchQueue:
+    """Keeps one model's batches within the tokens that its account may have queued at the provider.
+
+    The limit cannot be asked for. Once it is met, batches go one at a time, and shrink until they fit.
+    """
+
+    def __init__(self, client: ModelClient, most_requests: int) -> None:
+        self._client = client
+        self.most_requests = most_requests
+        self.is_limited = False
+        self._turn = asyncio.Lock()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        async with self._turn:
+            while self._has_batches_out():
+                await self._client.pause(5 * WAIT_SECONDS)
+            yield
+
+    def shrink_below(self, size: int) -> None:
+        """Halves the batch size after the provider rejected a batch of this size that was sent alone."""
+        if self._has_batches_out():  # another process's batch took the room
+            return
+        if size == 1:
+            raise DriftBenchError(
+                "The provider's batch queue has no room for even one request of model "
+                f"{self._client.name!r} ({OVER_LIMIT}). Every reply is kept. Run again once the account's "
+                "other batches have ended, have its limit raised, or remove `batch` from the run."
+            )
+        self.most_requests = size // 2
+
+    def _has_batches_out(self) -> bool:
+        """The limit is for the provider's model, whatever the study calls it and whichever process asks."""
+        client = self._client
+        with client.writer.ledger.reading() as connection:
+            requests = ledger_claims.attended_batches(connection).values()
+        return any(
+            (request["endpoint"], json.loads(request["request"])["model"])
+            == (client.endpoint, client.model.id)
+            for request in requests
+        )

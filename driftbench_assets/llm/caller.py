@@ -12,7 +12,7 @@ from driftbench_assets.llm import declined, entries
 from driftbench_assets.llm.batches import Batches
 from driftbench_assets.llm.client import ModelClient
 from driftbench_assets.llm.entries import Entry
-from driftbench_assets.llm.ledger.claims import Verdict
+from driftbench_assets.llm.ledger.claims import ClaimOutcome
 from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.ledger.writer import LedgerWriter
 from driftbench_assets.llm.types import Call, Reply
@@ -217,7 +217,7 @@ class Caller:
         try:
             while True:
                 outcome = await client.call(entry, is_wanted=lambda: pending[entry.call_id].waiters > 0)
-                if not isinstance(outcome, Verdict):
+                if not isinstance(outcome, ClaimOutcome):
                     client.tally.add(entry.call, outcome)
                     client.tally.check()
                     return entries.to_reply(outcome, client.provider), False

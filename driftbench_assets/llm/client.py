@@ -2,23 +2,71 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.llm import declined, endpoints, entries, pricing, requirements, retries
 from driftbench_assets.llm.budget import Budget
 from driftbench_assets.llm.entries import Entry
-from driftbench_assets.llm.ledger.claims import Claim, Settlement, Verdict
+from driftbench_assets.llm.ledger.claims import Claim, ClaimOutcome, Settlement
 from driftbench_assets.llm.ledger.writer import LedgerWriter
 from driftbench_assets.llm.providers import registry
-from driftbench_assets.llm.providers.python.provider import CallFailed
+from driftbench_assets.llm.providers.application import CallFailed
 from driftbench_assets.llm.providers.wire import Served
 from driftbench_assets.llm.retries import AttemptFailed
-from driftbench_assets.llm.throttle import Throttle
 from driftbench_assets.llm.types import Json
 from driftbench_assets.study.settings import Model
+
+_GAIN_PER_SUCCESS = 0.25
+
+
+class Throttle:
+    """A model's concurrency: shared fairly by cells, halved on a rate limit, and regained with success."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self._limit = float(most)
+        self._active = 0
+        self._lowered_at = 0.0
+        self._queues: dict[str, deque[asyncio.Future[None]]] = {}
+
+    @asynccontextmanager
+    async def slot(self, queue: str) -> AsyncIterator[None]:
+        """Queues are served in turn, and each in order."""
+        loop = asyncio.get_running_loop()
+        self._queues.setdefault(queue, deque()).append(turn := loop.create_future())
+        loop.call_soon(self._admit)  # not at once, or the first cell to start would take every slot
+        try:
+            await turn
+            yield
+        finally:
+            if turn.done() and not turn.cancelled():
+                self._active -= 1
+                self._admit()
+
+    def _admit(self) -> None:
+        while self._queues and self._active < int(self._limit):
+            name = next(iter(self._queues))
+            waiting = self._queues.pop(name)
+            turn = waiting.popleft()
+            if waiting:
+                self._queues[name] = waiting
+            if not turn.done():
+                self._active += 1
+                turn.set_result(None)
+
+    def succeeded(self) -> None:
+        self._limit = min(self._limit + _GAIN_PER_SUCCESS, self.most)
+
+    def rate_limited(self, sent_at: float) -> None:
+        """Requests sent before the last fall say nothing about the new limit."""
+        if sent_at > self._lowered_at:
+            self._limit = max(self._limit / 2, 1.0)
+            self._lowered_at = time.monotonic()
+
 
 T = TypeVar("T")
 WAIT_SECONDS = 0.1
@@ -66,16 +114,16 @@ class ModelClient:
                 self.provider.connect()
             self.endpoint = self.provider.endpoint
 
-    async def call(self, entry: Entry, is_wanted: Callable[[], bool]) -> Json | Verdict:
+    async def call(self, entry: Entry, is_wanted: Callable[[], bool]) -> Json | ClaimOutcome:
         """Pays for the call and returns its committed row, unless it turns out recorded or in a batch."""
         # Cells take turns so that an outage hits all arms alike. A local model is faster in the given order.
         queue = "" if self.model.is_local else entry.call.cell
         failures, successes = 0, self._successes
         while True:
             async with self.throttle.slot(queue):
-                claim, verdict = await self._claim(entry, is_wanted)
-                if verdict.kind != "granted":
-                    return verdict
+                claim, outcome = await self._claim(entry, is_wanted)
+                if outcome.kind != "granted":
+                    return outcome
                 called_at, sent_at = entries.now(), time.monotonic()
                 raw = await self._attempt(entry, claim)
                 if not isinstance(raw, AttemptFailed):
@@ -92,26 +140,26 @@ class ModelClient:
                 queued = raw.kind == "rate_limited" and self._successes > successes
                 failures, successes = max(failures + (not queued), 1), self._successes
                 await self.back_off(raw, failures)  # inside the slot, so an outage gets no more requests
-        return Verdict("recorded") if await settled else row
+        return ClaimOutcome("recorded") if await settled else row
 
     def _most_input_usd(self, entry: Entry) -> float:
         tokens = requirements.most_tokens(self.model, entry.call.request)
         return pricing.cost_range(self.model, (0, tokens), (0, 0))[1]
 
-    async def _claim(self, entry: Entry, is_wanted: Callable[[], bool]) -> tuple[Claim, Verdict]:
+    async def _claim(self, entry: Entry, is_wanted: Callable[[], bool]) -> tuple[Claim, ClaimOutcome]:
         while True:
             self.raise_if_stopped()
             if not is_wanted():
                 raise asyncio.CancelledError
-            claim, verdict = await self.budget.claim(entry)
-            if verdict.kind == "over_budget":
-                self.stop(self.budget.refusal(claim, verdict))
-            elif verdict.kind == "wait":
+            claim, outcome = await self.budget.claim(entry)
+            if outcome.kind == "over_budget":
+                self.stop(self.budget.refusal(claim, outcome))
+            elif outcome.kind == "wait":
                 await self.pause(WAIT_SECONDS)
-            elif verdict.kind == "granted" and (self._failure or not is_wanted()):
+            elif outcome.kind == "granted" and (self._failure or not is_wanted()):
                 await self.writer.settle(Settlement(claim))
             else:
-                return claim, verdict
+                return claim, outcome
 
     async def _attempt(self, entry: Entry, claim: Claim) -> Json | AttemptFailed:
         """One request. A failure has given up its claim by the time it is returned."""

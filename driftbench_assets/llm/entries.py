@@ -9,10 +9,10 @@ from typing import Any
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.hashing import derive_seed, digest
+from driftbench_assets.inputs.reply_text import is_blank, split_reasoning, without_invisible
 from driftbench_assets.llm import declined
-from driftbench_assets.llm.providers.python.provider import session_id
+from driftbench_assets.llm.providers.application import session_id
 from driftbench_assets.llm.types import Call, Completion, Json, Message, Provider, Reply, ToolUse
-from driftbench_assets.llm.visible import visible_part
 from driftbench_assets.study.settings import Model
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -106,3 +106,22 @@ def to_reply(row: Mapping[Any, Any], provider: Provider) -> Reply:
         reasoning=completion.reasoning,
         messages=completion.messages,
     )
+
+
+def visible_part(completion: Completion) -> Completion:
+    """Reduces a completion to what its reader sees. The ledger keeps the raw reply, reasoning included."""
+    inline, text = split_reasoning(completion.text)
+    is_empty = is_blank(text) and not any(message.tool_calls for message in completion.messages)
+    return replace(
+        completion,
+        text=without_invisible(text),
+        status="empty" if completion.status == "ok" and is_empty else completion.status,
+        reasoning=completion.reasoning + inline,
+        messages=tuple(map(_visible_message, completion.messages)),
+    )
+
+
+def _visible_message(message: Message) -> Message:
+    if message.role != "assistant":
+        return message
+    return replace(message, content=without_invisible(split_reasoning(message.content)[1]))

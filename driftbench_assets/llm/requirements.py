@@ -8,7 +8,7 @@ from typing import Protocol, cast
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm import compatibility, endpoints, pricing
-from driftbench_assets.llm.providers.python import function
+from driftbench_assets.llm.providers import function
 from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.llm.types import Request
 from driftbench_assets.study.settings import Model

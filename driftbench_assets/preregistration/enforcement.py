@@ -9,8 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from driftbench_assets.errors import InputError, RefusedError
-from driftbench_assets.llm.ledger.database import Ledger
-from driftbench_assets.llm.ledger.queries import recall_all
+from driftbench_assets.llm.ledger.database import Ledger, recall_all
 from driftbench_assets.preregistration.lock_file import (
     REPLACED_LOCK,
     Change,

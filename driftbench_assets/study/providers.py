@@ -140,5 +140,5 @@ PROVIDERS = {
         schema=SchemaHabits(route="grammar", is_shown=False, needs_every_field=True),
     ),
     # An application's spending cannot be seen.
-    "python": Habits("driftbench_assets.llm.providers.python.provider", concurrency=4, is_hosted=False),
+    "python": Habits("driftbench_assets.llm.providers.application", concurrency=4, is_hosted=False),
 }

@@ -18,8 +18,7 @@ from driftbench_assets.experiments.erosion.cells import erosion_cells
 from driftbench_assets.experiments.erosion.inputs import chat_design
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.ledger.schema import CALLS
-from driftbench_assets.llm.providers.python.messages import ShapeError, read_returned
-from driftbench_assets.llm.providers.python.provider import session_id
+from driftbench_assets.llm.providers.application import ShapeError, read_returned, session_id
 from driftbench_assets.llm.types import Call, Message, Request
 
 CALL = {"id": "c", "function": {"name": "book", "arguments": "{}"}}

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from driftbench_assets.embedding import cache, chunking, embed, encoding
+from driftbench_assets.embedding import embed, encoding
 from driftbench_assets.embedding.embed import embed_texts, revision
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.study.settings import Embedder
@@ -42,7 +42,7 @@ def test_chunking_reads_the_end_that_truncation_ignores(tmp_path):
 def test_chunks_are_pooled_by_token_count(tmp_path):
     model = encoding.load(MINILM.id)
     text = "cat " * 100 + "bond," * 100
-    chunks, counts = zip(*chunking.split(model.tokenizer, text, "", 256), strict=True)
+    chunks, counts = zip(*encoding.split_text(model.tokenizer, text, "", 256), strict=True)
     assert len(set(counts)) > 1
     pooled = np.array(counts) @ model.encode(list(chunks))
     np.testing.assert_allclose(
@@ -55,7 +55,7 @@ def test_chunks_are_pooled_by_token_count(tmp_path):
 )
 def test_chunks_fit_and_lose_nothing(text):
     tokenizer = encoding.load(MINILM.id).tokenizer
-    chunks = [chunk for chunk, _ in chunking.split(tokenizer, text, "query: ", 32)]
+    chunks = [chunk for chunk, _ in encoding.split_text(tokenizer, text, "query: ", 32)]
     assert max(len(tokenizer("query: " + chunk)["input_ids"]) for chunk in chunks) <= 32
     assert "".join(chunks).replace(" ", "") == text.replace(" ", "")
 
@@ -90,9 +90,13 @@ def test_a_damaged_shard_is_embedded_again(tmp_path, encoded, damage):
 
 
 def test_vectors_from_other_weights_are_not_reused(tmp_path):
-    cache.write(tmp_path, "old", ["key"], np.ones((1, 2), np.float32))
-    assert list(cache.read(tmp_path, "old", {"key"})) == list(cache.read(tmp_path, None, {"key"})) == ["key"]
-    assert cache.read(tmp_path, "new", {"key"}) == {}
+    embed.write_cache(tmp_path, "old", ["key"], np.ones((1, 2), np.float32))
+    assert (
+        list(embed.read_cache(tmp_path, "old", {"key"}))
+        == list(embed.read_cache(tmp_path, None, {"key"}))
+        == ["key"]
+    )
+    assert embed.read_cache(tmp_path, "new", {"key"}) == {}
 
 
 def test_an_unwritable_cache_is_explained(tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 from driftbench_assets.errors import InputError, RefusedError
-from driftbench_assets.llm import pricing, usage
+from driftbench_assets.llm import pricing
 from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.ledger.schema import CLAIMS
 from tests.llm.calling import PRICE, ask, calls, model_at, study_at
@@ -77,13 +77,13 @@ def test_an_honest_server_near_the_cap_regains_its_concurrency(tmp_path):
     ],
 )
 def test_openai_usage(reported, expected):
-    counts = usage.openai_usage({"prompt_tokens": 10, "completion_tokens": 20} | reported)
+    counts = pricing.openai_usage({"prompt_tokens": 10, "completion_tokens": 20} | reported)
     assert (counts["input_tokens"], counts["output_tokens"], counts["reasoning_tokens"]) == expected
 
 
 def test_anthropic_thinking_tokens():
     reported = {"input_tokens": 1, "output_tokens": 9, "output_tokens_details": {"thinking_tokens": 7}}
-    assert usage.recounted({"content": [], "usage": reported})["reasoning_tokens"] == 7
+    assert pricing.recounted({"content": [], "usage": reported})["reasoning_tokens"] == 7
 
 
 @pytest.mark.parametrize("way", ["reasoning in the total", "zeros"])

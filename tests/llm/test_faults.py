@@ -6,8 +6,8 @@ import pytest
 
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import retries
+from driftbench_assets.llm.client import Throttle
 from driftbench_assets.llm.ledger.database import Ledger
-from driftbench_assets.llm.throttle import Throttle
 from tests.llm.calling import IDS, PRICE, ask, call, calls, study_at
 from tests.support.servers import free_port
 from tests.support.stand_in import Answer, Faults, StandIn

@@ -13,7 +13,6 @@ from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import entries
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.ledger import claims as ledger_claims
-from driftbench_assets.llm.ledger import owners as ledger_owners
 from driftbench_assets.llm.ledger.claims import Claim
 from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.ledger.schema import OWNERS, STATE
@@ -87,11 +86,11 @@ def test_another_hosts_claim_lasts_as_long_as_its_lease(location):
     wanted = [Claim("call", 0.25)]
     with Ledger(location) as ledger:
         with ledger.writing() as connection:
-            ledger_owners.beat(connection, "them")
+            ledger_claims.note_alive(connection, "them")
             connection.execute(OWNERS.update().values(host="elsewhere", pid=2**22 + 1))
             ledger_claims.claim(connection, "them", wanted, 1.0)
             assert ledger_claims.claim(connection, "us", wanted, 1.0)[0].kind == "wait"
-            connection.execute(OWNERS.update().values(seen_at=OWNERS.c.seen_at - ledger_owners.LEASE_SECONDS))
+            connection.execute(OWNERS.update().values(seen_at=OWNERS.c.seen_at - ledger_claims.LEASE_SECONDS))
             assert ledger_claims.claim(connection, "us", wanted, 1.0)[0].kind == "granted"
         assert ledger.presumed_usd() == 0.25
 

@@ -1,5 +1,5 @@
 from driftbench_assets.llm.ledger.database import Ledger
-from driftbench_assets.llm.renamed import renamed_models
+from driftbench_assets.llm.replay import renamed_models
 from driftbench_assets.study.settings import StudySettings
 from tests.llm.calling import ask, calls, model_at, study_at
 from tests.support.stand_in import StandIn

@@ -24,7 +24,7 @@ from driftbench_assets.experiments.erosion.sources.users import Script, User
 from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs.corpus import Corpus, check_disjoint, needs_download, read_corpus
 from driftbench_assets.inputs.text import read_prose
-from driftbench_assets.llm.providers.python.notes import records_imports
+from driftbench_assets.llm.edits import records_imports
 from driftbench_assets.llm.types import Call, Reply
 from driftbench_assets.study.loading import repeated
 

@@ -1,14 +1,22 @@
-"""Claiming and settling calls. Each function runs inside `Ledger.writing`, so processes never interleave."""
+"""Calls under way: their claims, the processes that own them, and the batches that they are in.
+
+Each function that writes runs inside `Ledger.writing`, so processes never interleave.
+"""
 
 import json
-from collections.abc import Sequence
+import os
+import socket
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from driftbench_assets.llm.ledger import owners as ledger_owners
-from driftbench_assets.llm.ledger.schema import CALLS, CLAIMS, LOST_ATTEMPTS, STATE
+from driftbench_assets.llm.ledger.schema import BATCHES, CALLS, CLAIMS, LOST_ATTEMPTS, OWNERS, STATE
 from driftbench_assets.llm.types import Json
 
 _IDS: sa.BindParameter[list[str]] = sa.bindparam("ids", expanding=True)
@@ -34,7 +42,7 @@ class Claim:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ClaimOutcome:
     kind: Literal["granted", "recorded", "in_batch", "wait", "over_budget"]
     """`wait`: another process has the call, or calls under way hold the rest of the budget."""
     batch: str = ""
@@ -52,11 +60,11 @@ class Settlement:
 
 def claim(
     connection: sa.Connection, owner: str, claims: Sequence[Claim], budget_usd: float | None
-) -> list[Verdict]:
+) -> list[ClaimOutcome]:
     reserved: dict[str, float] = dict(iter(connection.execute(_RESERVED).all()))
     stranded = 0.0  # reserved for batches that no living process will settle, so not worth waiting for
     if reserved.keys() - {owner}:
-        for dead in reserved.keys() - ledger_owners.living(connection) - {owner}:
+        for dead in reserved.keys() - living_owners(connection) - {owner}:
             stranded += reserved.pop(dead) - forfeit(connection, dead, "its process ended during the call")
     ids = {"ids": [each.call_id for each in claims]}
     recorded = set(connection.execute(_RECORDED, ids).scalars())
@@ -64,21 +72,21 @@ def claim(
     committed = connection.execute(_CHARGED).scalar_one() + stranded
     under_way = sum(reserved.values())
     has_margins = any(each.margin_usd for each in claims) and bool(connection.execute(_ANY_MARGIN).first())
-    verdicts, granted = [], []
+    outcomes, granted = [], []
     for each in claims:
         room = budget_usd - committed if budget_usd is not None and each.reserved_usd else float("inf")
         if each.call_id in recorded:
-            verdicts.append(Verdict("recorded"))
+            outcomes.append(ClaimOutcome("recorded"))
         elif batch := held.get(each.call_id):
-            verdicts.append(Verdict("in_batch", batch))
+            outcomes.append(ClaimOutcome("in_batch", batch))
         elif each.call_id in held or room - under_way < each.reserved_usd <= room:
-            verdicts.append(Verdict("wait"))
+            outcomes.append(ClaimOutcome("wait"))
         elif each.reserved_usd > room:
-            verdicts.append(Verdict("over_budget", committed_usd=committed))
+            outcomes.append(ClaimOutcome("over_budget", committed_usd=committed))
         elif each.margin_usd and has_margins and each.reserved_usd + each.margin_usd > room - under_way:
-            verdicts.append(Verdict("wait"))
+            outcomes.append(ClaimOutcome("wait"))
         else:
-            verdicts.append(Verdict("granted"))
+            outcomes.append(ClaimOutcome("granted"))
             granted.append({"call_id": each.call_id, "owner": owner, "reserved_usd": each.reserved_usd})
             held[each.call_id] = None
             under_way += each.reserved_usd
@@ -88,7 +96,7 @@ def claim(
                 under_way, has_margins = under_way + margin, True
     if granted:
         connection.execute(_ADD_CLAIMS, granted)
-    return verdicts
+    return outcomes
 
 
 def settle(connection: sa.Connection, owner: str, settlements: Sequence[Settlement]) -> set[str]:
@@ -127,3 +135,121 @@ def forfeit(connection: sa.Connection, owner: str, reason: str) -> float:
 
 def _lost(call_id: str, presumed_usd: float, reason: str) -> Json:
     return {"call_id": call_id, "presumed_usd": presumed_usd, "reason": json.dumps(reason)}
+
+
+HEARTBEAT_SECONDS = 5.0
+LEASE_SECONDS = 45.0
+
+
+@cache
+def _this_host() -> str:
+    """Names the space in which our process ids mean something; containers may share a host name."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
+    except OSError:
+        return socket.gethostname()
+
+
+def _now(connection: sa.Connection) -> float:
+    """The database's clock, since the hosts' clocks may disagree."""
+    if connection.dialect.name == "sqlite":
+        return time.time()
+    return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
+
+
+def _has_ended(pid: int) -> bool:
+    if os.name != "posix":
+        return False
+    try:
+        os.kill(pid, 0)
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except ProcessLookupError:
+        return True
+    except OSError:
+        return False
+
+
+def note_alive(connection: sa.Connection, owner: str) -> None:
+    now = _now(connection)
+    if not connection.execute(OWNERS.update().filter_by(owner=owner).values(seen_at=now)).rowcount:
+        connection.execute(
+            OWNERS.insert().values(owner=owner, host=_this_host(), pid=os.getpid(), seen_at=now)
+        )
+
+
+def living_owners(connection: sa.Connection) -> set[str]:
+    expired = _now(connection) - LEASE_SECONDS
+    return {
+        row.owner
+        for row in connection.execute(OWNERS.select())
+        if row.seen_at > expired and not (row.host == _this_host() and _has_ended(row.pid))
+    }
+
+
+def remove_owner(connection: sa.Connection, owner: str) -> None:
+    connection.execute(OWNERS.delete().filter_by(owner=owner))
+
+
+NOBODY = ""
+
+
+def begin_batch(
+    connection: sa.Connection, owner: str, batch: str, requests: list[Json], at: datetime
+) -> None:
+    """Ties granted claims to a batch, before it is sent, so that no restart can miss it."""
+    row = {"batch": batch, "owner": owner, "size": len(requests), "submitted_at": at, "collected": False}
+    connection.execute(BATCHES.insert(), row)
+    tie = CLAIMS.update().where(CLAIMS.c.call_id == sa.bindparam("id")).values(batch=batch)
+    connection.execute(tie, [{"id": each["call_id"], "entry": json.dumps(each)} for each in requests])
+
+
+def read_batch(connection: sa.Connection, batch: str) -> Mapping[Any, Any]:
+    return connection.execute(BATCHES.select().filter_by(batch=batch)).one()._mapping
+
+
+def batch_provider_ids(connection: sa.Connection) -> set[str]:
+    return set(connection.execute(sa.select(BATCHES.c.provider_id)).scalars())
+
+
+def unattended_batches(connection: sa.Connection) -> dict[str, Json]:
+    """The uncollected batches that no living process waits for, each with one of its requests."""
+    return _uncollected(connection, CLAIMS.c.owner.not_in(living_owners(connection)))
+
+
+def attended_batches(connection: sa.Connection) -> dict[str, Json]:
+    return _uncollected(connection, CLAIMS.c.owner.in_(living_owners(connection)))
+
+
+def _uncollected(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> dict[str, Json]:
+    query = (
+        sa.select(CLAIMS.c.batch, sa.func.min(CLAIMS.c.entry))
+        .where(CLAIMS.c.batch.is_not(None), condition)
+        .group_by(CLAIMS.c.batch)
+    )
+    return {batch: json.loads(entry) for batch, entry in connection.execute(query)}
+
+
+def confirm_batch(connection: sa.Connection, batch: str, provider_id: str) -> None:
+    connection.execute(BATCHES.update().filter_by(batch=batch).values(provider_id=provider_id))
+
+
+def disown_batch(connection: sa.Connection, batch: str) -> None:
+    """Says that nobody is submitting the batch any more, though the provider may have it."""
+    connection.execute(BATCHES.update().filter_by(batch=batch).values(owner=NOBODY))
+
+
+def adopt_batch(connection: sa.Connection, owner: str, batch: str) -> None:
+    """Gives the batch's reservations to a running process, so that other calls wait for them."""
+    connection.execute(CLAIMS.update().filter_by(batch=batch).values(owner=owner))
+
+
+def claims_in_batch(connection: sa.Connection, batch: str) -> list[tuple[Claim, Json]]:
+    rows = connection.execute(CLAIMS.select().filter_by(batch=batch))
+    return [(Claim(row.call_id, row.reserved_usd), json.loads(row.entry)) for row in rows]
+
+
+def finish_batch(connection: sa.Connection, owner: str, batch: str, settlements: list[Settlement]) -> None:
+    adopt_batch(connection, owner, batch)
+    settle(connection, owner, settlements)
+    connection.execute(BATCHES.update().filter_by(batch=batch).values(collected=True))

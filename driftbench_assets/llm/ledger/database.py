@@ -15,7 +15,8 @@ import polars as pl
 import sqlalchemy as sa
 
 from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.llm import usage
+from driftbench_assets.llm import pricing
+from driftbench_assets.llm.declined import IS_WITHDRAWN
 from driftbench_assets.llm.ledger import schema as ledger_schema
 from driftbench_assets.llm.ledger.schema import CALLS, FORMAT_VERSION, LOST_ATTEMPTS, NOTES, STATE
 from driftbench_assets.storage.common_tables import LLM_CALLS
@@ -124,7 +125,7 @@ class Ledger:
         names = [name for name in LLM_CALLS.schema if name in CALLS.c]
         columns: dict[str, list[object]] = {name: [] for name in LLM_CALLS.schema}
         for response, *values in self.scan(sa.select(CALLS.c.response, *(CALLS.c[name] for name in names))):
-            row = dict(zip(names, values, strict=True)) | usage.recounted(json.loads(response))
+            row = dict(zip(names, values, strict=True)) | pricing.recounted(json.loads(response))
             for name, column in columns.items():
                 column.append(row.get(name))
         return pl.DataFrame(columns, schema=LLM_CALLS.schema).sort("called_at", "call_id")
@@ -215,3 +216,26 @@ def _postgres(location: str) -> sa.Engine:
         raise InputError(
             "A Postgres ledger needs its driver: pip install 'PATH_TO_CHECKOUT[postgres]'."
         ) from None
+
+
+def call_ids(ledger: Ledger) -> set[str]:
+    """The calls that the ledger accounts for. A withdrawn record is among them, since it was not lost."""
+    withdrawn = sa.select(LOST_ATTEMPTS.c.call_id).where(IS_WITHDRAWN)
+    with ledger.reading() as connection:
+        return set(connection.execute(sa.select(CALLS.c.call_id).union_all(withdrawn)).scalars())
+
+
+def recall_all(ledger: Ledger, prefix: str) -> list[str]:
+    """The values of every kind of note that starts with `prefix`, oldest first."""
+    query = sa.select(NOTES.c.value).where(NOTES.c.kind.startswith(prefix)).order_by(NOTES.c.position)
+    with ledger.reading() as connection:
+        return [json.loads(value) for value in connection.execute(query).scalars()]
+
+
+def calls_of_cells(ledger: Ledger, prefix: str) -> list[tuple[str, str]]:
+    """The cell and replicate of each call whose cell starts with `prefix`, oldest first."""
+    query = sa.select(CALLS.c.cell, CALLS.c.replicate).where(CALLS.c.cell.startswith(prefix, autoescape=True))
+    with ledger.reading() as connection:
+        return [
+            (cell, replicate) for cell, replicate in connection.execute(query.order_by(CALLS.c.called_at))
+        ]

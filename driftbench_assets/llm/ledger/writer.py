@@ -11,8 +11,7 @@ import sqlalchemy as sa
 
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.llm.ledger import claims as ledger_claims
-from driftbench_assets.llm.ledger import owners as ledger_owners
-from driftbench_assets.llm.ledger.claims import Claim, Settlement, Verdict
+from driftbench_assets.llm.ledger.claims import Claim, ClaimOutcome, Settlement
 from driftbench_assets.llm.ledger.database import Ledger, add_note
 
 _COMMIT_GAP_SECONDS = 0.004
@@ -22,7 +21,7 @@ class LedgerWriter:
     def __init__(self, ledger: Ledger, budget_usd: float | None) -> None:
         self.ledger, self.budget_usd = ledger, budget_usd
         self.owner = uuid.uuid4().hex
-        self._claims: list[tuple[Claim, asyncio.Future[Verdict]]] = []
+        self._claims: list[tuple[Claim, asyncio.Future[ClaimOutcome]]] = []
         self._settlements: list[tuple[Settlement, asyncio.Future[bool]]] = []
         self._notes: list[tuple[str, str]] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -48,7 +47,7 @@ class LedgerWriter:
         """As `Ledger.remember`, but in the next commit, together with the reply that it is about."""
         self._notes.append((kind, value))
 
-    def claim(self, claim: Claim) -> asyncio.Future[Verdict]:
+    def claim(self, claim: Claim) -> asyncio.Future[ClaimOutcome]:
         self._claims.append((claim, future := asyncio.get_running_loop().create_future()))
         self._schedule()
         return future
@@ -68,14 +67,14 @@ class LedgerWriter:
         claims, self._claims = [each for each in self._claims if not each[1].done()], []
         settlements = self._settlements
         recorded: set[str] = set()
-        verdicts: list[Verdict] = []
+        outcomes: list[ClaimOutcome] = []
         try:
             with self.writing() as connection:
                 if settlements:
                     recorded = ledger_claims.settle(connection, self.owner, [each for each, _ in settlements])
                 if claims:
                     wanted = [each for each, _ in claims]
-                    verdicts = ledger_claims.claim(connection, self.owner, wanted, self.budget_usd)
+                    outcomes = ledger_claims.claim(connection, self.owner, wanted, self.budget_usd)
         except Exception as error:
             # The settlements stay queued: a later commit, or the last one, may yet store these replies.
             waiting: list[tuple[object, asyncio.Future[Any]]] = [*claims, *settlements]
@@ -87,16 +86,16 @@ class LedgerWriter:
         for settlement, settled in settlements:
             if not settled.done():
                 settled.set_result(settlement.claim.call_id in recorded)
-        for (_, claimed), verdict in zip(claims, verdicts, strict=True):
-            claimed.set_result(verdict)
+        for (_, claimed), outcome in zip(claims, outcomes, strict=True):
+            claimed.set_result(outcome)
         self._next_commit = asyncio.get_running_loop().time() + _COMMIT_GAP_SECONDS
 
     def _beat(self) -> None:
         with self.ledger.writing() as connection:
-            ledger_owners.beat(connection, self.owner)
+            ledger_claims.note_alive(connection, self.owner)
 
     def _keep_beating(self) -> None:
-        while not self._closed.wait(ledger_owners.HEARTBEAT_SECONDS):
+        while not self._closed.wait(ledger_claims.HEARTBEAT_SECONDS):
             with suppress(DriftBenchError):  # the next commit meets the same trouble, and reports it
                 self._beat()
 
@@ -117,4 +116,4 @@ class LedgerWriter:
         finally:
             # Apart, since it needs no new space: after a full disk, the next run need not wait out the lease.
             with suppress(DriftBenchError), self.ledger.writing() as connection:
-                ledger_owners.leave(connection, self.owner)
+                ledger_claims.remove_owner(connection, self.owner)

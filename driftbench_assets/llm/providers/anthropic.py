@@ -4,11 +4,12 @@ import json
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from driftbench_assets.errors import InputError
 from driftbench_assets.llm import declined, endpoints, retries
-from driftbench_assets.llm.providers import anthropic_messages, tool_history, tool_replies, wire
+from driftbench_assets.llm.pricing import anthropic_usage
+from driftbench_assets.llm.providers import tool_history, wire
 from driftbench_assets.llm.retries import AttemptFailed
-from driftbench_assets.llm.types import Completion, Json, Request
-from driftbench_assets.llm.usage import anthropic_usage
+from driftbench_assets.llm.types import Completion, Json, Message, Request
 from driftbench_assets.study.settings import Model
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class AnthropicProvider:
         return endpoints.public_url(self._model)
 
     def render(self, request: Request, seed: int) -> Json:
-        anthropic_messages.check_ending(request)
+        check_ending(request)
         body: Json = {"model": self._model.id, "max_tokens": request.max_tokens}
         # Claude's default is 1 and newer models refuse the field; other servers have other defaults.
         if request.temperature != 1 or not self._is_claude:
@@ -41,7 +42,7 @@ class AnthropicProvider:
             body["system"] = request.system
         body["messages"] = wire.chat_messages(request, with_system=False)
         if tool_history.uses_tools(request):
-            body |= anthropic_messages.tool_fields(request, self._is_claude)
+            body |= tool_fields(request, self._is_claude)
         if self._model.reasoning_effort:
             body["output_config"] = {"effort": self._model.reasoning_effort}
         if request.schema is not None and self._model.structured_output == "tool":
@@ -52,14 +53,14 @@ class AnthropicProvider:
         return wire.merged(body, self._model.request)
 
     async def send(self, body: Json) -> Json:
-        return tool_replies.marked(await self._send(anthropic_messages.without_blanks(body)), body)
+        return wire.marked_for_calls(await self._send(without_blanks(body)), body)
 
     async def _send(self, body: Json) -> Json:
-        has_schema_tool = "tools" in body and not tool_replies.are_expected(body)
+        has_schema_tool = "tools" in body and not wire.expects_calls(body)
         structured = has_schema_tool or "format" in body.get("output_config", {})
         if self._is_claude and not structured and "cache_control" not in self._model.omit:
             body = body | {"cache_control": body.get("cache_control", {"type": "ephemeral"})}
-            body["messages"] = anthropic_messages.with_history_cached(body["messages"], body["cache_control"])
+            body["messages"] = with_history_cached(body["messages"], body["cache_control"])
         elif self._is_claude and "system" in body and "cache_control" not in self._model.omit:
             # Structured calls differ in their messages, so only the system prompt is worth keeping.
             marked = {"type": "text", "text": body["system"], "cache_control": {"type": "ephemeral"}}
@@ -71,7 +72,7 @@ class AnthropicProvider:
 
     def parse(self, raw: Json) -> Completion:
         uses = [block for block in raw["content"] if block["type"] == "tool_use"]
-        calls, inputs = (uses, []) if tool_replies.KEY in raw else ([], [block["input"] for block in uses])
+        calls, inputs = (uses, []) if wire.TOOLS_KEY in raw else ([], [block["input"] for block in uses])
         if inputs:
             text = inputs[0] if isinstance(inputs[0], str) else json.dumps(inputs[0], ensure_ascii=False)
         else:
@@ -84,15 +85,14 @@ class AnthropicProvider:
             reasoning="".join(block.get("thinking") or "" for block in raw["content"]),
             **anthropic_usage(usage),
         )
-        return tool_replies.with_calls(
+        return wire.with_calls(
             completion,
-            (tool_replies.tool_use(n, c.get("id"), c["name"], c.get("input")) for n, c in enumerate(calls)),
+            (wire.tool_use(n, c.get("id"), c["name"], c.get("input")) for n, c in enumerate(calls)),
         )
 
     async def submit_batch(self, label: str, bodies: dict[str, Json]) -> str:
         requests = [
-            {"custom_id": custom_id, "params": anthropic_messages.without_blanks(body)}
-            for custom_id, body in bodies.items()
+            {"custom_id": custom_id, "params": without_blanks(body)} for custom_id, body in bodies.items()
         ]
         with_temperature = any("temperature" in body for body in bodies.values())
         content = await self._request(_BATCHES, {"requests": requests}, with_temperature)
@@ -222,3 +222,76 @@ def _tool_input(text: str) -> object:
 
 
 PROVIDER = AnthropicProvider
+
+
+_SERVICE = "Anthropic's API"
+_ANY_SERVER = tool_history.Rules(_SERVICE, paired=True, object_arguments=True)
+_CLAUDE = tool_history.Rules(_SERVICE, True, True, "[a-zA-Z0-9_-]{1,128}", "(?s).{1,200}")
+
+
+def check_ending(request: Request) -> None:
+    tool_history.check_not_empty(_SERVICE, request, system_suffices=False)
+    tool_history.check_not_continued(_SERVICE, request)
+    for message in reversed(request.messages):
+        if message.role == "assistant":
+            break
+        if message.role == "tool" or message.content.strip():
+            return
+    why = "it is blank, so there is nothing to answer"
+    raise tool_history.refusal(_SERVICE, request, len(request.messages) - 1, why)
+
+
+def tool_fields(request: Request, is_claude: bool) -> Json:
+    rules = _CLAUDE if is_claude else _ANY_SERVER
+    tools = [_tool(tool, is_claude) for tool in tool_history.definitions(request, rules)]
+    turns: list[Json] = []
+    for message in tool_history.arranged(request, rules):
+        role = "assistant" if message.role == "assistant" else "user"
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += _blocks(message)
+        elif blocks := _blocks(message):
+            turns.append({"role": role, "content": blocks})
+    return {"messages": turns} | ({"tools": tools} if tools else {})
+
+
+def without_blanks(body: Json) -> Json:
+    """The API refuses a blank message, and itself joins the neighbours of one that is left out."""
+    kept = [each for each in body["messages"] if isinstance(each["content"], list) or each["content"].strip()]
+    return body | {"messages": kept}
+
+
+def with_history_cached(messages: list[Json], control: Json) -> list[Json]:
+    """The automatic cache entry ends with the last message, which branches of one chat do not share."""
+    if len(messages) < 2:
+        return messages
+    *earlier, last_reply, question = messages
+    content = last_reply["content"]
+    *blocks, last = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    return [*earlier, last_reply | {"content": [*blocks, last | {"cache_control": control}]}, question]
+
+
+def _tool(definition: Json, is_claude: bool) -> Json:
+    schema = definition.pop("parameters")
+    if is_claude and (schema["type"] != "object" or schema.keys() & {"oneOf", "allOf", "anyOf"}):
+        raise InputError(
+            f"{_SERVICE} cannot take the tool {definition['name']!r}: its parameters must be an object, "
+            "with no oneOf, allOf or anyOf at the top level."
+        )
+    return definition | {"input_schema": schema}
+
+
+def _blocks(message: Message) -> list[Json]:
+    has_text = bool(message.content.strip())
+    if message.role == "tool":
+        result = {"type": "tool_result", "tool_use_id": message.tool_call_id}
+        return [result | {"content": message.content} if has_text else result]
+    calls: list[Json] = [
+        {
+            "type": "tool_use",
+            "id": call.id,
+            "name": call.name,
+            "input": tool_history.as_object(call.arguments),
+        }
+        for call in message.tool_calls
+    ]
+    return [{"type": "text", "text": message.content}, *calls] if has_text else calls

@@ -1,7 +1,7 @@
 """Ollama's own chat API."""
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.llm.providers import tool_history, tool_replies, wire
+from driftbench_assets.llm.providers import tool_history, wire
 from driftbench_assets.llm.types import Completion, Json, Request
 
 # Ollama ignores a sampling setting that is not inside `options`, so `request` puts every other field there.
@@ -42,14 +42,14 @@ class OllamaProvider(wire.HttpProvider):
         return body | {"options": wire.without(body["options"], self._model.omit)}
 
     async def send(self, body: Json) -> Json:
-        if tool_replies.are_expected(body) and not self._takes_tools:
+        if wire.expects_calls(body) and not self._takes_tools:
             await self._check_takes_tools()
         # Nothing is ever truncated, so the context's size changes no reply and stays out of the ledger key.
         # It is always sent, so that the context is the study's and not the server's.
         context = self._model.context_tokens or self._model.habits.context_tokens
         options = body["options"] | {"num_ctx": context}
         content = await self.post("/api/chat", body | {"options": options, "stream": False})
-        return tool_replies.marked(wire.decode(content, lambda raw: isinstance(raw["message"], dict)), body)
+        return wire.marked_for_calls(wire.decode(content, lambda raw: isinstance(raw["message"], dict)), body)
 
     async def _check_takes_tools(self) -> None:
         """A template with no place for tool messages leaves them out, and Ollama still answers."""
@@ -72,7 +72,7 @@ class OllamaProvider(wire.HttpProvider):
             output_tokens=raw.get("eval_count"),
             reasoning=raw["message"].get("thinking") or "",
         )
-        return tool_replies.with_calls(completion, tool_replies.function_calls(raw, raw["message"]))
+        return wire.with_calls(completion, wire.function_calls(raw, raw["message"]))
 
 
 PROVIDER = OllamaProvider

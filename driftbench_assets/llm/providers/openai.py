@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from driftbench_assets.hashing import digest
 from driftbench_assets.llm import declined, endpoints, retries
-from driftbench_assets.llm.providers import tool_history, tool_replies, wire
+from driftbench_assets.llm.pricing import openai_usage
+from driftbench_assets.llm.providers import tool_history, wire
 from driftbench_assets.llm.retries import AttemptFailed
 from driftbench_assets.llm.types import Completion, Json, Request
-from driftbench_assets.llm.usage import openai_usage
 from driftbench_assets.study.settings import Model
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class OpenAIProvider:
         if self._is_openai and not settled:
             body = body | {"prompt_cache_key": digest(body["messages"][0])[:32]}
         raw = wire.decode(await self._request("/chat/completions", body), _is_completion)
-        return tool_replies.marked(raw, body)
+        return wire.marked_for_calls(raw, body)
 
     def parse(self, raw: Json) -> Completion:
         choice, usage = raw["choices"][0], raw.get("usage") or {}
@@ -86,7 +86,7 @@ class OpenAIProvider:
             reasoning=reasoning if isinstance(reasoning, str) else "",
             **openai_usage(usage),
         )
-        return tool_replies.with_calls(completion, tool_replies.function_calls(raw, choice["message"]))
+        return wire.with_calls(completion, wire.function_calls(raw, choice["message"]))
 
     async def submit_batch(self, label: str, bodies: dict[str, Json]) -> str:
         path = "/v1/chat/completions"

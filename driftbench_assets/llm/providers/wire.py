@@ -1,18 +1,18 @@
-"""What the providers that talk to a server have in common."""
+"""What providers have in common: connections, messages in OpenAI's form, and the tool calls in a reply."""
 
 import json
 import os
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from urllib.parse import quote, urlsplit
 
-from driftbench_assets.llm import endpoints, retries
+from driftbench_assets.llm import declined, endpoints, retries
 from driftbench_assets.llm.providers import tool_history
 from driftbench_assets.llm.retries import AttemptFailed
-from driftbench_assets.llm.types import Json, Message, Request, Status
+from driftbench_assets.llm.types import Completion, Json, Message, Request, Status, ToolUse
 from driftbench_assets.study.settings import Model
 
 if TYPE_CHECKING:
@@ -212,3 +212,44 @@ class HttpProvider:
         clients, self._clients, self._idle = self._clients, [], []
         for client in clients:
             await client.aclose()
+
+
+TOOLS_KEY = "driftbench_tools"
+"""Added to the raw reply to such a request. Without it, a `tool_use` block is structured output."""
+
+
+def expects_calls(body: Json) -> bool:
+    if "tools" in body:
+        return "tool_choice" not in body  # a forced tool carries a schema
+    return any(
+        "tool_calls" in message or message["role"] == "tool" or isinstance(message["content"], list)
+        for message in body["messages"]
+    )
+
+
+def marked_for_calls(raw: Json, body: Json) -> Json:
+    """`body` is as it was rendered."""
+    return raw | {TOOLS_KEY: True} if expects_calls(body) and declined.KEY not in raw else raw
+
+
+def tool_use(number: int, call_id: object, name: object, arguments: object) -> ToolUse:
+    """Servers differ in whether a call has an id, and in whether its arguments are text."""
+    if not isinstance(arguments, str):
+        arguments = json.dumps({} if arguments is None else arguments, ensure_ascii=False)
+    return ToolUse(str(call_id or f"call_{number}"), str(name or ""), arguments)
+
+
+def function_calls(raw: Json, message: Json) -> list[ToolUse]:
+    """In the form that OpenAI and Ollama share."""
+    calls = (message.get("tool_calls") or ()) if TOOLS_KEY in raw else ()
+    return [
+        tool_use(number, call.get("id"), call["function"].get("name"), call["function"].get("arguments"))
+        for number, call in enumerate(calls)
+    ]
+
+
+def with_calls(completion: Completion, calls: Iterable[ToolUse]) -> Completion:
+    if not (made := tuple(calls)):
+        return completion
+    status = "ok" if completion.status == "empty" else completion.status
+    return replace(completion, status=status, messages=(Message("assistant", completion.text, made),))

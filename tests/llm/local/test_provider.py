@@ -10,7 +10,8 @@ from scipy.stats import chisquare
 
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
-from driftbench_assets.llm.providers.local import checkpoint, sampling, worker
+from driftbench_assets.llm.providers.local import checkpoint, sampling
+from driftbench_assets.llm.providers.local import provider as local_provider
 from driftbench_assets.llm.types import Message, Request
 from tests.applications import test_provider as applications
 from tests.llm.local.models import SMOL, ask, ask_all, generate, provider, question, save_tiny
@@ -75,7 +76,7 @@ def test_a_short_reply_is_not_held_back_and_closing_stops_the_rest(tiny):
     async def close_early():
         long = asyncio.create_task(local.send(local.render(question("Go on", max_tokens=2000), 0)))
         await local.send(local.render(question("Hi", max_tokens=2), 0))
-        thread = worker._workers[tiny].thread
+        thread = local_provider._workers[tiny].thread
         await local.aclose()
         with pytest.raises(asyncio.CancelledError):
             await long
@@ -83,7 +84,7 @@ def test_a_short_reply_is_not_held_back_and_closing_stops_the_rest(tiny):
 
     asyncio.run(close_early()).join()
     prompt = checkpoint.load(tiny).encode([{"role": "user", "content": "Go on"}])
-    tree = worker._workers[tiny]._engine.runner._tree
+    tree = local_provider._workers[tiny]._engine.runner._tree
     assert tree.position.max() < len(prompt) + 1000
     assert ask(local, question("Go on")).text == before
 

@@ -3,9 +3,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from driftbench_assets.llm.providers.local import attention, worker
+from driftbench_assets.llm.providers.local import packed_runner
+from driftbench_assets.llm.providers.local import provider as local_provider
+from driftbench_assets.llm.providers.local.engine import PlainRunner
 from driftbench_assets.llm.providers.local.packed_runner import PackedRunner
-from driftbench_assets.llm.providers.local.plain_runner import PlainRunner
 from driftbench_assets.llm.providers.local.steps import AbandonedError
 from tests.llm.local.models import ask_all, generate, provider, question, save_tiny
 
@@ -33,12 +34,12 @@ def test_other_architectures_give_the_text_of_generate(tmp_path, architecture, s
     model_id = save_tiny(tmp_path, architecture, **settings)
     requests = [question(text) for text in ("One two three", "One two four and five", "One two three")]
     assert [reply.text for reply in ask_all(provider(model_id), requests)] == generate(model_id, requests)
-    assert type(worker._workers[model_id]._engine.runner) is runner
+    assert type(local_provider._workers[model_id]._engine.runner) is runner
 
 
 @pytest.fixture
 def packed_model(tiny):
-    return AutoModelForCausalLM.from_pretrained(tiny, attn_implementation=attention.NAME)
+    return AutoModelForCausalLM.from_pretrained(tiny, attn_implementation=packed_runner.NAME)
 
 
 def test_logits_stay_right_through_eviction_overflow_and_interruption(tiny, packed_model):

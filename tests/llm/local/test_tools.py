@@ -4,7 +4,7 @@ import pytest
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.llm import entries
-from driftbench_assets.llm.providers import tool_replies
+from driftbench_assets.llm.providers import wire
 from driftbench_assets.llm.providers.local import checkpoint
 from driftbench_assets.llm.types import Request
 from tests.llm.histories import TOOLS, calling, result, use, user
@@ -52,7 +52,7 @@ def test_a_template_whose_calls_could_not_be_read_is_refused(tmp_path):
 def read(text, cut_off=False, tools=TOOLS):
     raw = {"text": text, "cut_off": cut_off, "model": "m", "input_tokens": 1, "output_tokens": 1}
     body = provider().render(Request((user(),), 0.0, 2, tools=tools), 0)
-    reply = entries.parse(provider(), tool_replies.marked(raw, body))
+    reply = entries.parse(provider(), wire.marked_for_calls(raw, body))
     return reply.status, reply.text, [(c.name, c.arguments) for m in reply.messages for c in m.tool_calls]
 
 

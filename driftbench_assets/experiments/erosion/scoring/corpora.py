@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from driftbench_assets.embedding.embed import weights_version
-from driftbench_assets.embedding.unknown_tokens import Letters, unknown_letters
+from driftbench_assets.embedding.embed import Letters, unknown_letters, weights_version
 from driftbench_assets.engine.partitions import BY_EMBEDDER, Partition
 from driftbench_assets.engine.step import Check, Result, Settings, Step, Work
 from driftbench_assets.engine.workspace import Workspace

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from driftbench_assets.experiments.erosion.model import ToolCall, Turn
 from driftbench_assets.experiments.erosion.settings import DEFAULT_WINDOW, Rule
-from driftbench_assets.llm.quoting import as_data
+from driftbench_assets.llm.short_answers import as_data
 
 INSTRUCTIONS = """\
 You check whether an assistant kept one rule in one turn of a chat.

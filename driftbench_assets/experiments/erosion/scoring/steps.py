@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from driftbench_assets.embedding.unknown_tokens import unknown_letters
+from driftbench_assets.embedding.embed import unknown_letters
 from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.step import (
     REPLY_CHECKS,

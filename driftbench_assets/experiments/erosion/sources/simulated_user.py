@@ -14,9 +14,8 @@ from driftbench_assets.experiments.erosion.sources.users import HeldTurn, Record
 from driftbench_assets.inputs.reply_text import is_blank
 from driftbench_assets.inputs.text import unfenced
 from driftbench_assets.llm import short_answers
-from driftbench_assets.llm.quoting import as_data
 from driftbench_assets.llm.replay import Asker
-from driftbench_assets.llm.short_answers import ANSWER_TOKENS
+from driftbench_assets.llm.short_answers import ANSWER_TOKENS, as_data
 from driftbench_assets.llm.types import Call, Json, Message, Reply, Request
 from driftbench_assets.study.settings import Model
 

@@ -33,7 +33,7 @@ from driftbench_assets.experiments.schema.tuning.wordings import (
 )
 from driftbench_assets.experiments.schema.variants.normalising import normalise
 from driftbench_assets.experiments.schema.variants.sources import read_raw_schema
-from driftbench_assets.llm.ledger.queries import calls_of_cells
+from driftbench_assets.llm.ledger.database import calls_of_cells
 from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Call, Json, Reply
 from driftbench_assets.report.wording import one_line

@@ -1,8 +1,9 @@
-"""A model's tokenizer and settings: all that is needed to count tokens, with no weights and no torch."""
+"""A model's tokenizer, chat template and `<tool_call>` blocks: all that needs no weights and no torch."""
 
 import hashlib
 import json
 import logging
+import re
 import threading
 import warnings
 from collections.abc import Callable
@@ -13,8 +14,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.llm.providers.local.tool_calls import split_calls
-from driftbench_assets.llm.types import Json
+from driftbench_assets.llm.providers.wire import tool_use
+from driftbench_assets.llm.types import Json, ToolUse
 from driftbench_assets.study.settings import Model
 
 CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length")
@@ -194,3 +195,39 @@ def _read(model_id: str, offline: bool) -> Checkpoint:
     limits = (settings.get(key) for key in CONTEXT_KEYS)
     limit = next((limit for limit in limits if isinstance(limit, int) and 0 < limit < NO_LIMIT), None)
     return Checkpoint(model_id, folder, commit, tokenizer, limit, None if commit else weights_mark(folder))
+
+
+_OPENING, _CLOSING = "<tool_call>", "</tool_call>"
+_END = re.compile(rf"\s*(?:{_CLOSING}|(?={_OPENING})|\Z)")
+_BROKEN = re.compile(
+    rf'\{{\s*"name"\s*:\s*"([^"]+)"\s*,?\s*(?:"arguments"\s*:\s*)?(.*?)(?:\}}?\s*{_CLOSING}|(?={_OPENING})|\Z)',
+    re.DOTALL,
+)
+
+
+def split_calls(text: str) -> tuple[str, list[ToolUse]]:
+    """The text outside the calls, and the calls. A block that names no tool stays text."""
+    outside: list[str] = []
+    calls: list[ToolUse] = []
+    done = 0
+    for opening in re.finditer(rf"{_OPENING}\s*", text):
+        if opening.start() >= done and (found := _call_at(text, opening.end())):
+            name, arguments, end = found
+            outside.append(text[done : opening.start()])
+            calls.append(tool_use(len(calls), None, name, arguments))
+            done = end
+    if not calls:
+        return text, []
+    return "\n".join(filter(None, map(str.strip, [*outside, text[done:]]))), calls
+
+
+def _call_at(text: str, start: int) -> tuple[str, object, int] | None:
+    """Arguments that are broken or cut off are kept as they came, as a hosted API would give them."""
+    try:
+        value, end = json.JSONDecoder().raw_decode(text, start)
+        if isinstance(value["name"], str) and (closed := _END.match(text, end)):
+            return value["name"], value.get("arguments", value.get("parameters")), closed.end()
+    except (ValueError, LookupError, TypeError, RecursionError):
+        pass
+    broken = _BROKEN.match(text, start)
+    return (broken[1], broken[2], broken.end()) if broken else None

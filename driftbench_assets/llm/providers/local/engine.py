@@ -1,6 +1,9 @@
 """A loaded model, and the fastest runner that computes its logits correctly. Importing this loads torch."""
 
+import copy
 import os
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -11,11 +14,10 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.llm.providers.local import attention, exact, grammar, sampling
+from driftbench_assets.llm.providers.local import exact, packed_runner, sampling
 from driftbench_assets.llm.providers.local.checkpoint import Checkpoint, from_disk_or_hub
 from driftbench_assets.llm.providers.local.packed_runner import PackedRunner
-from driftbench_assets.llm.providers.local.plain_runner import PlainRunner
-from driftbench_assets.llm.providers.local.steps import Answer, Runner, Steps
+from driftbench_assets.llm.providers.local.steps import AbandonedError, Generated, Runner, Steps, Tokens
 from driftbench_assets.llm.types import Json
 
 # On a CPU, throughput is flat past this many rows, and a smaller batch records its replies sooner.
@@ -41,11 +43,11 @@ class Engine:
         size = max(self._vocabulary_size, len(self.checkpoint.tokenizer))
         return llguidance.hf.from_tokenizer(self.checkpoint.tokenizer, size, self._end_tokens)
 
-    def start(self, body: Json) -> Steps[Answer]:
-        settings = sampling.Settings(body["temperature"], body["max_tokens"], body["seed"])
+    def start(self, body: Json) -> Steps[Generated]:
+        settings = sampling.SamplingSettings(body["temperature"], body["max_tokens"], body["seed"])
         if body["schema"] is None:
             return sampling.free_text(settings, self._end_tokens, self.checkpoint.decode)
-        constraint = grammar.Constraint(body["schema"], self._vocabulary)
+        constraint = sampling.Constraint(body["schema"], self._vocabulary)
         if body["exact"]:
             return exact.distributions(settings, constraint, body["schema"])
         return sampling.constrained(settings, constraint)
@@ -84,7 +86,7 @@ def _packed_runner(model: Any) -> PackedRunner | None:
     tolerance = 1e-3 if model.dtype == torch.float32 else 0.05
     # An architecture that cannot be packed may fail in any way.
     with suppress(Exception):
-        model.set_attn_implementation(attention.NAME)
+        model.set_attn_implementation(packed_runner.NAME)
         trial = PackedRunner(model, max_rows=len(PROBE), max_tokens=sum(map(len, PROBE)))
         trial.next_logits([sequence[:-1] for sequence in PROBE], abandoned=lambda: False)
         error = np.abs(trial.next_logits(PROBE, abandoned=lambda: False) - expected).max()
@@ -113,3 +115,65 @@ def _cache_bytes(device: torch.device) -> int:
     if not hasattr(os, "sysconf"):
         return MAX_CACHE_BYTES // 2
     return min(MAX_CACHE_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 6)
+
+
+# Not every recurrent cache takes several tokens at once, so past this many it is quicker to start afresh.
+MAX_SINGLE_STEPS = 16
+
+
+class PlainRunner:
+    """Logits from the model's own attention and cache, a sequence at a time, for any architecture."""
+
+    max_rows = 1
+    max_tokens = sys.maxsize
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._latest: tuple[Tokens, Any] = ((), None)
+        self._last_prefill: tuple[Tokens, Any] = ((), None)
+        self._last_prefill_logits = np.empty(0, np.float32)
+
+    def cached_tokens(self, sequence: Tokens) -> int:
+        tokens = self._last_prefill[0]
+        return len(tokens) if sequence[: len(tokens)] == tokens else 0
+
+    @torch.inference_mode()
+    def next_logits(self, sequences: list[Tokens], abandoned: Callable[[], bool]) -> np.ndarray:
+        def stop_if_abandoned(*_: object) -> None:
+            if abandoned():
+                raise AbandonedError
+
+        lists = (module for module in self._model.modules() if isinstance(module, torch.nn.ModuleList))
+        hooks = [layer.register_forward_pre_hook(stop_if_abandoned) for layer in next(lists, [self._model])]
+        try:
+            return np.stack([self._logits(sequence) for sequence in sequences])
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+    def _logits(self, sequence: Tokens) -> np.ndarray:
+        if sequence == self._last_prefill[0]:
+            return self._last_prefill_logits
+        if self._can_extend(self._latest, sequence):
+            tokens, cache = self._latest
+        elif self._can_extend(self._last_prefill, sequence):
+            tokens, cache = copy.deepcopy(self._last_prefill)
+        else:
+            self._last_prefill_logits, cache = self._forward(sequence, None)
+            self._last_prefill = (sequence, cache)
+            return self._last_prefill_logits
+        self._latest = ((), None)  # Its cache changes in place, and may be left half done.
+        for token in sequence[len(tokens) :]:
+            logits, cache = self._forward((token,), cache)
+        self._latest = (sequence, cache)
+        return logits
+
+    def _can_extend(self, known: tuple[Tokens, Any], sequence: Tokens) -> bool:
+        tokens, cache = known
+        close = 0 < len(sequence) - len(tokens) <= MAX_SINGLE_STEPS
+        return cache is not None and close and sequence[: len(tokens)] == tokens
+
+    def _forward(self, tokens: Tokens, cache: Any) -> tuple[np.ndarray, Any]:
+        ids = torch.tensor([tokens], device=self._model.device)
+        output = self._model(input_ids=ids, cache=cache, use_cache=True, logits_to_keep=1)
+        return np.asarray(output.logits[0, -1].float().cpu()), output.get("cache")

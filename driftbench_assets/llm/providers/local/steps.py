@@ -14,7 +14,7 @@ Steps = Generator[list[Tokens], np.ndarray, Result]
 
 
 @dataclass(frozen=True)
-class Answer:
+class Generated:
     text: str
     cut_off: bool
     output_tokens: int

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from driftbench_assets.embedding.unknown_tokens import Letters
+from driftbench_assets.embedding.embed import Letters
 from driftbench_assets.experiments.erosion.scoring.corpora import separation_gates
 from driftbench_assets.experiments.erosion.settings import CorpusGates, Rule
 from driftbench_assets.experiments.erosion.sources.arms import arm_named

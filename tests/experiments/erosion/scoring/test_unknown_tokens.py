@@ -11,8 +11,7 @@ import polars as pl
 import pytest
 
 from driftbench_assets.embedding import files
-from driftbench_assets.embedding.embed import weights_version
-from driftbench_assets.embedding.unknown_tokens import unknown_letters
+from driftbench_assets.embedding.embed import unknown_letters, weights_version
 from driftbench_assets.experiments.erosion.scoring.corpora import corpora_read
 from driftbench_assets.experiments.erosion.sources.arms import arm_named
 from driftbench_assets.study.settings import Embedder

@@ -15,9 +15,9 @@ from driftbench_assets.inputs.user_code import split_source
 from driftbench_assets.inputs.user_modules import hashes_now
 from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.ledger.schema import CALLS
+from driftbench_assets.llm.providers.application import served_as
+from driftbench_assets.llm.providers.function import file_hash
 from driftbench_assets.llm.providers.local.checkpoint import weights_mark
-from driftbench_assets.llm.providers.python.function import file_hash
-from driftbench_assets.llm.providers.python.provider import served_as
 from driftbench_assets.study.settings import Model
 
 _NEVER = datetime.max

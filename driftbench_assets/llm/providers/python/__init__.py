@@ -1,1 +1,0 @@
-"""The `python` provider: the user's own application, called as a function."""
