@@ -6,9 +6,18 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple, cast
 
 from driftbench_assets.engine.measurements import Evidence, Measured, Scores, Sides, is_chosen
+from driftbench_assets.engine.shaping import (
+    EVERYTHING,
+    STUDY_WIDE,
+    Setting,
+    content_of,
+    lock_items,
+    on,
+    undeclared,
+)
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Project, Workspace
-from driftbench_assets.preregistration.lock_file import Items
+from driftbench_assets.preregistration.lock_file import STUDY, Items
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.storage.declaration import Table
@@ -33,8 +42,6 @@ class Experiment(ABC):
     tables: ClassVar[tuple[Table, ...]] = ()
     """Tables to publish, if empty, even where no step of the study fills them."""
     measures: ClassVar[Mapping[str, Measure]] = {}
-    addable_items: ClassVar[tuple[str, ...]] = ()
-    """Prefixes of the locked items that may be added to a locked study without an amendment."""
 
     @abstractmethod
     def steps(self, study: StudySettings) -> Sequence[Step]:
@@ -59,9 +66,41 @@ class Experiment(ABC):
         """The files that it reads besides those that its settings name."""
         return ()
 
+    def shaping(self) -> Sequence[Setting]:
+        """What can change its results, and which. By default its whole section shapes everything."""
+
+        def section(workspace: Workspace) -> Section:
+            return workspace.study.section(self.name, Section)
+
+        whole = Setting(
+            f"{self.name}.settings",
+            on(EVERYTHING),
+            lambda w, _: content_of(section(w)),
+            locked=lambda w, _: section(w).model_dump(mode="json"),
+            keys="*",
+            label=f"[{self.name}]",
+        )
+        return [whole]
+
+    def all_settings(self, study: StudySettings) -> list[Setting]:
+        """Its own, the study's, and one for each key that is set although nobody declared it."""
+        own, section = self.shaping(), study.section(self.name, Section)
+        shared = [name for name, field in type(study).model_fields.items() if not field.alias]
+        return [
+            *STUDY_WIDE,
+            *own,
+            *undeclared(STUDY, study, shared, STUDY_WIDE),
+            *undeclared(self.name, section, type(section).model_fields, own),
+        ]
+
     def locked_items(self, workspace: Workspace) -> Items:
-        """Everything that can change one of its results."""
-        return {f"{self.name}.settings": workspace.study.section(self.name, Section).model_dump(mode="json")}
+        return lock_items(workspace, self.all_settings(workspace.study))
+
+    def may_gain(self, item: str) -> bool:
+        """Whether this item may be added to a locked study without an amendment."""
+        return any(
+            each.addable and each.entry_of(item) is not None for each in (*STUDY_WIDE, *self.shaping())
+        )
 
     def hypotheses(self, study: StudySettings) -> Sequence[str]:
         return ()

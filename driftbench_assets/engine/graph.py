@@ -1,14 +1,14 @@
 """A study's steps: the lock, those of its experiments, the report and the database."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from filelock import FileLock
 
 from driftbench_assets.engine.experiment import experiments_of
-from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.shaping import EVERYTHING, Setting, on
 from driftbench_assets.engine.staleness import Staleness
-from driftbench_assets.engine.step import Check, Result, Settings, Step, Steps, Work, importing
+from driftbench_assets.engine.step import Check, Result, Step, Steps, Work, importing
 from driftbench_assets.engine.tables import StudyTables, ledger_state, provenance
 from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.errors import InputError
@@ -19,9 +19,15 @@ from driftbench_assets.storage.common_tables import DEVIATIONS
 from driftbench_assets.storage.publishing import publish, sql_files
 
 
-def _lock_state(workspace: Workspace, partition: Partition) -> Settings:
-    lock, refusal = workspace.preregistration.checked
-    return {"the lock": lock and lock.hashes, "the study's match with the lock": refusal}
+def _input(label: str, read: Callable[[Workspace], object]) -> Setting:
+    """Something besides the study's keys that one of these steps reads."""
+    return Setting(label, on(EVERYTHING), lambda workspace, _: read(workspace), locked=False)
+
+
+_LOCK = (
+    _input("the lock", lambda w: w.preregistration.lock and w.preregistration.lock.hashes),
+    _input("the study's match with the lock", lambda w: w.preregistration.checked[1]),
+)
 
 
 @Step(
@@ -29,7 +35,7 @@ def _lock_state(workspace: Workspace, partition: Partition) -> Settings:
     version=1,
     tables=(DEVIATIONS,),
     checks=(Check("lock_holds", "No locked item differs, and the lock was not edited by hand."),),
-    partition_settings=_lock_state,
+    shaped_by=_LOCK,
 )
 def preregistration(work: Work) -> Result:
     """The study against its lock, and the log of deviations. With no lock, every result is exploratory."""
@@ -41,19 +47,6 @@ def preregistration(work: Work) -> Result:
     return Result(frames, [Gate("lock_holds", not refusal, None, None, detail)])
 
 
-def lock_settings(workspace: Workspace) -> Settings:
-    """For a step that gives roles. Additions are left out: they change no role of what was there before."""
-    lock = workspace.preregistration.lock
-    if lock is None:
-        return {"the lock": None}
-    amended = [entry for entry in lock.log if any(change.kind == "amendment" for change in entry.changes)]
-    return {"the lock": [lock.hashes[0], *(entry.model_dump_json() for entry in amended)]}
-
-
-def planned_cells(workspace: Workspace, partition: Partition) -> Settings:
-    return {"confirmatory": [cell.confirmatory for cell in partition.cells]}
-
-
 GROUP = "outputs"
 FIGURES = "figures"
 REPORT = "report.html"
@@ -63,15 +56,15 @@ def as_figures(files: Mapping[str, bytes]) -> Result:
     return Result(outputs={f"{FIGURES}/{name}": content for name, content in files.items()})
 
 
-def _report_settings(workspace: Workspace, partition: Partition) -> Settings:
-    return {"the study": provenance(workspace), "the ledger": ledger_state(workspace)}
+_FACTS = (_input("the study", provenance), _input("the ledger", ledger_state))
+_SQL = _input("the SQL models", lambda w: [query.sql for query in sql_files("models") + sql_files("checks")])
 
 
 @Step(
     group=GROUP,
     version=5,
     partial=True,
-    partition_settings=_report_settings,
+    shaped_by=_FACTS,
     warm_up=importing("driftbench_assets.report.building"),
     kinds=("python", "html"),
 )
@@ -88,17 +81,12 @@ def report(work: Work) -> Result:
     return Result(outputs=build_report(tables, chapters, figures), notes=lines)
 
 
-def _database_settings(workspace: Workspace, partition: Partition) -> Settings:
-    queries = [query.sql for folder in ("models", "checks") for query in sql_files(folder)]
-    return {**_report_settings(workspace, partition), "the SQL models": queries}
-
-
 @Step(
     group=GROUP,
     version=2,
     checks=tuple(Check(query.name, query.description, blocking=False) for query in sql_files("checks")),
     partial=True,
-    partition_settings=_database_settings,
+    shaped_by=(*_FACTS, _SQL),
     warm_up=importing("pyarrow.dataset", "pandas"),  # DuckDB loads both to read a frame.
     keeps=(database.DATABASE,),
     is_intact=lambda workspace: database.is_intact(workspace.project.warehouse),
@@ -123,7 +111,12 @@ def warehouse(work: Work) -> Result:
 
 
 def build_graph(project: Project) -> Steps:
-    own = [step for experiment in experiments_of(project) for step in experiment.steps(project.study)]
+    own = []
+    for experiment in experiments_of(project):
+        settings = experiment.all_settings(project.study)
+        for step in experiment.steps(project.study):
+            shaping = (each for each in settings if step.parts & each.shapes.keys())
+            own.append(replace(step, shaped_by=(*step.shaped_by, *shaping)))
     steps: dict[str, Step] = {preregistration.name: preregistration}
     for step in sorted(own, key=lambda step: step.partial):
         if step.name in (*steps, report.name, warehouse.name):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 
 from driftbench_assets.engine.partitions import Axis, Node, Partition, State
+from driftbench_assets.engine.shaping import Basis, Setting
 from driftbench_assets.engine.step import Step, Steps
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.hashing import digest
@@ -17,7 +18,8 @@ class Staleness:
     def __init__(self, workspace: Workspace, steps: Steps) -> None:
         self.workspace, self.steps = workspace, steps
         self._states: dict[Node, State] = {}
-        self._shared: dict[str, dict[str, str]] = {}
+        self._entries = cache(lambda setting: list(Setting.entries(setting, workspace)))
+        self._value = cache(lambda setting, name: Setting.read(setting, workspace, name))
         self._partitions = cache(lambda axis: Axis.partitions(axis, workspace.study))
 
     def partitions(self, step: Step) -> list[Partition]:
@@ -36,11 +38,21 @@ class Staleness:
         return all(state.fresh for state in self.states([name]).values())
 
     def settings(self, step: Step, partition: Partition) -> dict[str, str]:
-        if step.name not in self._shared:
-            shared = {_CODE: step.version, **step.settings(self.workspace)}
-            self._shared[step.name] = {name: digest(value) for name, value in shared.items()}
-        own = step.partition_settings(self.workspace, partition)
-        return self._shared[step.name] | {name: digest(value) for name, value in own.items()}
+        """The hash of each setting that shapes the partition, by the name that `status` gives it."""
+        basis, values = self._basis(step, partition), dict[str, list[object]]()
+        for setting in step.shaped_by:
+            for name in self._entries(setting):
+                if setting.bears_on(basis, name) and (value := self._value(setting, name)) is not None:
+                    values.setdefault(setting.called, []).append([name, value])
+        return {name: digest(value) for name, value in {_CODE: step.version, **values}.items()}
+
+    def _basis(self, step: Step, partition: Partition) -> Basis:
+        models = [name for cell in partition.cells for name in cell.models]
+        if step.calls and (called := step.calls.model(self.workspace, partition)):
+            models.append(called)
+        # A step that is not split by embedder can use only the primary one.
+        embedders = [partition.embedder] if partition.embedder else list(self.workspace.study.embedders)[:1]
+        return Basis(step.parts, partition.cells, {"models": models, "embedders": embedders})
 
     def upstream_versions(self, step: Step, partition: Partition) -> dict[str, str]:
         return {

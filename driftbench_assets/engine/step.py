@@ -10,6 +10,7 @@ from typing import TypeVar
 import polars as pl
 
 from driftbench_assets.engine.partitions import UNPARTITIONED, Axis, Node, Partition, State
+from driftbench_assets.engine.shaping import CALLS, EVERYTHING, Setting
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.event_loop import run_coroutine
 from driftbench_assets.gate import Gate
@@ -17,9 +18,6 @@ from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Call, Reply
 from driftbench_assets.storage.declaration import Table
 from driftbench_assets.storage.partitions import Receipt
-
-Settings = Mapping[str, object]
-"""JSON values by the names under which `status` reports a change."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +97,10 @@ class Step:
     """The steps that only come first."""
     partial: bool = False
     """Works on those upstream partitions that are fresh, where other steps need them all."""
-    settings: Callable[[Workspace], Settings] = lambda workspace: {}
-    """What all partitions depend on, besides upstream data. A change makes them stale."""
-    partition_settings: Callable[[Workspace, Partition], Settings] = lambda workspace, partition: {}
+    makes: tuple[str, ...] = ()
+    """The parts of the work that it does. It is stale once a `Setting` that shapes one of them changes."""
+    shaped_by: tuple[Setting, ...] = ()
+    """Those settings. `build_graph` adds its experiment's."""
     calls: ModelCalls | None = None
     keeps: tuple[str, ...] = ()
     """Files in the warehouse that the step writes itself."""
@@ -124,6 +123,10 @@ class Step:
     @property
     def on_request(self) -> bool:
         return self.calls is not None and self.calls.on_request
+
+    @property
+    def parts(self) -> set[str]:
+        return {EVERYTHING, *self.makes, *([CALLS] if self.calls else [])}
 
     @property
     def parents(self) -> tuple[str, ...]:

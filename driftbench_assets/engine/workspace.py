@@ -29,7 +29,6 @@ class Design(Protocol):
     """What a workspace asks of an experiment. `Experiment` says what each member means."""
 
     name: ClassVar[str]
-    addable_items: ClassVar[tuple[str, ...]]
 
     def cells(self, study: StudySettings) -> Sequence[Cell]: ...
     def models(self, study: StudySettings) -> Iterable[str]: ...
@@ -37,6 +36,7 @@ class Design(Protocol):
     def unnamed_inputs(self, project: "Project") -> Iterable[Path]: ...
     def read_inputs(self, workspace: "Workspace") -> Sequence[str]: ...
     def locked_items(self, workspace: "Workspace") -> Items: ...
+    def may_gain(self, item: str) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -163,16 +163,10 @@ class Workspace:
         return embed_texts(self.study.embedders[embedder], texts, self.project.warehouse / "embeddings")
 
     def _current_plan(self) -> CurrentPlan:
-        study, project = self.study, self.project
-        items: Items = {"seed": study.seed, "analysis_seed": study.analysis_seed, "alpha": study.alpha}
-        items |= {
-            f"models.{name}": model.identity for name, model in study.models.items() if name in project.models
-        }
-        for experiment in project.experiments:
-            items |= experiment.locked_items(self)
+        experiments = self.project.experiments
         return CurrentPlan(
-            items,
-            [text for experiment in project.experiments for text in experiment.hypotheses(study)],
-            project.cells,
-            tuple(prefix for experiment in project.experiments for prefix in experiment.addable_items),
+            {name: value for each in experiments for name, value in each.locked_items(self).items()},
+            [text for each in experiments for text in each.hypotheses(self.study)],
+            self.project.cells,
+            lambda item: any(each.may_gain(item) for each in experiments),
         )

@@ -34,7 +34,7 @@ class CurrentPlan:
     items: Items
     hypotheses: list[str]
     cells: Sequence[Cell]
-    addable: tuple[str, ...]
+    may_gain: Callable[[str], bool]
 
 
 class Preregistration:
@@ -54,7 +54,7 @@ class Preregistration:
         self._plans_seen = _PLANS + name
 
     def _changes(self, lock: Lock) -> list[Change]:
-        return find_changes(lock, self._plan().items, self._plan().addable)
+        return find_changes(lock, self._plan().items, self._plan().may_gain)
 
     def _exclusive(self) -> FileLock:
         self._warehouse.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, Self
@@ -17,6 +18,8 @@ from driftbench_assets.masking import head
 from driftbench_assets.storage.common_tables import DEVIATIONS
 
 FORMAT = 1
+STUDY = "study"
+"""The prefix of an item for a key that belongs to no experiment, and that nobody declared."""
 Items = dict[str, JsonValue]
 
 
@@ -111,13 +114,13 @@ def write_lock(path: Path, lock: Lock) -> None:
 REPLACED_LOCK = "lock"
 
 
-def find_changes(lock: Lock, today: Items, addable: tuple[str, ...]) -> list[Change]:
-    """Additions are new models, embedders and experiments, and new items that start with `addable`."""
-    locked, addable = lock.items, ("models.", "embedders.", *addable)
-    sections = {name.partition(".")[0] for name in locked}
+def find_changes(lock: Lock, today: Items, may_gain: Callable[[str], bool]) -> list[Change]:
+    """Additions are the items of a new experiment, and the new items that `may_gain` allows."""
+    locked = lock.items
+    sections = {STUDY, *(name.partition(".")[0] for name in locked)}
 
     def is_addition(name: str) -> bool:
-        return name not in locked and (name.startswith(addable) or name.partition(".")[0] not in sections)
+        return name not in locked and (may_gain(name) or name.partition(".")[0] not in sections)
 
     return [
         Change(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Literal, TypeVar
+from typing import Literal
 
 import polars as pl
 
@@ -10,7 +10,6 @@ from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.study.cells import Cell
 
 Role = Literal["confirmatory", "amended", "exploratory"]
-C = TypeVar("C", bound=Cell)
 
 
 def was_added(lock: Lock | None, cell: Cell) -> bool:
@@ -24,29 +23,23 @@ def first_call(replies: pl.DataFrame) -> datetime | None:
 
 def role_of(
     lock: Lock | None,
-    cells: Sequence[C],
+    cells: Sequence[Cell],
     first_call: datetime | None,
     *,
     in_family: bool,
-    touches: Callable[[str, C], bool],
+    amends: Callable[[str], bool],
 ) -> Role:
     """The role of a result computed from `cells`, whose earliest reply was asked for at `first_call`.
 
-    `touches` says whether an item of an experiment or an embedder bears on a cell's part in the result.
+    `amends` says whether a change to an item of the lock bears on the result.
     """
     if lock is None:
         return "exploratory"
-
-    def bears_on(item: str, cell: C) -> bool:
-        is_study_wide = "." not in item
-        return is_study_wide or item in (cell.lock_item, f"models.{cell.model}") or touches(item, cell)
-
-    for entry in lock.log:
+    for entry in lock.log if cells else ():
         had_data = any(cell.key in entry.cells_with_data for cell in cells) or (
             first_call is not None and first_call < entry.recorded_at
         )
-        amended = [change.item for change in entry.changes if change.kind == "amendment"]
-        if had_data and any(bears_on(item, cell) for item in amended for cell in cells):
+        if had_data and any(amends(change.item) for change in entry.changes if change.kind == "amendment"):
             return "amended"
     in_time = first_call is not None and lock.plan.locked_at <= first_call
     planned = bool(cells) and all(cell.confirmatory and not was_added(lock, cell) for cell in cells)

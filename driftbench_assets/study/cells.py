@@ -31,6 +31,11 @@ class Cell(ABC):
         return self.temperature is None
 
     @property
+    def models(self) -> tuple[str, ...]:
+        """The study's names of those that write its messages."""
+        return (self.model,)
+
+    @property
     def cohort(self) -> str:
         """The key of the cells that are analysed together."""
         return make_key(self.model, "recorded" if self.temperature is None else f"t{float(self.temperature)}")

@@ -56,7 +56,7 @@ Temperature = Annotated[float, Field(ge=0, le=2)]
 Pattern = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]
 
 
-_SENT_TO_THE_MODEL = {
+SENT_TO_THE_MODEL = {
     "provider",
     "id",
     "reasoning_effort",
@@ -180,7 +180,7 @@ class Model(Section):
     @property
     def identity(self) -> JsonValue:
         """What shapes its replies, for receipts and the lock. Addresses, prices and limits do not."""
-        return self.model_dump(include=_SENT_TO_THE_MODEL, exclude_defaults=True)
+        return self.model_dump(include=SENT_TO_THE_MODEL, exclude_defaults=True)
 
     def __hash__(self) -> int:
         return hash((self.provider, self.id))  # a model is a cache key, and its tables have no hash

@@ -62,7 +62,6 @@ def missing(workspace, partition, replay):
     version=1,
     axis=Axis(cells, "cell"),
     tables=(ECHOES,),
-    settings=lambda workspace: {"the words": words(workspace)},
     calls=ModelCalls("ask_for_echoes", ask, missing),
 )
 def echoes(work):

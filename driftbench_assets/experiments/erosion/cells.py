@@ -1,6 +1,7 @@
-"""The erosion experiment's cells, and the axes of its assets."""
+"""The erosion experiment's cells, the axes of its assets, and the parts of its work."""
 
 from dataclasses import dataclass
+from enum import StrEnum, auto
 
 from driftbench_assets.engine.partitions import Axis
 from driftbench_assets.experiments.erosion.settings import erosion_of
@@ -11,6 +12,33 @@ CONTROL, TREATMENT = "control", "treatment"
 NO_CONTEXT = "no_context"
 DIAGNOSTIC_ARMS = (NO_CONTEXT, "amnesiac_control")
 """They test the instrument, by withholding the context. Nobody deploys them."""
+
+
+class Part(StrEnum):
+    """The parts of the work, which steps make and settings shape. `shaping.py` says which shapes which."""
+
+    CHATS = auto()
+    USER_CHECKS = auto()
+    PROBES = auto()
+    REPLAYED_CHATS = auto()
+    REPLAYS = auto()
+    RULES = auto()
+    SCORERS = auto()
+    JUDGMENTS = auto()
+    PROBE_CONDITIONS = auto()
+    JUDGED_PROBE_CONDITIONS = auto()
+    LABELS = auto()
+    CORPORA = auto()
+    CORPUS_GATES = auto()
+    MARGINS = auto()
+    ECHO = auto()
+    MARGIN_ANALYSES = auto()
+    MAP = auto()
+    VERDICTS = auto()
+    RULE_VERDICTS = auto()
+    MARGIN_VERDICTS = auto()
+    FIXES = auto()
+    REPLAY_RESULTS = auto()
 
 
 @dataclass(frozen=True)
@@ -29,6 +57,10 @@ class ErosionCell(Cell):
     @property
     def condition(self) -> str:
         return self.arm
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return (self.model, self.user) if self.user else (self.model,)
 
     @property
     def data_item(self) -> str | None:

@@ -1,39 +1,38 @@
 """The erosion experiment, as the engine sees it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from driftbench_assets.engine.experiment import Experiment
 from driftbench_assets.engine.measurements import Evidence
+from driftbench_assets.engine.shaping import Setting
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Project, Workspace
-from driftbench_assets.experiments.erosion import locking
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.margin import steps as analysis_steps
 from driftbench_assets.experiments.erosion.margin import tables as result_tables
-from driftbench_assets.experiments.erosion.provenance import provenance
+from driftbench_assets.experiments.erosion.provenance import hypotheses, provenance
 from driftbench_assets.experiments.erosion.report import steps as figure_steps
 from driftbench_assets.experiments.erosion.scoring import corpora
 from driftbench_assets.experiments.erosion.scoring import steps as scoring
 from driftbench_assets.experiments.erosion.scoring.labels import steps as label_steps
 from driftbench_assets.experiments.erosion.scoring.labels import tables as label_tables
 from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
+from driftbench_assets.experiments.erosion.shaping import SETTINGS
 from driftbench_assets.experiments.erosion.sources import tables as source_tables
 from driftbench_assets.experiments.erosion.sources import user_checks as user_steps
 from driftbench_assets.experiments.erosion.sources.loops import erosion_repeats
 from driftbench_assets.experiments.erosion.sources.probes import erosion_probes
 from driftbench_assets.experiments.erosion.sources.replays import cells as replay_cells
 from driftbench_assets.experiments.erosion.sources.replays import chats as replay_chats
-from driftbench_assets.experiments.erosion.sources.replays import locking as replay_locking
 from driftbench_assets.experiments.erosion.sources.replays.asking import erosion_replays
 from driftbench_assets.experiments.erosion.sources.turns import erosion_turns
 from driftbench_assets.experiments.erosion.verdicts import compared_scores
 from driftbench_assets.experiments.erosion.verdicts import steps as verdict_steps
 from driftbench_assets.experiments.erosion.verdicts import tables as verdict_tables
-from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.storage.declaration import tables_in
@@ -82,7 +81,6 @@ class ErosionExperiment(Experiment):
         result_tables,
     )
     measures = compared_scores.MEASURES
-    addable_items = locking.ADDABLE
 
     def steps(self, study: StudySettings) -> list[Step]:
         steps = _scoring_steps(study)
@@ -128,11 +126,11 @@ class ErosionExperiment(Experiment):
     def unnamed_inputs(self, project: Project) -> list[Path]:
         return label_steps.files_read(project)
 
-    def locked_items(self, workspace: Workspace) -> Items:
-        return locking.locked_items(workspace) | replay_locking.locked_items(workspace)
+    def shaping(self) -> Sequence[Setting]:
+        return SETTINGS
 
     def hypotheses(self, study: StudySettings) -> list[str]:
-        return locking.hypotheses(study)
+        return hypotheses(study)
 
     def provenance(self, workspace: Workspace) -> dict[str, object]:
         return provenance(workspace)

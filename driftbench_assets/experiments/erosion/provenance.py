@@ -1,4 +1,4 @@
-"""The erosion experiment's rows of `study_facts`."""
+"""The erosion experiment in words: its rows of `study_facts`, and the hypotheses that a lock states."""
 
 from driftbench_assets.embedding.embed import revision
 from driftbench_assets.engine.workspace import Workspace
@@ -11,6 +11,7 @@ from driftbench_assets.experiments.erosion.settings import (
     erosion_of,
 )
 from driftbench_assets.hashing import digest, text_digest
+from driftbench_assets.study.settings import StudySettings
 
 
 def _in_words(rule: Rule) -> str:
@@ -74,3 +75,51 @@ def provenance(workspace: Workspace) -> dict[str, object]:
         }
     rows |= {f"hash.transcripts.{name}": hashed for name, hashed in inputs.transcript_hashes.items()}
     return rows
+
+
+def _score_hypotheses(study: StudySettings) -> list[str]:
+    erosion = erosion_of(study)
+    probes = [
+        f"Probes ({', '.join(f'`{probe.name}`' for probe in erosion.probes)}): between the depths "
+        f"{', '.join(map(str, erosion.probe_depths))}, each rule, scorer, probe's condition and the primary "
+        "margin falls in the control arm, and ends higher and falls less under treatment. With no control, "
+        "it falls in each arm. These one-sided tests are a family of their own for Holm's adjustment."
+    ]
+    return [*_rule_hypotheses(study), *(probes if erosion.probes else [])]
+
+
+def _rule_hypotheses(study: StudySettings) -> list[str]:
+    erosion = erosion_of(study)
+    if not (erosion.runs and (erosion.rules or erosion.scorers)):
+        return []
+    names = [f"`{rule.name}`" for rule in erosion.rules]
+    names += ["each of the study's own scorers"] if erosion.scorers else []
+    return [
+        f"Rules (decay): for {', '.join(names)}, the score falls as the chat goes on: in the control arm "
+        "or, with no control, in each arm but no_context and amnesiac_control.",
+        "Rules (level and flattening): where both arms run, each of those scores ends higher, and falls "
+        "less, under treatment than under control.",
+        f"These are one-sided tests, with Holm's adjustment over all of them within each model and "
+        f"temperature, at alpha {study.alpha:g}. For a rule, a change of less than "
+        f"{100 * erosion.rule_equivalence:g} percentage points counts as no effect.",
+    ]
+
+
+def _margin_hypotheses(study: StudySettings) -> list[str]:
+    erosion = erosion_of(study)
+    return [
+        "H1 (control_slope): in the control arm, the margin falls as the chat goes on.",
+        "H2 (slope_difference): the margin's slope is higher under treatment than under control.",
+        "Level (final_level): at the last turn, the margin is higher under treatment than under control.",
+        f"These three are one-sided tests on the primary embedder, with Holm's adjustment within each "
+        f"model and temperature, at alpha {study.alpha:g}. A change of less than "
+        f"{erosion.equivalence:g} over a whole chat counts as no effect.",
+    ]
+
+
+def hypotheses(study: StudySettings) -> list[str]:
+    erosion = erosion_of(study)
+    return [
+        *(_margin_hypotheses(study) if erosion.runs and erosion.has_margin else ()),
+        *_score_hypotheses(study),
+    ]

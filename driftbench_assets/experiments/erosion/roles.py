@@ -1,18 +1,35 @@
-"""Stamps each erosion result with the role that the lock gives it."""
+"""Stamps each result of the margin's analyses with the role that the lock gives it."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.engine.shaping import Basis, amends
+from driftbench_assets.experiments.erosion.cells import ErosionCell, Part
 from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, CONFIRMATORY_FAMILY
+from driftbench_assets.experiments.erosion.shaping import SETTINGS
 from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.preregistration.roles import Role, first_call, role_of, was_added
 
 _FAMILY_ARMS = ("control", "treatment")
 _RULE_ASSETS = [analysis.asset for analysis in COHORT_ANALYSES if analysis.needs_rules]
+
+
+_MARGIN_PARTS = (
+    Part.CHATS,
+    Part.CORPORA,
+    Part.CORPUS_GATES,
+    Part.MARGINS,
+    Part.MARGIN_ANALYSES,
+    Part.MARGIN_VERDICTS,
+)
+
+
+def _judge(lock: Lock | None) -> str | None:
+    judge = lock.items.get("erosion.judge") if lock else None
+    return str(judge["model"]) if isinstance(judge, dict) else None
 
 
 def erosion_role(
@@ -26,39 +43,20 @@ def erosion_role(
     arms: Collection[str] = (),
 ) -> Role:
     """For a result that rests on these embedders, on the house rules if `rules`, and on `arms` or all."""
-    locked = lock.items if lock else {}
-    judge = locked.get("erosion.judge") if rules else None
-
-    def touches(item: str, cell: ErosionCell) -> bool:
-        if isinstance(judge, dict) and item in (f"models.{judge['model']}", "erosion.context"):
-            return True
-        section, _, rest = item.partition(".")
-        if section != "erosion":
-            return (section == "embedders" and rest in embedders) or (section, rest) == ("models", cell.user)
-        kind, _, name = rest.partition(".")
-        if kind in ("transcripts", "tool_calls"):
-            return name == cell.model and (rules or kind == "transcripts")
-        if kind in ("rules", "judge"):
-            return rules
-        if kind == "arms":
-            return name == cell.arm and (not arms or name in arms)
-        if kind == "context":
-            return f"erosion.arms.{cell.arm}" not in locked
-        if kind == "user":
-            return not cell.recorded
-        if kind == "filler":
-            return cell.arm == "control_filler"
-        return kind not in (
-            "cells",
-            "scorers",
-            "probes",
-            "depths",
-            "rule_equivalence",
-            "label_draws",
-            "score_family",
-        )
-
-    return role_of(lock, cells, first_call, in_family=in_family, touches=touches)
+    parts, models = [*_MARGIN_PARTS], [name for cell in cells for name in cell.models]
+    if rules:
+        parts.append(Part.RULES)
+    if rules and (judge := _judge(lock)):
+        parts.append(Part.JUDGMENTS)
+        models.append(judge)
+    only = {"models": models, "embedders": embedders, **({"erosion.arms": arms} if arms else {})}
+    return role_of(
+        lock,
+        cells,
+        first_call,
+        in_family=in_family,
+        amends=partial(amends, SETTINGS, Basis(parts, cells, only)),
+    )
 
 
 def cohort_roles(

@@ -19,14 +19,14 @@ from driftbench_assets.study.settings import (
 
 ARMS = ("control", "treatment", "control_filler", "amnesiac_control", "system", "no_context")
 REMINDER_ARM = re.compile(r"remind_every_([1-9][0-9]*)")
-_TAKEN_ARM = re.compile("|".join([*ARMS, "floor", "observed", "replayed", r"remind_every_\d+"]), re.I)
+BUILT_IN_ARM = re.compile("|".join([*ARMS, "floor", "observed", "replayed", r"remind_every_\d+"]), re.I)
 # A name stands as it is in partition keys, in locked items and, between colons, in questions.
 _ARM_NAME = re.compile(r"[^\W_]\w*(?:[-. ]\w+)*")
 
 
 def _free_arm_names(arms: dict[str, "OwnArm"]) -> dict[str, "OwnArm"]:
     for name in arms:
-        if _TAKEN_ARM.fullmatch(name):
+        if BUILT_IN_ARM.fullmatch(name):
             raise ValueError(f"`{name}` is the name of a built-in arm. Give yours another")
         if not _ARM_NAME.fullmatch(name):
             raise ValueError(

@@ -8,18 +8,19 @@ import polars as pl
 
 from driftbench_assets.engine.experiment import Experiment, Measure, Measurements
 from driftbench_assets.engine.measurements import of_model, required_rows
+from driftbench_assets.engine.shaping import Setting
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
-from driftbench_assets.experiments.schema import locking, steps
+from driftbench_assets.experiments.schema import steps
 from driftbench_assets.experiments.schema import tables as t
 from driftbench_assets.experiments.schema.analysis.distributions import validity_by_prompt
 from driftbench_assets.experiments.schema.inputs import inputs_of
 from driftbench_assets.experiments.schema.prompts import Units
 from driftbench_assets.experiments.schema.settings import Schema, SchemaCell, schema_cells, schema_of
+from driftbench_assets.experiments.schema.shaping import SETTINGS, hypotheses
 from driftbench_assets.experiments.schema.tuning.step import schema_tuning
 from driftbench_assets.experiments.schema.variants.variants import list_answer
 from driftbench_assets.hashing import digest
-from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.storage.declaration import tables_in
@@ -34,7 +35,6 @@ class SchemaExperiment(Experiment):
     settings = Schema
     tables = tables_in(t)
     measures: ClassVar = {"accuracy": Measure(0.05, is_share=True), "validity": Measure(0.02, is_share=True)}
-    addable_items = locking.ADDABLE
 
     def steps(self, study: StudySettings) -> list[Step]:
         return [
@@ -73,11 +73,11 @@ class SchemaExperiment(Experiment):
         inputs_of(workspace).check_candidates()
         return inputs_of(workspace).notes()
 
-    def locked_items(self, workspace: Workspace) -> Items:
-        return locking.locked_items(workspace)
+    def shaping(self) -> Sequence[Setting]:
+        return SETTINGS
 
     def hypotheses(self, study: StudySettings) -> list[str]:
-        return locking.hypotheses(study)
+        return hypotheses(study)
 
     def provenance(self, workspace: Workspace) -> dict[str, object]:
         inputs, keys = inputs_of(workspace), ("equivalence", "min_validity", "max_tokens")

@@ -2,15 +2,15 @@
 
 import polars as pl
 
-from driftbench_assets.engine.graph import GROUP, as_figures, lock_settings, planned_cells
+from driftbench_assets.engine.graph import GROUP, as_figures
 from driftbench_assets.engine.partitions import Partition
+from driftbench_assets.engine.shaping import RESAMPLING, ROLES, TESTS
 from driftbench_assets.engine.step import (
     REPLY_CHECKS,
     Check,
     ModelCalls,
     PlannedCall,
     Result,
-    Settings,
     Step,
     Work,
     importing,
@@ -20,9 +20,9 @@ from driftbench_assets.experiments.schema import tables as t
 from driftbench_assets.experiments.schema.analysis.distributions import distributions_frame
 from driftbench_assets.experiments.schema.inputs import inputs_of
 from driftbench_assets.experiments.schema.prompts import label_agreement
-from driftbench_assets.experiments.schema.roles import schema_roles
 from driftbench_assets.experiments.schema.sampling import cell_calls, samples_frame
 from driftbench_assets.experiments.schema.settings import BY_CELL, BY_COHORT, SchemaCell
+from driftbench_assets.experiments.schema.shaping import Part, schema_roles
 from driftbench_assets.experiments.schema.variants import gates
 from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.replay import Asker, Replay
@@ -30,11 +30,7 @@ from driftbench_assets.llm.types import Call, Reply
 from driftbench_assets.storage.common_tables import LLM_CALLS
 
 
-def prompt_settings(workspace: Workspace) -> Settings:
-    return {"the prompts": inputs_of(workspace).prompts.prompts.rows()}
-
-
-@Step(group="schema_inputs", version=1, tables=(t.SCHEMA_PROMPTS,), settings=prompt_settings)
+@Step(group="schema_inputs", version=1, tables=(t.SCHEMA_PROMPTS,), makes=(Part.PROMPTS,))
 def schema_prompts(work: Work) -> Result:
     """The prompts, from a table or drawn from the Telco customers."""
     return Result({t.SCHEMA_PROMPTS.name: inputs_of(work.workspace).prompts.prompts})
@@ -45,35 +41,13 @@ def schema_prompts(work: Work) -> Result:
     version=2,
     tables=(t.SCHEMA_LABELS, t.SCHEMA_LABEL_AGREEMENT),
     needs=("schema_prompts",),
-    settings=lambda workspace: {"the labels": inputs_of(workspace).prompts.labels.rows()},
+    makes=(Part.LABELS,),
 )
 def schema_labels(work: Work) -> Result:
     """The right answers, and Cohen's kappa where there are two labellings."""
     prompts = inputs_of(work.workspace).prompts
     agreement = label_agreement(prompts.labels, prompts.units)
     return Result({t.SCHEMA_LABELS.name: prompts.labels, t.SCHEMA_LABEL_AGREEMENT.name: agreement})
-
-
-def system_setting(workspace: Workspace) -> Settings:
-    """Nothing if it is unset, so that it enters no hash."""
-    system = inputs_of(workspace).prompts.system
-    return {"the system prompt": system} if system else {}
-
-
-def candidate_setting(workspace: Workspace, *names: str) -> Settings:
-    """One schema is read differently as a custom variant and as a candidate."""
-    candidates = [name for name in names if name in inputs_of(workspace).schema.candidates]
-    return {"the candidates": candidates} if candidates else {}
-
-
-def _variant_settings(workspace: Workspace) -> Settings:
-    inputs = inputs_of(workspace)
-    return {
-        **system_setting(workspace),
-        **candidate_setting(workspace, *inputs.variants),
-        "a schema": {name: variant.schema for name, variant in inputs.variants.items()},
-        "a model": {name: model.identity for name, model in inputs.models.items()},
-    }
 
 
 @Step(
@@ -86,7 +60,7 @@ def _variant_settings(workspace: Workspace) -> Settings:
         Check("prompts_avoid_schema_words", "The prompts use none of the baseline's words.", blocking=False),
     ),
     needs=("schema_prompts",),
-    settings=_variant_settings,
+    makes=(Part.VARIANT_CHECKS,),
 )
 def schema_variants(work: Work) -> Result:
     """Each variant as each model is sent it. No model is called until its gates pass."""
@@ -98,28 +72,6 @@ def schema_variants(work: Work) -> Result:
         t.SCHEMA_FIELDS.name: gates.fields_frame(inputs.variants["baseline"]),
     }
     return Result(frames, gates.variant_gates(inputs.models, inputs.variants, inputs.prompts))
-
-
-def _sample_settings(workspace: Workspace) -> Settings:
-    schema = inputs_of(workspace).schema
-    return {
-        **prompt_settings(workspace),
-        **system_setting(workspace),
-        "the baseline": inputs_of(workspace).variants["baseline"].schema,
-        "max_tokens": schema.max_tokens,
-        "min_validity": schema.min_validity,
-        "seed": workspace.study.seed,
-    }
-
-
-def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
-    cell = partition.cell_as(SchemaCell)
-    return {
-        **candidate_setting(workspace, cell.variant),
-        "the model": workspace.study.models[cell.model].identity,
-        "the variant": inputs_of(workspace).variants[cell.variant].schema,
-        "samples": cell.samples if cell.method == "sampled" else None,
-    }
 
 
 def _calls(workspace: Workspace, cell: SchemaCell) -> list[Call]:
@@ -151,8 +103,7 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
         *REPLY_CHECKS,
     ),
     gated_by=("schema_variants",),
-    settings=_sample_settings,
-    partition_settings=_cell_settings,
+    makes=(Part.SAMPLES,),
     calls=ModelCalls("samples", _ask, _missing, activity="sampling answers"),
     kinds=("llm", "parquet"),
 )
@@ -185,17 +136,6 @@ def accuracy_bound(workspace: Workspace) -> float:
     return float(workspace.study.compare.model_dump()["accuracy"])
 
 
-def _analysis_settings(workspace: Workspace) -> Settings:
-    return {
-        "alpha": workspace.study.alpha,
-        "analysis_seed": workspace.study.analysis_seed,
-        "equivalence": inputs_of(workspace).schema.equivalence,
-        "min_validity": inputs_of(workspace).schema.min_validity,
-        "compare.accuracy": accuracy_bound(workspace),
-        **lock_settings(workspace),
-    }
-
-
 @Step(
     group="schema",
     version=4,
@@ -210,8 +150,7 @@ def _analysis_settings(workspace: Workspace) -> Settings:
     ),
     checks=(Check("schema_delivered", "Variants with other words have other token counts."),),
     needs=("schema_prompts", "schema_labels", "schema_variants", "schema_samples", "schema_distributions"),
-    settings=_analysis_settings,
-    partition_settings=planned_cells,
+    makes=(TESTS, RESAMPLING, ROLES, Part.RESULTS),
 )
 def schema_results(work: Work) -> Result:
     """Validity, accuracy, divergence from the baseline, verdicts, and the wording to ship."""

@@ -6,13 +6,12 @@ from functools import partial
 
 import polars as pl
 
-from driftbench_assets.engine.graph import lock_settings, planned_cells
 from driftbench_assets.engine.partitions import Node
-from driftbench_assets.engine.step import Check, Result, Settings, Step, Work, importing, writers_of
-from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.engine.shaping import RESAMPLING, ROLES, TESTS
+from driftbench_assets.engine.step import Check, Result, Step, Work, importing, writers_of
 from driftbench_assets.experiments.erosion import roles
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.cells import BY_COHORT_AND_EMBEDDER, ErosionCell
+from driftbench_assets.experiments.erosion.cells import BY_COHORT_AND_EMBEDDER, ErosionCell, Part
 from driftbench_assets.experiments.erosion.margin.catalogue import (
     COHORT_ANALYSES,
     STUDY_ANALYSES,
@@ -27,21 +26,10 @@ from driftbench_assets.preregistration.roles import was_added
 from driftbench_assets.study.settings import StudySettings
 
 _PRIMARY = COHORT_ANALYSES[0]
+_PARTS = (TESTS, RESAMPLING, ROLES, Part.MARGIN_ANALYSES, Part.MARGIN_VERDICTS)
 BALANCE = Check(
     "statuses_balanced", "Refusals and cut-offs are about as common in every arm.", blocking=False
 )
-
-
-def _settings(workspace: Workspace) -> Settings:
-    study, erosion = workspace.study, erosion_of(workspace.study)
-    return {
-        "alpha": study.alpha,
-        "analysis_seed": study.analysis_seed,
-        "equivalence": erosion.equivalence,
-        "order": erosion.order,
-        "the primary embedder": study.primary_embedder,
-        **lock_settings(workspace),
-    }
 
 
 def _cohort(work: Work, with_vectors: bool = False, with_rules: bool = False) -> Cohort:
@@ -125,8 +113,7 @@ def _cohort_step(analysis: Analysis[Cohort], rule_steps: Sequence[str] = ()) -> 
         tables=analysis.tables,
         checks=(BALANCE,) if analysis is _PRIMARY else (),
         needs=tuple(needs),
-        settings=_settings,
-        partition_settings=planned_cells,
+        makes=_PARTS,
         warm_up=importing(analysis.module),
     )
 
@@ -141,7 +128,7 @@ def _study_step(analysis: Analysis[Sequence[Cohort]]) -> Step:
         tables=analysis.tables,
         needs=("erosion_turns", "erosion_margins", _PRIMARY.asset),
         partial=True,
-        settings=_settings,
+        makes=_PARTS,
     )
 
 

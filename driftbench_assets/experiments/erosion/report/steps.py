@@ -6,6 +6,7 @@ from dataclasses import replace
 from driftbench_assets.engine.graph import GROUP, as_figures
 from driftbench_assets.engine.step import Result, Step, Work, importing, writers_of
 from driftbench_assets.experiments.erosion import tables as t
+from driftbench_assets.experiments.erosion.cells import Part
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
 from driftbench_assets.experiments.erosion.report.figures import umap_layout
 from driftbench_assets.experiments.erosion.settings import erosion_of
@@ -40,7 +41,7 @@ def erosion_figures(work: Work) -> Result:
     needs=("erosion_turns", "corpus_centroids", "erosion_margins"),
     partial=True,
     warm_up=umap_layout.start_early,
-    settings=lambda workspace: {"the primary embedder": workspace.study.primary_embedder},
+    makes=(Part.MAP,),
     kinds=("matplotlib",),
 )
 def erosion_map(work: Work) -> Result:

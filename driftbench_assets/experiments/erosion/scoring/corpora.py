@@ -6,10 +6,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from driftbench_assets.embedding.embed import Letters, unknown_letters, weights_version
-from driftbench_assets.engine.partitions import BY_EMBEDDER, Partition
-from driftbench_assets.engine.step import Check, Result, Settings, Step, Work
+from driftbench_assets.embedding.embed import Letters, unknown_letters
+from driftbench_assets.engine.partitions import BY_EMBEDDER
+from driftbench_assets.engine.shaping import RESAMPLING
+from driftbench_assets.engine.step import Check, Result, Step, Work
 from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion.cells import Part
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.settings import CorpusGates
 from driftbench_assets.experiments.erosion.sources.turns import is_scorable
@@ -17,7 +19,6 @@ from driftbench_assets.experiments.erosion.tables import CORPUS_CENTROIDS, CORPU
 from driftbench_assets.gate import Gate
 from driftbench_assets.hashing import text_digest
 from driftbench_assets.inputs.corpus import Corpus
-from driftbench_assets.inputs.download import read_manifest
 
 Vectors = NDArray[np.floating]
 Embed = Callable[[Sequence[str]], Vectors]
@@ -170,37 +171,6 @@ _GATES = {
 }
 
 
-def _sources(workspace: Workspace) -> Settings:
-    """A manifest counts by its links, so that loading the definitions downloads nothing."""
-    inputs = inputs_of(workspace)
-    return {
-        f"the {name} corpus": repr(read_manifest(path) or inputs.document_hashes(name))
-        for name, path in inputs.corpus_paths.items()
-    }
-
-
-def _contents(workspace: Workspace, partition: Partition) -> Settings:
-    return {"a document": [inputs_of(workspace).document_hashes(name) for name in CORPORA]}
-
-
-def _gate_settings(workspace: Workspace) -> Settings:
-    study = workspace.study
-    return {
-        "the primary embedder": [
-            study.primary_embedder,
-            study.embedders[study.primary_embedder].model_dump(),
-        ],
-        "gates": inputs_of(workspace).erosion.gates.model_dump(),
-        "analysis_seed": study.analysis_seed,
-    }
-
-
-def embedder_settings(workspace: Workspace, partition: Partition) -> Settings:
-    """The weights count too: vectors from two versions of one id must never meet."""
-    embedder = workspace.study.embedders[partition.embedder or workspace.study.primary_embedder]
-    return {"the embedder": embedder.model_dump(), "the embedder's weights": weights_version(embedder)}
-
-
 def _gates(workspace: Workspace, documents: pl.DataFrame, embedder: str) -> list[Gate]:
     study, texts = workspace.study, documents["text"].to_list()
     blocking = embedder == study.primary_embedder
@@ -217,8 +187,7 @@ def _gates(workspace: Workspace, documents: pl.DataFrame, embedder: str) -> list
     group="erosion_inputs",
     version=1,
     tables=(CORPUS_DOCUMENTS,),
-    settings=_sources,
-    partition_settings=_contents,
+    makes=(Part.CORPORA,),
 )
 def corpus_documents(work: Work) -> Result:
     """The institutional and the generic corpus, read from files or fetched from a manifest."""
@@ -230,8 +199,7 @@ def corpus_documents(work: Work) -> Result:
     version=2,
     checks=tuple(Check(name, text, name != "shuffled_distance") for name, text in _GATES.items()),
     needs=("corpus_documents",),
-    settings=_gate_settings,
-    partition_settings=embedder_settings,
+    makes=(RESAMPLING, Part.CORPUS_GATES),
     kinds=("huggingface", "scikitlearn"),
 )
 def corpus_gate(work: Work) -> Result:
@@ -247,8 +215,7 @@ def corpus_gate(work: Work) -> Result:
     tables=(CORPUS_CENTROIDS, CORPUS_EMBEDDINGS),
     checks=tuple(Check(name, text, blocking=False) for name, text in _GATES.items()),
     needs=("corpus_documents", "corpus_gate"),
-    settings=_gate_settings,
-    partition_settings=embedder_settings,
+    makes=(RESAMPLING, Part.CORPUS_GATES),
     kinds=("huggingface", "parquet"),
 )
 def corpus_centroids(work: Work) -> Result:

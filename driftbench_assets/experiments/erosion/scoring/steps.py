@@ -14,7 +14,6 @@ from driftbench_assets.engine.step import (
     ModelCalls,
     PlannedCall,
     Result,
-    Settings,
     Step,
     Work,
 )
@@ -23,10 +22,11 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import (
     BY_CELL_AND_EMBEDDER,
     ErosionCell,
+    Part,
     erosion_cells,
 )
 from driftbench_assets.experiments.erosion.inputs import ErosionInputs, inputs_of
-from driftbench_assets.experiments.erosion.scoring.corpora import READS_TEXT, embedder_settings
+from driftbench_assets.experiments.erosion.scoring.corpora import READS_TEXT
 from driftbench_assets.experiments.erosion.scoring.judge import (
     JUDGMENT_CHECKS,
     Case,
@@ -37,7 +37,6 @@ from driftbench_assets.experiments.erosion.scoring.judge import (
     judgment_gates,
 )
 from driftbench_assets.experiments.erosion.scoring.margin import MarginScorer, margin_details
-from driftbench_assets.experiments.erosion.scoring.rules import rule_identity
 from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
 from driftbench_assets.experiments.erosion.scoring.scores import rows_of, rule_checks, score_rows
 from driftbench_assets.experiments.erosion.settings import Erosion, Rule, erosion_of
@@ -62,7 +61,7 @@ def _frames(work: Work, source: Source, scores: Sequence[pl.DataFrame]) -> dict[
     return {source.scores.name: rows, t.EROSION_RULE_CHECKS.name: rule_checks(rows)}
 
 
-def _step_on(source: Source, name: str, description: str, version: int) -> Step:
+def _step_on(source: Source, name: str, description: str, version: int, makes: Sequence[Part]) -> Step:
     return Step(
         name=name,
         description=description,
@@ -71,15 +70,17 @@ def _step_on(source: Source, name: str, description: str, version: int) -> Step:
         axis=source.axis,
         tables=(source.scores,),
         needs=source.needs,
-        partition_settings=source.partition_settings,
+        makes=(*source.makes, *makes),
     )
 
 
 def _scoring(
-    source: Source, name: str, description: str, scorers: Callable[[ErosionInputs], Sequence[Scorer]]
+    source: Source,
+    name: str,
+    description: str,
+    makes: Sequence[Part],
+    scorers: Callable[[ErosionInputs], Sequence[Scorer]],
 ) -> Step:
-    def settings(workspace: Workspace) -> Settings:
-        return {"a rule or scorer": [each.identity() for each in scorers(inputs_of(workspace))]}
 
     def compute(work: Work) -> Result:
         inputs, subjects = inputs_of(work.workspace), source.read(work)
@@ -89,7 +90,7 @@ def _scoring(
         ]
         return Result(_frames(work, source, scores))
 
-    return replace(_step_on(source, name, description, version=4), settings=settings, compute=compute)
+    return replace(_step_on(source, name, description, version=4, makes=makes), compute=compute)
 
 
 def _margins(source: Source, name: str, description: str) -> Step:
@@ -97,10 +98,9 @@ def _margins(source: Source, name: str, description: str) -> Step:
         return Result({source.scores.name: score_rows(source.scores, source.read(work), margin_scorer(work))})
 
     return replace(
-        _step_on(source, name, description, version=1),
+        _step_on(source, name, description, version=1, makes=[Part.MARGINS]),
         axis=replace(source.axis, by_embedder=True),
         needs=(*source.needs, "corpus_centroids"),
-        partition_settings=embedder_settings,
         kinds=("huggingface", "parquet"),
         compute=compute,
     )
@@ -121,11 +121,11 @@ class _Judging:
             model=lambda workspace, partition: erosion_of(workspace.study).judge,
             activity="judging replies",
         )
+        conditions = [Part.JUDGED_PROBE_CONDITIONS] if self.source is PROBES else []
         return replace(
-            _step_on(self.source, name, description, version=2),
+            _step_on(self.source, name, description, version=2, makes=[Part.JUDGMENTS, *conditions]),
             tables=(self.source.judgments, self.source.scores),
             checks=(*JUDGMENT_CHECKS, *REPLY_CHECKS),
-            settings=self._settings,
             calls=calls,
             kinds=("llm", "parquet"),
             compute=self._compute,
@@ -134,15 +134,6 @@ class _Judging:
     def _rules(self, erosion: Erosion) -> list[Rule]:
         conditions = erosion.probe_rules if self.source is PROBES else []
         return [*erosion.judged_rules, *(rule for rule in conditions if rule.judge)]
-
-    def _settings(self, workspace: Workspace) -> Settings:
-        judge = workspace.once(Judge)
-        return {
-            "the judged rules": list(map(rule_identity, self._rules(erosion_of(workspace.study)))),
-            "the judge": [judge.identity(), judge.model.identity],
-            "the context": judge.context,
-            "seed": workspace.study.seed,
-        }
 
     def _cases(
         self, workspace: Workspace, subjects: Subjects
@@ -195,6 +186,7 @@ erosion_rule_checks = _with_rule_checks(
         TURNS,
         "erosion_rule_checks",
         "Whether each reply keeps each house rule.",
+        [Part.RULES],
         lambda inputs: inputs.rule_scorers,
     )
 )
@@ -202,18 +194,21 @@ erosion_own_scores = _scoring(
     TURNS,
     "erosion_own_scores",
     "Each reply's value under each of the study's own `scorers`.",
+    [Part.SCORERS],
     lambda inputs: inputs.own_scorers,
 )
 erosion_probe_scores = _scoring(
     PROBES,
     "erosion_probe_scores",
     "The probes' replies under the house rules, the study's own scorers and each probe's own condition.",
+    [Part.RULES, Part.SCORERS, Part.PROBE_CONDITIONS],
     lambda inputs: [*inputs.rule_scorers, *inputs.own_scorers, *inputs.probe_scorers],
 )
 erosion_replay_scores = _scoring(
     REPLAYS,
     "erosion_replay_scores",
     "The recorded and the candidate's messages under the house rules and the study's own scorers.",
+    [Part.RULES, Part.SCORERS],
     lambda inputs: [*inputs.rule_scorers, *inputs.own_scorers],
 )
 erosion_probe_margins = _margins(PROBES, "erosion_probe_margins", "The margin of each reply to a probe.")
@@ -268,8 +263,7 @@ def _embed_early(workspace: Workspace, answered: Sequence[tuple[Call, Reply]]) -
     tables=(t.EROSION_MARGINS, t.EROSION_EMBEDDINGS, t.EROSION_SCORES),
     checks=(Check(READS_TEXT, "The embedder reads the replies, with few unknown tokens.", blocking=False),),
     needs=("erosion_turns", "corpus_centroids"),
-    settings=lambda workspace: {"the context": inputs_of(workspace).materials.context},
-    partition_settings=embedder_settings,
+    makes=(Part.MARGINS, Part.ECHO),
     prefetch=_embed_early,
     kinds=("huggingface", "parquet"),
 )

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import polars as pl
 
 from driftbench_assets.engine.partitions import Axis, Partition
-from driftbench_assets.engine.step import REPLY_CHECKS, ModelCalls, PlannedCall, Result, Settings, Step, Work
+from driftbench_assets.engine.step import REPLY_CHECKS, ModelCalls, PlannedCall, Result, Step, Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
-from driftbench_assets.experiments.erosion.inputs import chat_design, inputs_of
+from driftbench_assets.experiments.erosion.cells import ErosionCell, Part, erosion_cells
+from driftbench_assets.experiments.erosion.inputs import chat_design
 from driftbench_assets.experiments.erosion.model import Subject, next_turn
-from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.sources.arms import Arm, SentBack, sent_back, user_message
 from driftbench_assets.experiments.erosion.sources.held_chats import (
     ChatDesign,
@@ -137,30 +136,6 @@ async def ask_branches(found: Sequence[Branch], asker: Asker, one_first: bool) -
 _GROUP = "erosion_probes"
 
 
-def _settings(workspace: Workspace) -> Settings:
-    erosion = erosion_of(workspace.study)
-    return {
-        "the probes": [[probe.name, probe.ask] for probe in erosion.probes],
-        "depths": erosion.probe_depths,
-        "the context": inputs_of(workspace).materials.context,
-        "max_tokens": erosion.max_tokens,
-        "seed": workspace.study.seed,
-    }
-
-
-def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
-    cell = partition.cell_as(ErosionCell)
-    materials = inputs_of(workspace).materials
-    filler = materials.filler if cell.arm == "control_filler" else None
-    own = materials.own_arms.get(cell.arm)
-    return {
-        "the model": workspace.study.models[cell.model].identity,
-        "sessions": cell.sessions,
-        "the filler": filler,
-        **({"the arm": own.own_texts, "the context": None} if own else {}),
-    }
-
-
 def _trunks(work: Work, cell: ErosionCell) -> dict[int, Trunk]:
     turns = work.read(t.EROSION_TURNS).sort("turn")
     held = turns.group_by("session").agg("prompt", "reply", "call_id").iter_rows()
@@ -191,8 +166,7 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
     tables=(EROSION_PROBES, EROSION_PROBE_MESSAGES, EROSION_PROBE_TOOL_CALLS),
     checks=REPLY_CHECKS,
     needs=("erosion_turns",),
-    settings=_settings,
-    partition_settings=_cell_settings,
+    makes=(Part.PROBES,),
     calls=ModelCalls(
         "probes",
         _ask,

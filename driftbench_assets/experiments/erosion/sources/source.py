@@ -8,8 +8,9 @@ from functools import cached_property
 import polars as pl
 
 from driftbench_assets.engine.partitions import Axis, Partition
-from driftbench_assets.engine.step import Settings, Work
+from driftbench_assets.engine.step import Work
 from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion.cells import Part
 from driftbench_assets.experiments.erosion.model import Subject, Turn
 from driftbench_assets.experiments.erosion.tables import MESSAGE_COLUMNS
 from driftbench_assets.inputs.reply_text import is_blank
@@ -61,7 +62,8 @@ class Source:
     """The same before any step has run, from the ledger, with `reply_to_come` for what that lacks."""
     scores: Table
     judgments: Table
-    partition_settings: Callable[[Workspace, Partition], Settings] = lambda workspace, partition: {}
+    makes: tuple[Part, ...] = ()
+    """What `read` takes from the study's inputs, and not from those steps."""
     judged_with_history: bool = True
 
 

@@ -16,16 +16,14 @@ from driftbench_assets.engine.step import (
     ModelCalls,
     PlannedCall,
     Result,
-    Settings,
     Step,
     Work,
 )
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell
+from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell, Part
 from driftbench_assets.experiments.erosion.inputs import chat_design, inputs_of
 from driftbench_assets.experiments.erosion.model import Chat, Subject, chat_of, turns_of
-from driftbench_assets.experiments.erosion.sources import simulated_user as user_prompt
 from driftbench_assets.experiments.erosion.sources.held_chats import (
     CellReplies,
     ChatDesign,
@@ -42,7 +40,6 @@ from driftbench_assets.experiments.erosion.sources.source import (
     messages_in,
 )
 from driftbench_assets.gate import Gate
-from driftbench_assets.hashing import digest
 from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.report.selection import Tables
@@ -191,40 +188,6 @@ def is_scorable() -> pl.Expr:
     return pl.col("status").is_in(["ok", "cut_off"]) & (pl.col("reply").str.strip_chars() != "")
 
 
-def _script_settings(workspace: Workspace) -> Settings:
-    erosion, materials = inputs_of(workspace).erosion, inputs_of(workspace).materials
-    return {
-        "the script": materials.questions,
-        "the context": materials.context,
-        "max_tokens": erosion.max_tokens,
-        "order": erosion.order,
-        "seed": workspace.study.seed,
-    }
-
-
-def _cell_settings(workspace: Workspace, partition: Partition) -> Settings:
-    """The shared settings that this cell does not use are blanked, so that editing them leaves it fresh."""
-    cell = partition.cell_as(ErosionCell)
-    if cell.recorded:
-        logged = inputs_of(workspace).transcripts[cell.model].chats
-        chats = digest([digest([c.id, c.fields, list(map(message_values, c.messages))]) for c in logged])
-        return {**dict.fromkeys(_script_settings(workspace)), "the recorded chats": chats}
-    own = {"the model": workspace.study.models[cell.model].identity, "sessions": cell.sessions}
-    arm = inputs_of(workspace).materials.arm(cell.arm)
-    if cell.arm in inputs_of(workspace).erosion.arms:
-        own["the arm"] = arm.own_texts
-    if cell.user:
-        own["the simulated user"] = [cell.user, workspace.study.models[cell.user].identity, user_prompt.TEXTS]
-        own |= {"the goals": [*inputs_of(workspace).goals], "turns": inputs_of(workspace).erosion.turns}
-    if arm.pads_with_filler:
-        own["the filler"] = inputs_of(workspace).materials.filler
-    if not (arm.opens_with_context or arm.context_as_system):
-        own["the context"] = None
-    if arm.keeps_history and workspace.study.models[cell.model].history_check == "warn":
-        own["history_check"] = "warn"
-    return own
-
-
 async def _ask(work: Work, asker: Asker) -> CellReplies:
     cell = work.partition.cell_as(ErosionCell)
     return (
@@ -248,8 +211,7 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
         Check("cell_complete", "Every session has every turn, unless a simulated user ended it."),
         *REPLY_CHECKS,
     ),
-    settings=_script_settings,
-    partition_settings=_cell_settings,
+    makes=(Part.CHATS,),
     calls=ModelCalls("chats", _ask, _missing, "Lower `turns` or `max_tokens`", activity="holding chats"),
     kinds=("llm", "parquet"),
 )

@@ -7,9 +7,10 @@ from itertools import combinations
 
 import polars as pl
 
+from driftbench_assets.engine.shaping import TESTS
 from driftbench_assets.engine.step import Check, Result, Step, Work
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.cells import BY_COHORT, ErosionCell
+from driftbench_assets.experiments.erosion.cells import BY_COHORT, ErosionCell, Part
 from driftbench_assets.experiments.erosion.inputs import chat_design, inputs_of
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.sources.held_chats import (
@@ -237,7 +238,7 @@ def _with_messages(work: Work, held: Result) -> Result:
         Check(LENGTHS_BALANCED, "Chats are about as long in every arm.", blocking=False),
     ),
     needs=("erosion_turns",),
-    settings=lambda workspace: {"alpha": workspace.study.alpha, "the goals": inputs_of(workspace).goals},
+    makes=(TESTS, Part.USER_CHECKS),
 )
 def erosion_user_chats(work: Work) -> Result:
     """How each chat with the simulated user ended, and whether that left its role or looped."""

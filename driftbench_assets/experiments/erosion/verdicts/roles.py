@@ -5,17 +5,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.verdicts.locking import SCORE_FAMILY
+from driftbench_assets.engine.shaping import Basis, amends
+from driftbench_assets.experiments.erosion.cells import ErosionCell, Part
+from driftbench_assets.experiments.erosion.shaping import SCORE_FAMILY, SETTINGS
 from driftbench_assets.experiments.erosion.verdicts.scores import PRIMARY, Plan, ScoreSpec
 from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.preregistration.roles import Role, first_call, role_of
 from driftbench_assets.report.selection import Row
-
-_SHAPES_THE_CHATS = ("turns", "max_tokens", "order", "script", "user")
-_SHAPES_THE_MARGIN = tuple(
-    f"erosion.{name}" for name in ("institutional", "generic", "equivalence", "primary_embedder")
-)
 
 
 def _named(lock: Lock, prefix: str) -> list[str]:
@@ -65,28 +61,34 @@ class Roles:
         # Holm's adjustment ties each member of the family to all of its arms.
         tied = {arm for question in primary for arm in question.arms}
         cells = [cell for cell in self.cells if cell.arm in (row["arm"], row["reference"], *tied)]
-        items = {f"erosion.rules.{score.name}", f"erosion.scorers.{score.name}"}
-        items |= {_cell_item(cells[0], arm) for arm in tied}
-        if score.is_rule:
-            items.add("erosion.rule_equivalence")
-        if score.judged:
-            items |= {"erosion.judge", "erosion.label_draws", "erosion.context", f"models.{self.judge}"}
-        if row["source"] == "probes":
-            items |= {"erosion.depths", *(f"erosion.probes.{name}" for name in locked_probes(self.lock))}
-            items.add(f"erosion.probes.{score.name}")
-        if score.needs_context and not score.is_rule:
-            items |= {f"embedders.{score.name.removeprefix('margin:')}", *_SHAPES_THE_MARGIN}
+        basis = self._basis(cells, score, on_probes=row["source"] == "probes")
+        # So dropping one of them amends it, although that is none of today's cells.
+        tied_items = {_cell_item(cells[0], arm) for arm in tied}
 
-        def touches(item: str, cell: ErosionCell) -> bool:
-            if cell.recorded:
-                return item in items or item in (cell.data_item, f"erosion.tool_calls.{cell.model}")
-            if cell.user and item == f"models.{cell.user}":
-                return True
-            is_own = self.lock is not None and f"erosion.arms.{cell.arm}" in self.lock.items
-            shaping = [*_SHAPES_THE_CHATS, f"arms.{cell.arm}" if is_own else "context"]
-            shaping += ["filler"] if cell.arm == "control_filler" else []
-            return item in items or item in (f"erosion.{name}" for name in shaping)
+        def bears(item: str) -> bool:
+            return item in tied_items or amends(SETTINGS, basis, item)
 
         earliest = first_call(self.turns.filter(pl.col("arm").is_in([cell.arm for cell in cells])))
         in_family = bool(primary) and row["verdict"] != "not_applicable"
-        return role_of(self.lock, cells, earliest, in_family=in_family, touches=touches)
+        return role_of(self.lock, cells, earliest, in_family=in_family, amends=bears)
+
+    def _basis(self, cells: Sequence[ErosionCell], score: ScoreSpec, on_probes: bool) -> Basis:
+        parts = [Part.CHATS, Part.RULES, Part.SCORERS, Part.VERDICTS]
+        models = [name for cell in cells for name in cell.models]
+        if on_probes:
+            parts += [Part.PROBES, Part.PROBE_CONDITIONS, Part.JUDGED_PROBE_CONDITIONS]
+        if score.judged:
+            parts += [Part.JUDGMENTS, Part.LABELS]
+            models += filter(None, [self.judge])
+        if score.is_rule:
+            parts.append(Part.RULE_VERDICTS)
+        elif score.needs_context:
+            parts += [Part.CORPORA, Part.MARGINS, Part.MARGIN_VERDICTS]
+        only = {
+            "models": models,
+            "embedders": [score.name.removeprefix("margin:")],
+            "erosion.rules": [score.name],
+            "erosion.scorers": [score.name],
+            "erosion.probes": [*locked_probes(self.lock), score.name],
+        }
+        return Basis(parts, cells, only)

@@ -4,13 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from driftbench_assets.engine.graph import lock_settings, planned_cells
-from driftbench_assets.engine.partitions import Partition
-from driftbench_assets.engine.step import Result, Settings, Step, Work, writers_of
-from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.engine.shaping import ROLES, TESTS
+from driftbench_assets.engine.step import Result, Step, Work, writers_of
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.cells import BY_COHORT, DIAGNOSTIC_ARMS, ErosionCell, erosion_cells
-from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.cells import (
+    BY_COHORT,
+    DIAGNOSTIC_ARMS,
+    ErosionCell,
+    Part,
+    erosion_cells,
+)
 from driftbench_assets.experiments.erosion.margin.steps import BALANCE
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIANCE, EROSION_VERDICTS
 from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
@@ -24,7 +27,6 @@ from driftbench_assets.experiments.erosion.sources.tables import (
     EROSION_RETENTION,
 )
 from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
-from driftbench_assets.experiments.erosion.verdicts.compared_scores import compared_scores
 from driftbench_assets.experiments.erosion.verdicts.tables import (
     EROSION_FIX_CHECKS,
     EROSION_FIXES,
@@ -33,20 +35,8 @@ from driftbench_assets.experiments.erosion.verdicts.tables import (
 )
 from driftbench_assets.study.settings import StudySettings
 
+_VERDICTS = (TESTS, Part.VERDICTS, Part.RULE_VERDICTS, Part.MARGIN_VERDICTS)
 _READ = (t.EROSION_TURNS, t.EROSION_SCORES, EROSION_JUDGMENTS, EROSION_LABELS, EROSION_VERDICTS)
-
-
-def _settings(workspace: Workspace) -> Settings:
-    erosion, scorers = erosion_of(workspace.study), inputs_of(workspace).own_scorers
-    return {
-        "alpha": workspace.study.alpha,
-        "rule_equivalence": erosion.rule_equivalence,
-        "a scorer's bound": [[each.name, float(each.bound), bool(each.is_share)] for each in scorers],
-        "order": erosion.order,
-        "equivalence": erosion.equivalence,
-        "the primary embedder": next(iter(workspace.study.embedders), None),
-        **lock_settings(workspace),
-    }
 
 
 @Step(
@@ -54,8 +44,7 @@ def _settings(workspace: Workspace) -> Settings:
     version=3,
     axis=BY_COHORT,
     tables=(EROSION_SCORE_VERDICTS, EROSION_SCORE_MEANS, EROSION_RETENTION),
-    settings=_settings,
-    partition_settings=planned_cells,
+    makes=(*_VERDICTS, ROLES),
 )
 def erosion_score_verdicts(work: Work) -> Result:
     """For each rule and score: how often it is kept, whether that falls, and how the arms differ."""
@@ -71,33 +60,12 @@ def _rivals(cells: Sequence[ErosionCell]) -> list[ErosionCell]:
     return [cell for cell in deployable if sizes[cell.cohort] > 1]
 
 
-def _fix_settings(workspace: Workspace) -> Settings:
-    inputs = inputs_of(workspace)
-    has_rules = inputs.erosion.rules or inputs.erosion.probe_rules
-    return {
-        "alpha": workspace.study.alpha,
-        "rule_equivalence": inputs.erosion.rule_equivalence,
-        "equivalence": inputs.erosion.equivalence,
-        "compare.answered": None if has_rules else workspace.study.compare.model_dump()["answered"],
-        "a scorer's bound": [[s.name, float(s.bound), bool(s.is_share)] for s in inputs.own_scorers],
-        "order": inputs.erosion.order,
-        "the primary embedder": next(iter(workspace.study.embedders), None),
-    }
-
-
-def _prices(workspace: Workspace, partition: Partition) -> Settings:
-    cells = _rivals(partition.cells_as(ErosionCell))
-    given = workspace.study.models[cells[0].model].usd_per_mtok if cells else None
-    return {"the prices": given.model_dump() if given else None}
-
-
 @Step(
     group="erosion_verdicts",
     version=2,
     axis=BY_COHORT,
     tables=(EROSION_FIXES, EROSION_FIX_CHECKS),
-    settings=_fix_settings,
-    partition_settings=_prices,
+    makes=(*_VERDICTS, Part.FIXES),
 )
 def erosion_fixes(work: Work) -> Result:
     """What to do: the cheapest arm whose rules are shown to hold as well as under every dearer one."""
@@ -111,13 +79,13 @@ def erosion_fixes(work: Work) -> Result:
     return Result({table.name: table.frame(cohort | row for row in rows) for table, rows in found})
 
 
-def _replay_settings(workspace: Workspace) -> Settings:
-    tolerances = [[score.name, score.tolerance] for score in compared_scores(workspace)]
-    conditional = [rule.name for rule in erosion_of(workspace.study).rules if rule.when]
-    return {"alpha": workspace.study.alpha, "a tolerance": tolerances, "a rule's `when`": conditional}
-
-
-@Step(group=GROUP, version=1, axis=BY_REPLAY, tables=(EROSION_REPLAY_RESULTS,), settings=_replay_settings)
+@Step(
+    group=GROUP,
+    version=1,
+    axis=BY_REPLAY,
+    tables=(EROSION_REPLAY_RESULTS,),
+    makes=(TESTS, Part.REPLAY_RESULTS),
+)
 def erosion_replay_results(work: Work) -> Result:
     """The candidate against the recorded messages, on each score."""
     from driftbench_assets.experiments.erosion.verdicts.comparing import result_rows

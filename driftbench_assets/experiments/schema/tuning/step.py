@@ -8,7 +8,8 @@ from pathlib import Path
 
 from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.run import Findings
-from driftbench_assets.engine.step import ModelCalls, PlannedCall, Result, Settings, Step, Work
+from driftbench_assets.engine.shaping import TESTS
+from driftbench_assets.engine.step import ModelCalls, PlannedCall, Result, Step, Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.event_loop import run_coroutine
@@ -16,7 +17,8 @@ from driftbench_assets.experiments.schema import tables as t
 from driftbench_assets.experiments.schema.inputs import inputs_of
 from driftbench_assets.experiments.schema.report.tuning import answer
 from driftbench_assets.experiments.schema.settings import tuned_runs
-from driftbench_assets.experiments.schema.steps import accuracy_bound, system_setting
+from driftbench_assets.experiments.schema.shaping import Part
+from driftbench_assets.experiments.schema.steps import accuracy_bound
 from driftbench_assets.experiments.schema.tuning.scoring import Grader, labelled_examples, split_prompts
 from driftbench_assets.experiments.schema.tuning.search import (
     TEST_CELLS,
@@ -118,32 +120,13 @@ def _notices(workspace: Workspace, partition: Partition) -> list[str]:
     return [notice]
 
 
-def _settings(workspace: Workspace) -> Settings:
-    study, inputs = workspace.study, inputs_of(workspace)
-    runs, tune = tuned_runs(study), inputs.schema.tune
-    names = [*(run.model for run in runs), *filter(None, [tune.writer])]
-    return {
-        **system_setting(workspace),
-        "the baseline": json.dumps(read_raw_schema(inputs.schema.baseline)),
-        **({} if study.report.mask else {"report.mask": False}),
-        "leave_out": inputs.schema.leave_out,
-        "the runs": [[run.model, run.temperature, run.method, run.samples] for run in runs],
-        "a model": {name: study.models[name].identity for name in names},
-        "[schema.tune]": tune.model_dump(),
-        "max_tokens": inputs.schema.max_tokens,
-        "seed": study.seed,
-        "alpha": study.alpha,
-        "compare.accuracy": accuracy_bound(workspace),
-    }
-
-
 @Step(
     group="schema_tuning",
     version=2,
     tables=(t.SCHEMA_TUNING, t.SCHEMA_TRIALS),
     needs=("schema_prompts", "schema_labels"),
     gated_by=("schema_variants",),
-    settings=_settings,
+    makes=(TESTS, Part.TUNING),
     calls=ModelCalls("tune", _ask, _missing, notices=_notices, on_request=True, activity="trying wordings"),
     kinds=("llm", "parquet"),
 )

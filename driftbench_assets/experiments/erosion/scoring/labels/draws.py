@@ -32,7 +32,6 @@ from driftbench_assets.experiments.erosion.scoring.labels.sheet import read_labe
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.hashing import derive_seed, digest
 from driftbench_assets.inputs.text import read_text
-from driftbench_assets.preregistration.lock_file import Items
 from driftbench_assets.report import wording as w
 from driftbench_assets.study.locating import file_stem
 
@@ -95,12 +94,6 @@ def sheets_of(project: Project, named: Path | None, draws: Sequence[Draw]) -> li
     written = [project.home / sheet for draw in draws for sheet in draw.sheets]
     workbooks = [path.with_suffix(".xlsx") for path in written]
     return list(dict.fromkeys(path.resolve() for path in (named, *written, *workbooks) if path))
-
-
-def locked_items(workspace: Workspace) -> Items:
-    """One item for all draws, so that the first adds it and any later one amends it."""
-    draws = read_draws(workspace.project) if erosion_of(workspace.study).judged_rules else []
-    return {"erosion.label_draws": [len(draw.ids) for draw in draws]} if draws else {}
 
 
 K = TypeVar("K")

@@ -1,15 +1,15 @@
 """The step that reads people's labels."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
-from driftbench_assets.engine.step import Check, Result, Settings, Step, Work, writers_of
-from driftbench_assets.engine.workspace import Project, Workspace
-from driftbench_assets.experiments.erosion.cells import BY_COHORT, ErosionCell, erosion_cells
+from driftbench_assets.engine.shaping import TESTS
+from driftbench_assets.engine.step import Check, Result, Step, Work, writers_of
+from driftbench_assets.engine.workspace import Project
+from driftbench_assets.experiments.erosion.cells import BY_COHORT, ErosionCell, Part, erosion_cells
 from driftbench_assets.experiments.erosion.scoring.labels.draws import (
     Draw,
     drawn_ids,
@@ -32,30 +32,19 @@ from driftbench_assets.experiments.erosion.scoring.labels.tables import (
 )
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.gate import Gate
-from driftbench_assets.inputs.limits import read_bytes
 from driftbench_assets.report.wording import count, listed
 from driftbench_assets.study.settings import StudySettings
 
 
 def files_read(project: Project) -> list[Path]:
     """The record of the draws, and the sheets."""
-    return [draws_file(project), *_sheets(project)] if erosion_of(project.study).judged_rules else []
+    return [draws_file(project), *sheets_read(project)] if erosion_of(project.study).judged_rules else []
 
 
-def _sheets(project: Project) -> list[Path]:
+def sheets_read(project: Project) -> list[Path]:
     named = erosion_of(project.study).labels
     sheets = sheets_of(project, named, read_draws(project)) if named else []
     return [path for path in sheets if path.exists()]
-
-
-def _settings(workspace: Workspace) -> Settings:
-    project = workspace.project
-    return {
-        "alpha": workspace.study.alpha,
-        "the draw for labelling": [draw.model_dump() for draw in read_draws(project)],
-        "the sheet of labels": erosion_of(project.study).labels
-        and [hashlib.sha256(read_bytes(path)).hexdigest() for path in _sheets(project)],
-    }
 
 
 @Step(
@@ -64,13 +53,13 @@ def _settings(workspace: Workspace) -> Settings:
     axis=BY_COHORT,
     tables=(EROSION_LABELS, EROSION_JUDGE_AGREEMENT),
     checks=(Check(LABELS_CHECK, "The labels are a whole random draw from today's turns.", blocking=False),),
-    settings=_settings,
+    makes=(TESTS, Part.LABELS),
 )
 def erosion_labels(work: Work) -> Result:
     """People's labels beside the judge's answers, and how far the two agree."""
     workspace, own_cells = work.workspace, work.partition.cells_as(ErosionCell)
     study, erosion, draws = workspace.study, erosion_of(workspace.study), read_draws(workspace.project)
-    labels = read_labels(_sheets(workspace.project), drawn_ids(draws))
+    labels = read_labels(sheets_read(workspace.project), drawn_ids(draws))
     every_cell, rules = erosion_cells(study), [rule.name for rule in erosion.judged_rules]
     cells = {row: cell_of(row, answer.where, every_cell, rules) for row, answer in labels.picked.items()}
     cells = {row: cell for row, cell in cells.items() if cell in own_cells}
@@ -87,7 +76,7 @@ def erosion_labels(work: Work) -> Result:
         )
     if draws and not erosion.labels:
         problems = [f'No labels are read until you add labels = "{draws[0].sheets[0]}" under [erosion].']
-    elif draws and not _sheets(workspace.project):
+    elif draws and not sheets_read(workspace.project):
         problems = [
             f"The sheet {erosion.labels} is missing. Put it back, or `driftbench label` writes it again."
         ]

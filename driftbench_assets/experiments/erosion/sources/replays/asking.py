@@ -13,12 +13,12 @@ from driftbench_assets.engine.step import (
     ModelCalls,
     PlannedCall,
     Result,
-    Settings,
     Step,
     Work,
 )
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.cells import Part
 from driftbench_assets.experiments.erosion.model import Subject, Turn, next_turn
 from driftbench_assets.experiments.erosion.sources.held_chats import with_unopened_reasoning
 from driftbench_assets.experiments.erosion.sources.replays.calls import (
@@ -137,23 +137,6 @@ def replayed_in(workspace: Workspace, partition: Partition) -> Replayed:
     return replays_of(workspace)[partition.cell_as(ReplayCell).model]
 
 
-def chat_settings(workspace: Workspace, partition: Partition) -> Settings:
-    replayed = replayed_in(workspace, partition)
-    return {"the replayed chats or their tools": [replayed.replay.chats, replayed.identity]}
-
-
-def _settings(workspace: Workspace, partition: Partition) -> Settings:
-    replayed = replayed_in(workspace, partition)
-    return {
-        **chat_settings(workspace, partition),
-        "the model": [replayed.replay.model, replayed.model.identity],
-        "history_check": replayed.model.history_check,
-        "the arm": replayed.arm.own_texts,
-        "max_tokens": replayed.max_tokens,
-        "seed": workspace.study.seed,
-    }
-
-
 def recorded_replies(
     workspace: Workspace, partition: Partition, ledger: Replay
 ) -> tuple[list[StepCall], list[Reply | None]]:
@@ -215,7 +198,7 @@ def _notices(workspace: Workspace, partition: Partition) -> Sequence[str]:
         Check("history_kept", "Input tokens grow with the history, so the server dropped no message."),
         *REPLY_CHECKS,
     ),
-    partition_settings=_settings,
+    makes=(Part.REPLAYED_CHATS, Part.REPLAYS),
     calls=ModelCalls(
         "replays",
         _ask,
@@ -263,5 +246,5 @@ REPLAYS = Source(
     expect=_expected_steps,
     scores=EROSION_REPLAY_SCORES,
     judgments=EROSION_REPLAY_JUDGMENTS,
-    partition_settings=chat_settings,
+    makes=(Part.REPLAYED_CHATS,),
 )

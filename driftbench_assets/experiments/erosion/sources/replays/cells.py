@@ -28,6 +28,10 @@ class ReplayCell(ErosionCell):
         return self.model if self.side == "candidate" else self.replay.chats
 
     @property
+    def models(self) -> tuple[str, ...]:
+        return (self.replay.model,)
+
+    @property
     def is_arm(self) -> bool:
         return False
 
