@@ -31,7 +31,7 @@ _KEY_PREFIX = (
     r"sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|xai-|gsk_|hf_|npm_|pypi-|AIza"
     r"|ya29\.|SG\."
 )
-_CREDENTIALS = [
+_KNOWN_BY_FORM = [
     re.compile(pattern)
     for pattern in (
         r"(?s)(?P<secret>-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{1,40}-----|\Z))",
@@ -41,9 +41,15 @@ _CREDENTIALS = [
         r"(?:[Bb]earer|Authorization: (?:Basic|Token)) "
         r"(?=[\w.~+/-]{0,60}[0-9=]|\w{20})(?P<secret>[\w.~+/-]{8,}=*)",
         r"://[^\s:/@]{0,100}:(?!PASSWORD@)(?P<secret>[^\s/@]{1,200})@",
+        r"[?&](?:key|sig|signature)=(?P<secret>[\w%.~+/-]{12,})",
+    )
+]
+_ANY_NAME = re.compile(SECRET_NAME)
+_KNOWN_BY_NAME = [
+    re.compile(pattern)
+    for pattern in (
         rf"""{SECRET_NAME}{_QUOTE}? ?[:=] ?\\?["'](?P<secret>[^"'\\\n]{{1,200}})\\?["']""",
         rf"{SECRET_NAME}=(?P<secret>{_VALUE}+)",
-        r"[?&](?:key|sig|signature)=(?P<secret>[\w%.~+/-]{12,})",
         # After "is", only a value with a digit or a symbol: not "your password is incorrect".
         rf"{_PASSWORD_NAME}(?:(?: (?:for|of|to)(?: [\w-]{{1,20}}){{1,3}}?)?{_IS}|{_COLON}\s{{0,2}})"
         rf"(?={_VALUE}{{0,60}}[0-9@#$%&_]){_WORD}",
@@ -114,7 +120,8 @@ def head(text: str, length: int) -> str:
 
 
 def _credentials(text: str) -> Iterator[_Secret]:
-    for pattern in _CREDENTIALS:
+    # Every field of a large log comes through here, and few hold such a name.
+    for pattern in _KNOWN_BY_FORM + _KNOWN_BY_NAME if _ANY_NAME.search(text) else _KNOWN_BY_FORM:
         for match in pattern.finditer(text):
             yield _Secret(*match.span("secret"), "credential", match.span())
 

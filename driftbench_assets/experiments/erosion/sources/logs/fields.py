@@ -184,6 +184,7 @@ def shared_values(rows: list[dict[str, Any]], but: Collection[str] = ()) -> dict
     return plain_values(values, but)
 
 
+@lru_cache(maxsize=1024, typed=True)
 def _without_credentials(value: object) -> object:
     if not isinstance(value, str):
         return value

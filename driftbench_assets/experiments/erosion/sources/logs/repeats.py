@@ -174,6 +174,7 @@ class _LongerRecords:
         texts = set(record.texts[:-1])
         for by, openings in (("events", set(record.events[:-1])), ("texts", texts)):
             for end in openings & self._ends:
+                # Without a key in common, the texts suffice only if the longer record has no calls there.
                 is_exact = by == "events" or end in record.events
                 if record.name and (key or is_exact):
                     self._by_name.setdefault((by, end, record.name), whole)
