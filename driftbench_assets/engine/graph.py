@@ -1,4 +1,4 @@
-"""A study's steps: the lock, those of its experiments, the report and the database."""
+"""A study's steps: the lock's, then those of its experiments, then the report and the database."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

@@ -79,7 +79,8 @@ class ProgressDisplay(Progress):
         left = time_left(now - self._done_at[0], len(self._done_at) - 1, self._total - self._done)
         self._bar.update(self._task, completed=self._done, left=left)
         if self._done < self._total and now - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
-            self._log(f"{self._label}: {self._done:,} of {self._total:,}" + f", {left}" * bool(left))
+            done = f"{self._label}: {self._done:,} of {self._total:,}"
+            self._log(f"{done}, {left}" if left else done)
 
     def _log(self, text: str) -> None:
         self._logged_at = time.monotonic()
@@ -95,4 +96,5 @@ def time_left(seconds: float, done: int, to_do: int) -> str:
     if left < 55:
         return f"about {5 * math.ceil(left / 5)} s left in this step"
     hours, minutes = divmod(round(left / 60), 60)
-    return f"about {f'{hours} h ' * bool(hours)}{minutes} min left in this step"
+    span = f"{hours} h {minutes} min" if hours else f"{minutes} min"
+    return f"about {span} left in this step"

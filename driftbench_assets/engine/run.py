@@ -1,4 +1,4 @@
-"""`run`: the gates first, then each wave of calls and all that follows from it."""
+"""`run`: the gates first, then each wave of calls and all that follows from it, and what was found."""
 
 import json
 from collections.abc import Callable, Iterator

@@ -27,7 +27,7 @@ def stage_label(batches: Sequence[Batch]) -> str:
         return f"Reading the recorded chats ({models})"
     if first.calls:
         activities = dict.fromkeys(steps[0].calls.activity for steps, _ in batches if steps[0].calls)
-        return capitalized(listed(activities)) + f" ({models})" * bool(models)
+        return capitalized(listed(activities)) + (f" ({models})" if models else "")
     if first.partial:
         return "Writing the figures, the report and the database"
     return f"Scoring and analysing the replies ({models})" if models else "Checking the inputs"

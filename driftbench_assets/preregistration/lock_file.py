@@ -1,4 +1,4 @@
-"""The preregistration file: a sealed plan, followed by a hash-chained log of changes."""
+"""The lock file (a sealed plan and a hash-chained log of changes), and how a study differs from it."""
 
 import difflib
 import json
