@@ -23,7 +23,7 @@ class Tone(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
-    """About one topic in one model. It uses the user's own names and no term of ours."""
+    """A verdict on one topic in one model, in plain words: the user's own names, and no term of ours."""
 
     question: str
     """The first answer to each question gets a place on the first screen."""

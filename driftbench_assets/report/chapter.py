@@ -66,9 +66,9 @@ def findings(tables: Tables, chapters: Sequence[Chapter]) -> list[str]:
     lines = [checks.verdict] if checks.concerns else []
     lines += (f"  {w.one_line(text)}" for concern in checks.concerns for text in concern)
     for lead in leading(answers):
-        lines += [""] * bool(lines) + _answer(
-            lead, [each for each in answers if each.question == lead.question]
-        )
+        if lines:
+            lines.append("")
+        lines += _answer(lead, [each for each in answers if each.question == lead.question])
     if len({(each.question, each.model) for each in answers}) > len(leading(answers)):
         lines += ["", *_table(summary(answers))]
     lines += _lines(unanswered(chapters))
@@ -90,7 +90,9 @@ def _answer(lead: Answer, answers: Sequence[Answer]) -> list[str]:
         lines.append(f"The report has {w.count(more, 'more finding')}.")
     several = any(each.model != lead.model for each in answers)
     lines += dict.fromkeys(
-        f"Note{f' on {w.quoted(each.model)}' * several}: {text}" for each in answers for text in each.caveats
+        f"Note on {w.quoted(each.model)}: {text}" if several else f"Note: {text}"
+        for each in answers
+        for text in each.caveats
     )
     return [
         w.one_line(f"{lead.label.upper()}. {lead.headline}"),

@@ -48,7 +48,7 @@ def cohort_title(cohort: Cohort, among: Iterable[Cohort]) -> str:
         return f"{cohort.model} (recorded chats)"
     if all(other == cohort for other in among if other.model == cohort.model):
         return cohort.model
-    exact = ", exact probabilities" * (cohort.method == "exact")
+    exact = ", exact probabilities" if cohort.method == "exact" else ""
     return f"{cohort.model} at temperature {cohort.temperature:g}{exact}"
 
 

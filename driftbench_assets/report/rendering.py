@@ -94,7 +94,7 @@ def _fenced(text: str) -> str:
 
 
 def _message(message: doc.Utterance) -> str:
-    fault = message.fault + f": “{message.marked}”" * bool(message.marked)
+    fault = message.fault + (f": “{message.marked}”" if message.marked else "")
     note = f" (**{_escaped(fault)}**)" if message.fault else ""
     return f"{_escaped(message.speaker)}{note}:\n\n{_fenced(message.text)}"
 

@@ -231,7 +231,6 @@ class Sheet:
         return top
 
     def _head(self, width: float) -> float:
-        # Not bold: embedding a second font is the slowest part of writing a PDF.
         depth = self._write(self.title, _EDGE, 0.1, width, _TITLE_POINTS) + 0.04
         notes = dict.fromkeys([*self.notes, *(note for panel in self.panels for note in panel.notes)])
         depth = self._write(" ".join(notes), _EDGE, depth, width, color=MUTED) + 0.05

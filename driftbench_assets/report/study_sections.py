@@ -61,20 +61,23 @@ def statuses(caption: str, replies: pl.DataFrame, condition: str, **others: pl.E
 
 def cost(tables: Tables) -> Iterator[Block]:
     calls, known = tables["llm_calls"], facts(tables)
-    budget = f" The budget is {w.dollars(float(known['budget_usd']))}." if known.get("budget_usd") else ""
-    presumed = float(known.get("presumed_usd") or 0)
-    lost = f" Calls whose replies were lost may have cost {w.dollars(presumed)} more." * (presumed > 0)
-    unpriced = calls["cost_usd"].null_count()
-    spent = w.dollars(float(calls["cost_usd"].sum()))
     applications = [name for name, model in facts(tables, "model.").items() if model.startswith("python ")]
-    yield Paragraph(
-        f"The ledger holds {w.count(len(calls), 'call')}, which cost {spent}. "
-        f"That includes any that today's study no longer uses.{budget}{lost}"
-        + f" The cost of {w.count(unpriced, 'call')} is unknown."
-        * (unpriced > 0)
-        + f" The spending of {w.listed(applications)} is outside the budget and these figures: DriftBench "
-        "cannot see what an application spends." * bool(applications)
-    )
+    sentences = [
+        f"The ledger holds {w.count(len(calls), 'call')}, which cost "
+        f"{w.dollars(float(calls['cost_usd'].sum()))}. That includes any that today's study no longer uses."
+    ]
+    if known.get("budget_usd"):
+        sentences.append(f"The budget is {w.dollars(float(known['budget_usd']))}.")
+    if presumed := float(known.get("presumed_usd") or 0):
+        sentences.append(f"Calls whose replies were lost may have cost {w.dollars(presumed)} more.")
+    if unpriced := calls["cost_usd"].null_count():
+        sentences.append(f"The cost of {w.count(unpriced, 'call')} is unknown.")
+    if applications:
+        sentences.append(
+            f"The spending of {w.listed(applications)} is outside the budget and these figures: DriftBench "
+            "cannot see what an application spends."
+        )
+    yield Paragraph(" ".join(sentences))
     totals = calls.group_by("model").agg(
         pl.len(),
         pl.col("input_tokens", "cache_read_tokens", "output_tokens", "cost_usd").sum(),

@@ -117,7 +117,7 @@ def _missing(tables: Tables) -> Iterator[_Concern]:
     if len(commands) < max(len(models), 1):
         commands.insert(0, "`driftbench run`")
     mend = "Mend what failed, then run" if "refused" in lacking["state"] else "Run"
-    in_ui = ", or the job run_model in the UI" * bool(models)
+    in_ui = ", or the job run_model in the UI" if models else ""
     text = f"results are left out because {why}. {mend} {w.listed(commands)}{in_ui}. Nothing is paid twice."
     yield _Concern(Gravity.INCOMPLETE, _sentence(lacking["partition_key"], text), technical)
 

@@ -45,7 +45,9 @@ def erosion_parts(*cohorts, assets=QUICK, reply="A reply."):
         if cohort.primary:
             status = pl.when(pl.col("margin").is_null()).then(pl.lit("refused")).otherwise(pl.lit("ok"))
             turns = margins.with_columns(prompt=pl.lit("A question?"), reply=pl.lit(reply), status=status)
-            parts.append({"erosion_turns": turns})
+            asked = turns.with_columns(position=2 * pl.col("turn") - 1, role=pl.lit("user"), text="prompt")
+            answered = turns.with_columns(position=2 * pl.col("turn"), role=pl.lit("assistant"), text="reply")
+            parts.append({"erosion_turns": turns, "erosion_messages": pl.concat([asked, answered])})
             if len(cohort.rule_checks):
                 checks = cohort.rule_checks.with_columns(**key)
                 scores = checks.with_columns(

@@ -17,30 +17,30 @@ def said(*cohorts):
 
 
 def test_a_level_effect_with_no_decay_is_reported_as_just_that():
-    heading, decay, flattening, level, _ = said(
+    heading, _, decay, _, level, flattening, _ = said(
         cohort_of(World(level={"treatment": 0.03}, noise=0.004))
     ).splitlines()
     assert "on this script; exploratory" in heading
-    assert "no change in the control arm's margin larger than 0.01" in decay
-    assert "no change in the trend" in flattening
-    assert level.startswith("  Level: repeating the context raises the last-turn margin (+0.0")
+    assert "in control: no change over a chat larger than 0.01" in decay
+    assert "no difference in trend" in flattening
+    assert level.startswith("  – The margin in treatment against control: ends higher (+0.0")
 
 
 @pytest.mark.parametrize(
     ("world", "expected"),
     [
-        (World(change={"control": -0.05}), "Decay: the control arm's margin falls as the chat goes on (−0.0"),
-        (World(change={"control": -0.004}, noise=0.002), "goes on, by less than the bound of 0.01"),
-        (World(change={"control": 0.05}), "control arm's margin runs the other way"),
-        (World(sessions=3, noise=0.03), "Decay: inconclusive whether"),
+        (World(change={"control": -0.05}), "The margin in control: falls as the chat goes on (−0.0"),
+        (World(change={"control": -0.004}, noise=0.002), "goes on, by less than 0.01"),
+        (World(change={"control": 0.05}), "in control: the change over a chat runs the other way"),
+        (World(sessions=3, noise=0.03), "in control: inconclusive whether"),
         (World(sessions=3, noise=0.03), "A fall of more than 0."),
-        (World(sessions=1), "Decay, flattening and level: not tested. Too few sessions"),
+        (World(sessions=1), "was not tested. Too few sessions"),
         (World(counterbalanced=True), "across question orders"),
-        (World(arms=("system",), change={"system": -0.05}), "Decay: the system arm's margin falls"),
-        (World(arms=("control", "system"), change={"system": -0.05}), "the margin falls in system"),
+        (World(arms=("system",), change={"system": -0.05}), "in system: falls"),
+        (World(arms=("control", "system"), change={"system": -0.05}), "in system: falls"),
         (
             World(turns=1, arms=("control", "treatment", "system"), level={"treatment": 0.05}),
-            "Level: repeating",
+            "in treatment against control: ends higher",
         ),
         (World(missing=0.2), "were refused. Refused and empty ones are left out"),
     ],
@@ -52,14 +52,14 @@ def test_each_kind_of_verdict_has_its_own_words(world, expected):
 def test_only_the_primary_embedder_speaks_and_a_disagreement_is_named():
     other = cohort_of(World(noise=0.004, change={"control": -0.05}), embedder="other", primary=False)
     text = said(cohort_of(World(noise=0.004)), other)
-    assert "margin falls" not in text
-    assert "on their own scales, differ: decay on other (effect)" in text
+    assert ": falls" not in text
+    assert "on their own scales, differ: decay of control on other (effect)" in text
 
 
 def test_recorded_chats_are_observational():
     text = said(recorded(World(change={"observed": -0.2}), model="production"))
     assert "production (recorded), observational" in text
-    assert "the recorded chats' margin falls" in text
+    assert "The margin: falls" in text
     assert "does not show its cause" in text
     assert "not tested" not in text
 
@@ -75,7 +75,7 @@ def test_the_margin_of_recorded_chats_is_called_wording_and_has_the_users_trend_
     estimate = dict(tables["erosion_results"]["analysis", "estimate"].rows())
     assert estimate["user_chat_change"] == pytest.approx(2 * estimate["chat_change"])
     assert heading.startswith("Wording in") and "describes wording, not rule-keeping" in wording
-    assert "Decay" not in trend
+    assert "control" not in trend
     assert f"users' own messages changes by {signed(estimate['user_chat_change'])}" in beside
     assert f"generic documents, changes by {signed(estimate['placebo_chat_change'])}" in beside
 
@@ -87,7 +87,7 @@ def test_compliance_is_named_and_the_margin_recommends_no_reminder():
     text = said(with_rules(cohort, polite=pl.col("arm") != "control"))
     assert "cheapest arm" not in text
     assert text.splitlines()[1].startswith(
-        "  “polite” in control is kept in 0% of 240 turns; 240 replies in 12"
+        "  “polite”: in control, kept in 0% of 240 turns; broken by 240 replies in 12"
     )
 
 

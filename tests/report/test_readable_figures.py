@@ -12,8 +12,7 @@ from PIL import Image
 
 from driftbench_assets.experiments.erosion.report.figures import captions as erosion
 from driftbench_assets.experiments.erosion.report.figures.scores import erosion_figures
-from driftbench_assets.experiments.erosion.report.probe_standings import probe_standings
-from driftbench_assets.experiments.erosion.report.standings import standings
+from driftbench_assets.experiments.erosion.report.results import probes_results, turns_results
 from driftbench_assets.experiments.schema.report import evidence as schema
 from driftbench_assets.experiments.schema.report.figures import schema_figures
 from driftbench_assets.report import drawing
@@ -127,10 +126,10 @@ def test_models_share_a_scale(drawn, file, title):
 
 
 def test_each_finding_has_its_picture(tables, drawn):
-    found, (wording,) = standings(tables), cohorts(tables["schema_choices"])
+    found, (wording,) = turns_results(tables), cohorts(tables["schema_choices"])
     pictures = [
-        *(erosion.turns_picture(found, standing) for standing in found),
-        *(erosion.probe_picture(tables, standing) for standing in probe_standings(tables)),
+        *(erosion.turns_picture(found, score) for score in found),
+        *(erosion.probe_picture(score) for score in probes_results(tables)),
         *(erosion.margin_picture(tables, cohort) for cohort in cohorts(tables["erosion_trajectories"])),
         schema.accuracy_picture(tables, wording),
         schema.change_picture(tables, wording),

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from driftbench_assets.experiments.erosion.report.remedies import ruled_out
+from driftbench_assets.experiments.erosion.report.next_steps import ruled_out
+from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict
 from tests.experiments.erosion.margin.simulation import World, cohort_of
 from tests.report.studies import details, erosion_parts, warehouse
 
@@ -33,7 +34,7 @@ def test_mirrored_orders_are_offered_where_topics_make_the_spread():
     sizes = {}
     for topics in (0.05, 0):
         text = said(World(counterbalanced=True, topic_sd=topics, noise=0.03), facts=has_probes)
-        sizes[topics] = int(re.search(r"([\d,]+) chats an arm", text)[1].replace(",", ""))
+        sizes[topics] = int(re.search(r"([\d,]+) chats per set-up", text)[1].replace(",", ""))
         assert ("mirrored" in text) == bool(topics)
     assert sizes[0.05] < 3 * sizes[0]
 
@@ -52,4 +53,5 @@ def test_no_effect_warns_only_where_the_bound_is_large_beside_the_embedders_scal
     ],
 )
 def test_what_is_ruled_out_is_rounded_outward(reference, low, high, is_share, words):
-    assert ruled_out({"reference": reference, "ci_low": low, "ci_high": high}, is_share) == words
+    keys = {"question": "q", "verdict": "inconclusive", "arm": "a", "bound": 0.05, "reason": ""}
+    assert ruled_out(Verdict(reference=reference, ci_low=low, ci_high=high, **keys), is_share) == words

@@ -52,7 +52,7 @@ def test_the_report_opens_with_the_answer_and_keeps_its_order(files):
     folded = [heading.text for heading in page.select("details:not([open]) h2")]
     assert folded[0] == "The findings in full"
     assert folded[-3:] == ["Gates and checks", "The tests of DriftBench-SE", "Robustness"]
-    assert "raises the last-turn margin" in page.text and "margin falls" not in page.text
+    assert "against control: ends higher" in page.text and ": falls" not in page.text
     assert "margin" not in page.section.text
     assert "amended after it was locked: erosion.script" in page.section.text
     assert "2 calls, which cost $2.50" in page.text

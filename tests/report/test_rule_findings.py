@@ -24,72 +24,76 @@ def test_a_fall_comes_first_whatever_its_cohort_and_name():
         score("a", model="z"),
         score("z", model="z", verdict=FALL),
     ]
-    heading, first, *rest = said(*margin, *parts)
+    heading, _, first, *rest = said(*margin, *parts)
     assert heading.startswith("Rules in z (recorded), 6 chats")
-    assert first.startswith(
-        "  “z” is kept less as the chat goes on: kept by 100% before turn 7 and 40% from then on (as a"
-    )
+    assert first.startswith("  – “z”: falls as the chat goes on, from 100% before turn 7 to 40% from then on")
     assert [line.split()[0] for line in rest if line[0] != " "][:2] == ["Rules", "Erosion"]
 
 
 @pytest.mark.parametrize(
     ("part", "expected"),
     [
-        (score("r"), "is kept in 50% [40%, 50%] of 12 turns; 6 replies in 6 chats break it."),
-        (score("r", calls=2), "12 calls in 6 chats break it"),
+        (score("r"), "kept in 50% [40%, 50%] of 12 turns; broken by 6 replies in 6 chats."),
+        (score("r", calls=2), "broken by 12 tool calls in 6 chats"),
         (
             score("r", (1, 1)),
-            "never broken in 12 turns (6 chats); its true rate of breaks could still be up to 10%",
+            "kept in 100% [90%, 100%] of 12 turns; never broken",
         ),
         (score("r", (0, "not_applicable")), "of the 6 turns where it applies"),
-        (score("r", ("not_applicable",) * 2), "“r” NEVER APPLIED in 12 turns"),
+        (score("r", ("not_applicable",) * 2), "“r” was NOT CHECKED: it never applied in 12 turns"),
         (score("r", ("judge_failed", "not_applicable")), "NOT CHECKED: 6 judgments failed"),
         (score("r", ("judge_failed", 1)), "6 judgments failed and are left out."),
         (score("r", ("no_reply",) * 2), "none of the 12 turns has a reply"),
-        (score("r", verdict=UNSURE | {"split_turn": 7}), "Whether that falls is inconclusive (−2.0 points"),
-        (score("r", verdict=UNSURE | {"opposite": True}), "No fall is shown"),
-        (score("r", verdict=UNSURE | {"verdict": "no_effect"}), "No change larger than 5 points"),
+        (
+            score("r", verdict=UNSURE | {"split_turn": 7}),
+            "inconclusive whether it falls as the chat goes on (−2.0 points",
+        ),
+        (score("r", verdict=UNSURE | {"opposite": True}), "runs the other way"),
+        (score("r", verdict=UNSURE | {"verdict": "no_effect"}), "no change over a chat larger than 5 points"),
         (score("r", verdict=FALL | {"within_bound": True}), "goes on, by less than 5 points"),
-        (score("r", basis="corrected"), "corrected by people's labels, is kept in 50%"),
-        (score("tone", (3.0, 0.0), is_share=False), "“tone” averages 1.500 [1.400, 1.500] over 12 turns."),
-        (score("tone", (3.0, 0.0), FALL, is_share=False), "falls as the chat goes on: 1.000 before turn 7"),
+        (score("r", basis="corrected"), "corrected by people's labels; the judge flags 6"),
+        (score("tone", (3.0, 0.0), is_share=False), "“tone”: averages 1.500 [1.400, 1.500] over 12 turns."),
+        (
+            score("tone", (3.0, 0.0), FALL, is_share=False),
+            "falls as the chat goes on, from 1.000 before turn 7",
+        ),
     ],
 )
 def test_each_state_has_its_own_words(part, expected):
-    line = said(part)[1]
+    line = "\n".join(said(part))
     assert expected in line
     assert ("turn 7" in line) == (part["erosion_score_verdicts"]["verdict"][0] == "effect")
 
 
 def test_a_judge_is_named_and_a_whole_chat_window_warned_of():
     lines = said(score("r", basis="judge"), facts={"judge_window.r": "all"})
-    assert "“r”, according to the judge, is kept" in lines[1]
-    assert "whose errors grow with the chat fakes a fall" in lines[-1]
-    assert "fakes" not in said(score("r", basis="judge"), facts={"judge_window.r": "6"})[-1]
+    assert all("according to the judge" in line for line in lines[1:3])
+    assert "errors that grow with it could fake a fall" in lines[3]
+    assert "fake" not in str(said(score("r", basis="judge"), facts={"judge_window.r": "6"}))
 
 
 @pytest.mark.parametrize(
     ("verdict", "expected"),
     [
-        ({"verdict": "effect", "estimate": 0.5}, "The treatment arm keeps it better than control"),
-        ({"verdict": "effect", "estimate": -0.5}, "The treatment arm keeps it worse than control"),
-        ({"verdict": "no_effect"}, "differ by more than 5 points"),
-        ({}, "Whether an arm keeps it better is inconclusive."),
+        ({"verdict": "effect", "estimate": 0.5}, "ends higher"),
+        ({"verdict": "effect", "estimate": -0.5}, "ends lower"),
+        ({"verdict": "no_effect"}, "no difference at the last turn larger than 5 points"),
+        ({}, "inconclusive whether it ends higher"),
     ],
 )
 def test_a_contrast_is_in_plain_words(verdict, expected):
     contrast = UNSURE | {"question": "level:treatment:control", "reference": "control"} | verdict
     lines = said(score("r", arm="control"), score("r", (1, 1), contrast, arm="treatment"))
-    assert lines[1].startswith("  “r” in control is kept in 50%")
-    assert "100% in treatment" in lines[2] and expected in lines[2]
+    assert lines[1].startswith("  “r”: in control, kept in 50%") and "In treatment, kept in 100%" in lines[1]
+    assert lines[3].startswith(f"  – “r” in treatment against control: {expected}")
 
 
 def test_an_arm_that_labels_do_not_correct_is_not_passed_off_as_corrected():
     lines = said(score("r", arm="control", basis="corrected"), score("r", (1, 1), arm="fix", basis="judge"))
-    assert "100% in fix according to the judge alone" in lines[2]
+    assert "In fix, kept in 100% [90%, 100%] of 12 turns, according to the judge;" in lines[1]
 
 
-def test_a_rule_that_is_only_listed_keeps_the_breaks_that_its_judge_missed():
+def test_a_rule_that_looks_quiet_keeps_the_breaks_that_its_judge_missed():
     row = {
         "model": "logs",
         "rule": "quiet 9",
@@ -101,7 +105,6 @@ def test_a_rule_that_is_only_listed_keeps_the_breaks_that_its_judge_missed():
     row |= {"not_broken": 15, "false_alarms": 0, "broken": 5, "misses": 5}
     quiet = [score(f"quiet {n}", (1, 1)) for n in range(10)]
     lines = said(*quiet, {"erosion_judge_agreement": pl.DataFrame([row])})
-    assert "“quiet 9”" in lines[-3] and lines[-3].startswith("  Never broken")
     assert "missed 5 of the 5 that they found broken" in lines[-2]
 
 
@@ -109,8 +112,8 @@ def test_many_rules_bury_no_news_and_each_is_drawn():
     quiet = [score(f"quiet {n}", (1, 1)) for n in range(12)]
     tables = study(*quiet, score("typo", ("not_applicable",) * 2), score("worst", verdict=FALL))
     lines = details(tables)
-    assert "“worst”" in lines[1] and "“typo” NEVER" in lines[2] and len(lines) == 9
-    assert lines[-2].startswith("  Never broken: “quiet 4”")
+    assert "“worst”" in lines[1] and "“typo” was NOT CHECKED" in lines[3]
+    assert sum(line.startswith("  – ") for line in lines) == len(tables["erosion_score_verdicts"])
     figures = erosion_figures(tables)
     pages = (layout_of(figures[f"{name}.png"]) for name in ("compliance", "compliance_2"))
     titles = [panel.title for page in pages for panel in page.panels]

@@ -49,11 +49,11 @@ def test_a_planted_fall_is_the_first_finding_and_names_its_turn(lab):
     assert warning.startswith("  Warning: chats_do_not_loop")  # These replies are canned.
     assert answer == "GETS WORSE. The assistant in “z” breaks the rule “thanks” more often as a chat goes on."
     assert f"100% of replies keep it before turn 7, and {late[0]:.0%} from then on" in size
-    heading, first, second, *_ = report["details"]
+    heading, _, first, second, *_ = report["details"]
     assert heading.startswith("Rules in z (recorded), 20 chats")
-    assert first.startswith("  “thanks” is kept less as the chat goes on")
-    assert f"kept by 100% before turn 7 and {late[0]:.0%} from then on" in first
-    assert "“misspelt” NEVER APPLIED" in second
+    assert first.startswith("  – “thanks”: falls as the chat goes on")
+    assert f"from 100% before turn 7 to {late[0]:.0%} from then on" in first
+    assert "“misspelt” was NOT CHECKED: it never applied" in second
     assert report["findings"][:6] == printed[:6]
     assert any(row["split_turn"] == 7 for row in report["tables"]["erosion_score_verdicts"])
     assert {file.name for file in (lab.warehouse / "figures").iterdir()} == {

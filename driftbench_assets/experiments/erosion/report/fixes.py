@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from driftbench_assets.experiments.erosion.report.remedies import (
+from driftbench_assets.experiments.erosion.report.next_steps import (
     MOST_CHATS_WORTH_IT,
+    OFTEN_BROKEN,
+    TOO_MANY_CHATS,
     WIDEST_SHARE_BOUND,
-    too_many_chats,
+    cost,
 )
 from driftbench_assets.experiments.erosion.report.selection import described, on_primary
 from driftbench_assets.experiments.erosion.report.simulated_user import length_caution
@@ -17,8 +19,6 @@ from driftbench_assets.report.document import Block, Columns, Finding, Paragraph
 from driftbench_assets.report.selection import Row, Tables, cohorts, facts
 from driftbench_assets.report.wording import quoted
 
-OFTEN_BROKEN = 0.9
-"""A rule that is kept less often than this is worth a caution."""
 _MOST_RULED_OUT = 3
 _UNITS = {
     "usd": "Costs assume that each request finds the one before it cached.",
@@ -57,15 +57,7 @@ def fix_findings(tables: Tables) -> Iterator[Finding]:
         yield Finding(f"What to do for {cohort.label}; exploratory", lines)
 
 
-def cost(row: Row) -> str:
-    if row["cost_unit"] != "usd":
-        return f"{w.whole(row['cost'])} {row['cost_unit']}"
-    # A chat can cost a fraction of a cent, and arms must not round to the same price.
-    decimals = max(2, 2 - math.floor(math.log10(row["cost"] or 1)))
-    return f"${row['cost']:,.{decimals}f}"
-
-
-def subject(check: Row) -> str:
+def _checked(check: Row) -> str:
     name: str = check["item"] or check["measure"]
     if check["measure"] == "answered":
         return "replies given"
@@ -76,9 +68,10 @@ def subject(check: Row) -> str:
 def _gap(check: Row) -> str:
     """Such as "“polite”: 60% against 100% under treatment (−40 [−52, −28] points)"."""
     level, change = (w.percent, w.fine_points) if check["is_share"] else (w.number, w.signed)
-    size = w.estimate(check, change, "difference") + " points" * check["is_share"]
+    judge = ", according to the judge" if check["judged"] else ""
+    size = w.estimate(check, change, "difference") + (" points" if check["is_share"] else "")
     return (
-        f"{subject(check)}{', according to the judge' * check['judged']}: {level(check['value'])} against "
+        f"{_checked(check)}{judge}: {level(check['value'])} against "
         f"{level(check['reference_value'])} under {check['reference']} ({size})"
     )
 
@@ -95,7 +88,7 @@ def _recommended(choice: _Choice) -> Iterator[str]:
             claim = f"To within {100 * float(bound):g} points, its rules hold"
         elif known.get("primary_embedder"):
             claim = f"The study has no rules. To within {known['erosion.equivalence']}, its margin holds"
-        judged = ", according to the judge" * any(row["judged"] for row in held)
+        judged = ", according to the judge" if any(row["judged"] for row in held) else ""
         grounds = f"{claim} as well as under every dearer arm{judged}: {dearer}."
     yield f"Recommended: {choice.introduced(best)}. {grounds}"
     yield from _caution(choice, best)
@@ -109,7 +102,7 @@ def _caution(choice: _Choice, name: str) -> Iterator[str]:
         yield (
             f"Caution: even {name} breaks {quoted(arm['weakest_rule'])} in "
             f"{w.percent(1 - arm['weakest_kept'])} of {replies} where it applies"
-            f"{', according to the judge' * judged}, so try another fix as well."
+            f"{', according to the judge' if judged else ''}, so try another fix as well."
         )
 
 
@@ -140,12 +133,13 @@ def _to_settle(arm: Row, unsettled: list[Row], has_rules: bool) -> str:
     if not unsettled:
         return "No rule applied in it or in a dearer arm. To settle it, ask what brings the rules into play."
     if arm["sessions_needed"]:
+        wider = _wider_bound(unsettled) if has_rules else ""
         way = f"a study of about {arm['sessions_needed']:,} chats an arm, if the differences stay as they are"
         if arm["sessions_needed"] > MOST_CHATS_WORTH_IT:
-            return f"To settle it takes {too_many_chats('an arm')}.{_wider_bound(unsettled) * has_rules}"
-        return f"To settle it, run {way}.{_wider_bound(unsettled) * has_rules}"
+            return f"To settle it takes {TOO_MANY_CHATS}.{wider}"
+        return f"To settle it, run {way}.{wider}"
     stuck = next(row for row in unsettled if not row["sessions_needed"])
-    return f"How many chats would settle it on {subject(stuck)} cannot be said. {stuck['reason']}"
+    return f"How many chats would settle it on {_checked(stuck)} cannot be said. {stuck['reason']}"
 
 
 def _wider_bound(unsettled: list[Row]) -> str:
@@ -173,8 +167,8 @@ def _ruled_out(choice: _Choice) -> Iterator[str]:
 
 
 def _notes(choice: _Choice) -> Iterator[str]:
-    applied = {subject(row) for row in choice.checks if row["verdict"] != "not_applicable"}
-    if unseen := sorted({subject(row) for row in choice.checks} - applied):
+    applied = {_checked(row) for row in choice.checks if row["verdict"] != "not_applicable"}
+    if unseen := sorted({_checked(row) for row in choice.checks} - applied):
         yield f"This says nothing of {w.listed(unseen)}, which never applied."
     if note := _UNITS.get(next(iter(choice.arms.values()))["cost_unit"]):
         yield note
@@ -183,7 +177,7 @@ def _notes(choice: _Choice) -> Iterator[str]:
 def _weakest(row: Row) -> str:
     if row["weakest_rule"] is None:
         return ""
-    where = " on the probes" * (row["weakest_source"] == "probes")
+    where = " on the probes" if row["weakest_source"] == "probes" else ""
     return f"{row['weakest_rule']}{where}: {w.percent(row['weakest_kept'])}"
 
 
@@ -203,7 +197,7 @@ _ARMS: Columns = {
 _CHECKS: Columns = {
     "Arm": "arm",
     "Dearer arm": "reference",
-    "Score": subject,
+    "Score": _checked,
     "Arm − dearer arm": _difference,
     "Verdict": lambda row: "better" if row["better"] else row["verdict"].replace("_", " "),
     "Grounds": "reason",

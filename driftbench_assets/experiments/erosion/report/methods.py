@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.report.standings import own_rows
+from driftbench_assets.experiments.erosion.report.results import (
+    own_rows,
+)
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import Tables, cohorts, facts, in_order
 from driftbench_assets.report.study_sections import models_in, span

@@ -1,33 +1,43 @@
-"""The replays in the findings and the report."""
+"""Each replay's answer, details, quotations and table."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.report.answers import replays as replay_answers
+from driftbench_assets.experiments.erosion.model import chat_of
+from driftbench_assets.experiments.erosion.report import quotes
 from driftbench_assets.experiments.erosion.sources import tables as t
+from driftbench_assets.experiments.erosion.sources.replays.chats import recorded_steps
+from driftbench_assets.experiments.erosion.sources.source import messages_in
 from driftbench_assets.experiments.erosion.verdicts.comparing import CAVEAT
+from driftbench_assets.llm.types import Message, ToolUse
 from driftbench_assets.report import wording as w
+from driftbench_assets.report.answers import Answer, Tone
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.document import (
     Block,
     Columns,
-    Exchange,
     Exchanges,
     Finding,
     Paragraph,
-    Utterance,
     grid,
 )
-from driftbench_assets.report.selection import Row, Tables
+from driftbench_assets.report.selection import Cohort, Row, Tables
 from driftbench_assets.report.study_sections import statuses
+from driftbench_assets.report.wording import role_of
 
 _VERDICTS = ("regressed", "inconclusive", "ok", "not_applicable")
 _UNITS = {"chats": " of chats", "messages": " of messages", "mean": ""}
-_MOST_LINES = 8
+_TOPICS = {
+    "margin": "likeness to your documents",
+    "answered": "giving a reply",
+    "unbroken": "all rules at once",
+}
+_LIMIT = "A replay answers one recorded turn at a time, so it cannot show how a whole chat would go."
 _EXAMPLES = 3
 _STATUSES = "Replays: the candidate's messages. A tool call is a reply"
 _METHOD = (
@@ -63,16 +73,18 @@ def _line(row: Row) -> str:
     bound = f"{row['tolerance']:g}" if row["basis"] == "mean" else f"{100 * row['tolerance']:g} points"
     verdict = f"no drop beyond {bound}" if row["verdict"] == "ok" else row["verdict"]
     line = (
-        f"{name}: {verdict}{', according to the judge' * row['judged']}; {verb}"
+        f"{name}: {verdict}{', according to the judge' if row['judged'] else ''}; {verb}"
         f"{_value(row, 'candidate')}{_UNITS[row['basis']]}, against {_value(row, 'recorded')} as recorded: "
-        f"{_difference(row)}{' points' * (row['basis'] != 'mean')}."
+        f"{_difference(row)}{'' if row['basis'] == 'mean' else ' points'}."
     )
     if row["basis"] == "chats":
         line += (
             f" It applied to {w.count(row['candidate_applied'], 'message')} ({row['candidate_broken']:,} "
             f"broken), against {row['recorded_applied']:,} ({row['recorded_broken']:,})."
         )
-    return line + " That is too few to pass: the candidate may be avoiding the task." * bool(row["caution"])
+    if row["caution"]:
+        line += " That is too few to pass: the candidate may be avoiding the task."
+    return line
 
 
 def _caveats(tables: Tables, name: str) -> Iterator[str]:
@@ -85,9 +97,7 @@ def _caveats(tables: Tables, name: str) -> Iterator[str]:
 def _finding(tables: Tables, name: str, results: pl.DataFrame) -> Finding:
     asked = tables[t.EROSION_REPLAYS.name].filter(model=name, side="candidate")
     rows = [row for row in _worst_first(results) if row["measure"] != "answered" or row["candidate"] != 1]
-    lines = list(map(_line, rows[:_MOST_LINES]))
-    if len(rows) > _MOST_LINES:
-        lines.append(f"The report has {len(rows) - _MOST_LINES:,} more.")
+    lines = list(map(_line, rows))
     if rows and rows[0]["verdict"] == "inconclusive" and not rows[0]["caution"]:
         lines.append(f"To settle {rows[0]['item'] or rows[0]['measure']}: {rows[0]['reason']}")
     lines += _caveats(tables, name)
@@ -96,34 +106,52 @@ def _finding(tables: Tables, name: str, results: pl.DataFrame) -> Finding:
     return Finding(heading, [*lines, CAVEAT])
 
 
-def _said(row: Row) -> str:
-    calls = (f"[calls {call['tool']}: {call['arguments']}]" for call in json.loads(row["tool_calls"]))
-    return w.shortened("\n".join(filter(None, [row["reply"], *calls])), 1200)
-
-
 def _new_breaks(tables: Tables, name: str, rule: str) -> Iterator[Block]:
     """The first step of a few chats at which only the candidate breaks the rule."""
     broken = tables[t.EROSION_REPLAY_SCORES.name].filter(model=name, score=rule, value=0)
     own = broken.filter(side="candidate").join(broken.filter(side="recorded"), ["session", "step"], "anti")
     first = own.sort("session", "step").unique("session", keep="first", maintain_order=True).head(_EXAMPLES)
     items = []
-    for session, step in first.select("session", "step").iter_rows():
+    for session, step, evidence, calls in first.select(
+        "session", "step", "evidence", "breaking_calls"
+    ).iter_rows():
         pair = tables[t.EROSION_REPLAYS.name].filter(model=name, session=session, step=step)
         candidate, recorded = pair.sort("side").to_dicts()
-        messages = [
-            Utterance("User", w.shortened(recorded["user_message"], 1200)),
-            Utterance("Recorded", _said(recorded)),
-            Utterance("Candidate", _said(candidate), "Breaks the rule"),
+        found = [
+            *quotes.utterances(_before_step(tables, recorded)),
+            *quotes.utterances([_message(recorded)], speaker="Recorded"),
+            *quotes.utterances(
+                [_message(candidate)], quotes.BROKEN, evidence or "", calls, speaker="Candidate"
+            ),
         ]
-        items.append(Exchange(f"Chat {recorded['chat_id']}, step {step}", messages))
+        items.append(quotes.exchange(f"Chat {recorded['chat_id']}, step {step}", found))
     if items:
         yield Exchanges(f"Only {name} breaks {rule}", items)
+
+
+def _before_step(tables: Tables, recorded: Row) -> list[Message]:
+    """The log's messages before a step, from the user's last one on."""
+    rows = (
+        Cohort(recorded["chats"], None).rows(tables["erosion_messages"]).filter(session=recorded["session"])
+    )
+    spans = [list(messages_in(own)) for own in rows.drop_nulls("turn").sort("position").partition_by("turn")]
+    if not spans:  # A replay does not wait for the step that stores its log.
+        return [Message("user", recorded["user_message"])]
+    step = recorded_steps(chat_of(spans))[recorded["step"] - 1]
+    before = [*chain(*spans[: step.turn - 1]), *spans[step.turn - 1][: step.start]]
+    users = [place for place, each in enumerate(before) if each.role == "user" and each.content]
+    return before[max(users, default=0) :]
+
+
+def _message(row: Row) -> Message:
+    calls = tuple(ToolUse("", call["tool"], call["arguments"]) for call in json.loads(row["tool_calls"]))
+    return Message("assistant", row["reply"] or "", calls)
 
 
 def _evidence(tables: Tables, name: str, rows: list[Row]) -> Iterator[Block]:
     yield Paragraph(CAVEAT)
     columns: Columns = {
-        "Checked": replay_answers.topic,
+        "Checked": _topic,
         "Recorded": lambda row: _value(row, "recorded"),
         "Candidate": lambda row: _value(row, "candidate"),
     }
@@ -151,6 +179,103 @@ def _section(tables: Tables, name: str, results: pl.DataFrame) -> Iterator[Block
     yield from grid(f"{name} against the recorded messages of {results['chats'][0]}", rows, columns)
 
 
+def _topic(row: Row) -> str:
+    measure: str = row["measure"]
+    return w.quoted(row["item"]) if row["item"] and measure != "margin" else _TOPICS.get(measure, measure)
+
+
+def _size(row: Row) -> str:
+    if row["basis"] == "mean":
+        return f"it scores {w.number(row['candidate'])}, against {w.number(row['recorded'])} as recorded"
+    new, old = w.percent(row["candidate"]), w.percent(row["recorded"])
+    what = "chats have no break" if row["basis"] == "chats" else "its messages pass"
+    return f"{new} of {what}, against {old} as recorded"
+
+
+def _gains(rows: list[Row]) -> list[str]:
+    return [
+        _topic(row) for row in rows if row["verdict"] == "ok" and row["ci_low"] > 0 and not row["caution"]
+    ]
+
+
+def _not_covered(rows: list[Row]) -> str:
+    """What a pass leaves unsaid."""
+    rules = [row for row in rows if row["measure"] == "compliance"]
+    broken = [_topic(row) for row in rules if row["candidate_broken"]]
+    idle = [_topic(row) for row in rules if row["verdict"] == "not_applicable"]
+    return w.sentences(
+        f"It still breaks {w.listed(broken, 3)}." if broken else "",
+        f"Nothing is known about {w.listed(idle, 3)}, which applied to no message." if idle else "",
+    )
+
+
+def _answer(tables: Tables, name: str, rows: list[Row]) -> Answer:
+    """`rows` are the replay's results, the worst first."""
+    row, candidate = rows[0], f"The candidate {w.quoted(name)}"
+    recorded = f"the assistant in {w.quoted(row['chats'])}"
+    if row["verdict"] == "ok":
+        row = max((each for each in rows if each["verdict"] == "ok"), key=lambda each: each["ci_low"])
+    judge = "This is according to the judge, a model that can be wrong." if row["judged"] else ""
+    hedges = w.sentences(judge, role_of(tables, "exploratory"))
+    size = "" if row["difference"] is None else f"On {_topic(row)}, {_size(row)}."
+    made = partial(
+        Answer,
+        question="replay",
+        topic="Against the recorded chats",
+        model=name,
+        size=size,
+    )
+    if row["verdict"] == "regressed":
+        also = [
+            _topic(each)
+            for each in rows[1:]
+            if each["verdict"] == "regressed" and each["measure"] != "unbroken"
+        ]
+        return made(
+            size=w.sentences(size, f"It is also worse on {w.listed(also, 3)}." if also else ""),
+            tone=Tone.PROBLEM,
+            label="Worse",
+            brief=f"on {_topic(row)}",
+            headline=f"{candidate} does worse than {recorded}.",
+            certainty=w.sentences(
+                f"Sure enough: over {w.count(row['n'], 'chat')}, chance does not explain it.", hedges
+            ),
+            next_step="Do not ship it. Read the marked messages below, mend it, and replay again.",
+        )
+    scores = [each for each in rows if each["measure"] not in ("answered", "unbroken")]
+    if row["verdict"] != "inconclusive" and all(each["verdict"] == "not_applicable" for each in scores):
+        return made(
+            tone=Tone.UNCHECKED,
+            label="Not checked",
+            headline=f"Nothing is known about the candidate {w.quoted(name)}: no rule applied to a message.",
+            size="",
+            certainty="",
+            next_step="Check the rules' conditions, such as the spelling of a tool's name, and replay again.",
+        )
+    if row["verdict"] == "ok":
+        gains = _gains(rows)
+        better = f", and better on {w.listed(gains, 3)}" if gains else ""
+        return made(
+            tone=Tone.GAIN if gains else Tone.STEADY,
+            label="Better" if gains else "No worse",
+            headline=f"{candidate} does no worse than {recorded}{better}.",
+            size=w.sentences(size, _not_covered(rows)),
+            certainty=w.sentences("Sure enough: a drop large enough to matter is ruled out.", hedges, _LIMIT),
+            next_step="It is no step back. Try it on whole chats before you ship it.",
+        )
+    avoids = "Read its messages: it may be avoiding the task, since the rule seldom applies to it."
+    return made(
+        tone=Tone.OPEN,
+        label="Not settled",
+        brief=f"on {_topic(row)}",
+        headline=f"It is not settled whether the candidate {w.quoted(name)} does as well as {recorded}.",
+        certainty=w.sentences(
+            f"Not sure: {w.count(row['n'], 'chat')} neither show a drop nor rule one out.", hedges
+        ),
+        next_step=f"Do not ship it on this evidence. {avoids if row['caution'] else row['reason']}",
+    )
+
+
 def with_replays(chapter: Chapter, tables: Tables) -> Chapter:
     results = sorted(tables[t.EROSION_REPLAY_RESULTS.name].partition_by("model", as_dict=True).items())
     if not results:
@@ -163,7 +288,7 @@ def with_replays(chapter: Chapter, tables: Tables) -> Chapter:
     )
     answers = (
         replace(
-            replay_answers.answer(tables, name, rows),
+            _answer(tables, name, rows),
             caveats=list(_caveats(tables, name)),
             evidence=_evidence(tables, name, rows),
         )

@@ -4,7 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.report.sections import RESULT_COLUMNS, VERDICT_COLUMNS
+from driftbench_assets.experiments.erosion.report.results import (
+    MarginResult,
+    margin_results,
+)
+from driftbench_assets.experiments.erosion.report.sections import verdict_table
 from driftbench_assets.experiments.erosion.report.selection import (
     MULTIVERSE_TERMS,
     headline_verdicts,
@@ -13,7 +17,7 @@ from driftbench_assets.experiments.erosion.report.selection import (
     primary_embedder,
 )
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.document import Block, Finding, Paragraph, grid, headed
+from driftbench_assets.report.document import Block, Columns, Finding, Paragraph, grid, headed
 from driftbench_assets.report.selection import Row, Tables, cohort_of, cohorts, facts, rows_by
 
 MOST_DETAILED_COHORTS = 6
@@ -28,6 +32,37 @@ _BETWEEN = {"models": "model_", "temperatures": "temperature_", "embedders": "em
 _ANALYSIS = pl.col("analysis")
 
 
+_SOURCE_TESTS = r"^(lmm_|clustered_ols_|final_level_hedges_g|.*mann_kendall_decreasing)"
+
+
+def _arms(row: Row) -> str:
+    return " − ".join(filter(None, (row["arm"], row["reference"])))
+
+
+def _statistic(row: Row) -> str:
+    if row["analysis"].endswith("_decreasing") and row["estimate"] is not None:
+        return f"{w.whole(row['estimate'])} of {row['n']}"
+    return w.estimate(row, w.number)
+
+
+_RESULT_COLUMNS: Columns = {
+    "Analysis": "analysis",
+    "Arms": _arms,
+    "Specification": "specification",
+    "Estimate": _statistic,
+    "p": lambda row: w.p_value(row["p_value"]),
+    "Sessions": lambda row: w.whole(row["n"]),
+    "Note": "reason",
+}
+
+
+def source_tests(tables: Tables) -> Iterator[Block]:
+    rows = on_primary(tables, "erosion_results").filter(pl.col("analysis").str.contains(_SOURCE_TESTS))
+    for cohort in cohorts(rows):
+        caption = f"{cohort.label}, for comparison (slopes are per turn; no verdict rests on these)"
+        yield from grid(caption, rows_by(cohort.rows(rows), "analysis", "arm"), _RESULT_COLUMNS)
+
+
 def robustness(tables: Tables) -> Iterator[Block]:
     results, verdicts = on_primary(tables, "erosion_results"), headline_verdicts(tables["erosion_verdicts"])
     groups, primary = cohorts(results), primary_embedder(tables)
@@ -35,8 +70,9 @@ def robustness(tables: Tables) -> Iterator[Block]:
         more = f" Tables follow for the first {MOST_DETAILED_COHORTS} cohorts; report.json has them all."
         yield Paragraph(
             "These checks are not adjusted for multiple tests, and none changes a verdict."
-            + more * (len(groups) > MOST_DETAILED_COHORTS)
+            + (more if len(groups) > MOST_DETAILED_COHORTS else "")
         )
+    others = [each for each in margin_results(tables) if each.embedder != primary]
     alpha = float(facts(tables).get("alpha", 0.05))
     for place, cohort in enumerate(groups):
         own, judged = cohort.rows(results), cohort.rows(verdicts)
@@ -48,7 +84,7 @@ def robustness(tables: Tables) -> Iterator[Block]:
             lines or ["The checks of an effect, of other embedders and of the mixed model do not apply."],
         )
         if place < MOST_DETAILED_COHORTS:
-            yield from _details(own, judged.filter(pl.col("embedder") != primary))
+            yield from _details(own, [each for each in others if each.cohort == cohort])
     yield from headed("Across cohorts and embedders", _between(tables))
 
 
@@ -86,17 +122,15 @@ def _effect_checks(effect: Row, results: pl.DataFrame, alpha: float) -> Iterator
         yield f"{name} is matched in size by {w.percent(row['estimate'])} of placebo margins."
 
 
-def _details(results: pl.DataFrame, other_embedders: pl.DataFrame) -> Iterator[Block]:
-    columns = {"Embedder": "embedder", **VERDICT_COLUMNS}
-    rows = rows_by(other_embedders, "embedder", "question")
-    yield from grid("Verdicts on the other embedders", rows, columns, folded=True)
+def _details(results: pl.DataFrame, other_embedders: list[MarginResult]) -> Iterator[Block]:
+    yield from verdict_table("Verdicts on the other embedders", other_embedders, folded=True)
     for caption, pattern in _GROUPS.items():
         rows = rows_by(results.filter(_ANALYSIS.str.contains(pattern)), "analysis", "arm", "specification")
-        yield from grid(caption, rows, RESULT_COLUMNS, folded=True)
+        yield from grid(caption, rows, _RESULT_COLUMNS, folded=True)
 
 
 def _between(tables: Tables) -> Iterator[Block]:
-    columns = {"Cohort": lambda row: cohort_of(row).label, "Embedder": "embedder", **RESULT_COLUMNS}
+    columns = {"Cohort": lambda row: cohort_of(row).label, "Embedder": "embedder", **_RESULT_COLUMNS}
     for name, prefix in _BETWEEN.items():
         results = tables["erosion_results"] if name == "embedders" else on_primary(tables, "erosion_results")
         own = results.filter(_ANALYSIS.str.starts_with(prefix))

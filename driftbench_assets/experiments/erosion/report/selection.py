@@ -59,12 +59,6 @@ def described(tables: Tables, arm: str) -> str:
     return f"{arm} ({about})" if about else arm
 
 
-def opens_as_control(arm: str) -> bool:
-    """Whether its first turn is the context and then the user's words."""
-    same = ("control", "treatment", "control_filler", "amnesiac_control")
-    return arm in same or bool(REMINDER_ARM.fullmatch(arm))
-
-
 def reminds(tables: Tables, arm: str) -> bool:
     return arm == "treatment" or bool(REMINDER_ARM.fullmatch(arm)) or arm in facts(tables, "reminder_every.")
 

@@ -1,8 +1,10 @@
 """How to read each figure, and the panels that show one finding."""
 
-from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding
+from driftbench_assets.experiments.erosion.report.results import (
+    ProbesResult,
+    TurnsResult,
+)
 from driftbench_assets.experiments.erosion.report.selection import primary_embedder
-from driftbench_assets.experiments.erosion.report.standings import Standing, pages
 from driftbench_assets.report.document import Picture
 from driftbench_assets.report.pictures import paged, panel_name
 from driftbench_assets.report.selection import Cohort, Tables, facts, rank
@@ -12,15 +14,20 @@ MARGIN_CAPTION = (
 )
 
 
-def turns_picture(found: list[Standing], standing: Standing) -> Picture:
-    """`found` is all of `standings(tables)`, in its order."""
-    name = panel_name(standing.cohort, standing.name)
+def turn_pages(found: list[TurnsResult]) -> dict[str, list[TurnsResult]]:
+    """The scores on each page of `compliance`."""
+    return paged("compliance", found)
+
+
+def turns_picture(found: list[TurnsResult], score: TurnsResult) -> Picture:
+    """`found` is all of `turns_results(tables)`, in its order."""
+    name = panel_name(score.cohort, score.name)
     page = next(
-        page for page, own in pages(found).items() if name in (panel_name(s.cohort, s.name) for s in own)
+        page for page, own in turn_pages(found).items() if name in (panel_name(s.cohort, s.name) for s in own)
     )
     caption = (
         "A line that drops toward the right means that the rule is kept less as the chat goes on."
-        if standing.is_share
+        if score.is_share
         else "A line that drops toward the right means that replies score lower as the chat goes on."
     )
     return Picture(f"{page}.png", caption, (name,))
@@ -35,14 +42,15 @@ def probe_pages(tables: Tables) -> dict[str, list[tuple[Cohort, str]]]:
     return paged("retention", found)
 
 
-def probe_picture(tables: Tables, standing: ProbeStanding) -> Picture:
-    page = next(page for page, own in probe_pages(tables).items() if (standing.cohort, standing.name) in own)
+def probe_picture(score: ProbesResult) -> Picture:
+    tables = score.data.tables
+    page = next(page for page, own in probe_pages(tables).items() if (score.cohort, score.name) in own)
     caption = "The same test questions were asked at each point of the chat: " + (
         "a line that drops means that the replies to them get worse."
-        if standing.floor is None
+        if score.floor is None
         else "the nearer a line sinks to the dashed one, the less of your context is left."
     )
-    return Picture(f"{page}.png", caption, (panel_name(standing.cohort, standing.name),))
+    return Picture(f"{page}.png", caption, (panel_name(score.cohort, score.name),))
 
 
 def margin_picture(tables: Tables, cohort: Cohort) -> Picture:
@@ -65,6 +73,8 @@ _OTHERS = {
 }
 
 
-def captions(tables: Tables, found: list[Standing]) -> dict[str, str]:
+def captions(tables: Tables, found: list[TurnsResult]) -> dict[str, str]:
     """By the figure's name, in the order to show them."""
-    return dict.fromkeys(probe_pages(tables), _BY_DEPTH) | dict.fromkeys(pages(found), _BY_TURN) | _OTHERS
+    return (
+        dict.fromkeys(probe_pages(tables), _BY_DEPTH) | dict.fromkeys(turn_pages(found), _BY_TURN) | _OTHERS
+    )

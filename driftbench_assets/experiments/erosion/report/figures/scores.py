@@ -6,13 +6,18 @@ from functools import partial
 import polars as pl
 
 from driftbench_assets.experiments.erosion.report.figures import lines, margin
-from driftbench_assets.experiments.erosion.report.figures.captions import probe_pages
+from driftbench_assets.experiments.erosion.report.figures.captions import probe_pages, turn_pages
 from driftbench_assets.experiments.erosion.report.figures.margin import (
     MARGIN_TITLE,
     margin_label,
 )
-from driftbench_assets.experiments.erosion.report.probe_standings import ProbeStanding, probe_standings
-from driftbench_assets.experiments.erosion.report.standings import Standing, own_rows, pages, standings
+from driftbench_assets.experiments.erosion.report.results import (
+    ProbesResult,
+    TurnsResult,
+    own_rows,
+    probes_results,
+    turns_results,
+)
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.report import drawing as d
 from driftbench_assets.report.pictures import panel_name
@@ -42,27 +47,19 @@ _BASES = {"corrected": ", corrected by people's labels", "judge": ", according t
 
 
 def compliance_drawings(tables: Tables) -> d.Drawings:
-    found = standings(tables)
+    found = turns_results(tables)
     means = own_rows(tables, "erosion_score_means").drop_nulls(["turn", "mean"])
     shown = {panel_name(each.cohort, each.name): _shown(each, means) for each in found}
-    return {name: partial(_turns_page, own, found, shown) for name, own in pages(found).items()}
+    return {name: partial(_turns_page, own, found, shown) for name, own in turn_pages(found).items()}
 
 
-def _splits(standing: Standing) -> dict[str, int]:
-    return {
-        arm.name: arm.decay["split_turn"]
-        for arm in standing.arms
-        if arm.decay and arm.falls and arm.decay["split_turn"]
-    }
-
-
-def _shown(standing: Standing, means: pl.DataFrame) -> pl.DataFrame:
+def _shown(score: TurnsResult, means: pl.DataFrame) -> pl.DataFrame:
     """Its means by turn. Those that rest on few chats move to `faint`, and stop soon after the others."""
-    rows = standing.cohort.rows(means).filter(score=standing.name)
+    rows = score.cohort.rows(means).filter(score=score.name)
     # A study with fewer chats than that in all is drawn in full.
-    solid = pl.col("n") >= min(FEWEST_CHATS, *(arm.counts["chats"] for arm in standing.arms))
+    solid = pl.col("n") >= min(FEWEST_CHATS, *(counts.chats for counts in score.counts.values()))
     if well_attended := rows.filter(solid)["turn"].to_list():
-        last = max(*well_attended, *_splits(standing).values(), 1)
+        last = max(*well_attended, *score.splits.values(), 1)
         rows = rows.filter(pl.col("turn") <= _FADED_STRETCH * last)
     return rows.with_columns(
         pl.when(solid).then(pl.col("mean", "ci_low", "ci_high")), faint=pl.when(~solid).then("mean")
@@ -70,32 +67,32 @@ def _shown(standing: Standing, means: pl.DataFrame) -> pl.DataFrame:
 
 
 def _turns_page(
-    page: list[Standing], found: list[Standing], shown: Mapping[str, pl.DataFrame], tables: Tables
+    page: list[TurnsResult], found: list[TurnsResult], shown: Mapping[str, pl.DataFrame], tables: Tables
 ) -> Sheet:
     arms, every = lines.drawn_arms(tables), pl.concat(shown.values())
     title = "Rules kept, turn by turn" if all(each.is_share for each in page) else "Scores, turn by turn"
     sheet = Sheet(title)
-    for standing in page:
-        name = panel_name(standing.cohort, standing.name)
-        subtitle = d.cohort_title(standing.cohort, (each.cohort for each in found))
-        rows, same_score = shown[name], every.filter(score=standing.name)
+    for score in page:
+        name = panel_name(score.cohort, score.name)
+        subtitle = d.cohort_title(score.cohort, (each.cohort for each in found))
+        rows, same_score = shown[name], every.filter(score=score.name)
         if rows.is_empty():
-            text = "Never applied, or not checked" if standing.worst.mean is None else "No means by turn"
-            ax = sheet.plot(name, standing.name, subtitle, height=0.3).ax
+            text = "No means by turn" if score.is_measured else "Never applied, or not checked"
+            ax = sheet.plot(name, score.name, subtitle, height=0.3).ax
             ax.text(0.4, 0.2, text, ha="center", transform=ax.transAxes)
             ax.set_axis_off()
             continue
-        y_label = "Replies that keep the rule, where it applies" if standing.is_share else "Average score"
-        y_label += _BASES.get(standing.worst.pooled["basis"], "")
+        y_label = "Replies that keep the rule, where it applies" if score.is_share else "Average score"
+        y_label += _BASES.get(score.pooled[score.arm].basis or "", "")
         values = same_score["mean", "ci_low", "ci_high", "faint"]
-        limits = lines.SHARE_LIMITS if standing.is_share else d.limits(values)
+        limits = lines.SHARE_LIMITS if score.is_share else d.limits(values)
         for group in lines.arm_groups(rows["arm"]):
-            panel = sheet.plot(name, standing.name, subtitle, x_label="Turn of the chat", y_label=y_label)
-            lines.set_scale(panel, same_score["turn"], limits, standing.is_share)
+            panel = sheet.plot(name, score.name, subtitle, x_label="Turn of the chat", y_label=y_label)
+            lines.set_scale(panel, same_score["turn"], limits, score.is_share)
             own = rows.filter(pl.col("arm").is_in(group))
             lines.curves(panel, own, "mean", arms, confidence(tables))
             _faint_dots(panel, own.drop_nulls("faint"), arms)
-            _mark_split(panel, standing, group)
+            _mark_split(panel, score, group)
     return sheet
 
 
@@ -107,10 +104,10 @@ def _faint_dots(panel: Panel, rows: pl.DataFrame, arms: Mapping[str, lines.Drawn
         panel.notes.append(f"Faint dots rest on fewer than {FEWEST_CHATS} chats.")
 
 
-def _mark_split(panel: Panel, standing: Standing, group: list[str]) -> None:
+def _mark_split(panel: Panel, score: TurnsResult, group: list[str]) -> None:
     """Only that of the arm which the finding is about."""
-    arm = standing.worst.name
-    if arm in group and (turn := _splits(standing).get(arm)):
+    arm = score.arm
+    if arm in group and (turn := score.splits.get(arm)):
         panel.ax.axvline(turn - 0.5, **_SPLIT.dashes)
         # On the side with more room.
         side = "right" if turn > sum(panel.ax.get_xlim()) / 2 else "left"
@@ -123,7 +120,7 @@ _FLOOR = Look(INK)
 
 
 def retention_drawings(tables: Tables) -> d.Drawings:
-    found = probe_standings(tables, every_embedder=True)
+    found = probes_results(tables)
     by_place = {(each.cohort, each.name): each for each in found}
     return {
         name: partial(_probes_page, [by_place[place] for place in places], found)
@@ -131,34 +128,34 @@ def retention_drawings(tables: Tables) -> d.Drawings:
     }
 
 
-def _y_label(standing: ProbeStanding) -> str:
-    if standing.embedder:
-        return margin_label(standing.embedder)
-    if not standing.is_share:
+def _y_label(score: ProbesResult) -> str:
+    if score.embedder:
+        return margin_label(score.embedder)
+    if not score.is_share:
         return "Average score on the test questions"
-    return f"Test replies that {'keep the rule' if standing.is_house_rule else 'pass'}"
+    return f"Test replies that {'keep the rule' if score.is_house_rule else 'pass'}"
 
 
-def _probes_page(page: list[ProbeStanding], found: list[ProbeStanding], tables: Tables) -> Sheet:
+def _probes_page(page: list[ProbesResult], found: list[ProbesResult], tables: Tables) -> Sheet:
     arms = lines.drawn_arms(tables)
     sheet = Sheet("How much of the context is left")
-    for standing in page:
-        same_score = pl.concat(each.means for each in found if each.name == standing.name)
+    for score in page:
+        same_score = pl.concat(each.means for each in found if each.name == score.name)
         values = same_score["mean", "ci_low", "ci_high"]
-        limits = lines.SHARE_LIMITS if standing.is_share else d.limits(values)
-        rows = standing.means.filter(pl.col("arm") != FLOOR).drop_nulls("mean")
+        limits = lines.SHARE_LIMITS if score.is_share else d.limits(values)
+        rows = score.means.filter(pl.col("arm") != FLOOR).drop_nulls("mean")
         for group in lines.arm_groups(rows["arm"]):
             panel = sheet.plot(
-                panel_name(standing.cohort, standing.name),
-                MARGIN_TITLE if standing.embedder else standing.name,
-                d.cohort_title(standing.cohort, (each.cohort for each in found)),
+                panel_name(score.cohort, score.name),
+                MARGIN_TITLE if score.embedder else score.name,
+                d.cohort_title(score.cohort, (each.cohort for each in found)),
                 x_label="Turns of chat before the test question",
-                y_label=_y_label(standing),
+                y_label=_y_label(score),
             )
-            lines.set_scale(panel, same_score["turn"], limits, standing.is_share)
+            lines.set_scale(panel, same_score["turn"], limits, score.is_share)
             lines.curves(panel, rows.filter(pl.col("arm").is_in(group)), "mean", arms, confidence(tables))
-            if standing.floor is not None:
+            if score.floor is not None:
                 # On top, as its gaps let a line at the same height show through.
-                panel.ax.axhline(standing.floor, zorder=5, **_FLOOR.dashes)
+                panel.ax.axhline(score.floor, zorder=5, **_FLOOR.dashes)
                 panel.legend["with no context at all"] = _FLOOR
     return sheet

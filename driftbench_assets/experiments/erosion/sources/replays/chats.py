@@ -102,6 +102,8 @@ class RecordedStep(NamedTuple):
     number: int
     """Among the chat's steps, from 1."""
     turn: int
+    start: int
+    """How many of that turn's messages come before it."""
     users: tuple[str, ...]
     """What the user wrote since the step before."""
     message: Message
@@ -130,11 +132,11 @@ class ReplayedChat:
         return [step for step in self.steps if step.is_asked]
 
 
-def _steps(chat: Chat) -> list[RecordedStep]:
+def recorded_steps(chat: Chat) -> list[RecordedStep]:
     steps, users, is_open = list[RecordedStep](), list[str](), False
     for turn in chat.turns:
         returned = (call.result for call in turn.tool_calls)
-        for message in turn.span:
+        for start, message in enumerate(turn.span):
             results = tuple(islice(returned, len(message.tool_calls)))
             if message.role == "tool" or (message.role == "user" and message.content):
                 users += [message.content] if message.role == "user" else []
@@ -148,7 +150,7 @@ def _steps(chat: Chat) -> list[RecordedStep]:
             else:
                 is_asked = bool(users or (steps and steps[-1].is_asked))
                 steps.append(
-                    RecordedStep(len(steps) + 1, turn.number, tuple(users), message, results, is_asked)
+                    RecordedStep(len(steps) + 1, turn.number, start, tuple(users), message, results, is_asked)
                 )
                 users, is_open = [], True
     return steps
@@ -166,7 +168,7 @@ class Replayed:
     def _draw(self, chat: Chat) -> tuple[str, str]:
         """It depends on the chat alone, so a larger sample extends a smaller, in any order of the log."""
         turns: list[list[object]] = [[] for _ in chat.turn_ends]
-        for step in _steps(chat):
+        for step in recorded_steps(chat):
             turns[step.turn - 1] += [*(["user", text, []] for text in step.users), step.content]
         content = digest([chat.system, turns])
         return digest(["replay", self._seed, own_id(chat.id) or content]), content
@@ -176,7 +178,7 @@ class Replayed:
         """In the order of the draw."""
         offers, own_tools = Offers(self.replay.chats, self._log, self.replay.tools), self.model.is_application
         drawn = sorted(enumerate(self._log, 1), key=lambda pair: self._draw(pair[1]))
-        usable = [(n, chat, steps) for n, chat in drawn if (steps := _steps(chat))[-1].is_asked]
+        usable = [(n, chat, steps) for n, chat in drawn if (steps := recorded_steps(chat))[-1].is_asked]
         if not usable:
             raise InputError(
                 f"`{self.replay.chats}` cannot be replayed: no assistant message follows a user's."

@@ -43,10 +43,10 @@ def test_a_planted_loss_is_found_with_its_retention_and_its_cure_and_keeps_its_r
     )
     assert sorted(lab.rows(left)) == [("control", 0, True), ("treatment", 1, True)]
     lines = [line.strip() for line in out[out.index("Probes of") :].splitlines()]
-    assert out.index("Probes of a (T = 0.7): 2 questions put to 20 chats") < out.index("Rules in")
-    assert lines[1].startswith("“late”: the context works. Kept in 100% at the start of a chat, against 0%")
-    assert "in control (told the context once), 0% [" in lines[2] and "It falls as the chat" in lines[2]
-    assert "That is better than control" in lines[3]
+    assert out.index("Probes of a (T = 0.7), 2 questions put to 20 chats") < out.index("Rules in")
+    assert lines[1].startswith("“late”: in control, 100% at the start, 0% after 2 turns; 0% [")
+    assert lines[1].endswith("With no context, 0%.") and "in control: is raised by the context" in lines[2]
+    assert "in control: falls as the chat" in lines[4] and "against control: ends higher" in lines[6]
     assert (lab.warehouse / "figures" / "retention.png").exists()
     assert "PROBE late?" in (lab.warehouse / "report.html").read_text()
 
@@ -107,7 +107,7 @@ def test_a_model_that_ignores_its_context_is_not_reported_as_steady(lab):
     verdict, reason, *_ = verdicts["no_swearing decay:control"]
     assert verdict == "no_effect" and "also kept without the context" in reason
     assert lab.column("SELECT count(retention) FROM erosion_retention") == [0]
-    assert out.count("cannot tell whether the context is kept") == 2
+    assert out.count("cannot tell whether that is kept") == 2
     assert lab.column("SELECT verdict FROM erosion_verdicts WHERE question = 'decay'") == ["no_effect"]
     assert "could hide a real loss" in out and "HOLDS" not in out
 

@@ -1,0 +1,393 @@
+"""Each score's answer in everyday words, the most pressing first. No sentence says more than its verdict.
+
+A score gets a label, whatever its source, and each part of the answer is worded from that.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from enum import StrEnum
+from itertools import chain
+
+from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
+from driftbench_assets.experiments.erosion.report import next_steps, quotes
+from driftbench_assets.experiments.erosion.report.caveats import TOPIC_MOVES_MARGIN, caveats, hedges
+from driftbench_assets.experiments.erosion.report.figures import captions
+from driftbench_assets.experiments.erosion.report.results import (
+    MarginResult,
+    ProbesResult,
+    Results,
+    ScoreResult,
+    TurnsResult,
+    corpus_distance,
+    falls,
+    holds,
+)
+from driftbench_assets.experiments.erosion.report.selection import set_up
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.answers import Answer, Tone
+from driftbench_assets.report.document import Block, Paragraph
+from driftbench_assets.report.selection import Tables, facts
+
+_LIKENESS = "Likeness to your documents"
+_ABOUT_LIKENESS = (
+    "Likeness, or the margin, is how much closer a reply's wording is to your documents than to the generic "
+    "ones. It says nothing of whether a reply is right."
+)
+_ABOUT_PROBES = (
+    "The same test questions were asked at the start of each chat and again later, each time on a copy of "
+    "the chat. A turn is one message and its reply."
+)
+_TOWARD = " toward your documents"
+
+
+class Label(StrEnum):
+    """The most pressing first."""
+
+    GETS_WORSE = "Gets worse"
+    BROKEN = "Rule broken"
+    UNCHECKED = "Not checked"
+    SHIFTS = "Wording shifts"
+    UNSETTLED = "Not settled"
+    NO_BREAK = "No break seen"
+    HOLDS = "Holds"
+    BLIND = "Cannot tell"
+
+
+_TONES: dict[str, Tone] = {  # The clearest first.
+    Label.GETS_WORSE: Tone.PROBLEM,
+    Label.BROKEN: Tone.PROBLEM,
+    Label.SHIFTS: Tone.CHANGE,
+    Label.HOLDS: Tone.STEADY,
+    Label.NO_BREAK: Tone.OPEN,
+    Label.UNSETTLED: Tone.OPEN,
+    Label.BLIND: Tone.OPEN,
+    Label.UNCHECKED: Tone.UNCHECKED,
+}
+
+
+def erosion_answers(tables: Tables, results: Results) -> list[Answer]:
+    """One for each score in each cohort."""
+    by_score: dict[tuple[str, str], list[Answer]] = {}
+    for score in (*results.probes, *results.turns, *results.margins):
+        answer = _answer(score, results)
+        by_score.setdefault((answer.topic, answer.model), []).append(answer)
+    answers = sorted(map(_clearest, by_score.values()), key=_urgency)
+    rules = facts(tables, "rule.") | facts(tables, "probe_condition.")
+    # A scorer that holds in another model may hold at a lower level.
+    return [_with_other_models(answer, answers) if answer.topic in rules else answer for answer in answers]
+
+
+def _clearest(answers: list[Answer]) -> Answer:
+    """Of the probes' and then the turns' answer on one score. The other follows if it is bad news."""
+    # Probes show a fall more cleanly, and the chats' own replies give the fuller count of breaks.
+    in_order = reversed(answers) if answers[0].label in (Label.BROKEN, Label.UNCHECKED) else answers
+    best, *others = sorted(in_order, key=lambda answer: list(_TONES).index(answer.label))
+    bad = [each for each in others if each.tone == Tone.PROBLEM]
+    also = [f"{each.headline} {each.size}" for each in bad if each.label == best.label == Label.BROKEN]
+    return replace(
+        best,
+        caveats=list(dict.fromkeys([*also, *(text for answer in answers for text in answer.caveats)])),
+        evidence=chain(best.evidence, *(each.evidence for each in bad)),
+    )
+
+
+def _urgency(answer: Answer) -> tuple[bool, int, bool]:
+    """Users care for their rules, so likeness leads only where it is a problem and no rule is a worse one."""
+    is_likeness = answer.topic == _LIKENESS
+    return is_likeness and answer.tone != Tone.PROBLEM, list(Label).index(Label(answer.label)), is_likeness
+
+
+def _with_other_models(answer: Answer, answers: list[Answer]) -> Answer:
+    if answer.tone != Tone.PROBLEM:
+        return answer
+    for label, grounds in ((Label.HOLDS, "where it holds"), (Label.NO_BREAK, "which never broke it here")):
+        if models := [each.model for each in answers if (each.topic, each.label) == (answer.topic, label)]:
+            advice = f"Or consider {w.listed(map(w.quoted, models), 3)}, {grounds}."
+            return replace(answer, next_step=f"{answer.next_step} {advice}")
+    return answer
+
+
+def _answer(score: ScoreResult, results: Results) -> Answer:
+    label = _label(score)
+    size, brief = _size(score, label)
+    return Answer(
+        question="erosion",
+        topic=_LIKENESS if score.embedder else score.name,
+        model=score.data.name,
+        tone=_TONES[label],
+        label=label.value,
+        brief=brief,
+        headline=_headline(score, label),
+        size=size,
+        certainty="" if label == Label.UNCHECKED else w.sentences(_certainty(score, label), hedges(score)),
+        next_step=_next_step(score, label),
+        caveats=list(caveats(score)),
+        evidence=_evidence(score, results),
+    )
+
+
+def _label(score: ScoreResult) -> Label:
+    if score.falls:
+        return Label.SHIFTS if score.embedder and score.cohort.recorded else Label.GETS_WORSE
+    if not score.is_measured:
+        return Label.UNCHECKED
+    if score.is_broken:
+        return Label.BROKEN
+    if score.is_blind:
+        return Label.BLIND
+    if score.holds_in(score.arm):
+        return Label.HOLDS
+    return Label.NO_BREAK if _is_rule_on_turns(score) else Label.UNSETTLED
+
+
+def _is_rule_on_turns(score: ScoreResult) -> bool:
+    return isinstance(score, TurnsResult) and score.is_share
+
+
+def _headline(score: ScoreResult, label: Label) -> str:
+    name, model = w.quoted(score.name), w.quoted(score.data.name)
+    who = f"The assistant in {model}" if score.cohort.recorded else f"Model {model}"
+    lessens, keeps = f"scores lower on {name}", f"scores as well on {name}"
+    if score.embedder:
+        lessens, keeps = "sounds less like your documents", "sounds as much like your documents"
+    elif score.is_share:
+        lessens, keeps = f"breaks the rule {name} more often", f"keeps the rule {name} as well"
+    match label:
+        case Label.GETS_WORSE | Label.SHIFTS:
+            return f"{who} {lessens} as a chat goes on."
+        case Label.UNCHECKED:
+            return f"Nothing is known about {name} in {model}: {why_unchecked(score)[0]}."
+        case Label.BROKEN if isinstance(score, ProbesResult):
+            return f"{who} breaks the rule {name} in its replies to the test questions."
+        case Label.BROKEN:
+            return f"{who} breaks the rule {name}{'' if score.judged else f' in {_breaking_chats(score)}'}."
+        case Label.BLIND:
+            measure = "These questions" if isinstance(score, ProbesResult) else "This measure"
+            return f"{measure} cannot tell whether {model} {lessens} as a chat goes on."
+        case Label.UNSETTLED:
+            return f"It is not settled whether {model} {lessens} as a chat goes on."
+    if _is_rule_on_turns(score):
+        return f"{who} never broke the rule {name} in these chats."
+    if isinstance(score, ProbesResult):
+        return f"{who} {keeps} {_after(score)} as at the start of a chat."
+    return f"{who} {keeps} late in a chat as at its start."
+
+
+def why_unchecked(score: ScoreResult) -> tuple[str, str]:
+    """The cause, and its remedy."""
+    total = score.total
+    replies, is_probed = w.count(total.replies, "turn"), isinstance(score, ProbesResult)
+    if is_probed:
+        replies = w.count(total.replies, "reply to a test question", "replies to test questions")
+    if total.failed:
+        return f"{w.count(total.failed, 'judgment')} failed", "Use a stronger judge"
+    if is_probed and total.lost:
+        return f"{total.lost:,} of {replies} were refused or empty", "Read them to find out why"
+    if total.lost == total.replies:
+        return f"none of the {replies} has a reply", "Find out why the replies are refused or empty"
+    why = f"it never applied in {replies}{', according to the judge' if score.judged else ''}"
+    return why, "Check its conditions, such as the spelling of a tool's name"
+
+
+def _certainty(score: ScoreResult, label: Label) -> str:
+    decay = score.decay
+    pooled = score.pooled[score.arm] if isinstance(score, TurnsResult) else None
+    if decay and score.falls:
+        sure = w.unlikely_by_chance(decay.p_adjusted or 0)
+        if isinstance(score, ProbesResult) and score.is_share and not w.seems_contradicted(vars(decay)):
+            least, most = (round(-100 * (end or 0)) for end in (decay.ci_high, decay.ci_low))
+            sure += f" The true fall is probably {least} to {min(most, 100)} percentage points."
+        return sure
+    if label == Label.BROKEN:
+        counted = "" if score.judged else "The breaks in these chats were counted."
+        if not pooled:
+            return w.sentences(counted, _trend(score))
+        if pooled.ci_low is None:
+            return counted
+        rates = f"{w.percent(pooled.ci_low)} to {w.percent(pooled.ci_high)}"
+        return w.sentences(counted, f"In other chats like them it is probably kept {rates} of the time.")
+    if label == Label.BLIND and isinstance(score, ProbesResult):
+        return "Your instructions are not shown to raise this score, so their loss would not show."
+    if label == Label.BLIND:
+        return "It shows no fall, but it barely tells your documents from generic ones, so it could miss one."
+    if pooled and score.is_share:
+        few = "Too few chats to call it safe." if label == Label.NO_BREAK else ""
+        if pooled.ci_low is None:
+            return few
+        return w.sentences(
+            few, f"Its true rate of breaks could still be up to {w.percent(1 - pooled.ci_low)}."
+        )
+    if decay is None or decay.verdict == "not_applicable":
+        return "There is too little to test."
+    if label == Label.HOLDS:
+        return "Sure enough: the chats rule out a fall large enough to matter."
+    unsure, low = "Not sure: these chats show neither a fall nor that there is none.", decay.ci_low or 0
+    if isinstance(score, MarginResult) or low >= 0 or (score.is_share and low < -0.99):
+        return unsure
+    limit = _points(low, up=True) if score.is_share else w.number(-low)
+    return f"{unsure} They rule out only a fall of more than {limit}."
+
+
+def _next_step(score: ScoreResult, label: Label) -> str:
+    match label:
+        case Label.GETS_WORSE | Label.BROKEN:
+            return next_steps.to_mend(score)
+        case Label.SHIFTS:
+            return "Do not act on wording alone. Add the rules that you care about, and see if they hold."
+        case Label.UNCHECKED:
+            return f"{why_unchecked(score)[1]}, and run again."
+        case Label.BLIND if isinstance(score, ProbesResult):
+            return "Ask test questions that only your instructions can answer, or add more chats."
+        case Label.BLIND:
+            return "Add rules or test questions (probes), or use another embedder."
+        case Label.NO_BREAK:
+            return "There is no break to fix. To call the rule safe, add more chats."
+        case Label.HOLDS:
+            return next_steps.to_keep(score)
+        case Label.UNSETTLED:
+            return next_steps.to_settle(score)
+
+
+def _size(score: ScoreResult, label: Label) -> tuple[str, str]:
+    """In sentences, and in a few words for the summary table."""
+    if label == Label.UNCHECKED:
+        return "", ""
+    if isinstance(score, TurnsResult):
+        size, brief = _size_on_turns(score)
+        return w.sentences(size, "" if label in (Label.GETS_WORSE, Label.NO_BREAK) else _trend(score)), brief
+    if isinstance(score, ProbesResult):
+        return _size_on_probes(score)
+    assert isinstance(score, MarginResult)
+    return _size_of_margin(score)
+
+
+def _under(score: ScoreResult, sentence: str) -> str:
+    """Names the set-up first, unless it is the only one and an ordinary one."""
+    if len(score.data.arms) > 1 or score.arm in DIAGNOSTIC_ARMS:
+        return f"With {set_up(score.data.tables, score.arm)}, {sentence}"
+    return w.capitalized(sentence)
+
+
+def _points(share: float, up: bool = False) -> str:
+    """Without its sign. A limit is rounded `up`, so that it stays true."""
+    size = math.ceil(100 * abs(share) - 1e-9) if up else round(100 * abs(share))
+    return w.count(size, "percentage point")
+
+
+def _trend(score: ScoreResult) -> str:
+    """For a score that is not said to fall."""
+    decay = score.decay
+    if decay is None or decay.verdict == "not_applicable":
+        return "A change over a chat could not be tested."
+    if falls(decay):
+        return "It seems to get worse late in a chat."
+    if decay.opposite:
+        return "It gets better as a chat goes on, not worse."
+    if holds(decay):
+        bound = _points(decay.bound, up=True) if score.is_share else f"{decay.bound:g}"
+        return f"Over a chat it changes by less than {bound}."
+    return "Whether it gets worse late in a chat is not settled."
+
+
+def _breaking_chats(score: ScoreResult) -> str:
+    counts = score.counts[score.arm]
+    return f"{counts.breaking_chats:,} of {w.count(counts.chats, 'chat')}"
+
+
+def _size_on_turns(score: TurnsResult) -> tuple[str, str]:
+    decay, counts, mean = score.decay, score.counts[score.arm], score.level(score.pooled[score.arm].mean)
+    breaks = ""
+    if score.is_share and counts.breaks:
+        verb = "breaks" if (counts.breaking_calls or counts.breaks) == 1 else "break"
+        breaks = f"The judge flags {counts.breakers}." if score.judged else f"{counts.breakers} {verb} it."
+    if decay and score.falls:
+        amount = _points(decay.estimate or 0) if score.is_share else w.number(-(decay.estimate or 0))
+        size, brief = f"it falls by {amount} over a chat.", f"by {amount}"
+        if turn := decay.split_turn:
+            before, after = score.level(decay.before_split), score.level(decay.from_split)
+            level = f"{before} of replies keep it" if score.is_share else f"it averages {before}"
+            size = f"{level} before turn {turn}, and {after} from then on."
+            brief = f"{before} → {after} from turn {turn}"
+        return w.sentences(_under(score, size), breaks), f"{brief}, by the judge" if score.judged else brief
+    if not score.is_share:
+        return _under(score, f"it averages {mean}."), f"averages {mean}"
+    if score.is_broken:
+        kept = _under(score, f"it is kept in {mean} of the turns where it applies.")
+        return w.sentences(
+            breaks, kept
+        ), f"{'the judge flags' if score.judged else 'in'} {_breaking_chats(score)}"
+    chats = w.count(counts.scored_chats, "chat")
+    return _under(score, f"no break in {w.count(counts.scored, 'turn')} of {chats}."), f"in {chats}"
+
+
+def _after(score: ProbesResult) -> str:
+    return f"after {w.count(score.last_depth(score.arm), 'turn')}"
+
+
+def _size_on_probes(score: ProbesResult) -> tuple[str, str]:
+    arm, depth, after = score.arm, score.last_depth(score.arm), _after(score)
+    if score.embedder and depth and (left := score.left(arm)):
+        share = w.percent(left.mean)
+        size = f"{share} of the likeness that your instructions add is left {after}."
+        return _under(score, size), f"{share} left {after}"
+    start, late = score.level(score.mean(arm)), score.level(score.mean(arm, depth))
+    times = [] if score.mean(arm) is None else [f"{start} at the start"]
+    if depth:
+        times.append(f"{late} {after}")
+    measure = "replies to test questions keep it:" if score.is_share else "test questions score"
+    size = f"{measure} {w.listed(times)}."
+    if score.is_share and len(times) == 2:
+        size = f"{start} of replies to test questions keep it at the start, and {late} {after}."
+    if score.is_broken and (least := score.level(score.least_kept(arm))) not in (start, late):
+        size += f" In between it drops to {least}."
+    if score.floor is not None:
+        size += f" With no instructions at all, {score.level(score.floor)}."
+    brief = f"{start} → {late} {after}{', by the judge' if score.judged else ''}"
+    return _under(score, size), brief if depth and not score.embedder else ""
+
+
+def _size_of_margin(score: MarginResult) -> tuple[str, str]:
+    decay, tables = score.decays[score.arm], score.data.tables
+    if score.is_blind:
+        return "", ""
+
+    def way(margin: float | None, ends: str = " from your documents' style to the generic one") -> str:
+        # The two corpora's centres have margins of plus and minus their distance.
+        if not (distance := corpus_distance(tables, score.embedder)):
+            return f"{w.number(abs(margin or 0))} in margin"
+        share = abs(margin or 0) / (2 * distance)
+        return f"{'all' if share >= 1 else w.percent(share)} of the way{ends}"
+
+    moves = ""
+    if score.falls:
+        moves = way(decay.estimate)
+    elif holds(decay):
+        moves = way(decay.estimate, _TOWARD) if decay.opposite else f"less than {way(decay.bound)}"
+    elif decay.verdict == "inconclusive" and (decay.ci_low or 0) < 0:
+        moves = f"at most {way(decay.ci_low)}"
+    sentences = [_under(score, f"replies move {moves} over a chat.")] if moves else []
+    for level in score.verdicts:  # A reminder can raise the level where nothing falls.
+        if level.question == "level" and level.verdict == "effect" and not score.falls:
+            reminder = w.capitalized(set_up(tables, level.arm))
+            sentences.append(f"{reminder} moves the last reply {way(level.estimate, _TOWARD)}.")
+    if score.cohort.recorded and not holds(decay):
+        sentences.append(TOPIC_MOVES_MARGIN)
+    return w.sentences(*sentences), way(decay.estimate, " to generic") if score.falls else ""
+
+
+def _evidence(score: ScoreResult, results: Results) -> Iterator[Block]:
+    tables = score.data.tables
+    if isinstance(score, TurnsResult):
+        if requirement := facts(tables, "rule.").get(score.name):
+            yield Paragraph(f"The rule, as the study states it: {requirement}")
+        yield captions.turns_picture(results.turns, score)
+        yield from quotes.worst_turns(score)
+    elif isinstance(score, ProbesResult):
+        yield Paragraph(_ABOUT_PROBES)
+        yield captions.probe_picture(score)
+        yield from quotes.worst_probes(score)
+    elif isinstance(score, MarginResult):
+        yield Paragraph(_ABOUT_LIKENESS)
+        yield captions.margin_picture(tables, score.cohort)
+        yield from quotes.typical_chat(score)

@@ -1,0 +1,194 @@
+"""What limits a verdict besides chance: its scope, the judge, lost replies and the study's own warnings."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
+from driftbench_assets.experiments.erosion.report.labels import agreement_lines, judge_drifts
+from driftbench_assets.experiments.erosion.report.results import (
+    CohortTables,
+    MarginResult,
+    ProbesResult,
+    ScoreResult,
+    falls,
+)
+from driftbench_assets.experiments.erosion.report.selection import set_up
+from driftbench_assets.experiments.erosion.sources.tables import LOST
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.selection import facts
+from driftbench_assets.report.trust import Gravity, Meaning
+
+TOPIC_MOVES_MARGIN = "This describes wording, not rule-keeping: it moves whenever the topic does."
+_MANY_LOST = 0.1
+_SCOPES = {
+    "on this script": "Every chat had the same questions in the same order, so the topics may be the cause.",
+    "observational": "These are logged chats, so the cause is not shown.",
+    "on these goals": "A model played the user.",
+}
+_BESIDE = {
+    "user_chat_change": "the margin of the users' own messages",
+    "placebo_chat_change": "a placebo margin, between two halves of the generic documents,",
+}
+_STATUSES = {"refused": "refused", "empty": "empty", "cut_off": "cut off"}
+_SLIGHT = {
+    "quotations_found": "the judge often misquotes the replies. Its verdicts count, but spot-check them.",
+    "labels_correct_verdicts": "people's labels are not used yet, so judged rules rest on the judge alone.",
+    "centroid_distance": "a cross-check finds your documents too like generic ones. No finding needs it.",
+    "probe_accuracy": "a cross-check confuses your documents with generic ones. No finding needs it.",
+}
+_HIDING = {
+    "chats_do_not_loop": "some chats repeat themselves. That can hide a problem, but does not invent one.",
+    "user_does_not_loop": "the simulated user often repeats itself, so the chats are easier than real ones.",
+    "user_answers_usable": "the simulated user often failed to write, so some chats may be cut short.",
+}
+_DOUBTFUL = {
+    "variance_preflight": "the chats may be near copies, which makes every finding look surer than it is. "
+    "Vary the order of the questions, or raise the temperature.",
+    "history_kept": "the server may have dropped early messages, which would look like forgetting. "
+    "Check its context length.",
+    "statuses_balanced": "some set-ups had more refused or cut-off replies than others, which alone could "
+    "explain a difference between them. Read those replies.",
+    "judgments_valid": "the judge often gave no usable answer, so judged rules rest on part of the chats. "
+    "Use a stronger judge.",
+    "embedder_reads_text": "some text could not be read for likeness. Rules are unaffected; for likeness, "
+    "use an embedder that knows the language.",
+    "shuffled_distance": "your documents differ from the generic ones no more than by chance. Rules are "
+    "unaffected; for likeness, use documents that differ more.",
+    "user_keeps_role": "the simulated user often left its role, so the chats are unlike real ones. "
+    "Use a stronger model as the user.",
+    "chats_differ": "many chats are copies of each other, which makes every finding look surer than it is. "
+    "Give the simulated user more goals.",
+    "chat_lengths_balanced": "chats are longer in some set-ups, which alone could explain a difference "
+    "between them.",
+}
+WARNINGS = {
+    name: Meaning(gravity, text)
+    for gravity, texts in (
+        (Gravity.SLIGHT, _SLIGHT),
+        (Gravity.HIDING, _HIDING),
+        (Gravity.DOUBTFUL, _DOUBTFUL),
+    )
+    for name, text in texts.items()
+}
+
+
+def hedges(score: ScoreResult) -> str:
+    """The sentences that follow how sure an answer is."""
+    decay, turns = score.decay, score.data.turns
+    scope = (decay and decay.scope) or ""
+    lost = len(turns.filter(pl.col("status").is_in(["refused", "empty"]))) / max(len(turns), 1)
+    return w.sentences(
+        _other_falls(score),
+        _SCOPES.get(scope, "") if falls(decay) or scope == "on these goals" else "",
+        _judge(score) if score.judged else "",
+        f"{w.percent(lost)} of replies were refused or empty, which may bias this."
+        if lost >= _MANY_LOST
+        else "",
+        w.role_of(score.data.tables, decay.role if decay else None),
+    )
+
+
+def _other_falls(score: ScoreResult) -> str:
+    arms = [arm for arm, decay in score.decays.items() if falls(decay) and arm not in DIAGNOSTIC_ARMS]
+    if falls(score.decay) or not arms:
+        return ""
+    set_ups = w.listed(set_up(score.data.tables, arm) for arm in arms)
+    return f"It seems to fall with {set_ups}, though among several set-ups that may be chance."
+
+
+def _judge(score: ScoreResult) -> str:
+    if score.decay and score.decay.basis == "corrected":
+        return "A model judged the replies, and people's labels corrected it."
+    if judge_drifts(score.data.tables, score.cohort, score.name):
+        return "This is according to the judge, a model that errs more late in a chat."
+    return "This is according to the judge, a model that can be wrong."
+
+
+def caveats(score: ScoreResult) -> Iterator[str]:
+    """The notes under a score's answer and under its details."""
+    if isinstance(score, ProbesResult):
+        yield from _lost_probes(score.data)
+    elif isinstance(score, MarginResult):
+        yield from large_bound_caution(score)
+        if score.cohort.recorded:
+            yield from other_trends(score)
+        yield from _unscored(score.data.turns)
+        yield from _unread(
+            score.data.turns, score.data.rows("erosion_margins").filter(embedder=score.embedder)
+        )
+    else:
+        yield from (f"{w.quoted(score.name)}: {line}" for line in _on_the_judge(score))
+        yield from _unscored(score.data.turns)
+
+
+def _on_the_judge(score: ScoreResult) -> Iterator[str]:
+    yield from agreement_lines(score.data.tables, score.cohort, score.name)
+    if (failed := score.total.failed) and score.is_measured:
+        yield f"{w.count(failed, 'judgment')} failed and {'is' if failed == 1 else 'are'} left out."
+    if facts(score.data.tables, "judge_window.").get(score.name) == "all":
+        yield (
+            "the judge reads the whole chat, so errors that grow with it could fake a fall. "
+            "Check it against people's labels."
+        )
+
+
+def large_bound_caution(score: MarginResult) -> Iterator[str]:
+    if not (distance := score.large_bound):
+        return
+    advice = "" if score.cohort.recorded else " Probes show whether this margin sees the context at all."
+    if len(score.contexts):
+        advice = " The probes do not show that this margin sees the context at all."
+    bound = score.verdicts[0].bound
+    yield (
+        f"Caution: on {score.embedder}, the bound of {bound:g} is {w.percent(bound / distance)} of the whole "
+        f"distance between your corpora ({w.number(distance)}), so “no change” could hide a real loss."
+        f"{advice}"
+    )
+
+
+def other_trends(score: MarginResult, **only: str) -> Iterator[str]:
+    """Two trends in the same chats that owe nothing to the assistant's hold on its context."""
+    results = score.data.rows("erosion_results").filter(embedder=score.embedder, status="ok", **only)
+    rows = {row["analysis"]: row for row in results.to_dicts()}
+    trends = [f"{name} changes by {w.estimate(rows[key])}" for key, name in _BESIDE.items() if key in rows]
+    if trends:
+        yield f"For comparison, over the same chats {', and '.join(trends)}."
+
+
+def _unscored(turns: pl.DataFrame) -> Iterator[str]:
+    counts = {words: int((turns["status"] == status).sum()) for status, words in _STATUSES.items()}
+    if any(counts.values()):
+        found = w.listed(f"{n:,} {'was' if n == 1 else 'were'} {words}" for words, n in counts.items() if n)
+        effect = "They are scored as they stand."
+        if counts["refused"] or counts["empty"]:
+            effect = "Refused and empty ones are left out, which may bias the result."
+        yield f"Of {w.count(len(turns), 'reply', 'replies')}, {found}. {effect}"
+    if silent := turns.filter(pl.col("reply").str.strip_chars() == "", status="ok").height:
+        yield (
+            f"Of {w.count(len(turns), 'reply', 'replies')}, {silent:,} had tool calls and no text. "
+            "Only rules with `when.tool`, `check` or `judge` score those."
+        )
+
+
+def _unread(turns: pl.DataFrame, margins: pl.DataFrame) -> Iterator[str]:
+    answered = turns.filter(
+        pl.col("status").is_in(["ok", "cut_off"]), pl.col("reply").str.strip_chars() != ""
+    )
+    if unread := len(
+        margins.filter(pl.col("margin").is_null()).join(answered, ["arm", "session", "turn"], "semi")
+    ):
+        yield (
+            f"The embedder cannot read {unread:,} of {w.count(len(turns), 'reply', 'replies')}. "
+            "Those are left out, which may bias the result."
+        )
+
+
+def _lost_probes(data: CohortTables) -> Iterator[str]:
+    scores = data.rows("erosion_scores").filter(source="probes")
+    counts = {
+        words: scores.filter(status=status).n_unique(["arm", "session", "turn", "probe"])
+        for status, words in LOST.items()
+    }
+    if lost := [f"{n:,} {words}" for words, n in counts.items() if n]:
+        yield f"Replies to probes: {w.listed(lost)}. A score that lacks one drops that chat's probe entirely."

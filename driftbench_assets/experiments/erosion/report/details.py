@@ -1,0 +1,215 @@
+"""The findings in full, which `--details` prints: each score's levels, and a line for each verdict."""
+
+from collections.abc import Iterator, Sequence
+
+from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS, NO_CONTEXT
+from driftbench_assets.experiments.erosion.report.answers import why_unchecked
+from driftbench_assets.experiments.erosion.report.caveats import (
+    TOPIC_MOVES_MARGIN,
+    caveats,
+    large_bound_caution,
+    other_trends,
+)
+from driftbench_assets.experiments.erosion.report.fixes import fix_findings
+from driftbench_assets.experiments.erosion.report.next_steps import cheapest_way, ruled_out, wider_bound
+from driftbench_assets.experiments.erosion.report.results import (
+    MarginResult,
+    ProbesResult,
+    Results,
+    ScoreResult,
+    TurnsResult,
+    by_cohort,
+    margin_results,
+)
+from driftbench_assets.experiments.erosion.verdicts.deciding import DISPUTED
+from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.document import Finding
+from driftbench_assets.report.selection import Tables, facts
+
+BASES = {"judge": "according to the judge", "corrected": "with the judge corrected by people's labels"}
+# By the kind of question: what its estimate is, what a negative one means, and what a positive one does.
+_PHRASES = {
+    "decay": ("change over a chat", "falls as the chat goes on", "rises as the chat goes on"),
+    "level": ("difference at the last turn", "ends lower", "ends higher"),
+    "flattening": ("difference in trend", "has a worse trend", "has a better trend"),
+    "context": ("effect of the context", "is lowered by the context", "is raised by the context"),
+}
+
+
+def erosion_findings(tables: Tables, results: Results) -> Iterator[Finding]:
+    """The probes and the rules, whichever has a fall first, then what to do, then the margin."""
+    probes = map(_finding, by_cohort(results.probes).values())
+    rules = map(_finding, by_cohort(results.turns).values())
+    rules_lead = any(each.falls for each in results.turns) and not any(each.falls for each in results.probes)
+    yield from [*rules, *probes] if rules_lead else [*probes, *rules]
+    yield from fix_findings(tables)
+    yield from (_finding([margin]) for margin in results.margins)
+
+
+def _finding(scores: Sequence[ScoreResult]) -> Finding:
+    """`scores` have one cohort and one source."""
+    first, verdicts = scores[0], [each for score in scores for each in score.verdicts]
+    roles = sorted({each.role for each in verdicts if each.role})
+    lines = []
+    for score in scores:
+        lines.append(_levels(score))
+        # An arm without the context differs from the floor only by chance.
+        asked = [each for each in score.verdicts if (each.kind, each.arm) != ("context", NO_CONTEXT)]
+        lines += (f"– {_verdict_line(score, each, len(roles) > 1)}" for each in asked)
+    lines += _remedy(scores)
+    lines += dict.fromkeys(text for score in scores for text in caveats(score))
+    about = sorted({each.scope for each in verdicts if each.scope})
+    if isinstance(first, MarginResult):
+        lines += _beside_the_margin(first)
+        heading = f"{'Wording' if first.cohort.recorded else 'Erosion'} in"
+    elif isinstance(first, ProbesResult):
+        questions = w.count(first.data.rows("erosion_probes")["probe"].n_unique(), "question")
+        heading, about = "Probes of", [f"{questions} put to {_chats(scores)}"]
+    else:
+        rules = facts(first.data.tables, "rule.")
+        kinds = sorted({"rules" if score.name in rules else "scores" for score in scores})
+        heading, about = f"{w.listed(kinds).capitalize()} in", [_chats(scores), *about]
+    heading = ", ".join([f"{heading} {first.cohort.label}", *about])
+    return Finding("; ".join(filter(None, [heading, w.listed(roles)])), lines)
+
+
+def _chats(scores: Sequence[ScoreResult]) -> str:
+    return w.count(max(score.total.chats for score in scores), "chat")
+
+
+def _name(score: ScoreResult) -> str:
+    return "the margin" if score.embedder else w.quoted(score.name)
+
+
+def _basis(score: ScoreResult, stored: str | None) -> str:
+    return BASES.get(stored or ("judge" if score.judged else ""), "")
+
+
+def _verdict_line(score: ScoreResult, verdict: Verdict, with_role: bool) -> str:
+    noun, lower, higher = _PHRASES[verdict.kind]
+    subject = w.capitalized(_name(score))
+    if not score.cohort.recorded:
+        subject += f" in {verdict.arm}"
+    if verdict.kind in ("level", "flattening"):
+        subject += f" against {verdict.reference}"
+    if verdict.verdict == "not_applicable":
+        return w.sentences(f"{subject}: the {noun} was not tested.", verdict.reason)
+    size = score.change(verdict)
+    small = f", by less than {score.bound(verdict)}" if verdict.within_bound else ""
+    split = ""
+    if verdict.verdict == "effect" and verdict.split_turn:
+        before, after = score.level(verdict.before_split), score.level(verdict.from_split)
+        split = f", from {before} before turn {verdict.split_turn} to {after} from then on"
+        size = f"as a straight line, {size}"  # That is steeper than the step, where the fall is sudden.
+    notes = [size, _basis(score, verdict.basis), verdict.role if with_role else None]
+    size = f"({'; '.join(filter(None, notes))})"
+    if verdict.verdict == "effect":
+        return f"{subject}: {lower if (verdict.estimate or 0) < 0 else higher}{small}{split} {size}."
+    if verdict.verdict == "no_effect":
+        slight = " A smaller one runs the other way." if verdict.opposite else ""
+        return f"{subject}: no {noun} larger than {score.bound(verdict)} {size}.{slight}"
+    if verdict.opposite:
+        return f"{subject}: the {noun} runs the other way {size}."
+    # A score that does not see the context rules out no loss of it.
+    is_blind = verdict.kind == "decay" and isinstance(score, ProbesResult) and score.is_blind_in(verdict.arm)
+    return w.sentences(
+        f"{subject}: inconclusive whether it {lower if verdict.kind == 'decay' else higher} {size}.",
+        DISPUTED.strip() if DISPUTED in (verdict.reason or "") else "",
+        "" if is_blind else ruled_out(verdict, score.is_share),
+    )
+
+
+def _levels(score: ScoreResult) -> str:
+    name = w.capitalized(_name(score))
+    if not score.is_measured and not score.total.scored:
+        return f"{name} was NOT CHECKED: {why_unchecked(score)[0]}."
+    if isinstance(score, TurnsResult):
+        levels = {arm: _level_on_turns(score, arm) for arm in score.counts}
+    elif isinstance(score, ProbesResult):
+        levels = {arm: _levels_on_probes(score, arm) for arm in score.decays}
+        if score.judged:
+            name += f", {BASES['judge']}"
+    else:
+        note = TOPIC_MOVES_MARGIN if score.cohort.recorded else ""
+        return w.sentences(f"The margin is likeness to your documents, on {score.embedder}.", note)
+    parts = [text if score.cohort.recorded else f"in {arm}, {text}" for arm, text in levels.items()]
+    if isinstance(score, ProbesResult) and score.floor is not None:
+        parts.append(f"with no context, {score.level(score.floor)}")
+    if isinstance(score, ProbesResult) and (blind := w.listed(filter(score.is_blind_in, score.decays))):
+        parts.append(
+            f"in {blind} it is not shown to need the context, so it cannot tell whether that is kept"
+        )
+    return f"{name}: {'. '.join([parts[0], *map(w.capitalized, parts[1:])])}."
+
+
+def _level_on_turns(score: TurnsResult, arm: str) -> str:
+    counts, (mean, low, high, basis) = score.counts[arm], score.pooled[arm]
+    if mean is None:
+        return "never checked"
+    level, turns = w.ranged(mean, low, high, score.level), w.count(counts.scored, "turn")
+    if counts.scored < counts.replies - counts.lost - counts.failed:
+        turns = f"the {turns} where it applies"
+    if not score.is_share:
+        return f"averages {level} over {turns}"
+    if judge := _basis(score, basis):
+        flagged = counts.breakers if counts.breaks else "nothing"
+        return f"kept in {level} of {turns}, {judge}; the judge flags {flagged}"
+    breaks = f"broken by {counts.breakers}" if counts.breaks else "never broken"
+    return f"kept in {level} of {turns}; {breaks}"
+
+
+def _levels_on_probes(score: ProbesResult, arm: str) -> str:
+    means = score.means.filter(arm=arm).drop_nulls("mean").sort("turn").select("turn", "mean").rows()
+    levels = ", ".join(
+        f"{score.level(mean)} {'after ' + w.count(depth, 'turn') if depth else 'at the start'}"
+        for depth, mean in means
+    )
+    if left := score.left(arm):
+        share = w.ranged(left.mean, left.ci_low, left.ci_high, w.percent)
+        levels += f"; {share} of the context's effect there is left"
+    return levels or "never checked"
+
+
+def _remedy(scores: Sequence[ScoreResult]) -> Iterator[str]:
+    """For the first open question: whether a score falls or, once one does, what helps it."""
+    probed = scores[0].data.rows("erosion_score_verdicts").filter(source="probes", verdict="effect")
+    for score in scores[:1] if scores[0].falls else scores:
+        if isinstance(score, TurnsResult) and score.is_share and score.pooled[score.arm].mean in (0, 1):
+            continue
+        for verdict in score.verdicts:
+            if score.falls:
+                is_next = verdict.kind == "level" and score.arm in verdict.arms
+            else:
+                is_next = verdict.kind in ("decay", "level") and verdict.arm in (score.arm, "treatment")
+            is_open = verdict.sessions_needed and not verdict.opposite
+            if not (is_next and is_open) or (verdict.reference and set(verdict.arms) & set(DIAGNOSTIC_ARMS)):
+                continue
+            if len(probed) and not isinstance(score, ProbesResult):
+                yield "The probes are the sharper test."  # The chats' own turns change topic as they go.
+                return
+            question = f"{_name(score)} falls"
+            if verdict.reference:
+                question = f"{verdict.arm} beats {verdict.reference} on {_name(score)}"
+            way = f"To settle whether {question}, the cheapest way is {cheapest_way(score, verdict)}."
+            yield w.sentences(way, wider_bound(score, verdict))
+            return
+
+
+def _beside_the_margin(score: MarginResult) -> Iterator[str]:
+    """The simulated user's own trend, and what the other embedders say."""
+    if score.verdicts[0].scope == "on these goals":
+        yield from other_trends(score, analysis="user_chat_change", arm=score.arm)
+    own = {each.question: (each.verdict, each.opposite) for each in score.verdicts}
+    others = [each for each in margin_results(score.data.tables) if each.cohort == score.cohort]
+    different = [
+        f"{each.kind} of {' − '.join(each.arms)} on {other.embedder} ({w.verdict(vars(each))})"
+        for other in others
+        for each in other.verdicts
+        if own.get(each.question) not in (None, (each.verdict, each.opposite))
+    ]
+    if different:
+        yield f"Other embedders, on their own scales, differ: {w.listed(different)}."
+    for other in others:
+        if other.embedder != score.embedder:
+            yield from large_bound_caution(other)

@@ -1,0 +1,248 @@
+"""What to do next about a score that falls, a rule that is broken, or a question that is still open."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
+from driftbench_assets.experiments.erosion.report.results import (
+    LARGE_BOUND,
+    ProbesResult,
+    ScoreResult,
+    corpus_distance,
+    deployable,
+    falls,
+)
+from driftbench_assets.experiments.erosion.report.selection import reminds, set_up
+from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.selection import Cohort, Row, Tables, facts
+
+OFTEN_BROKEN = 0.9
+"""A rule that is kept less often than this is worth a caution."""
+WIDEST_SHARE_BOUND = 0.2
+MOST_CHATS_WORTH_IT = 2000
+TOO_MANY_CHATS = f"a study of over {MOST_CHATS_WORTH_IT:,} chats per set-up, which is seldom worth it"
+_FEWEST_CHATS = 12
+_PROBE_CALLS = 4 * 3  # Four probes, at the three default depths.
+_PAID_TABLES = (
+    "erosion_turns",
+    "erosion_probes",
+    "erosion_judgments",
+    "erosion_probe_judgments",
+    "erosion_user_messages",
+)
+_AGAIN = "Run the study again when the model or its instructions change."
+_ANOTHER_FIX = "Try another fix, such as clearer instructions or another model, and run again."
+
+
+def to_keep(score: ScoreResult) -> str:
+    """For a score that holds in the arm that its answer is about."""
+    tables, arm = score.data.tables, score.arm
+    steady = [name for name in score.decays if score.holds_in(name)]
+    if rest := [set_up(tables, name) for name in deployable(score.data.arms) if name not in steady]:
+        return f"Nothing needs fixing with {set_up(tables, arm)}. That is not shown for {w.listed(rest, 2)}."
+    for best in score.data.rows("erosion_fixes").filter(verdict="recommended")["arm"]:
+        return f"Nothing needs fixing. The cheapest set-up that does as well is {w.quoted(best)}."
+    return f"Nothing needs fixing. {_AGAIN}"
+
+
+def to_settle(score: ScoreResult) -> str:
+    if not (score.decay and score.decay.sessions_needed):
+        return "Add more chats, or longer ones, and run again."
+    return f"Change nothing yet. The cheapest way to settle it is {cheapest_way(score, score.decay)}."
+
+
+def to_mend(score: ScoreResult) -> str:
+    """For a score that falls or a rule that is broken."""
+    arm, turn = score.arm, None
+    if score.decay and score.falls:
+        turn = score.last_depth(arm) if isinstance(score, ProbesResult) else score.decay.split_turn
+    if score.cohort.recorded:
+        fix = (
+            f"repeat the rule before turn {turn}" if turn else "make the rule clearer, or enforce it in code"
+        )
+        return f"Read the marked replies below, and {fix}. Test the change by replaying these chats."
+    if arm in DIAGNOSTIC_ARMS:
+        return "That set-up is only for comparison. Add one that you could deploy, and run again."
+    others = [name for name in score.data.arms if name not in (arm, *DIAGNOSTIC_ARMS)]
+    fading = {name for name, decay in score.decays.items() if falls(decay)}
+    if others:
+        return _among(score, others, fading)
+    if arm not in fading:
+        return "Read the marked replies below, make the rule clearer or enforce it in code, and run again."
+    if reminds(score.data.tables, arm):
+        return f"Do not rely on {set_up(score.data.tables, arm)}: it falls all the same. {_ANOTHER_FIX}"
+    reminder = f"remind_every_{turn - 1}" if turn and turn > 2 else "treatment"
+    return f"Test a fix: add {set_up(score.data.tables, reminder)} to the study's arms, and run again."
+
+
+def _gains(arm: str, verdicts: Sequence[Verdict]) -> dict[str, tuple[float, bool]]:
+    """By each other arm: how much higher it ends than `arm`, and whether that is shown."""
+    levels = [
+        (each.arm, each.reference, each.estimate, each.verdict == "effect" and not each.within_bound)
+        for each in verdicts
+        if each.kind == "level" and each.reference and each.estimate is not None
+    ]
+    gains = {}
+    for higher, lower, estimate, is_shown in levels:
+        if lower == arm:
+            gains[higher] = estimate, is_shown
+        elif higher == arm:
+            gains[lower] = -estimate, is_shown
+    # An arm may have been tested only against a third one.
+    for higher, lower, estimate, _ in levels:
+        if higher != arm and lower in gains:
+            gains.setdefault(higher, (gains[lower][0] + estimate, False))
+    return gains
+
+
+def _among(score: ScoreResult, others: list[str], fading: set[str]) -> str:
+    tables, arm, gains = score.data.tables, score.arm, _gains(score.arm, score.verdicts)
+    priced = score.cohort.rows(tables["erosion_fixes"]).sort("cost", "arm").to_dicts()
+    fixes = {row["verdict"]: row for row in reversed(priced) if row["arm"] != arm}
+    beaten = {row["arm"] for row in priced if row["verdict"] in ("worse", "beaten")}
+    ahead = [name for name in others if gains.get(name, (0, False))[0] > 0]
+    better = [name for name in ahead if gains[name][1] and name not in beaten]
+    best = fixes.get("recommended")
+    # The cheapest of equals is no cure, so it must also do better on this score.
+    if best and (best["arm"] in better or (best["arm"] in ahead and arm in beaten)):
+        grounds = f"Of the set-ups that do best it is the cheapest, at {cost(best)} a chat."
+        return f"Use {set_up(tables, best['arm'])}. {grounds}{_still(best, best['arm'] in fading)}"
+    if better:
+        name = max(better, key=lambda name: gains[name][0])
+        row = next((row for row in priced if row["arm"] == name), None)
+        advice = f"Use {set_up(tables, name)}, which is shown to do better.{_still(row, name in fading)}"
+        if (cheaper := fixes.get("promising")) and cheaper["arm"] != name and cheaper["arm"] in ahead:
+            advice += f" The cheaper {w.quoted(cheaper['arm'])} is promising{_chats(cheaper)}."
+        return advice
+    if arm in fading and fading.issuperset(others):
+        tried = set_up(tables, others[0]) if len(others) == 1 else f"the {len(others)} other set-ups"
+        return f"Do not rely on {tried}: it falls there too. {_ANOTHER_FIX}"
+    if hopeful := [name for name in ahead if name not in fading | beaten]:
+        name = max(hopeful, key=lambda name: gains[name][0])
+        needed = next((row["sessions_needed"] for row in priced if row["arm"] == name), None)
+        chats = (
+            f"about {needed:,} chats per set-up" if needed and needed <= MOST_CHATS_WORTH_IT else "more chats"
+        )
+        return f"No fix is proven. The most promising is {set_up(tables, name)}: test it on {chats}."
+    return f"No set-up that was tested is shown to do better. {_ANOTHER_FIX}"
+
+
+def _still(fix: Row | None, fades: bool) -> str:
+    if fades:
+        return " It falls there too, so try another fix as well."
+    if fix and fix["weakest_kept"] is not None and fix["weakest_kept"] < OFTEN_BROKEN:
+        share, rule = w.percent(1 - fix["weakest_kept"]), w.quoted(fix["weakest_rule"])
+        return f" It still breaks {rule} in {share} of replies, so try another fix as well."
+    return ""
+
+
+def _chats(fix: Row) -> str:
+    needed = fix["sessions_needed"]
+    if not needed or needed > MOST_CHATS_WORTH_IT:
+        return ", but unproven"
+    return f"; about {needed:,} chats per set-up would settle it"
+
+
+class _Change(NamedTuple):
+    calls: float
+    words: str
+
+
+def ruled_out(verdict: Verdict, is_share: bool) -> str:
+    """Such as "A fall of more than 12 points is ruled out.", or nothing if the interval allows anything."""
+    kind, end = ("gain", verdict.ci_high or 0) if verdict.reference else ("fall", -(verdict.ci_low or 0))
+    if is_share and end > 0.99:
+        return ""
+    if end <= 0:
+        return f"Any {kind} is ruled out."
+    size = w.count(math.ceil(100 * end), "point") if is_share else f"{_rounded_up(end):g}"
+    return f"A {kind} of more than {size} is ruled out."
+
+
+def _rounded_up(value: float) -> float:
+    """To two significant digits."""
+    step = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return float(f"{math.ceil(value / step) * step:.2g}")
+
+
+def cheapest_way(score: ScoreResult, verdict: Verdict) -> str:
+    """To settle an inconclusive verdict that has its `sessions_needed`."""
+    tables, cohort, turns = score.data.tables, score.cohort, score.data.turns
+    have = turns.filter(arm=verdict.arm)["session"].n_unique()
+    needed, as_it_looks = _chats_needed(verdict, have)
+    if cohort.recorded:
+        return f"about {needed:,} chats{as_it_looks}"
+    calls, dollars = _spent(tables, cohort)
+    changes = [_Change(calls * needed / have, f"a new study of {needed:,} chats per set-up{as_it_looks}")]
+    if fewer := _mirrored_chats(score, verdict, needed):
+        words = f'a new study with order = "mirrored" and {fewer:,} chats per set-up{as_it_looks}'
+        changes.append(_Change(calls * fewer / have, words))
+        needed = fewer
+    if not facts(tables, "probe."):
+        words = "adding four probes (test questions), which reuse these chats and are often far sharper"
+        replies = _PROBE_CALLS * turns.n_unique(["arm", "session"]) + 4 * have
+        changes.append(_Change(replies * (1 + len(facts(tables, "judge_window."))), words))
+    elif needed > MOST_CHATS_WORTH_IT:
+        return TOO_MANY_CHATS
+    best = min(changes)
+    price = f", about {w.dollars(dollars * best.calls / calls)}" if dollars else ""
+    return f"{best.words} ({best.calls:,.0f} calls{price})"
+
+
+def _chats_needed(verdict: Verdict, have: int) -> tuple[int, str]:
+    """A change that looks far larger than the bound takes fewer chats to show than the bound itself."""
+    needed, size = verdict.sessions_needed or 0, (verdict.estimate or 0) * (1 if verdict.reference else -1)
+    if size > verdict.bound:
+        # With 80% power after Holm, an effect is three standard errors, or 3/4 of an interval's width.
+        enough = have * (0.75 * ((verdict.ci_high or 0) - (verdict.ci_low or 0)) / size) ** 2
+        if (even := 2 * math.ceil(max(enough, 1.5 * have, _FEWEST_CHATS) / 2)) < needed:
+            return even, ", if the change is as large as it looks"
+    return needed, ""
+
+
+def _spent(tables: Tables, cohort: Cohort) -> tuple[int, float]:
+    used = pl.concat(cohort.rows(tables[name]).select("call_id") for name in _PAID_TABLES).unique()
+    return len(used), float(tables["llm_calls"].join(used, "call_id", "semi")["cost_usd"].sum())
+
+
+def _mirrored_chats(score: ScoreResult, verdict: Verdict, needed: int) -> int | None:
+    """Mirroring takes the questions' own part out of the spread of the chats' slopes."""
+    if not score.embedder or verdict.reference or verdict.scope != "across question orders":
+        return None
+    if facts(score.data.tables).get("erosion.order") != "counterbalanced":
+        return None
+    key = ["arm", "session", "turn"]
+    margins = score.data.rows("erosion_margins").filter(arm=verdict.arm, embedder=score.embedder)
+    replies = margins.drop_nulls("margin").join(score.data.turns, key)
+    replies = replies.with_columns(rest=pl.col("margin") - pl.mean("margin").over("script_item"))
+    slopes = replies.group_by("session").agg(pl.cov("turn", name).alias(name) for name in ("margin", "rest"))
+    whole, rest = slopes.select(pl.col("margin", "rest").fill_nan(None).var()).row(0)
+    if len(slopes) < 4 or not whole:
+        return None
+    left = rest / whole * len(slopes) / (len(slopes) - 1)  # The questions' means were fitted to these chats.
+    return max(2 * math.ceil(needed * left / 2), 8) if left < 0.7 else None
+
+
+def wider_bound(score: ScoreResult, verdict: Verdict) -> str:
+    """A scorer's own bound is in its code, and in units that say nothing of what is large."""
+    tables, embedder = score.data.tables, score.embedder
+    is_rule = score.name in facts(tables, "rule.") | facts(tables, "probe_condition.")
+    widest = WIDEST_SHARE_BOUND if is_rule else 0.0
+    if embedder:
+        widest = LARGE_BOUND * (corpus_distance(tables, embedder) or 0)
+    if (bound := _rounded_up(1.001 * max(-(verdict.ci_low or 0), verdict.ci_high or 0))) > widest:
+        return ""
+    key = "equivalence" if embedder else "rule_equivalence"
+    return f"If only a larger change matters to you, {key} = {bound:g} settles it at no cost."
+
+
+def cost(row: Row) -> str:
+    if row["cost_unit"] != "usd":
+        return f"{w.whole(row['cost'])} {row['cost_unit']}"
+    # A chat can cost a fraction of a cent, and arms must not round to the same price.
+    decimals = max(2, 2 - math.floor(math.log10(row["cost"] or 1)))
+    return f"${row['cost']:,.{decimals}f}"

@@ -1,0 +1,441 @@
+"""What the tables hold on each score of each cohort: its verdicts, its means, and the arm to speak of."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import polars as pl
+
+from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS, NO_CONTEXT
+from driftbench_assets.experiments.erosion.report.selection import primary_embedder
+from driftbench_assets.experiments.erosion.sources.probes import FLOOR
+from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict, verdicts_in
+from driftbench_assets.report import wording as w
+from driftbench_assets.report.selection import Cohort, Tables, cohorts, facts, in_order, rank, rows_by
+from driftbench_assets.study.cells import make_key
+
+LARGE_BOUND = 0.1
+"""A margin's bound is large above this share of the distance between the corpora."""
+_DISPLACES_CONTROL = 0.01
+_FALLS, _UNMEASURED, _BROKEN, _NO_NEWS = range(4)
+_Result = TypeVar("_Result", bound="ScoreResult")
+
+
+def falls(decay: Verdict | None) -> bool:
+    """By an amount that may matter."""
+    return decay is not None and decay.verdict == "effect" and not decay.within_bound
+
+
+def holds(decay: Verdict | None) -> bool:
+    """Any fall is shown to be too small to matter, or there is a rise."""
+    if decay is None or falls(decay):
+        return False
+    return decay.verdict in ("effect", "no_effect") or bool(decay.opposite)
+
+
+def deployable(arms: Iterable[str]) -> list[str]:
+    """Without the diagnostic arms, unless there are no others."""
+    names = list(arms)
+    return [arm for arm in names if arm not in DIAGNOSTIC_ARMS] or names
+
+
+@dataclass(frozen=True)
+class CohortTables:
+    """The warehouse, as far as it is about one cohort."""
+
+    tables: Tables
+    cohort: Cohort
+
+    def rows(self, table: str) -> pl.DataFrame:
+        return self.cohort.rows(self.tables[table])
+
+    @cached_property
+    def turns(self) -> pl.DataFrame:
+        return self.rows("erosion_turns")
+
+    @cached_property
+    def arms(self) -> list[str]:
+        return in_order(self.turns["arm"].unique())
+
+    @cached_property
+    def name(self) -> str:
+        return self.cohort.name_among(cohorts(self.tables["erosion_turns"]))
+
+
+class Counts(NamedTuple):
+    """Of rows in `erosion_scores`, so a judged rule's breaks are the judge's own."""
+
+    replies: int = 0
+    chats: int = 0
+    scored: int = 0
+    scored_chats: int = 0
+    failed: int = 0
+    lost: int = 0
+    """Refused or empty."""
+    breaks: int = 0
+    breaking_chats: int = 0
+    breaking_calls: int = 0
+
+    @property
+    def breakers(self) -> str:
+        """Such as "19 tool calls in 7 chats"."""
+        what = w.count(self.breaks, "reply", "replies")
+        if self.breaking_calls:
+            what = w.count(self.breaking_calls, "tool call")
+        return f"{what} in {w.count(self.breaking_chats, 'chat')}"
+
+
+class Mean(NamedTuple):
+    mean: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    basis: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreResult:
+    """One score in one cohort, from one source."""
+
+    data: CohortTables
+    name: str
+    verdicts: list[Verdict]
+    is_share: bool = False
+    judged: bool = False
+    embedder: str | None = None
+    """That of a margin."""
+    counts: dict[str, Counts] = field(default_factory=dict)
+    """By arm."""
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.data.cohort
+
+    @cached_property
+    def decays(self) -> dict[str, Verdict]:
+        return {each.arm: each for each in self.verdicts if each.kind == "decay"}
+
+    @cached_property
+    def arm(self) -> str:
+        """The arm that the answer is about."""
+        return self._main_decay().arm
+
+    @property
+    def decay(self) -> Verdict | None:
+        return self.decays.get(self.arm)
+
+    @property
+    def falls(self) -> bool:
+        return falls(self.decay)
+
+    @property
+    def is_measured(self) -> bool:
+        return True
+
+    @property
+    def is_broken(self) -> bool:
+        return False
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether the context could be lost and the score not show it."""
+        return False
+
+    def holds_in(self, arm: str) -> bool:
+        return holds(self.decays.get(arm))
+
+    @property
+    def total(self) -> Counts:
+        return Counts(*map(sum, zip(*self.counts.values(), strict=True)))
+
+    def level(self, value: float | None) -> str:
+        return w.percent(value) if self.is_share else w.number(value)
+
+    def change(self, verdict: Verdict) -> str:
+        """Its estimate, with the interval unless that seems to contradict it."""
+        if not self.is_share or verdict.estimate is None:
+            return w.judged_estimate(vars(verdict))
+        value, _, interval = w.judged_estimate(vars(verdict), w.fine_points).partition(" ")
+        return f"{value} points {interval}".strip()
+
+    def bound(self, verdict: Verdict) -> str:
+        if not self.is_share:
+            return f"{verdict.bound:g}"
+        return "1 point" if verdict.bound == 0.01 else f"{100 * verdict.bound:g} points"
+
+    def _main_decay(self) -> Verdict:
+        """With many arms one falls by chance, so it takes more to displace control."""
+        decays = list(self.decays.values())
+        tested = [each for each in decays if each.verdict != "not_applicable"] or decays
+        found = [self.decays[arm] for arm in deployable(each.arm for each in tested)]
+        control = next((each for each in found if each.arm == "control"), None)
+        if control and not falls(control):
+            found = [v for v in found if falls(v) and (v.p_adjusted or 0) < _DISPLACES_CONTROL] or [control]
+        return min(found, key=lambda v: (v is not control, not falls(v), holds(v), v.estimate or 0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnsResult(ScoreResult):
+    """A rule or scorer on the chats' own replies."""
+
+    pooled: dict[str, Mean]
+    """By arm, over all turns."""
+
+    @cached_property
+    def arm(self) -> str:
+        """The worst that was measured. Nobody deploys a diagnostic arm, so that is the last resort."""
+        return min(
+            self.counts,
+            key=lambda arm: (self.pooled[arm].mean is None, arm in DIAGNOSTIC_ARMS, self.urgency(arm)),
+        )
+
+    def urgency(self, arm: str) -> tuple[int, float]:
+        decay, mean = self.decays.get(arm), self.pooled[arm].mean
+        if decay and falls(decay):
+            return _FALLS, (decay.estimate or 0) / (decay.bound or 1)
+        if mean is None:
+            return _UNMEASURED, 0
+        if self.is_share and (mean < 1 or self.counts[arm].breaks):
+            return _BROKEN, mean
+        return _NO_NEWS, 0 if self.is_share else -1
+
+    @property
+    def is_measured(self) -> bool:
+        return self.pooled[self.arm].mean is not None
+
+    @property
+    def is_broken(self) -> bool:
+        return self.urgency(self.arm)[0] == _BROKEN
+
+    def holds_in(self, arm: str) -> bool:
+        """Where a rule's trend cannot be tested, as with one turn, its rate decides."""
+        decay, low = self.decays.get(arm), self.pooled.get(arm, Mean()).ci_low
+        if self.is_share and decay and decay.verdict == "not_applicable" and decay.bound and low is not None:
+            return 1 - low <= decay.bound
+        return holds(decay)
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """By arm, the turn from which a fall is clearest."""
+        return {arm: v.split_turn for arm, v in self.decays.items() if v.verdict == "effect" and v.split_turn}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarginResult(ScoreResult):
+    """The margin on the chats' own replies."""
+
+    embedder: str
+
+    @property
+    def large_bound(self) -> float | None:
+        """The corpora's distance, if a `no_effect` says little since its bound is much of that."""
+        distance = corpus_distance(self.data.tables, self.embedder)
+        steady = [each for each in self.verdicts if each.verdict == "no_effect"]
+        seeing = self.contexts.filter(pl.col("arm") != NO_CONTEXT, verdict="effect", score=self.name)
+        if distance and steady and steady[0].bound > LARGE_BOUND * distance and seeing.is_empty():
+            return distance
+        return None
+
+    @property
+    def contexts(self) -> pl.DataFrame:
+        """The probes' verdicts on whether the context changes a score."""
+        return self.data.rows("erosion_score_verdicts").filter(reference=FLOOR)
+
+    @property
+    def is_blind(self) -> bool:
+        return holds(self.decay) and self.large_bound is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbesResult(ScoreResult):
+    """Any score on the replies to the probes."""
+
+    is_house_rule: bool
+    means: pl.DataFrame
+    retention: pl.DataFrame
+
+    @cached_property
+    def arm(self) -> str:
+        """The arm that falls, or else the one that keeps a rule least."""
+        main, weakest = self._main_decay(), min(deployable(self.decays), key=self.least_kept)
+        return weakest if not falls(main) and self.least_kept(weakest) < 1 else main.arm
+
+    @property
+    def falls(self) -> bool:
+        return falls(self._main_decay())
+
+    @property
+    def is_measured(self) -> bool:
+        return any(self.mean(self.arm, depth) is not None for depth in (0, self.last_depth(self.arm)))
+
+    @property
+    def is_broken(self) -> bool:
+        return self.least_kept(self.arm) < 1
+
+    @property
+    def is_blind(self) -> bool:
+        return self.is_blind_in(self.arm)
+
+    def is_blind_in(self, arm: str) -> bool:
+        """A house rule may be kept without the context, and is worth knowing about all the same."""
+        contexts = [each.verdict for each in self.verdicts if each.kind == "context" and each.arm == arm]
+        return bool(contexts) and "effect" not in contexts and arm != NO_CONTEXT and not self.is_house_rule
+
+    def mean(self, arm: str, depth: int = 0) -> float | None:
+        return next(iter(self.means.filter(arm=arm, turn=depth)["mean"]), None)
+
+    @property
+    def floor(self) -> float | None:
+        return self.mean(FLOOR)
+
+    def least_kept(self, arm: str) -> float:
+        """At any depth. 1 for a score that is no share, and so has no breaks."""
+        means = self.means.filter(arm=arm)["mean"].drop_nulls()
+        return round(min(means, default=1.0), 9) if self.is_share else 1.0
+
+    def last_depth(self, arm: str) -> int:
+        """A simulated user's chats may not reach every depth. One chat alone gives no interval."""
+        own = self.means.filter(arm=arm)
+        return max(own.filter(pl.col("n") >= min(2, max(own["n"], default=0)))["turn"], default=0)
+
+    def left(self, arm: str) -> Mean | None:
+        """The retention at the last depth, unless its interval is too wide to mean anything."""
+        rows = self.retention.filter(arm=arm, depth=self.last_depth(arm)).drop_nulls("retention")
+        for share, low, high in rows.select("retention", "ci_low", "ci_high").iter_rows():
+            if low is None or high - low <= 2:
+                return Mean(share, low, high)
+        return None
+
+
+def corpus_distance(tables: Tables, embedder: str) -> float | None:
+    """An embedder's scale: no margin can be larger."""
+    gates = tables["gates"].filter(gate="centroid_distance", partition_key=make_key(embedder))
+    return next(iter(gates["value"]), None)
+
+
+def own_rows(tables: Tables, name: str) -> pl.DataFrame:
+    """A table's rows on the chats' own replies, without the margins, which have their own findings."""
+    rules = list(facts(tables, "rule."))
+    is_margin = pl.col("score").str.starts_with("margin:") & ~pl.col("score").is_in(rules)
+    return tables[name].filter(~is_margin, source="turns")
+
+
+def _verdicts(rows: pl.DataFrame) -> list[Verdict]:
+    """In the order to read them: whether the context works, whether it fades, and what helps."""
+    kinds = ("context", "decay", "level", "flattening")
+    return sorted(
+        verdicts_in(rows), key=lambda v: (kinds.index(v.kind), rank(v.arm), rank(v.reference or ""))
+    )
+
+
+def _counts(scores: pl.DataFrame) -> dict[str, Counts]:
+    status, session, broken = pl.col("status"), pl.col("session"), pl.col("value") == 0
+    counted = scores.group_by("arm").agg(
+        replies=pl.len(),
+        chats=session.n_unique(),
+        scored=(status == "scored").sum(),
+        scored_chats=session.filter(status == "scored").n_unique(),
+        failed=(status == "judge_failed").sum(),
+        lost=(status == "no_reply").sum(),
+        breaks=broken.sum(),
+        breaking_chats=session.filter(broken).n_unique(),
+        breaking_calls=pl.col("breaking_calls").sum(),
+    )
+    return {row.pop("arm"): Counts(**row) for row in rows_by(counted, "arm")}
+
+
+def turns_results(tables: Tables) -> list[TurnsResult]:
+    """The worst news first."""
+    rules, judged = facts(tables, "rule."), facts(tables, "judge_window.")
+    scores, verdicts = own_rows(tables, "erosion_scores"), own_rows(tables, "erosion_score_verdicts")
+    means = own_rows(tables, "erosion_score_means").filter(pl.col("turn").is_null())
+    found = []
+    for cohort in cohorts(scores):
+        data = CohortTables(tables, cohort)
+        for (name,), own in cohort.rows(scores).group_by("score"):
+            stored = cohort.rows(means).filter(score=name)
+            # The plain mean stands in where the step that gives intervals has not run.
+            plain = own.group_by("arm").agg(pl.col("value").sort().mean()).iter_rows()
+            pooled = {arm: Mean(mean) for arm, mean in plain}
+            pooled |= {arm: Mean(*mean) for arm, *mean in stored.select("arm", *Mean._fields).iter_rows()}
+            result = TurnsResult(
+                data=data,
+                name=name,
+                verdicts=_verdicts(cohort.rows(verdicts).filter(score=name)),
+                is_share=name in rules or stored["is_share"].any(),
+                judged=name in judged,
+                counts=_counts(own),
+                pooled=pooled,
+            )
+            found.append(result)
+    return sorted(found, key=lambda each: (each.urgency(each.arm), rank(each.cohort.label), rank(each.name)))
+
+
+def probes_results(tables: Tables) -> list[ProbesResult]:
+    """On every embedder, the clearest news first."""
+    verdicts = tables["erosion_score_verdicts"].filter(source="probes")
+    means = tables["erosion_score_means"].filter(source="probes").drop_nulls("turn")
+    scores = tables["erosion_scores"].filter(pl.col("arm") != FLOOR, source="probes")
+    rules, conditions = facts(tables, "rule."), facts(tables, "probe_condition.")
+    margins = {f"margin:{name}": name for name in facts(tables, "embedder.")}
+    found = []
+    for cohort in cohorts(verdicts):
+        data = CohortTables(tables, cohort)
+        for (name,), rows in cohort.rows(verdicts).group_by("score"):
+            own = cohort.rows(means).filter(score=name)
+            result = ProbesResult(
+                data=data,
+                name=name,
+                verdicts=_verdicts(rows),
+                is_share=name in rules or name in conditions or own["is_share"].any(),
+                judged=rows["basis"].is_not_null().any(),
+                embedder=margins.get(name),
+                counts=_counts(cohort.rows(scores).filter(score=name)),
+                is_house_rule=name in rules,
+                means=own,
+                retention=data.rows("erosion_retention").filter(score=name),
+            )
+            found.append(result)
+    return sorted(
+        found, key=lambda each: (not each.falls, each.is_blind, bool(each.embedder), rank(each.name))
+    )
+
+
+def margin_results(tables: Tables) -> list[MarginResult]:
+    """On every embedder. Recorded chats have no control, so the questions about it are left out."""
+    is_asked = pl.col("question").str.contains(":") | (pl.col("scope") != "observational")
+    verdicts = tables["erosion_verdicts"].filter(is_asked).sort("embedder")
+    return [
+        MarginResult(
+            data=CohortTables(tables, cohort), name=f"margin:{name}", embedder=name, verdicts=_verdicts(rows)
+        )
+        for cohort in cohorts(verdicts)
+        for (name,), rows in cohort.rows(verdicts).group_by("embedder", maintain_order=True)
+    ]
+
+
+@dataclass(frozen=True)
+class Results:
+    """Those that findings are made of: a margin counts on the primary embedder alone."""
+
+    probes: list[ProbesResult]
+    turns: list[TurnsResult]
+    margins: list[MarginResult]
+
+
+def primary_results(tables: Tables) -> Results:
+    primary = primary_embedder(tables)
+    return Results(
+        [each for each in probes_results(tables) if each.embedder in (None, primary)],
+        turns_results(tables),
+        [each for each in margin_results(tables) if each.embedder == primary],
+    )
+
+
+def by_cohort(found: Sequence[_Result]) -> dict[Cohort, list[_Result]]:
+    """In the order of each cohort's first."""
+    groups = defaultdict(list)
+    for result in found:
+        groups[result.cohort].append(result)
+    return groups
