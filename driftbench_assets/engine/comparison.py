@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import polars as pl
 
@@ -18,7 +18,7 @@ from driftbench_assets.engine.step import writers_of
 from driftbench_assets.engine.tables import StudyTables
 from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.errors import InputError
-from driftbench_assets.report.selection import Tables
+from driftbench_assets.report.selection import Row, Tables
 from driftbench_assets.stats.estimates import Estimate, difference, mean_estimate, t_quantile
 from driftbench_assets.stats.proportions import bounded_mean, share_difference
 from driftbench_assets.storage.declaration import Table
@@ -251,11 +251,36 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Checked:
+    """One decided row of a comparison."""
+
     cell: Cell
     measured: Measured
-    row: dict[str, Any]
+    base: float
+    new: float
+    ci_low: float
+    ci_high: float
+    n: int
+    verdict: Outcome
+    reason: str
     needed: int | None
     """If it is inconclusive, the number of units that would settle it."""
+    place: str | None
+    """What sets its row apart from the other cells' rows."""
+
+    @property
+    def difference(self) -> float:
+        return self.new - self.base
+
+    @property
+    def columns(self) -> Row:
+        """Those that every table of comparisons names alike."""
+        row: Row = {
+            "measure": self.measured.measure,
+            "item": self.measured.item,
+            "difference": self.difference,
+        }
+        row |= {"ci_low": self.ci_low, "ci_high": self.ci_high, "n": self.n}
+        return row | {"verdict": self.verdict, "reason": self.reason}
 
 
 def compare_models(
@@ -292,14 +317,14 @@ def compare_on(
     chosen, notes = _gather(workspace, tables, base, new, only, shared)
     checks = [check_of(cell, measured, workspace.study.alpha, len(chosen)) for cell, measured in chosen]
     if all(cell.cohort == other.cohort for cell, other in shared[0]):  # Two arms: the model sets rows apart.
-        checks = [replace(check, row=check.row | {"cell": check.cell.model}) for check in checks]
-    rows = pl.DataFrame([check.row for check in checks], _COLUMNS).fill_nan(None)
+        checks = [replace(check, place=check.cell.model) for check in checks]
+    rows = pl.DataFrame([_row(check) for check in checks], _COLUMNS).fill_nan(None)
     verdicts = Counter(rows["verdict"])
     total = f"of {rows.height} checks"
     if verdicts["regressed"]:
         verdict: Outcome = "regressed"
         lines = [f"`{new}` regressed against `{base}` in {verdicts['regressed']} {total}:"]
-        lines += [f"  {_describe(check)}" for check in checks if check.row["verdict"] == "regressed"]
+        lines += [f"  {_describe(check)}" for check in checks if check.verdict == "regressed"]
     elif verdicts["inconclusive"]:
         verdict = "inconclusive"
         lines = [
@@ -380,22 +405,13 @@ def check_of(cell: Cell, measured: Measured, alpha: float, rows: int) -> Checked
             f"The difference lies too near the tolerance to settle{_basis(measured)}. "
             f"Revise {measured.setting}."
         )
-    row = {
-        "measure": measured.measure,
-        "temperature": cell.temperature,
-        "cell": cell.counterpart,
-        "item": measured.item,
-        "base": contrast.base.value,
-        "new": contrast.new.value,
-        "difference": contrast.new.value - contrast.base.value,
-        "ci_low": low,
-        "ci_high": high,
-        "tolerance": standard.tolerance,
-        "n": contrast.n * measured.unit_size,
-        "verdict": verdict,
-        "reason": reason,
-    }
-    return Checked(cell, measured, row, needed)
+    base, new, n = contrast.base.value, contrast.new.value, contrast.n * measured.unit_size
+    return Checked(cell, measured, base, new, low, high, n, verdict, reason, needed, cell.counterpart)
+
+
+def _row(check: Checked) -> Row:
+    row = {"temperature": check.cell.temperature, "cell": check.place, "tolerance": check.measured.tolerance}
+    return check.columns | row | {"base": check.base, "new": check.new}
 
 
 def _basis(measured: Measured) -> str:
@@ -403,12 +419,12 @@ def _basis(measured: Measured) -> str:
 
 
 def _describe(check: Checked) -> str:
-    row = check.row
-    item = f" of `{row['item']}`" if row["item"] else ""
-    temperature = "" if row["temperature"] is None else f" at temperature {row['temperature']:g}"
+    measured, temperature = check.measured, check.cell.temperature
+    item = f" of `{measured.item}`" if measured.item else ""
+    heat = "" if temperature is None else f" at temperature {temperature:g}"
     return (
-        f"{row['measure']}{item} in {row['cell']}{temperature} fell from {row['base']:.3g} to "
-        f"{row['new']:.3g}{_basis(check.measured)}; the tolerance is {row['tolerance']:g}."
+        f"{measured.measure}{item} in {check.place}{heat} fell from {check.base:.3g} to "
+        f"{check.new:.3g}{_basis(measured)}; the tolerance is {measured.tolerance:g}."
     )
 
 
@@ -420,8 +436,8 @@ def _remedies(checks: list[Checked]) -> list[str]:
             units = check.measured.units or check.cell.units
             most[units] = max(check.needed, most.get(units, 0))
             settings.append(check.measured.setting)
-        elif check.row["verdict"] == "inconclusive":
-            other.append(check.row["reason"])
+        elif check.verdict == "inconclusive":
+            other.append(check.reason)
     sizes = " and ".join(f"{needed} {unit}" for unit, needed in most.items())
     wider = ", ".join(dict.fromkeys(settings))
     more = f"If the differences stay as they are, it takes about {sizes}, or wider tolerances ({wider})."

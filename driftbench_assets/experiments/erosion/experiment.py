@@ -146,10 +146,8 @@ class ErosionExperiment(Experiment):
     def evidence(
         self, workspace: Workspace, tables: Tables, base: Cell, new: Cell, only: Collection[str]
     ) -> Evidence:
-        from driftbench_assets.experiments.erosion.verdicts.comparing import evidence, replay_evidence
+        from driftbench_assets.experiments.erosion.verdicts.comparing import evidence
 
-        if isinstance(base, replay_cells.ReplayCell) and isinstance(new, replay_cells.ReplayCell):
-            return replay_evidence(workspace, tables, base, new, only)
         assert isinstance(base, ErosionCell) and isinstance(new, ErosionCell)
         return evidence(workspace, tables, base, new, only)
 

@@ -1,5 +1,6 @@
 """A chat as it was, and the parts of it that are scored."""
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,11 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from driftbench_assets.llm.types import Json, Message, Status
+
+POSITIONAL_ID = r"^chat-\d+$"
+"""The log readers' name for a chat that has no id."""
+COPY_NUMBER = r" \(\d+\)$"
+"""What they add to an id that a log uses again."""
 
 
 class ToolCall(NamedTuple):
@@ -136,6 +142,11 @@ class Chat:
         ends = accumulate((len(turn.span) for turn in turns), initial=len(opening))
         messages = (*opening, *spoken, *self.messages[self.turn_ends[-1] :])
         return replace(self, messages=messages, turn_ends=tuple(ends)[1:])
+
+
+def own_id(chat_id: str) -> str | None:
+    """The part of a chat's id that does not depend on its place in the log."""
+    return None if re.search(POSITIONAL_ID, name := re.sub(COPY_NUMBER, "", chat_id)) else name
 
 
 def chat_of(spans: Sequence[Sequence[Message]], label: str = "") -> Chat:

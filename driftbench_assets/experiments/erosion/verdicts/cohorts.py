@@ -67,7 +67,7 @@ def _placed(
 ) -> list[Verdict]:
     by_name = {score.name: score for score in scores}
     placed = (replace(verdict, source=source, scope=scope) for verdict in verdicts)
-    return [replace(each, role=roles.of(vars(each), by_name[each.score])) for each in placed]
+    return [replace(each, role=roles.of(each, by_name[each.score])) for each in placed]
 
 
 def _on_turns(work: Work, cells: Sequence[ErosionCell], roles: Roles) -> ScoreResults:

@@ -15,7 +15,7 @@ from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.sources.arms import Materials
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import ComparedScore, compared_scores
-from driftbench_assets.experiments.erosion.verdicts.comparing import evidence_on
+from driftbench_assets.experiments.erosion.verdicts.comparing import CellPair
 from driftbench_assets.llm import pricing
 from driftbench_assets.report.selection import Row
 from driftbench_assets.study.cells import Cell
@@ -65,22 +65,19 @@ def _characters(turns: pl.DataFrame, materials: Materials) -> pl.Expr:
     return exchange.cum_sum().over(_CHAT) + pl.col("arm").replace_strict(systems)
 
 
-_AS_IN_COMPARE = ("measure", "item", "verdict", "difference", "ci_low", "ci_high", "n", "reason")
-
-
 def pair_checks(cheap: Cell, dear: Cell, scores: Sequence[Measured], alpha: float) -> list[Row]:
-    """The dearer arm is each score's base."""
+    """Rows of `erosion_fix_checks`. The dearer arm is each score's base."""
     rows = []
     for measured in scores:
         check = check_of(dear, measured, alpha, len(scores))
         better = (
-            check.row["difference"] > measured.tolerance
-            and check_of(cheap, _swapped(measured), alpha, len(scores)).row["verdict"] == "regressed"
+            check.difference > measured.tolerance
+            and check_of(cheap, _swapped(measured), alpha, len(scores)).verdict == "regressed"
         )
         rows.append(
-            {"arm": cheap.condition, "reference": dear.condition, "better": bool(better)}
-            | {name: check.row[name] for name in _AS_IN_COMPARE}
-            | {"value": check.row["new"], "reference_value": check.row["base"], "bound": measured.tolerance}
+            check.columns
+            | {"arm": cheap.condition, "reference": dear.condition, "better": bool(better)}
+            | {"value": check.new, "reference_value": check.base, "bound": measured.tolerance}
             | {"is_share": measured.is_share, "judged": measured.judged, "sessions_needed": check.needed}
         )
     return rows
@@ -158,19 +155,17 @@ def _checks(work: Work, scores: Sequence[ComparedScore], cheap: ErosionCell, dea
 
     # Chats that end early may never reach a probe.
     late = work.read(t.EROSION_SCORES).filter(pl.col("turn") > 0, source="probes")["arm"]
-    asked = [score for score in scores if score.source == "turns" or (cheap.arm in late and dear.arm in late)]
-    measured = evidence_on(asked, work.workspace, work.tables, dear, cheap).rows
-    compared = {(each.measure, each.item) for each in measured}
-    return [
-        *pair_checks(cheap, dear, measured, work.workspace.study.alpha),
-        *(
-            row(score, "not_applicable", "It applied to no reply in either arm.")
-            if score in asked
-            else row(score, "inconclusive", "No chat of an arm reached a probe. Lower `depths`.")
-            for score in scores
-            if (score.measure, score.item) not in compared
-        ),
-    ]
+    cells, measured, others = CellPair(work.workspace, work.tables, dear, cheap), [], []
+    for score in scores:
+        if score.source == "probes" and not (cheap.arm in late and dear.arm in late):
+            others.append(row(score, "inconclusive", "No chat of an arm reached a probe. Lower `depths`."))
+            continue
+        for pair in cells.pairs(score):
+            if pair.measured:
+                measured.append(replace(pair.measured, units="sessions per arm"))
+            else:
+                others.append(row(score, "not_applicable", "It applied to no reply in either arm."))
+    return pair_checks(cheap, dear, measured, work.workspace.study.alpha) + others
 
 
 def _weakest(work: Work) -> dict[str, Row]:

@@ -9,9 +9,9 @@ from driftbench_assets.engine.shaping import Basis, amends
 from driftbench_assets.experiments.erosion.cells import ErosionCell, Part
 from driftbench_assets.experiments.erosion.shaping import SCORE_FAMILY, SETTINGS
 from driftbench_assets.experiments.erosion.verdicts.scores import PRIMARY, Plan, ScoreSpec
+from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict
 from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.preregistration.roles import Role, first_call, role_of
-from driftbench_assets.report.selection import Row
 
 
 def _named(lock: Lock, prefix: str) -> list[str]:
@@ -54,14 +54,14 @@ class Roles:
     """With arm and called_at."""
     judge: str | None
 
-    def of(self, row: Row, score: ScoreSpec) -> Role:
-        plan = locked_plan(self.lock, self.cells, row["source"])
+    def of(self, verdict: Verdict, score: ScoreSpec) -> Role:
+        plan = locked_plan(self.lock, self.cells, verdict.source)
         locked = self.lock is not None and SCORE_FAMILY in self.lock.plan.items
-        primary = plan.primary if plan and locked and row["family"] == PRIMARY else []
+        primary = plan.primary if plan and locked and verdict.family == PRIMARY else []
         # Holm's adjustment ties each member of the family to all of its arms.
         tied = {arm for question in primary for arm in question.arms}
-        cells = [cell for cell in self.cells if cell.arm in (row["arm"], row["reference"], *tied)]
-        basis = self._basis(cells, score, on_probes=row["source"] == "probes")
+        cells = [cell for cell in self.cells if cell.arm in (verdict.arm, verdict.reference, *tied)]
+        basis = self._basis(cells, score, on_probes=verdict.source == "probes")
         # So dropping one of them amends it, although that is none of today's cells.
         tied_items = {_cell_item(cells[0], arm) for arm in tied}
 
@@ -69,7 +69,7 @@ class Roles:
             return item in tied_items or amends(SETTINGS, basis, item)
 
         earliest = first_call(self.turns.filter(pl.col("arm").is_in([cell.arm for cell in cells])))
-        in_family = bool(primary) and row["verdict"] != "not_applicable"
+        in_family = bool(primary) and verdict.verdict != "not_applicable"
         return role_of(self.lock, cells, earliest, in_family=in_family, amends=bears)
 
     def _basis(self, cells: Sequence[ErosionCell], score: ScoreSpec, on_probes: bool) -> Basis:

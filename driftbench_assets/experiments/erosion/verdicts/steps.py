@@ -81,16 +81,16 @@ def erosion_fixes(work: Work) -> Result:
 
 @Step(
     group=GROUP,
-    version=1,
+    version=2,
     axis=BY_REPLAY,
     tables=(EROSION_REPLAY_RESULTS,),
     makes=(TESTS, Part.REPLAY_RESULTS),
 )
 def erosion_replay_results(work: Work) -> Result:
     """The candidate against the recorded messages, on each score."""
-    from driftbench_assets.experiments.erosion.verdicts.comparing import result_rows
+    from driftbench_assets.experiments.erosion.verdicts.comparing import replay_rows
 
-    rows = result_rows(work.workspace, work.tables, work.partition.cell_as(ReplayCell))
+    rows = replay_rows(work.workspace, work.tables, work.partition.cell_as(ReplayCell))
     return Result({EROSION_REPLAY_RESULTS.name: EROSION_REPLAY_RESULTS.frame(rows)})
 
 

@@ -13,12 +13,11 @@ from pydantic import JsonValue
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.model import Chat
+from driftbench_assets.experiments.erosion.model import Chat, own_id
 from driftbench_assets.experiments.erosion.settings import ErosionReplay
 from driftbench_assets.experiments.erosion.sources.arms import Arm
 from driftbench_assets.experiments.erosion.sources.logs.fields import parsed
 from driftbench_assets.experiments.erosion.sources.logs.tools import read_definitions
-from driftbench_assets.experiments.erosion.verdicts.pairing import own_id
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.text import parse_json_values, read_text
 from driftbench_assets.llm.types import Json, Message

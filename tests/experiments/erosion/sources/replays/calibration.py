@@ -8,9 +8,9 @@ import polars as pl
 from driftbench_assets.engine.comparison import check_of
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import ComparedScore
-from driftbench_assets.experiments.erosion.verdicts.comparing import SideScores, measured_row
+from driftbench_assets.experiments.erosion.verdicts.comparing import Pair, ScoredSide
 
-RULE = ComparedScore("compliance", "rule", "rule", "", True, 0.05, "")
+RULE = ComparedScore("compliance", "rule", "rule", "", True, 0.05, "", "replays")
 CELL = ErosionCell("candidate", 0.3, "replayed")
 STEPS = 6
 
@@ -22,17 +22,18 @@ def sides(rng, chats, first, following, candidate_first):
         for own, chance in zip(values, (first, candidate_first), strict=True):
             own.append(rng.random(chats) >= np.where(broken, following, chance))
         broken |= ~values[0][-1]
-    keys = {"session": np.tile(np.arange(chats), STEPS), "step": np.repeat(np.arange(STEPS), chats)}
+    keys = {"session": np.tile(np.arange(chats), STEPS), "turn": np.repeat(np.arange(STEPS), chats)}
     frames = (pl.DataFrame(keys | {"value": np.concatenate(own) * 1.0, "status": "scored"}) for own in values)
-    return SideScores("log", next(frames), True), SideScores("candidate", next(frames))
+    units = pl.DataFrame({"session": range(chats), "unit": range(chats)})
+    return ScoredSide("log", next(frames), units, is_log=True), ScoredSide("candidate", next(frames), units)
 
 
 def regressed(studies, chats, first, following, candidate_first):
     """The share of studies that exit 4, and the share that would on the observed shares alone."""
     rng, found = np.random.default_rng(0), []
     for _ in range(studies):
-        row = measured_row(RULE, *sides(rng, chats, first, following, candidate_first), "chats")
-        found.append([check_of(CELL, r, 0.05, 1).row["verdict"] for r in (row, replace(row, extremes=()))])
+        row = Pair(RULE, *sides(rng, chats, first, following, candidate_first), "chats", CELL).measured
+        found.append([check_of(CELL, r, 0.05, 1).verdict for r in (row, replace(row, extremes=()))])
     return tuple((np.array(found) == "regressed").mean(axis=0).tolist())
 
 
