@@ -103,7 +103,7 @@ def simulate(study, prompts=250, order_effect=0.0, noise=0.02, where=lambda cell
         for prompt in range(prompts)
         for labelling, value in ((1, "high"), (2, "low"))
     ]
-    return {table.name: table.frame(rows[table.name]) for table in TABLES}
+    return {table.name: table.frame(rows[table.name]) for table in (*TABLES, schema.SCHEMA_PROMPTS)}
 
 
 def compared(study, **options):

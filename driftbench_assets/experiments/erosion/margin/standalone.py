@@ -26,7 +26,7 @@ _SUMMARY_LABELS = ("total", "totals", "grand total", "subtotal", "sum", "average
 def read_margins(path: Path) -> pl.DataFrame:
     """One cohort's `arm, session, turn, margin`, in the file's order. Only a margin may be missing."""
     table = read_table(path, MARGIN_COLUMNS)
-    check_one_cohort(table, "margins")
+    _check_one_cohort(table, "margins")
     for name in ("arm", "session", "turn"):
         if blank := table.frame[name].is_null().arg_true().to_list():
             raise InputError(
@@ -35,24 +35,18 @@ def read_margins(path: Path) -> pl.DataFrame:
             )
     frame = pl.DataFrame(
         {
-            "arm": read_arms(table),
+            "arm": _read_arms(table),
             "session": table.frame["session"].str.replace(r"^(\d+)[.,]0$", "${1}"),
-            "turn": pl.Series(read_turns(table), dtype=pl.Int64),
+            "turn": pl.Series(_read_turns(table), dtype=pl.Int64),
             "margin": pl.Series(_margins(table), dtype=pl.Float64),
         }
     )
-    check_sessions(table, frame, "session", spelling=True)
-    first_rows: dict[tuple[object, ...], int] = {}
-    for row, key in enumerate(frame.select("arm", "session", "turn").rows()):
-        if (first := first_rows.setdefault(key, row)) != row:
-            raise InputError(
-                f"{table.where(row)}: arm {key[0]!r}, session {key[1]!r}, turn {key[2]} is also on line "
-                f"{table.lines[first]}. Keep one row for each."
-            )
+    _check_sessions(table, frame, "session", spelling=True)
+    _check_repeats(table, frame.select("arm", "session", "turn"), "arm {!r}, session {!r}, turn {}")
     return frame
 
 
-def check_one_cohort(table: TextTable, what: str) -> None:
+def _check_one_cohort(table: TextTable, what: str) -> None:
     for name in ("model", "embedder", "temperature"):
         if (column := table.column(name)) is None:
             continue
@@ -64,7 +58,7 @@ def check_one_cohort(table: TextTable, what: str) -> None:
             )
 
 
-def read_arms(table: TextTable) -> list[str]:
+def _read_arms(table: TextTable) -> list[str]:
     arms = [label(arm) for arm in table.frame["arm"]]
     for row, arm in enumerate(arms):
         if arm.removesuffix(":") in _SUMMARY_LABELS or arm.endswith(" total"):
@@ -83,7 +77,7 @@ def _margins(table: TextTable) -> list[float | None]:
     return margins
 
 
-def read_turns(table: TextTable) -> list[int]:
+def _read_turns(table: TextTable) -> list[int]:
     turns = []
     for row, turn in enumerate(table.numbers("turn")):
         if turn is None or not turn.is_integer() or not 0 <= turn <= _MAX_TURN:
@@ -95,7 +89,7 @@ def read_turns(table: TextTable) -> list[int]:
     return turns
 
 
-def check_sessions(table: TextTable, frame: pl.DataFrame, noun: str, spelling: bool) -> None:
+def _check_sessions(table: TextTable, frame: pl.DataFrame, noun: str, spelling: bool) -> None:
     """Sessions are the unit of inference, so a slip in a name must not add one."""
     spellings: dict[tuple[str, str], str] = {}
     for row, (arm, session) in enumerate(frame.select("arm", "session").rows()):
@@ -122,7 +116,7 @@ _GRADES: dict[str, float | None] = {
 def read_grades(path: Path) -> pl.DataFrame:
     """As score, arm, unit, time, value and status. Without an `arm` column, the arm is `observed`."""
     table = read_table(path, GRADE_COLUMNS)
-    check_one_cohort(table, "grades")
+    _check_one_cohort(table, "grades")
     has_arms = "arm" in table.frame.columns
     for name in ("chat", "turn", "rule", *(["arm"] if has_arms else [])):
         if blank := table.frame[name].is_null().arg_true().to_list():
@@ -133,15 +127,16 @@ def read_grades(path: Path) -> pl.DataFrame:
     frame = pl.DataFrame(
         {
             "score": table.frame["rule"],
-            "arm": read_arms(table) if has_arms else ["observed"] * len(table.frame),
+            "arm": _read_arms(table) if has_arms else ["observed"] * len(table.frame),
             "unit": table.frame["chat"].str.replace(r"^(\d+)[.,]0$", "${1}"),
-            "time": pl.Series(read_turns(table), dtype=pl.Int64),
+            "time": pl.Series(_read_turns(table), dtype=pl.Int64),
             "value": pl.Series(_grades(table), dtype=pl.Float64),
         }
     )
     # Ids from a program can differ in nothing but their case, so only summary rows are looked for.
-    check_sessions(table, frame.select("arm", session="unit"), "chat", spelling=False)
-    _check_repeats(table, frame)
+    _check_sessions(table, frame.select("arm", session="unit"), "chat", spelling=False)
+    keys, advice = frame.select("unit", "time", "score", "arm"), ", or tell them apart with an `arm` column"
+    _check_repeats(table, keys, "chat {!r}, turn {}, rule {!r}", advice)
     scored = pl.col("value").is_not_null()
     return frame.with_columns(
         status=pl.when(scored).then(pl.lit("scored")).otherwise(pl.lit("not_applicable"))
@@ -161,13 +156,14 @@ def _grades(table: TextTable) -> list[float | None]:
     return [_GRADES[words[text]] for text in texts]
 
 
-def _check_repeats(table: TextTable, frame: pl.DataFrame) -> None:
+def _check_repeats(table: TextTable, keys: pl.DataFrame, wording: str, advice: str = "") -> None:
+    """`wording` is a template for a row of `keys`."""
     first_rows: dict[tuple[object, ...], int] = {}
-    for row, key in enumerate(frame.select("unit", "time", "score", "arm").rows()):
+    for row, key in enumerate(keys.rows()):
         if (first := first_rows.setdefault(key, row)) != row:
             raise InputError(
-                f"{table.where(row)}: chat {key[0]!r}, turn {key[1]}, rule {key[2]!r} is also on line "
-                f"{table.lines[first]}. Keep one row for each, or tell them apart with an `arm` column."
+                f"{table.where(row)}: {wording.format(*key)} is also on line {table.lines[first]}. "
+                f"Keep one row for each{advice}."
             )
 
 

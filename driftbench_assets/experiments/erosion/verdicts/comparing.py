@@ -21,8 +21,8 @@ from driftbench_assets.experiments.erosion.verdicts.compared_scores import Compa
 from driftbench_assets.experiments.erosion.verdicts.pairing import (
     CountedAs,
     Pair,
+    Pairing,
     ScoredSide,
-    Units,
     by_chat_id,
     by_mirrored_pair,
     by_number,
@@ -72,7 +72,7 @@ class CellPair:
         return both
 
     @cached_property
-    def units(self) -> Units:
+    def units(self) -> Pairing:
         erosion, (before, after) = erosion_of(self.workspace.study), self.replies
         if self.base.recorded:
             return by_chat_id(before, after)

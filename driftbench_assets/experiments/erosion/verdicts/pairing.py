@@ -27,7 +27,7 @@ of all its messages that have none, or its fitted change."""
 
 
 @dataclass(frozen=True)
-class Units:
+class Pairing:
     """For each side, the `unit` of each `session`. Where they pair, partners have the same unit."""
 
     base: pl.DataFrame
@@ -38,26 +38,26 @@ class Units:
     """Sessions in a unit."""
 
 
-def by_number(base: pl.DataFrame, new: pl.DataFrame, paired: bool, note: str | None = None) -> Units:
+def by_number(base: pl.DataFrame, new: pl.DataFrame, paired: bool, note: str | None = None) -> Pairing:
     """From each side's rows of `erosion_turns`."""
     before, after = (turns.select("session", unit="session").unique() for turns in (base, new))
-    return Units(before, after, paired, note)
+    return Pairing(before, after, paired, note)
 
 
-def by_mirrored_pair(base: pl.DataFrame, new: pl.DataFrame) -> Units:
+def by_mirrored_pair(base: pl.DataFrame, new: pl.DataFrame) -> Pairing:
     """Sessions 2k - 1 and 2k are unit k."""
     pair = (pl.col("session") + 1) // 2
     before, after = (turns.select("session", unit=pair).unique() for turns in (base, new))
-    return Units(before, after, True, size=2)
+    return Pairing(before, after, True, size=2)
 
 
-def by_chat_id(base: pl.DataFrame, new: pl.DataFrame) -> Units:
+def by_chat_id(base: pl.DataFrame, new: pl.DataFrame) -> Pairing:
     """Logs pair only as a whole: the chats that one of them lacks may be just those that went wrong."""
     unit = pl.col("chat_id").str.replace(COPY_NUMBER, "")
     before, after = (turns.unique("session").select("session", unit=unit) for turns in (base, new))
     if why := _why_unpaired({base["model"][0]: before["unit"], new["model"][0]: after["unit"]}):
         return by_number(base, new, False, f"The chats are not paired, since {why}.")
-    return Units(before, after, True, f"The {before.height:,} chats of each log are paired by id.")
+    return Pairing(before, after, True, f"The {before.height:,} chats of each log are paired by id.")
 
 
 def _why_unpaired(logs: dict[str, pl.Series]) -> str | None:
