@@ -38,8 +38,8 @@ __all__ = [
 
 # These load Polars and more, which `driftbench sql` and `--help` should not wait for.
 _LOADED_ON_USE = {
-    "Comparison": "engine.comparison.verdicts",
-    "Findings": "engine.findings",
+    "Comparison": "engine.comparison",
+    "Findings": "engine.run",
     "Plan": "engine.planning",
     "Progress": "engine.progress",
     "Status": "engine.status",
