@@ -143,7 +143,7 @@ class Workspace:
         """Refuses code or weights that are not those of their replies. An old version may only be read."""
         edits = [edit for name, edit in self._edits.items() if name in models]
         if refusals := [edit.refusal for edit in edits if to_call or not edit.replies_stand]:
-            raise RefusedError("\n".join(refusals))
+            raise RefusedError("\n".join(dict.fromkeys(refusals)))
 
     @property
     def has_ledger(self) -> bool:

@@ -66,8 +66,9 @@ def _code_edit(own: "_Record", records: Iterable["_Record"]) -> Edit | None:
             )
     for other in others:
         if other.first_call == own.first_call == _NEVER and not (other.is_waiting or own.is_waiting):
+            first, second = sorted([own.name, other.name])
             return Edit(
-                f"`{own.name}` and `{other.name}` name the same function under different versions, and the "
+                f"`{first}` and `{second}` name the same function under different versions, and the "
                 "ledger has no replies of either, so both would get today's code. Restore the ledger that "
                 "holds the old version's replies, or name a copy of the old code in its `id`. To call the "
                 "new version later, set on_request = true for it."

@@ -189,7 +189,7 @@ def test_one_code_is_never_called_under_two_versions(lab):
     lab.study["models"]["b"] = lab.study["models"]["a"] | {"version": "2"}
     runs = [lab.erosion_run(name, arms=["control"], sessions=2) for name in "ab"]
     lab.study["erosion"]["runs"] = runs
-    assert "name the same function under different versions" in lab.cli("run", expect=3).err
+    assert lab.cli("run", expect=3).err.count("name the same function under different versions") == 1
     assert not (lab.folder / "lab.ledger.sqlite").exists()
 
     lab.study["models"]["b"]["on_request"] = True  # As when only the server behind the function changes.
