@@ -9,7 +9,7 @@ from driftbench_assets.engine.step import Step, Steps
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.hashing import digest
 
-_CODE = "DriftBench's code"
+_CODE = "the step's version"
 
 
 class Staleness:
@@ -73,7 +73,9 @@ class Staleness:
         if not self.workspace.store.is_whole(receipt) or not step.is_intact(self.workspace):
             return State("missing", "one of its files is gone or damaged")
         if changed := _differing(self.settings(step, partition), receipt.settings):
-            return State("stale", f"{', '.join(changed)} changed")
+            # Other code may name and hash its settings otherwise, so their differences say nothing.
+            cause = "DriftBench's code" if _CODE in changed else ", ".join(changed)
+            return State("stale", f"{cause} changed")
         for node, state in self.states(step.needs, partition).items():
             if not state.fresh and not step.partial:
                 return State("stale", f"{node} is {state.name}")

@@ -89,7 +89,7 @@ class Completion:
     """The part of `output_tokens` that was reasoning, where the server says."""
     reasoning: str = ""
     messages: tuple[Message, ...] = ()
-    """Where tools were called: the reply's assistant and tool messages, in order. Otherwise empty."""
+    """The reply's assistant and tool messages, in order. Empty if it is one message of text."""
 
 
 @dataclass(frozen=True)

@@ -59,3 +59,10 @@ def test_a_long_turn_keeps_its_fault_and_a_replay_shows_what_came_before_its_ste
     assert (first, gap) == ("Cancel my trip.", "10 of its texts, calls and results")
     assert rest[-4:] == ["Result 8", "!cancel {}", "Result 9", "Done."]
     assert found["Chat c, step 2"] == ["Cancel my trip.", "look_up {}", "Result 1", "look_up {}", "!Sorry."]
+
+
+def test_a_break_with_no_evidence_marks_the_whole_turn(lab):
+    (lab.folder / "checks.py").write_text("def no_calls(turn):\n    return not turn.tool_calls\n")
+    chat = [said("user", "Hi"), *called("cancel", 1), said("assistant", "Done.")]
+    found = quoted(lab, chat, rules=[{"name": "no_calls", "check": "checks.py:no_calls"}])
+    assert found == {"Chat c, turn 1": ["Hi", "!cancel {}", "Result 1", "!Done."]}

@@ -123,6 +123,7 @@ def test_its_paid_partitions_open_whole(replayed):
     """One is stale only where today's code makes more of the same replies."""
     paid = replayed.status.partitions.filter(pl.col("asset").is_in(PAID_ASSETS))
     assert len(paid) and set(paid["state"]) <= {"fresh", "stale"}
+    assert set(paid["reason"].drop_nulls()) <= {"DriftBench's code changed"}
 
 
 def test_the_replay_makes_no_call_and_leaves_the_ledger_as_it_was(replayed):

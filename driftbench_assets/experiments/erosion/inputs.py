@@ -100,11 +100,16 @@ class ErosionInputs:
 
     @cached_property
     def transcript_detail_hashes(self) -> dict[str, str]:
-        """Of the rest of what scorers see: the system messages and the tool calls."""
+        """Of the system messages and the tool calls. Stored locks hold these, so their form must stay."""
         return {
             name: digest([digest([c.system, [turn.tool_calls for turn in c.turns]]) for c in found.chats])
             for name, found in self.transcripts.items()
         }
+
+    def transcript_message_hash(self, log: str) -> str:
+        """Of all that scorers see: the system messages, and each turn's messages."""
+        chats = self.transcripts[log].chats
+        return digest([digest([chat.system, [turn.messages for turn in chat.turns]]) for chat in chats])
 
     @cached_property
     def rule_scorers(self) -> list[RuleScorer]:

@@ -172,6 +172,25 @@ def results_of(messages: Iterable[Message]) -> list[str | None]:
     return results
 
 
+def with_parallel_calls_joined(messages: Sequence[Message]) -> list[Message]:
+    """Some formats write each of the calls that a model made at once as a message, and its reasoning too.
+
+    A call that never got a result may have been tried again, and is left alone.
+    """
+    results, joined, is_open = iter(results_of(messages)), list[Message](), False
+    for message in messages:
+        if is_open and message.role == "assistant" and not (message.content and joined[-1].tool_calls):
+            if message.content:
+                joined[-1] = message
+            else:
+                joined[-1] = Message("assistant", "", joined[-1].tool_calls + message.tool_calls)
+        else:
+            joined.append(message)
+        returned = [next(results) for _ in message.tool_calls]
+        is_open = message.role == "assistant" and not message.content and None not in returned
+    return joined
+
+
 def turns_of(spans: Sequence[Sequence[Message]], label: str, system: str | None = None) -> list[Turn]:
     """A chat's turns, from the messages of each. A result may come in a later turn than its call."""
     results = iter(results_of(message for span in spans for message in span))

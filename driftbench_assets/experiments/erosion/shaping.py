@@ -83,6 +83,13 @@ def _logs_read_in_detail(w: Workspace) -> list[str]:
     return [log.name for log in erosion.transcripts] if is_read else []
 
 
+def _locked_messages(w: Workspace, log: str) -> str:
+    """A log that was locked by its calls alone holds, and gains its messages when it is amended."""
+    details = inputs_of(w).transcript_detail_hashes[log]
+    is_as_locked = (_lock(w) or {}).get(f"erosion.tool_calls.{log}") == details
+    return details if is_as_locked else inputs_of(w).transcript_message_hash(log)
+
+
 def _replayed_chats(w: Workspace, key: str) -> JsonValue:
     replay = next(cell.replay for cell in replay_cells(w.study) if cell.key == key)
     chosen = replay.model_dump(include={"chats", "model", "sessions", "arm"}, exclude_none=True)
@@ -168,7 +175,7 @@ _CHATS = (
         on(Part.RULES, Part.SCORERS, where=_own_model),
         lambda w, log: None,  # They reach a receipt with the recorded chats.
         names=_logs_read_in_detail,
-        locked=lambda w, log: inputs_of(w).transcript_detail_hashes[log],
+        locked=_locked_messages,
         addable=True,
     ),
     Setting(

@@ -115,7 +115,7 @@ class PythonProvider:
             input_tokens=None,
             output_tokens=None,
             reasoning="".join(reasoning for reasoning, _ in parts),
-            messages=tuple(messages) if any(message.tool_calls for message in messages) else (),
+            messages=tuple(messages) if len(messages) > 1 or messages[0].tool_calls else (),
         )
 
     async def aclose(self) -> None:

@@ -68,6 +68,11 @@ def test_any_chat_comes_back_from_the_warehouse_as_it_went_in(original):
     assert list(stored_chats(stored, LOG).values()) == original
 
 
+def one_by_one(messages):
+    first, *results = messages
+    return [*(first | {"tool_calls": [call]} for call in first["tool_calls"]), *results]
+
+
 def with_log(lab, text, *rules, **more):
     (lab.folder / "log.jsonl").write_text(text)
     (lab.folder / "checks.py").write_text(CHECKS)
@@ -98,6 +103,7 @@ def test_a_logs_messages_reach_the_table_and_the_judge_in_order(lab):
 
 def test_calls_that_a_format_writes_one_by_one_are_one_message(lab):
     calls = [{"type": "function_call", "call_id": n, "name": "get", "arguments": "{}"} for n in "ab"]
+    calls = [item for call in calls for item in ({"type": "reasoning", "summary": []}, call)]
     results = [{"type": "function_call_output", "call_id": n, "output": n} for n in "ba"]
     with_log(lab, log_text([user("Both."), *calls, *results, *assistant("Here.")]), ONE_CALL).cli("run")
     assert lab.column("SELECT value FROM erosion_scores") == [0]
@@ -108,7 +114,7 @@ def test_a_rule_scores_the_same_messages_alike_as_a_log_a_held_chat_and_a_replay
     asked = ["Cancel my trip.", "Yes, and the bags.", "Thanks"]
     answers = [
         [*assistant(None, "cancel"), *assistant("Cancelled, sorry.")],
-        [*assistant(None, "cancel", "refund"), *assistant("Both are gone.")],
+        [*one_by_one(assistant(None, "cancel", "refund")), *assistant("Both are gone.")],
         assistant("Ride **easy**!"),
     ]
     (lab.folder / "script.txt").write_text("\n".join(asked))
@@ -139,3 +145,24 @@ def test_a_check_finds_the_parallel_calls_in_real_chats(lab):
     with_log(lab, RETAIL.read_text(), ONE_CALL).cli("run")
     assert lab.column("SELECT count(DISTINCT session) FROM erosion_scores WHERE value = 0") == [26]
     assert lab.column("SELECT count(*) FROM erosion_messages") == [1105]
+
+
+def test_an_applications_texts_stay_apart_but_are_sent_back_as_one(lab):
+    (lab.folder / "app.py").write_text(
+        "def reply(messages, session):\n"
+        "    return [dict(role='assistant', content=text) for text in (str(len(messages)), session)]\n"
+    )
+    lab.with_rules({"name": "r", "must_match": "."}, runs=[lab.erosion_run("a", arms=["control"])])
+    lab.study["models"]["a"] = {"provider": "python", "id": "app.py:reply", "version": "1"}
+    lab.cli("run")
+    texts = lab.column(
+        "SELECT text FROM erosion_messages WHERE role = 'assistant' AND session = 1 ORDER BY position"
+    )
+    assert texts[::2] == ["1", "3", "5"]
+
+
+def test_a_lock_holds_whether_calls_were_parallel(lab):
+    parallel = [user("Both."), *assistant(None, "get", "get"), *assistant("Here.")]
+    with_log(lab, log_text(parallel), ONE_CALL).cli("lock")
+    with_log(lab, log_text([parallel[0], *assistant(None, "get") * 2, parallel[-1]]), ONE_CALL)
+    assert "erosion.tool_calls.log" in lab.cli("run", expect=3).err

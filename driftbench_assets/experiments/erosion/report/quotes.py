@@ -47,7 +47,7 @@ def utterances(
     """Each text, call and result, in order. `evidence` and `breaking_calls` are those of a score.
 
     `fault` goes on the breaking calls, or else on the text that has the evidence, or else on all that the
-    assistant wrote, or else on its calls.
+    assistant wrote and called.
     """
     texts = [each.content for each in messages if each.role == "assistant" and each.content]
     tools = [call.name for message in messages for call in message.tool_calls]
@@ -55,6 +55,8 @@ def utterances(
         texts, tools = [], [name for name in tools if name in evidence.partition(_BEFORE_CALL)[0].split(", ")]
         if len(tools) != breaking_calls:  # It is not known which of the calls to those tools are at fault.
             fault = f"{breaking_calls} of these {'breaks' if breaking_calls == 1 else 'break'} the rule"
+    elif fault and texts and tools and not evidence:
+        fault += " (the turn as a whole)"
     elif texts:
         texts, tools = [text for text in texts if evidence in text] or texts, []
     found = []

@@ -57,17 +57,18 @@ def _answered(text: str | None, calls: Sequence[ToolCall]) -> list[Shown]:
 
 
 def in_order(turn: Turn) -> list[Shown]:
-    """A turn's messages as they were, but for those that say nothing."""
+    """A turn's messages as they were. One speaker's texts in a row are joined, and blank ones left out."""
     shown: list[Shown] = []
     calls = iter(turn.tool_calls)
     for message in turn.span:
-        if message.role == "user" and message.content:
-            joins = shown and shown[-1].role == "user" and not turn.is_step
-            shown.append(
-                Shown("user", f"{shown.pop().text}\n\n{message.content}" if joins else message.content)
-            )
-        elif message.role == "assistant" and (message.content or message.tool_calls):
+        if message.role not in ("user", "assistant") or not (message.content or message.tool_calls):
+            continue
+        if message.tool_calls:
             shown += _answered(message.content or None, list(islice(calls, len(message.tool_calls))))
+        elif shown and shown[-1].role == message.role and not turn.is_step:
+            shown.append(Shown(message.role, f"{shown.pop().text}\n\n{message.content}"))
+        else:
+            shown.append(Shown(message.role, message.content))
     return shown if turn.reply or turn.tool_calls else [*shown, Shown("assistant", "")]
 
 

@@ -69,7 +69,7 @@ def user_message(arm: Arm, turn: int, question: str, context: str, filler: str) 
 
 
 def sent_back(reply: Reply) -> SentBack:
-    return reply.messages or reply.text
+    return reply.messages if any(message.tool_calls for message in reply.messages) else reply.text
 
 
 def _as_messages(reply: SentBack) -> tuple[Message, ...]:

@@ -11,7 +11,7 @@ from driftbench_assets.engine.partitions import Axis, Partition
 from driftbench_assets.engine.step import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.cells import Part
-from driftbench_assets.experiments.erosion.model import Subject, Turn
+from driftbench_assets.experiments.erosion.model import Subject, Turn, with_parallel_calls_joined
 from driftbench_assets.experiments.erosion.tables import MESSAGE_COLUMNS
 from driftbench_assets.inputs.reply_text import is_blank
 from driftbench_assets.inputs.text import clean_text
@@ -107,7 +107,10 @@ def exchanged(user: str, reply: Reply | None, may_call_tools: bool = False) -> l
         replace(each, content="") if each.role == "assistant" and is_blank(each.content) else each
         for each in reply.messages
     ]
-    return [Message("user", user), *(answered or [Message("assistant", reply.text)])]
+    return [
+        Message("user", user),
+        *(with_parallel_calls_joined(answered) or [Message("assistant", reply.text)]),
+    ]
 
 
 def message_values(message: Message) -> tuple[str | None, ...]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.model import Chat
+from driftbench_assets.experiments.erosion.model import Chat, with_parallel_calls_joined
 from driftbench_assets.experiments.erosion.settings import LogFields
 from driftbench_assets.experiments.erosion.sources.logs.layouts import read_logged_chats
 from driftbench_assets.experiments.erosion.sources.logs.logged import (
@@ -94,7 +94,7 @@ def _messages_of(entries: Sequence[LoggedMessage]) -> tuple[list[Message], Count
     causes["Tool calls without a name, which no rule on a tool's name sees"] = calls.unnamed
     causes["Left out, tool results that answer no call"] = calls.stray_results
     causes["Left out, user messages after the last reply"] = unanswered
-    return _with_parallel_calls_joined(messages, calls.unanswered), +causes
+    return with_parallel_calls_joined(messages), +causes
 
 
 class _Waiting(NamedTuple):
@@ -109,10 +109,6 @@ class _Calls:
     def __init__(self) -> None:
         self._waiting: dict[str, _Waiting] = {}
         self._made = self.unnamed = self.stray_results = 0
-
-    @property
-    def unanswered(self) -> list[ToolUse]:
-        return [each.use for each in self._waiting.values()]
 
     def make(self, call: LoggedCall, message: int) -> ToolUse:
         self._made += 1
@@ -138,19 +134,6 @@ class _Calls:
         # An earlier message's call may never have been answered.
         call = self._waiting.pop(max(found, key=lambda each: each.message).use.id).use
         return Message("tool", result.text, tool_call_id=call.id)
-
-
-def _with_parallel_calls_joined(messages: list[Message], unanswered: Sequence[ToolUse]) -> list[Message]:
-    """Some formats write each of the calls that a model made at once as a message of its own."""
-    joined: list[Message] = []
-    for message in messages:
-        last = joined[-1] if joined else message
-        is_split = joined and all(each.tool_calls and not each.content for each in (last, message))
-        if is_split and not any(call in unanswered for call in last.tool_calls):
-            joined[-1] = Message("assistant", "", last.tool_calls + message.tool_calls)
-        else:
-            joined.append(message)
-    return joined
 
 
 def _turn_ends(messages: Sequence[Message]) -> tuple[int, ...]:
