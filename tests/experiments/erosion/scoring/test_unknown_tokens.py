@@ -35,7 +35,7 @@ def test_unknown_text_is_weighed_by_its_letters_to_the_end_of_a_long_text():
 def test_counting_does_not_load_torch():
     weights_version(Embedder(id=MINILM))
     script = (
-        "import sys; from driftbench_assets.embedding.unknown_tokens import Embedder, unknown_letters;"
+        "import sys; from driftbench_assets.embedding.embed import Embedder, unknown_letters;"
         f"unknown_letters(Embedder(id={MINILM!r}), ['a']); sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -19,7 +19,6 @@ from driftbench_assets.experiments.erosion.scoring.labels.draws import (
 )
 from driftbench_assets.experiments.erosion.scoring.labels.judged import TABLES_READ, judged_turns
 from driftbench_assets.experiments.erosion.scoring.labels.matching import (
-    agreement_frame,
     cell_of,
     label_rows,
     match_picked,
@@ -57,6 +56,8 @@ def sheets_read(project: Project) -> list[Path]:
 )
 def erosion_labels(work: Work) -> Result:
     """People's labels beside the judge's answers, and how far the two agree."""
+    from driftbench_assets.experiments.erosion.scoring.labels.agreement import agreement_frame  # Loads SciPy.
+
     workspace, own_cells = work.workspace, work.partition.cells_as(ErosionCell)
     study, erosion, draws = workspace.study, erosion_of(workspace.study), read_draws(workspace.project)
     labels = read_labels(sheets_read(workspace.project), drawn_ids(draws))

@@ -4,9 +4,10 @@ import polars as pl
 import pytest
 
 from driftbench_assets.experiments.erosion.report.labels import agreement_lines, agreement_section
+from driftbench_assets.experiments.erosion.scoring.labels.agreement import agreement_frame
 from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw, sample
 from driftbench_assets.experiments.erosion.scoring.labels.judged import population_of
-from driftbench_assets.experiments.erosion.scoring.labels.matching import agreement_frame, label_rows
+from driftbench_assets.experiments.erosion.scoring.labels.matching import label_rows
 from driftbench_assets.experiments.erosion.scoring.labels.sheet import Label
 from driftbench_assets.report.selection import Cohort
 from driftbench_assets.storage.common_tables import GATES, STUDY_FACTS
