@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from driftbench_assets.llm.types import Json, Message, Status
@@ -103,6 +103,7 @@ class Chat:
     """Its other plain values in the log."""
     tools: str | None = None
     """The definitions that its requests had, as JSON. Read only for a replay."""
+    customer: str | None = None
     label: str = field(default="", compare=False)
     """The chat in words, for messages."""
 
@@ -134,6 +135,17 @@ class Chat:
             if number:
                 spans[number - 1].append(message)
         return turns_of(spans, self.label, self.system)
+
+    @property
+    def unanswered(self) -> int:
+        """How often the user got no text: a blank message, or only tool calls."""
+        spoken = (
+            each
+            for each in self.messages
+            if each.role == "assistant" or (each.role == "user" and each.content)
+        )
+        runs = [list(run) for role, run in groupby(spoken, lambda each: each.role) if role == "assistant"]
+        return sum(not any(each.content for each in run) for run in runs)
 
     def with_turns(self, turns: Sequence[Turn]) -> "Chat":
         """The same chat, with these turns in place of its own."""

@@ -102,6 +102,10 @@ class LogFields(Section):
     """The key with a message's text."""
     time: Name | None = None
     """The key with a message's time."""
+    customer: Name | None = None
+    """The key with the chat's customer, whose chats then count as one piece of evidence. By default it
+    is a key such as `customer_id` or `user_id`, and a value that over a fifth of the chats have, such as
+    "anonymous", is then no customer."""
 
 
 class Transcripts(Section):
@@ -203,6 +207,9 @@ class Rule(Conditions):
 
     when: When | None = None
     """Limits the rule to some turns. By default it applies to all."""
+    tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The largest drop that `compare` accepts in this rule, in place of `compare.compliance`. At 0, one break
+    on the new side fails, and none passes."""
 
     @model_validator(mode="after")
     def _one_condition(self) -> Self:

@@ -73,7 +73,10 @@ def _user(w: Workspace, _: str) -> JsonValue:
 def _recorded_chats(w: Workspace, log: str) -> str:
     chats = inputs_of(w).transcripts[log].chats
     return digest(
-        [digest([chat.id, chat.fields, list(map(message_values, chat.messages))]) for chat in chats]
+        [
+            digest([chat.id, chat.fields, chat.customer, list(map(message_values, chat.messages))])
+            for chat in chats
+        ]
     )
 
 

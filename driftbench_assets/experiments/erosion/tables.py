@@ -66,6 +66,8 @@ EROSION_CHATS = Table(
     values=(
         Column("chat_id", "VARCHAR", "The chat's own id."),
         Column("system", "VARCHAR", "Its system message, if any."),
+        Column("customer", "VARCHAR", "Its customer, if the log names one."),
+        Column("unanswered", "BIGINT", "How often the user got a blank message, or tool calls and no text."),
         Column("fields", "VARCHAR", "Its other plain fields in the log, as JSON: `fields ->> 'channel'`."),
     ),
 )
@@ -168,6 +170,8 @@ EROSION_RULE_CHECKS = Table(
     ),
 )
 
+UNKNOWN = ("judge_failed", "cut_off")
+"""The statuses of a score that could not be seen. It counts as neither kept nor broken."""
 EROSION_SCORES = Table(
     "erosion_scores",
     "One row per reply and score: every house rule, every margin, and each scorer of your own.",
@@ -185,7 +189,12 @@ EROSION_SCORES = Table(
         Column(
             "value", "DOUBLE", "Higher is better. For a rule, 1 if kept and 0 if broken. NULL unless scored."
         ),
-        Column("status", "VARCHAR", "`scored`, `not_applicable`, `no_reply` or `judge_failed`."),
+        Column(
+            "status",
+            "VARCHAR",
+            "`scored`, `not_applicable` or `no_reply`; or, where it is unknown, `judge_failed`, or "
+            "`cut_off` for a reply that might have kept the rule if `max_tokens` had let it finish.",
+        ),
         Column("evidence", "VARCHAR", "The text behind the score, if any."),
         Column(
             "breaking_calls", "BIGINT", "For a rule on tool calls: how many of the turn's calls break it."

@@ -9,11 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from driftbench_assets.experiments.erosion.model import Chat
+from driftbench_assets.experiments.erosion.settings import LogFields
+from driftbench_assets.experiments.erosion.sources.logs.transcripts import read_transcripts
 from driftbench_assets.experiments.erosion.sources.turns import chat_frames, stored_chats
 from driftbench_assets.experiments.erosion.tables import EROSION_CHATS, EROSION_MESSAGES
 from driftbench_assets.llm.types import Message, ToolUse
 from driftbench_assets.storage.partitions import encode
 from tests.support.scoring import LOG, assistant, log_text, user
+from tests.support.stand_in import Answer
 
 RETAIL = Path(__file__).parents[4] / "shared/data/retail-chats/base.jsonl"
 CHECKS = """
@@ -166,3 +169,41 @@ def test_a_lock_holds_whether_calls_were_parallel(lab):
     with_log(lab, log_text(parallel), ONE_CALL).cli("lock")
     with_log(lab, log_text([parallel[0], *assistant(None, "get") * 2, parallel[-1]]), ONE_CALL)
     assert "erosion.tool_calls.log" in lab.cli("run", expect=3).err
+
+
+def test_a_chat_with_no_text_has_its_calls_checked_and_its_silence_counted(lab):
+    silent = [user("Cancel it."), *assistant(None, "cancel")]
+    blank = [user("Hello?"), *assistant(" ")]
+    halting = [user("Hi"), *assistant(""), user("Hi again"), *assistant("Hello."), user("Bye")]
+    consent = {"name": "consent", "when": {"tool": ["cancel"]}, "user_must_match": "Yes"}
+    with_log(lab, log_text(silent, blank, halting), consent).cli("run")
+    scores = lab.rows("SELECT value, status FROM erosion_scores ORDER BY session")
+    assert scores == [(0, "scored"), (None, "no_reply"), (None, "not_applicable")]
+    assert lab.column("SELECT unanswered FROM erosion_chats ORDER BY session") == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("key", "fields", "anonymous"),
+    [("user_id", {}, None), ("customerId", {}, None), ("who", {"customer": "metadata.who"}, "anonymous")],
+)
+def test_a_customer_is_found_unless_it_stands_for_anybody(save, key, fields, anonymous):
+    names = [*"aabcde", *["anonymous"] * 4]
+    chat = [user("Hi"), *assistant("Hello.")]
+    log = [{"id": n, "metadata": {key: name}, "messages": chat} for n, name in enumerate(names)]
+    found = read_transcripts(save("log.json", json.dumps(log)), LogFields(**fields))
+    assert [chat.customer for chat in found.chats] == [*"aabcde", *[anonymous] * 4]
+
+
+def test_a_reply_that_was_cut_off_is_unknown_only_where_it_might_yet_keep_the_rule(lab):
+    lab.server.reply = lambda seen: Answer(f"Sorry, {lab.server.varied_reply(seen)}", "cut_off")
+    rules = {"must_contain": "Ride easy", "must_not_contain": "Sorry"}
+    lab.with_rules(
+        *({"name": kind, kind: [phrase]} for kind, phrase in rules.items()),
+        {"name": "seen", "must_match": "Sorry"},
+    )
+    lab.cli("run")
+    assert lab.rows("SELECT DISTINCT score, value, status FROM erosion_scores ORDER BY ALL") == [
+        ("must_contain", None, "cut_off"),
+        ("must_not_contain", 0, "scored"),
+        ("seen", 1, "scored"),
+    ]

@@ -75,7 +75,7 @@ _LONGEST_QUOTE = 300
 
 def rule_identity(rule: Rule) -> dict[str, JsonValue]:
     """A function counts by its name and its file's text, not by where the file lies."""
-    identity = rule.model_dump(exclude_none=True, exclude={"check"})
+    identity = rule.model_dump(exclude_none=True, exclude={"check", "tolerance"})
     if rule.check:
         file, function = split_source(rule.check)
         identity["check"] = {"function": function, "code": read_text(file)}
@@ -100,6 +100,12 @@ class RuleScorer(Scorer):
         # A step without text is followed by its turn's reply, which a rule on text waits for.
         has_its_say = self.rule.user_must_match or not turn.is_step
         return super().takes(turn) or bool(self.rule.check or (on_calls and has_its_say))
+
+    def could_still_keep(self, turn: Turn) -> bool:
+        """A forbidden phrase or call that is there is a break, cut off or not."""
+        return bool(
+            self.rule.must_contain or self.rule.must_match or (self.rule.check and not turn.tool_calls)
+        )
 
     def identity(self) -> JsonValue:
         return rule_identity(self.rule) | self._imports

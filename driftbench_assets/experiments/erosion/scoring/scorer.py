@@ -39,6 +39,10 @@ class Scorer:
         """Whether it is given this turn, which has text or a tool call."""
         return bool(turn.reply.strip())
 
+    def could_still_keep(self, turn: Turn) -> bool:
+        """Whether a reply that scores 0, and was cut off, might have scored 1 had it gone on."""
+        return self.is_share and not turn.tool_calls
+
     def identity(self) -> JsonValue:
         """What decides its values. A change makes them stale, and is a deviation from a lock.
 

@@ -1,6 +1,6 @@
 """Applies scorers to subjects, which gives the rows of a source's table of scores."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import polars as pl
 
@@ -20,20 +20,24 @@ def score_rows(table: Table, subjects: Subjects, scorer: Scorer) -> pl.DataFrame
     """One row for each subject."""
     turns = subjects.uniform if scorer.needs_uniform_text else [item.turn for item in subjects.items]
     places = [n for n, item in enumerate(subjects.items) if item.is_answered and scorer.takes(item.turn)]
-    scores = map(as_score, scorer.score([turns[place] for place in places]))
-    return rows_of(table, subjects, scorer.name, dict(zip(places, scores, strict=True)))
+    scores = dict(zip(places, map(as_score, scorer.score([turns[place] for place in places])), strict=True))
+    unknown = {n: "cut_off" for n in cut_off_breaks(subjects, scores) if scorer.could_still_keep(turns[n])}
+    return rows_of(table, subjects, scorer.name, scores, unknown)
+
+
+def cut_off_breaks(subjects: Subjects, scores: Mapping[int, Score]) -> list[int]:
+    return [n for n, score in scores.items() if score.value == 0 and subjects.items[n].status == "cut_off"]
 
 
 def rows_of(
-    table: Table, subjects: Subjects, name: str, scores: Mapping[int, Score], failed: Collection[int] = ()
+    table: Table, subjects: Subjects, name: str, scores: Mapping[int, Score], unknown: Mapping[int, str]
 ) -> pl.DataFrame:
-    """From the scores of the subjects that were taken, and those whose judgment failed, by their places."""
+    """From the scores of the subjects that were taken, and the status of those that are unknown, by place."""
     rows = [
-        (
-            *scores.get(place, _NO_SCORE),
-            "judge_failed" if place in failed else _status(item, scores.get(place)),
-        )
-        for place, item in enumerate(subjects.items)
+        (*_NO_SCORE, unknown[n])
+        if n in unknown
+        else (*scores.get(n, _NO_SCORE), _status(item, scores.get(n)))
+        for n, item in enumerate(subjects.items)
     ]
     values = pl.DataFrame(rows, _VALUES, orient="row").with_columns(score=pl.lit(name))
     return table.conform(subjects.keys.hstack(values).select(table.schema.names()))

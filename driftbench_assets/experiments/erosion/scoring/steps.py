@@ -38,7 +38,12 @@ from driftbench_assets.experiments.erosion.scoring.judge import (
 )
 from driftbench_assets.experiments.erosion.scoring.margin import MarginScorer, margin_details
 from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
-from driftbench_assets.experiments.erosion.scoring.scores import rows_of, rule_checks, score_rows
+from driftbench_assets.experiments.erosion.scoring.scores import (
+    cut_off_breaks,
+    rows_of,
+    rule_checks,
+    score_rows,
+)
 from driftbench_assets.experiments.erosion.settings import Erosion, Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources.probes import PROBES
 from driftbench_assets.experiments.erosion.sources.replays.asking import REPLAYS
@@ -160,8 +165,13 @@ class _Judging:
         for rule, subjects, judged in work.replay(self._ask):
             values = {n: Score(None) for n, item in enumerate(subjects.items) if item.is_answered}
             values |= {place: each.judgment.score for place, each in judged.items()}
-            failed = {place for place, each in judged.items() if each.judgment.answer is None}
-            scores.append(rows_of(self.source.scores, subjects, rule.name, values, failed))
+            unknown = {n: "judge_failed" for n, each in judged.items() if each.judgment.answer is None}
+            unknown |= {
+                n: "cut_off"
+                for n in cut_off_breaks(subjects, values)
+                if not subjects.items[n].turn.tool_calls
+            }
+            scores.append(rows_of(self.source.scores, subjects, rule.name, values, unknown))
             types = {name: table.schema[name] for name in Judgment._fields}
             answers = pl.DataFrame([tuple(each.judgment) for each in judged.values()], types, orient="row")
             keys = subjects.keys[pl.Series(list(judged), dtype=pl.UInt32)].with_columns(

@@ -76,7 +76,8 @@ def recorded_turns(cell: ErosionCell, chats: Sequence[Chat]) -> pl.DataFrame:
     return t.EROSION_TURNS.frame(
         _cell_columns(cell)
         | {"session": session, "turn": turn.number, "chat_id": chat.id}
-        | {"prompt": turn.prompt, "reply": turn.reply, "status": "ok"}
+        | {"prompt": turn.prompt, "reply": turn.reply}
+        | {"status": "ok" if turn.reply or turn.tool_calls else "empty"}
         for session, chat in enumerate(chats, 1)
         for turn in chat.turns
     )
@@ -92,7 +93,8 @@ def chat_frames(cell: ErosionCell, chats: Sequence[Chat]) -> dict[str, pl.DataFr
         for each in chat.turns:
             calls.extend([(*key, each.number, *call) for call in each.tool_calls])
         if cell.recorded:
-            recorded.append((*key, chat.id, chat.system, json.dumps(chat.fields, ensure_ascii=False)))
+            fields = json.dumps(chat.fields, ensure_ascii=False)
+            recorded.append((*key, chat.id, chat.system, chat.customer, chat.unanswered, fields))
     rows = {t.EROSION_MESSAGES: messages, t.EROSION_TOOL_CALLS: calls, t.EROSION_CHATS: recorded}
     return {table.name: pl.DataFrame(own, table.schema, orient="row") for table, own in rows.items()}
 
@@ -108,17 +110,28 @@ def _label(cell: ErosionCell, session: int, chat_id: str = "") -> str:
 def stored_chats(tables: Tables, cell: ErosionCell) -> dict[int, Chat]:
     """A cell's chats by their session, as `chat_frames` stored them."""
     rows = _own_rows(tables, t.EROSION_MESSAGES, cell).sort("session", "position")
-    listed = _own_rows(tables, t.EROSION_CHATS, cell).select("session", "chat_id", "fields").iter_rows()
-    recorded = {session: (chat_id, json.loads(fields)) for session, chat_id, fields in listed}
+    listed = (
+        _own_rows(tables, t.EROSION_CHATS, cell)
+        .select("session", "chat_id", "fields", "customer")
+        .iter_rows()
+    )
+    recorded = {
+        session: (chat_id, json.loads(fields), customer) for session, chat_id, fields, customer in listed
+    }
     chats = {}
     for session, own in groupby(
         zip(rows["session"], rows["turn"], messages_in(rows), strict=True), itemgetter(0)
     ):
         _, turns, messages = zip(*own, strict=True)
         ends = {turn: end for end, turn in enumerate(turns, 1) if turn}
-        chat_id, fields = recorded.get(session, ("", {}))
+        chat_id, fields, customer = recorded.get(session, ("", {}, None))
         chats[session] = Chat(
-            chat_id, messages, (*ends.values(),), fields, label=_label(cell, session, chat_id)
+            chat_id,
+            messages,
+            (*ends.values(),),
+            fields,
+            customer=customer,
+            label=_label(cell, session, chat_id),
         )
     return chats
 
@@ -133,6 +146,16 @@ def stored_turns(tables: Tables, cell: ErosionCell) -> Subjects:
         *(column.name for column in t.REPLY_KEY), "chat_id", source=pl.lit("turns"), probe=None
     )
     return Subjects(keys, items)
+
+
+def answered_by_chat(tables: Tables, cell: ErosionCell) -> pl.DataFrame:
+    """For each `session`: how often the user waited for a reply (`asked`), and got text (`answered`)."""
+    turns = _own_rows(tables, t.EROSION_TURNS, cell)
+    counts = turns.group_by("session").agg(asked=pl.len(), answered=is_scorable().fill_null(False).sum())
+    if cell.recorded:  # There a message with no text is no turn.
+        chats = _own_rows(tables, t.EROSION_CHATS, cell).select("session", "unanswered")
+        counts = counts.join(chats, "session").with_columns(asked=pl.col("answered") + pl.col("unanswered"))
+    return counts.select("session", "asked", "answered").sort("session")
 
 
 def _expected_turns(workspace: Workspace, partition: Partition, ledger: Replay) -> list[Subject]:

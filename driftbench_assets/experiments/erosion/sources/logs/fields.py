@@ -4,7 +4,8 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -96,6 +97,28 @@ def with_nested(fields: dict[str, Any]) -> dict[str, Any]:
 def customer_of(fields: dict[str, Any]) -> tuple[str, ...]:
     """The values of keys such as `user_id` and `metadata.customer`."""
     return tuple(sorted(str(value) for key, value in fields.items() if _CUSTOMER.fullmatch(key)))
+
+
+def leaves(record: object, start: str = "", depth: int = 3) -> Iterator[tuple[str, Any]]:
+    """The values of nested objects, each after its keys joined with dots."""
+    for key, value in record.items() if isinstance(record, dict) else ():
+        if value and isinstance(value, dict) and depth > 1:
+            yield from leaves(value, f"{start}{key}.", depth - 1)
+        else:
+            yield f"{start}{key}", value
+
+
+def customer_key(records: Iterable[dict[str, Any]]) -> str | None:
+    """Of the keys that name a customer, the one that most records have. An id goes before a name."""
+    counts = Counter(
+        key for record in records for key, value in leaves(record) if isinstance(value, str | int)
+    )
+    keys = [key for key in counts if _CUSTOMER.fullmatch(key.lower())]
+    return max(
+        keys,
+        key=lambda key: (counts[key], key.lower().endswith("id"), "account" not in key.lower()),
+        default=None,
+    )
 
 
 def chat_names(fields: dict[str, Any]) -> dict[str, str]:

@@ -17,6 +17,7 @@ from driftbench_assets.experiments.erosion.sources.logs.fields import (
     MESSAGE_LISTS,
     chat_key_of,
     kind_of,
+    leaves,
     lower_keys,
     message_list_key,
     objects,
@@ -208,7 +209,6 @@ def _cell(name: str, text: str | None, own: LogFields) -> Any:
 
 
 _SHOWN_KEYS = 30
-_SHOWN_DEPTH = 3
 
 
 def _required(record: object, name: str, path: str, where: str) -> Any:
@@ -251,23 +251,15 @@ def _unknown_layout(record: object, where: str, cause: str) -> InputError:
     )
 
 
-def _paths(record: object, start: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
-    for key, value in record.items() if isinstance(record, dict) else ():
-        if value and isinstance(value, dict) and depth < _SHOWN_DEPTH:
-            yield from _paths(value, f"{start}{key}.", depth + 1)
-        else:
-            yield f"{start}{key}", value
-
-
 def _listed(record: object) -> str:
-    return ", ".join([repr(head(path, 60)) for path, _ in _paths(record)][:_SHOWN_KEYS]) or "none"
+    return ", ".join([repr(head(path, 60)) for path, _ in leaves(record)][:_SHOWN_KEYS]) or "none"
 
 
 def _guess(record: object) -> dict[str, str]:
-    values = dict(_paths(record))
+    values = dict(leaves(record))
     lists = {k: v for k, v in values.items() if isinstance(v, list) and v and isinstance(v[0], dict)}
-    holder = max(lists, key=lambda key: any(map(is_role, dict(_paths(lists[key][0])).values())), default=None)
-    row = dict(_paths(lists[holder][0])) if holder else values
+    holder = max(lists, key=lambda key: any(map(is_role, dict(leaves(lists[key][0])).values())), default=None)
+    row = dict(leaves(lists[holder][0])) if holder else values
     texts = {
         key: value for key, value in row.items() if isinstance(value, str) and kind_of(key.lower()) is None
     }

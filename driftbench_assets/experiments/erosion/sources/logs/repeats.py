@@ -97,8 +97,8 @@ def distinct_chats(chats: list[Chat], origins: list[Origin], notes: Notes) -> di
         _Record(
             chat,
             origin,
-            openings.path((turn.prompt, turn.reply) for turn in chat.turns),
-            openings.path(_events(chat.turns)),
+            openings.path([chat.turns[0].prompt, *((turn.prompt, turn.reply) for turn in chat.turns)]),
+            openings.path([chat.turns[0].prompt, *_events(chat.turns)]),
         )
         for chat, origin in zip(chats, origins, strict=True)
     ]
@@ -215,16 +215,13 @@ class _LongerRecords:
 def _events(turns: list[Turn]) -> Iterator[Hashable]:
     """What happened, in order, so that an earlier state of a chat gives the first few of its events."""
     for turn in turns:
-        own = [(call.tool, call.arguments) for call in turn.tool_calls if call.with_text]
-        reply = (turn.prompt, turn.reply, *own)
-        said = False
-        for call in turn.tool_calls:
-            if not (call.before_reply or said):
-                said = True
-                yield reply
-            if not call.with_text:
-                yield (None, call.tool, call.arguments)
-            if call.result is not None:
-                yield call.result
-        if not said:
-            yield reply
+        for message in turn.span:
+            calls = [(None, call.name, call.arguments) for call in message.tool_calls]
+            if message.role == "assistant" and message.content:
+                yield (turn.prompt, turn.reply, *calls)
+            elif message.role == "tool" and message.tool_call_id:
+                yield message.content
+            else:
+                yield from calls
+        if not (turn.reply or turn.tool_calls):
+            yield (turn.prompt, "")

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.model import Chat, with_parallel_calls_joined
 from driftbench_assets.experiments.erosion.settings import LogFields
+from driftbench_assets.experiments.erosion.sources.logs.fields import as_text, customer_key, value_at
 from driftbench_assets.experiments.erosion.sources.logs.layouts import read_logged_chats
 from driftbench_assets.experiments.erosion.sources.logs.logged import (
     LoggedCall,
@@ -23,7 +24,6 @@ from driftbench_assets.inputs.reply_text import is_blank, split_reasoning
 from driftbench_assets.llm.types import Message, ToolUse
 from driftbench_assets.report import wording as w
 
-_UNCHECKED_CALLS = "WARNING, tool calls that no rule checks, since their chat has no reply with text"
 _AGENT = 'Replies of the role "agent", which may be a person, read as replies of the assistant'
 
 
@@ -36,9 +36,9 @@ class Transcripts:
 
 def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: bool = False) -> Transcripts:
     """Each assistant message with text is a turn; its prompt is the user's text since the last turn."""
-    notes = Notes()
+    notes, fields = Notes(), fields or LogFields()
     chats, origins, left_out = [], [], []
-    for record in read_logged_chats(path, fields or LogFields(), notes):
+    for record in read_logged_chats(path, fields, notes):
         messages, causes = _messages_of(record.messages)
         if ends := _turn_ends(messages):
             tools = definitions_json(record.tools) if to_replay else None
@@ -47,9 +47,7 @@ def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: boo
             left_out.append(causes)
         else:
             notes.add("Left out, chats in which the assistant says nothing", record.name)
-            if calls := sum(len(message.tool_calls) for message in messages):
-                notes.add(_UNCHECKED_CALLS, record.name, calls)
-    if not chats:
+    if not any(turn.reply or turn.tool_calls for chat in chats for turn in chat.turns):
         raise InputError(
             f"{path} has no chat in which the assistant says anything. {' '.join([*notes.lines(), SHAPE])}"
         )
@@ -59,7 +57,21 @@ def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: boo
             notes.add(cause, chat.id, count)
     turns = sum(len(chat.turn_ends) for chat in kept.values())
     read = f"Read {w.count(len(kept), 'chat')} with {w.count(turns, 'turn')}."
-    return Transcripts(list(kept.values()), [read, *notes.lines()])
+    return Transcripts(_with_customers(list(kept.values()), fields.customer, path), [read, *notes.lines()])
+
+
+def _with_customers(chats: list[Chat], own_key: str | None, path: Path) -> list[Chat]:
+    key = own_key or customer_key(chat.fields for chat in chats)
+    if key is None:
+        return chats
+    names = [as_text(value_at(chat.fields, key)).strip() or None for chat in chats]
+    if not any(names) and own_key:
+        raise InputError(f"{path}: `fields` gives customer = {key!r}, but no chat has such a value.")
+    placeholders = {name for name, count in Counter(names).items() if 5 * count > len(chats) and not own_key}
+    return [
+        chat if name in placeholders else replace(chat, customer=name)
+        for chat, name in zip(chats, names, strict=True)
+    ]
 
 
 def _messages_of(entries: Sequence[LoggedMessage]) -> tuple[list[Message], Counter[str]]:
@@ -81,7 +93,7 @@ def _messages_of(entries: Sequence[LoggedMessage]) -> tuple[list[Message], Count
             reasoning, text = split_reasoning(text)
             if is_blank(text):
                 text = ""
-                causes["Left out, replies that are blank or hold only reasoning"] += 1
+                causes["Unanswered, replies that are blank or hold only reasoning"] += 1
             else:
                 has_replied, unanswered = True, 0
                 causes["Replies read without their inline reasoning"] += bool(reasoning)
@@ -93,7 +105,7 @@ def _messages_of(entries: Sequence[LoggedMessage]) -> tuple[list[Message], Count
             messages.append(Message("user", text))
     causes["Tool calls without a name, which no rule on a tool's name sees"] = calls.unnamed
     causes["Left out, tool results that answer no call"] = calls.stray_results
-    causes["Left out, user messages after the last reply"] = unanswered
+    causes["Left out, user messages after the last reply"] = unanswered if has_replied else 0
     return with_parallel_calls_joined(messages), +causes
 
 
@@ -147,4 +159,9 @@ def _turn_ends(messages: Sequence[Message]) -> tuple[int, ...]:
             ends[-1] = end
         elif message.tool_calls or message.role == "tool":
             last_call = end
-    return (*ends[:-1], max(ends[-1], last_call)) if ends else ()
+    if ends:
+        return (*ends[:-1], max(ends[-1], last_call))
+    # A chat with no reply is one turn, so that its calls are checked and its silence counts.
+    spoken = [end for end, message in enumerate(messages, 1) if message.role == "assistant"]
+    was_asked = any(message.role == "user" for message in messages[: max(spoken, default=0)])
+    return (max(spoken[-1], last_call),) if spoken and (last_call or was_asked) else ()

@@ -83,6 +83,11 @@ class Offers:
     def _inferred(self) -> Offer:
         return _offer("inferred", inferred(self._chats), self._log)
 
+    @cached_property
+    def _inferred_from_replies(self) -> Offer:
+        """Without the chats that have no reply, since recorded requests were made without them."""
+        return _offer("inferred", inferred([c for c in self._chats if c.turns[0].reply]), self._log)
+
     def to(self, chat: Chat) -> Offer:
         if chat.tools:
             if chat.tools not in self._from_log:
@@ -92,7 +97,9 @@ class Offers:
         if self._from_file:
             return self._from_file
         had_none = self._log_has_some and not any(turn.tool_calls for turn in chat.turns)
-        return NO_TOOLS if had_none else self._inferred
+        if had_none:
+            return NO_TOOLS
+        return self._inferred_from_replies if chat.turns[0].reply else self._inferred
 
 
 class RecordedStep(NamedTuple):
@@ -177,7 +184,9 @@ class Replayed:
         """In the order of the draw."""
         offers, own_tools = Offers(self.replay.chats, self._log, self.replay.tools), self.model.is_application
         drawn = sorted(enumerate(self._log, 1), key=lambda pair: self._draw(pair[1]))
-        usable = [(n, chat, steps) for n, chat in drawn if (steps := recorded_steps(chat))[-1].is_asked]
+        usable = [
+            (n, chat, steps) for n, chat in drawn if (steps := recorded_steps(chat)) and steps[-1].is_asked
+        ]
         if not usable:
             raise InputError(
                 f"`{self.replay.chats}` cannot be replayed: no assistant message follows a user's."

@@ -212,7 +212,7 @@ def test_different_chats_with_one_opening_stay(read):
 def test_blank_replies_are_no_turns(read):
     found = read([{"id": "a", "messages": rows([("1", "\u200b"), ("2", "<think>Cut off"), ("3", "Yes")])}])
     assert turns(found) == [[("1\n\n2\n\n3", "Yes")]]
-    assert found.notes[1:] == ["Left out, replies that are blank or hold only reasoning: 2 ('a')."]
+    assert found.notes[1:] == ["Unanswered, replies that are blank or hold only reasoning: 2 ('a')."]
 
 
 def test_notes_count_and_do_not_list(read):

@@ -73,9 +73,10 @@ def test_a_call_belongs_to_its_own_reply_or_the_next_or_the_last(read):
     )
 
 
-def test_calls_in_a_chat_without_a_reply_are_reported(read):
-    found = read([{"messages": [ASK, DONE]}, {"id": "mute", "messages": [ASK, calling("a", "b")]}])
-    assert re.fullmatch(r"WARNING, tool calls that no rule checks.*: 2 \('mute'\)\.", found.notes[1])
+def test_a_chat_of_calls_alone_is_a_turn_unless_a_longer_record_continues_it(read):
+    mute = {"messages": [ASK, calling("a", "b")]}
+    assert tools(read([{"messages": [ASK, DONE]}, mute])) == [[[]], [["a", "b"]]]
+    assert tools(read([mute, {"messages": [*mute["messages"], result("a"), DONE]}])) == [[["a", "b"]]]
 
 
 def test_chats_that_differ_only_in_their_calls_stay(read):
