@@ -24,7 +24,9 @@ Json = dict[str, Any]
 _TOLERANCES = {
     "margin": "The largest acceptable drop in a chat's mean margin.",
     "decay": "The largest acceptable further fall of the margin from a chat's first turn to its last.",
-    "compliance": "The largest acceptable drop in the share of replies that keep a rule.",
+    "compliance": "The largest acceptable drop in the share of replies that keep a rule. At 0, one break "
+    "on the new side fails. If it is unset, any drop that is shown fails, and a rule passes once 15 points "
+    "are ruled out.",
     "answered": "The largest acceptable drop in the share of replies that are neither refused nor empty.",
     "accuracy": "The largest acceptable drop in the share of right answers. Two wordings of a schema also "
     "count as equally accurate if they are shown to differ by less.",

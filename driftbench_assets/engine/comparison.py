@@ -1,17 +1,16 @@
 """`compare`: has a new model or arm regressed? Each experiment gives the numbers, and this decides."""
 
 import math
-from bisect import bisect_left
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import polars as pl
 
+from driftbench_assets.engine.contrasts import Checked, checks_of, points
 from driftbench_assets.engine.experiment import experiments_of
 from driftbench_assets.engine.graph import staleness_now
-from driftbench_assets.engine.measurements import Measured, Scores
+from driftbench_assets.engine.measurements import Measured
 from driftbench_assets.engine.partitions import Node
 from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import writers_of
@@ -19,108 +18,11 @@ from driftbench_assets.engine.tables import StudyTables
 from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.report.selection import Row, Tables
-from driftbench_assets.stats.estimates import Estimate, difference, mean_estimate, t_quantile
-from driftbench_assets.stats.proportions import bounded_mean, share_difference
 from driftbench_assets.storage.declaration import Table
 from driftbench_assets.study.cells import Cell
 from driftbench_assets.study.loading import did_you_mean
 
 Outcome = Literal["ok", "regressed", "inconclusive"]
-MOST_UNITS = 100_000
-"""Beyond this many sessions or prompts, asking for more is no remedy."""
-LEAST_REACH = 0.43
-"""Times z^2 / (n - 1). More costs power, and less gives false alarms: see bench_compare.py."""
-
-
-@dataclass(frozen=True)
-class Contrast:
-    base: Estimate
-    new: Estimate
-    pairs: Estimate | None
-    """The mean of the paired differences, where units pair."""
-    shares: bool
-    """Scores lie between 0 and 1."""
-    extremes: tuple["Contrast", ...] = ()
-    """What it would be with the unknown scores at their worst and at their best."""
-
-    @property
-    def n(self) -> int:
-        return min(self.base.n, self.new.n)
-
-    def interval(self, alpha: float) -> tuple[float, float]:
-        """Two-sided, at 1 - alpha; NaN where the data give none. It covers those of the `extremes`."""
-        if self.n < 2:
-            return math.nan, math.nan
-        lows, highs = zip(*(each._own_interval(alpha) for each in (self, *self.extremes)), strict=True)
-        return min(lows), max(highs)
-
-    def _own_interval(self, alpha: float) -> tuple[float, float]:
-        if not self.shares:
-            # Pairs that differ by a constant show no spread, which does not make the difference certain.
-            paired = self.pairs if self.pairs and self.pairs.testable else None
-            return (paired or difference(self.new, self.base)).interval(alpha)
-        if self.pairs:
-            found = bounded_mean(self.pairs, -1, alpha)
-        else:
-            found = share_difference(bounded_mean(self.new, 0, alpha), bounded_mean(self.base, 0, alpha))
-        return found.low, min(found.high, self._upper_end(alpha))
-
-    def _upper_end(self, alpha: float) -> float:
-        """Student's t, with a least reach: shares that happen not to vary do not make a drop certain."""
-        change = self.pairs or difference(self.new, self.base)
-        least = LEAST_REACH * t_quantile(1 - alpha / 2, math.inf) ** 2 / (self.n - 1)
-        by_spread = t_quantile(1 - alpha / 2, change.df) * change.std_error if change.testable else 0.0
-        return change.value + max(least, by_spread)
-
-    def grown_to(self, n: int) -> "Contrast":
-        """The same means and spreads, with at least `n` units a side."""
-
-        def grown(mean: Estimate) -> Estimate:
-            size = max(n, mean.n)
-            return replace(mean, n=size, df=size - 1, std_error=mean.unit_sd / math.sqrt(size))
-
-        pairs, extremes = self.pairs and grown(self.pairs), tuple(each.grown_to(n) for each in self.extremes)
-        return Contrast(grown(self.base), grown(self.new), pairs, self.shares, extremes)
-
-
-def contrast_of(base: Scores, new: Scores, paired: bool, shares: bool) -> Contrast:
-    both = sorted(base.keys() & new.keys())
-    if not (paired and both):
-        sides = (mean_estimate([scores[unit] for unit in sorted(scores)]) for scores in (base, new))
-        return Contrast(next(sides), next(sides), None, shares)
-    before, after = [base[unit] for unit in both], [new[unit] for unit in both]
-    pairs = mean_estimate([new[unit] - base[unit] for unit in both])
-    return Contrast(mean_estimate(before), mean_estimate(after), pairs, shares)
-
-
-@dataclass(frozen=True)
-class Standard:
-    """What a contrast is judged by."""
-
-    tolerance: float
-    alpha: float
-    rows: int
-
-    def interval(self, contrast: Contrast) -> tuple[float, float]:
-        """Any one row can fail a comparison, so the upper end is adjusted (Bonferroni).
-
-        Passing takes every row at once, so the lower end needs no adjustment.
-        """
-        return contrast.interval(self.alpha)[0], contrast.interval(self.alpha / self.rows)[1]
-
-    def verdict(self, contrast: Contrast) -> Outcome:
-        low, high = self.interval(contrast)
-        if high < -self.tolerance:
-            return "regressed"
-        return "ok" if low >= -self.tolerance else "inconclusive"
-
-    def units_needed(self, contrast: Contrast) -> int | None:
-        """The size at which the observed difference and spread would give a verdict."""
-        sizes = range(contrast.n + 1, MOST_UNITS)
-        found = bisect_left(sizes, True, key=lambda n: self.verdict(contrast.grown_to(n)) != "inconclusive")
-        return sizes[found] if found < len(sizes) else None
-
-
 Shared = tuple[list[tuple[Cell, Cell]], list[str]]
 """Pairs of cells to compare, and what a reader must know about that choice."""
 
@@ -207,7 +109,8 @@ def fresh_tables(staleness: Staleness, cells: Collection[str], unread: Collectio
         writers = writers_of(staleness.steps.values(), table)
         for step in (staleness.steps[name] for name in writers if name not in unread):
             for partition in staleness.partitions(step):
-                wanted = partition.cell in (None, *cells) and partition.embedder in embedders
+                is_read = not partition.cells or any(cell.key in cells for cell in partition.cells)
+                wanted = is_read and partition.embedder in embedders
                 if wanted and not (state := staleness.state(step, partition)).fresh:
                     raise InputError(
                         f"{Node(step.name, partition.key)} is {state.name} ({state.reason}). "
@@ -232,7 +135,7 @@ class Comparison:
     verdict: Outcome
     """`ok`, `regressed` or `inconclusive`."""
     rows: pl.DataFrame
-    """One for each measure of each cell."""
+    """One for each measure of each cell. A row's own verdict can also be `not_tested`."""
     summary: str
 
     @property
@@ -240,47 +143,13 @@ class Comparison:
         return _EXIT_CODES[self.verdict]
 
     def assert_ok(self) -> None:
-        """For a test: fails, with the summary, unless a regression is ruled out."""
+        """For a test: fails, with the summary, unless the gate passes."""
         __tracebackhide__ = True  # pytest then points at the caller's line.
         if self.verdict != "ok":
             raise AssertionError(self.summary)
 
     def __str__(self) -> str:
         return self.summary
-
-
-@dataclass(frozen=True)
-class Checked:
-    """One decided row of a comparison."""
-
-    cell: Cell
-    measured: Measured
-    base: float
-    new: float
-    ci_low: float
-    ci_high: float
-    n: int
-    verdict: Outcome
-    reason: str
-    needed: int | None
-    """If it is inconclusive, the number of units that would settle it."""
-    place: str | None
-    """What sets its row apart from the other cells' rows."""
-
-    @property
-    def difference(self) -> float:
-        return self.new - self.base
-
-    @property
-    def columns(self) -> Row:
-        """Those that every table of comparisons names alike."""
-        row: Row = {
-            "measure": self.measured.measure,
-            "item": self.measured.item,
-            "difference": self.difference,
-        }
-        row |= {"ci_low": self.ci_low, "ci_high": self.ci_high, "n": self.n}
-        return row | {"verdict": self.verdict, "reason": self.reason}
 
 
 def compare_models(
@@ -314,40 +183,72 @@ def compare_on(
 ) -> Comparison:
     """By default, on the cells that the two models share."""
     shared = shared or shared_cells(workspace.project, base, new)
-    chosen, notes = _gather(workspace, tables, base, new, only, shared)
-    checks = [check_of(cell, measured, workspace.study.alpha, len(chosen)) for cell, measured in chosen]
+    chosen, idle, notes = _gather(workspace, tables, base, new, only, shared)
+    checks = checks_of(chosen, workspace.study.alpha)
     if all(cell.cohort == other.cohort for cell, other in shared[0]):  # Two arms: the model sets rows apart.
         checks = [replace(check, place=check.cell.model) for check in checks]
     rows = pl.DataFrame([_row(check) for check in checks], _COLUMNS).fill_nan(None)
-    verdicts = Counter(rows["verdict"])
-    total = f"of {rows.height} checks"
-    if verdicts["regressed"]:
-        verdict: Outcome = "regressed"
-        lines = [f"`{new}` regressed against `{base}` in {verdicts['regressed']} {total}:"]
-        lines += [f"  {_describe(check)}" for check in checks if check.verdict == "regressed"]
-    elif verdicts["inconclusive"]:
-        verdict = "inconclusive"
-        lines = [
-            f"Inconclusive: {verdicts['inconclusive']} {total} neither show nor rule out "
-            f"a regression of `{new}` against `{base}`.",
-            *_remedies(checks),
-        ]
-    else:
-        verdict = "ok"
-        lines = [f"`{new}` has not regressed against `{base}`: {rows.height} {total} rule it out."]
-    if judged := [measured.item for _, measured in chosen if measured.judged]:
+    lines = _summary(checks, idle, base, new)
+    if judged := [each.item for _, each in chosen if each.judged and not each.uncorrected]:
         lines.append(f"The results for {_listed(judged)} are according to the judge.")
-    return Comparison(verdict, rows, workspace.study.report.masked("\n".join([*lines, *notes])))
+    if corrected := [each.item for _, each in chosen if each.uncorrected]:
+        lines.append(f"People's labels correct the judge's results for {_listed(corrected)}.")
+    return Comparison(outcome_of(checks), rows, workspace.study.report.masked("\n".join([*lines, *notes])))
+
+
+def _with_verdict(checks: Sequence[Checked], verdict: str) -> list[Checked]:
+    return [check for check in checks if check.verdict == verdict]
+
+
+def _left_to_test(checks: Sequence[Checked]) -> list[Checked]:
+    """The untested rules that must pass before most rules have, those that need the fewest chats first."""
+    rules = [check for check in checks if check.measured.stands_for_rule]
+    untested = sorted(_with_verdict(rules, "not_tested"), key=lambda check: check.needed or math.inf)
+    return untested[: max(len(untested) - (len(rules) - 1) // 2, 0)]
+
+
+def outcome_of(checks: Sequence[Checked]) -> Outcome:
+    if _with_verdict(checks, "regressed"):
+        return "regressed"
+    return "inconclusive" if _with_verdict(checks, "inconclusive") or _left_to_test(checks) else "ok"
+
+
+def _summary(checks: Sequence[Checked], idle: Sequence[str], base: str, new: str) -> list[str]:
+    total, passed = f"of {len(checks)} checks", _with_verdict(checks, "ok")
+    if regressed := _with_verdict(checks, "regressed"):
+        opening = f"`{new}` regressed against `{base}` in {len(regressed)} {total}:"
+        return [opening, *(f"  {_describe(check)}" for check in regressed)]
+    untested = [*(check.measured.item for check in _with_verdict(checks, "not_tested")), *idle]
+    gaps = f" Not tested, since they applied too seldom: {_listed(untested)}." if untested else ""
+    if outcome_of(checks) == "ok":
+        by_default = [
+            check
+            for check in passed
+            if check.measured.criterion == "default" and check.measured.stands_for_rule
+        ]
+        if not (by_default or untested):
+            return [f"`{new}` has not regressed against `{base}`: {len(passed)} {total} rule it out."]
+        opening = f"`{new}` shows no regression against `{base}`: {len(passed)} {total} pass."
+        if by_default:
+            missed = points(max(-check.ci_low for check in by_default))
+            opening += f" A drop of up to {missed} in a rule could have been missed."
+        return [opening + gaps]
+    unsettled = [*_with_verdict(checks, "inconclusive"), *_left_to_test(checks)]
+    causes = list(dict.fromkeys(check.reason for check in unsettled if check.is_unknown))
+    verdict = f"{len(checks) - len(passed)} {total} neither show nor rule out a regression"
+    opening = " ".join(["Inconclusive:", *causes[:1], f"{verdict} of `{new}` against `{base}`."])
+    return [opening + gaps, *causes[1:], *_remedies([check for check in unsettled if not check.is_unknown])]
 
 
 def _gather(
     workspace: Workspace, tables: Tables, base: str, new: str, only: Sequence[str], cells: Shared
-) -> tuple[list[tuple[Cell, Measured]], list[str]]:
-    """The rows to decide, each with its base cell, and the notes for the summary."""
+) -> tuple[list[tuple[Cell, Measured]], list[str], list[str]]:
+    """The rows to decide, each with its base cell, the rules that never applied, and the notes."""
     experiments, (shared, notes) = experiments_of(workspace.project), cells
     measures = {measure for experiment in experiments for measure in experiment.measures}
     chosen: list[tuple[Cell, Measured]] = []
     names: list[str] = []
+    idle: list[str] = []
     for experiment in experiments:
         if only and measures.issuperset(only) and not experiment.measures.keys() & set(only):
             continue  # Its tables are not read, so they may be stale.
@@ -357,6 +258,7 @@ def _gather(
             chosen += [(cell, measured) for measured in evidence.rows]
             notes += evidence.notes
             names += evidence.names
+            idle += evidence.idle
         if found:
             notes += experiment.comparison_notes(tables, any(evidence.names for _, evidence in found))
     if unknown := [name for name in only if names and name not in names]:
@@ -364,49 +266,12 @@ def _gather(
         raise InputError(f"There is no `{unknown[0]}` to compare. Choose from: {choices}.")
     if not chosen:
         raise InputError(" ".join([f"`{base}` and `{new}` leave nothing to compare.", *notes]))
-    return chosen, [*notes, *([f"Only {_listed(only)} was compared."] if only else [])]
+    idle = [name for name in idle if all(measured.item != name for _, measured in chosen)]
+    return chosen, idle, [*notes, *([f"Only {_listed(only)} was compared."] if only else [])]
 
 
 def _listed(names: Sequence[str | None]) -> str:
     return ", ".join(f"`{name}`" for name in dict.fromkeys(names))
-
-
-def _contrast(measured: Measured) -> Contrast:
-    observed, *extremes = (
-        contrast_of(*sides, measured.paired, measured.is_share)
-        for sides in (measured.sides, *measured.extremes)
-    )
-    return replace(observed, extremes=tuple(extremes))
-
-
-def check_of(cell: Cell, measured: Measured, alpha: float, rows: int) -> Checked:
-    """`rows` is how many are decided together."""
-    contrast, standard = _contrast(measured), Standard(measured.tolerance, alpha, rows)
-    (low, high), verdict, needed = standard.interval(contrast), standard.verdict(contrast), None
-    units = measured.units or cell.units
-    if measured.doubt and verdict != "regressed":
-        verdict, reason = "inconclusive", measured.doubt
-    elif verdict != "inconclusive":
-        outcome = "ruled out" if verdict == "ok" else "shown"
-        reason = f"A drop beyond the tolerance is {outcome}{_basis(measured)}."
-    elif contrast.n < 2:
-        fewest = 2 * measured.unit_size
-        reason = measured.obstacle or f"An interval needs at least {fewest} {units} with scored replies."
-    elif math.isnan(low):
-        reason = "The chats do not vary. Raise the temperature or counterbalance the order."
-    elif needed := standard.units_needed(contrast):
-        needed = math.ceil(needed / measured.coverage) * measured.unit_size
-        reason = f"It would take about {needed} {units}{_basis(measured)}."
-    elif contrast.extremes:
-        failed = f"The failed judgments of `{measured.item}` could decide it. Try another judge."
-        reason = measured.extremes_cause or failed
-    else:
-        reason = (
-            f"The difference lies too near the tolerance to settle{_basis(measured)}. "
-            f"Revise {measured.setting}."
-        )
-    base, new, n = contrast.base.value, contrast.new.value, contrast.n * measured.unit_size
-    return Checked(cell, measured, base, new, low, high, n, verdict, reason, needed, cell.counterpart)
 
 
 def _row(check: Checked) -> Row:
@@ -414,18 +279,15 @@ def _row(check: Checked) -> Row:
     return check.columns | row | {"base": check.base, "new": check.new}
 
 
-def _basis(measured: Measured) -> str:
-    return ", according to the judge" if measured.judged else ""
-
-
 def _describe(check: Checked) -> str:
     measured, temperature = check.measured, check.cell.temperature
     item = f" of `{measured.item}`" if measured.item else ""
     heat = "" if temperature is None else f" at temperature {temperature:g}"
-    return (
-        f"{measured.measure}{item} in {check.place}{heat} fell from {check.base:.3g} to "
-        f"{check.new:.3g}{_basis(measured)}; the tolerance is {measured.tolerance:g}."
-    )
+    limit = "" if measured.criterion == "default" else f"; the tolerance is {measured.tolerance:g}"
+    fall = f"{measured.measure}{item} in {check.place}{heat} fell from {check.base:.3g} to {check.new:.3g}"
+    if measured.criterion == "no_break":
+        fall = f"`{measured.item}` in {check.place}{heat} is broken in {1 - check.new:.1%} of chats"
+    return " ".join(filter(None, [f"{fall}{measured.basis}{limit}.", measured.finding]))
 
 
 def _remedies(checks: list[Checked]) -> list[str]:
@@ -436,9 +298,9 @@ def _remedies(checks: list[Checked]) -> list[str]:
             units = check.measured.units or check.cell.units
             most[units] = max(check.needed, most.get(units, 0))
             settings.append(check.measured.setting)
-        elif check.verdict == "inconclusive":
+        else:
             other.append(check.reason)
     sizes = " and ".join(f"{needed} {unit}" for unit, needed in most.items())
     wider = ", ".join(dict.fromkeys(settings))
-    more = f"If the differences stay as they are, it takes about {sizes}, or wider tolerances ({wider})."
+    more = f"An 80% chance of settling it takes about {sizes}, or wider tolerances ({wider})."
     return [*([more] if most else []), *dict.fromkeys(other)]

@@ -31,7 +31,8 @@ Measurements = dict[tuple[str, str | None], Scores]
 class Measure(NamedTuple):
     """Something that `compare` can gate on. Its name is a key of the study's [compare] section."""
 
-    tolerance: float
+    tolerance: float | None
+    """None where the experiment's own `evidence` says what holds if the study sets none."""
     is_share: bool
 
 

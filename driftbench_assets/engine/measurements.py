@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -11,6 +11,8 @@ from driftbench_assets.study.cells import Cell
 
 Scores = dict[int | str, float]
 """One number for each independent unit, such as a session or a prompt. Higher is better."""
+Criterion = Literal["tolerance", "default", "no_break"]
+"""What fails a row: a drop shown to exceed its tolerance, any drop that is shown, or one break."""
 
 
 class Sides(NamedTuple):
@@ -31,9 +33,11 @@ class Measured:
     setting: str
     """Where the user sets the tolerance, in words."""
     extremes: tuple[Sides, ...] = ()
-    """The sides with any failed judgments at their worst and their best. A verdict must hold for both."""
-    extremes_cause: str | None = None
-    """Why they leave the row open, and what to do, if not for failed judgments."""
+    """The sides with any unknown scores at their worst and their best. A verdict must hold for both."""
+    extremes_cause: str = "Scores that are unknown could decide it."
+    """Why they leave the row open, and what to do."""
+    has_unknowns: bool = False
+    """Whether scores that could not be seen are among the causes of the `extremes`."""
     judged: bool = False
     coverage: float = 1.0
     """The share of the units that have a score, where it applies only to some."""
@@ -45,6 +49,28 @@ class Measured:
     """How many of the cell's sessions or prompts make one unit. The user is told counts of those."""
     units: str | None = None
     """What those are called, if not as the cell calls them."""
+    criterion: Criterion = "tolerance"
+    stands_for_rule: bool = False
+    """Whether it is a rule's main row. The default gate wants most of those to pass."""
+    only_fails: bool = False
+    """Whether it passes unless a drop is shown."""
+    is_quiet: bool = False
+    """Whether it is left out of the result if it passes, or if its item's own row has the same verdict."""
+    finding: str | None = None
+    """What a drop in it means, if its name does not say."""
+    excuse: str | None = None
+    """Why the row cannot fail, whatever its interval."""
+    uncorrected: "Measured | None" = None
+    """The row according to the judge, where people's labels have corrected this one."""
+    labels_worth: int | None = None
+    """How many units those labels are worth."""
+
+    @property
+    def basis(self) -> str:
+        """For the end of a sentence on the row."""
+        if self.uncorrected:
+            return ", with the judge corrected by people's labels"
+        return ", according to the judge" if self.judged else ""
 
 
 @dataclass
@@ -53,6 +79,8 @@ class Evidence:
     notes: list[str] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     """The measures and items that `--only` may name, with or without a row."""
+    idle: list[str] = field(default_factory=list)
+    """The rules that have no row, since they applied to nothing."""
 
 
 def is_chosen(only: Collection[str], measure: str, item: str | None = None) -> bool:

@@ -299,12 +299,13 @@ def _field_name(section: str) -> str:
 
 
 def settings_class(
-    sections: Mapping[str, type[Section]], tolerances: Mapping[str, tuple[float, bool]]
+    sections: Mapping[str, type[Section]], tolerances: Mapping[str, tuple[float | None, bool]]
 ) -> type[StudySettings]:
     """`tolerances` are the keys of [compare], each with its default and whether it is a share."""
-    keys: dict[str, Any] = {
-        name: (Share if is_share else Amount, default) for name, (default, is_share) in tolerances.items()
-    }
+    keys: dict[str, Any] = {}
+    for name, (default, is_share) in tolerances.items():
+        number: Any = Share if is_share else Amount
+        keys[name] = (number | None if default is None else number, default)
     compare = create_model("Tolerances", __base__=Section, **keys)
     fields: dict[str, Any] = {
         _field_name(name): (kind | None, Field(default=None, alias=name)) for name, kind in sections.items()

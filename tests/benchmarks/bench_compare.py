@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from driftbench_assets.engine.comparison import Standard, contrast_of
+from driftbench_assets.engine.contrasts import Standard, contrast_of
 
 CHATS, TURNS, TOLERANCE = 20, 10, 0.05
 

@@ -101,6 +101,7 @@ def test_conditional_rules_say_where_they_applied_and_pairs_hide_no_break(lab):
     assert {name: row["verdict"] for name, row in rows.items()} == {
         "cancel": "regressed",
         "upgrade": "inconclusive",
+        "answered": "ok",
     }
     assert "`cancel` applied to 30 of 60 replies of `may` and 60 of 60 replies of `june`" in summary
     assert "`cancel` is not paired" in summary and "`pets` was not compared" in summary
@@ -118,7 +119,7 @@ def test_failed_judgments_are_counted_and_decide_nothing(lab):
         "unread": log("Hello.", "Garbled."),
     }
     with_logs(lab, logs, NO_REFUNDS, judge="a")
-    lab.study["compare"] = {"compliance": 0.2}
+    lab.study["compare"] = {"compliance": 0.2, "answered": 0.2}
     lab.server.reply = lambda seen: "?" if "Garbled" in seen.messages[-1][1] else judge_reply(seen)
     lab.cli("run")
     for base, new, code in (("bad", "good", 0), ("good", "bad", 4)):

@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from driftbench_assets.engine.comparison import Standard, compare_on, contrast_of
+from driftbench_assets.engine.comparison import compare_on
+from driftbench_assets.engine.contrasts import Standard, contrast_of
 from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments import BUILT_IN
@@ -27,6 +28,7 @@ TABLES = (
     schema.SCHEMA_DISTRIBUTIONS,
     schema.SCHEMA_LABELS,
 )
+OTHERS = (schema.SCHEMA_PROMPTS, erosion.EROSION_CHATS, erosion.EROSION_TOOL_CALLS)
 HEALTHY = {"margin": 0.2, "decay": 0.0, "compliance": 1.0, "answered": 1.0, "accuracy": 0.9, "validity": 1.0}
 SETTINGS = settings_class(
     {each.name: each.settings for each in BUILT_IN},
@@ -44,6 +46,7 @@ def study_of(sessions=100, order="fixed", arms=("control",), method="sampled", e
     return SETTINGS.model_validate(
         {
             "name": "test",
+            "compare": {"compliance": 0.05},
             "models": {name: {"provider": "local", "id": name} for name in ("old", "new", "idle")},
             "embedders": {"first": {"id": "first"}, "second": {"id": "second"}},
             "erosion": {"institutional": "a", "generic": "b", "script": "c", "turns": TURNS, "order": order}
@@ -68,6 +71,10 @@ def simulate(study, prompts=250, order_effect=0.0, noise=0.02, where=lambda cell
         true = truth(cell)
         for session in range(1, (cell.sessions or 100) + 1):
             length = 1 + session % 6 if cell.recorded else TURNS
+            if cell.recorded:
+                rows["erosion_chats"].append(
+                    {"model": cell.model, "arm": cell.arm, "session": session, "unanswered": 0}
+                )
             for turn in range(1, length + 1):
                 key = {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm}
                 key |= {"session": session, "turn": turn}
@@ -103,7 +110,7 @@ def simulate(study, prompts=250, order_effect=0.0, noise=0.02, where=lambda cell
         for prompt in range(prompts)
         for labelling, value in ((1, "high"), (2, "low"))
     ]
-    return {table.name: table.frame(rows[table.name]) for table in (*TABLES, schema.SCHEMA_PROMPTS)}
+    return {table.name: table.frame(rows[table.name]) for table in (*TABLES, *OTHERS)}
 
 
 def compared(study, **options):

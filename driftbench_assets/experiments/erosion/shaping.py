@@ -444,7 +444,13 @@ _VERDICTS = (
     Setting(
         "a tolerance",
         on(Part.REPLAY_RESULTS),
-        lambda w, _: [[score.name, score.tolerance] for score in compared_scores(w)],
+        lambda w, _: [[score.name, score.tolerance, score.criterion] for score in compared_scores(w)],
+        locked=False,
+    ),
+    Setting(
+        "the customers",
+        on(Part.REPLAY_RESULTS),
+        lambda w, _: digest([[c.customer for c in log.chats] for log in inputs_of(w).transcripts.values()]),
         locked=False,
     ),
     Setting(

@@ -20,6 +20,13 @@ from driftbench_assets.report.selection import Row, Tables, cohorts, facts
 from driftbench_assets.report.wording import quoted
 
 _MOST_RULED_OUT = 3
+_MEASURES = {
+    "answered": "replies given",
+    "margin": "the margin",
+    "calls": "tool calls made",
+    "variety": "replies that differ from the commonest",
+}
+_PLACES = {"probes": " on the probes", "late": " late in the chat", "late_probes": " on the late probes"}
 _UNITS = {
     "usd": "Costs assume that each request finds the one before it cached.",
     "characters": "The model gives neither prices nor token counts, so cost is the characters sent to it "
@@ -59,10 +66,11 @@ def fix_findings(tables: Tables) -> Iterator[Finding]:
 
 def _checked(check: Row) -> str:
     name: str = check["item"] or check["measure"]
-    if check["measure"] == "answered":
-        return "replies given"
-    name = "the margin" if check["measure"] == "margin" else quoted(name)
-    return f"{name} on the probes" if check["measure"] == "probes" else name
+    if check["item"] is None or (check["measure"], name) == ("late", "answered"):
+        name = _MEASURES[name]
+    else:
+        name = quoted(name)
+    return name + _PLACES.get(check["measure"], "")
 
 
 def _gap(check: Row) -> str:
@@ -115,7 +123,7 @@ def _promising(choice: _Choice) -> Iterator[str]:
     opening = "Another arm may do as well." if decided else "No arm can be chosen yet."
     unsettled = choice.checks_of(arm, "inconclusive")
     sentences = [f"{opening} Of the cheaper ones, the most promising is {choice.introduced(arm)}."]
-    if measured := [row for row in unsettled if row["difference"] is not None]:
+    if measured := [row for row in unsettled if row["difference"] is not None and row["ci_low"] is not None]:
         weakest = max(measured, key=lambda row: (shortfall(row), row["measure"] != "answered"))
         looks = (
             "looks worse, by an amount that may matter,"
@@ -134,7 +142,7 @@ def _to_settle(arm: Row, unsettled: list[Row], has_rules: bool) -> str:
         return "No rule applied in it or in a dearer arm. To settle it, ask what brings the rules into play."
     if arm["sessions_needed"]:
         wider = _wider_bound(unsettled) if has_rules else ""
-        way = f"a study of about {arm['sessions_needed']:,} chats an arm, if the differences stay as they are"
+        way = f"a study of about {arm['sessions_needed']:,} chats an arm, for an 80% chance of a verdict"
         if arm["sessions_needed"] > MOST_CHATS_WORTH_IT:
             return f"To settle it takes {TOO_MANY_CHATS}.{wider}"
         return f"To settle it, run {way}.{wider}"

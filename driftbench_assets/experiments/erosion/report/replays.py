@@ -8,12 +8,13 @@ from itertools import chain
 
 import polars as pl
 
+from driftbench_assets.engine.contrasts import points
 from driftbench_assets.experiments.erosion.model import chat_of
 from driftbench_assets.experiments.erosion.report import quotes
 from driftbench_assets.experiments.erosion.sources import tables as t
 from driftbench_assets.experiments.erosion.sources.replays.chats import recorded_steps
 from driftbench_assets.experiments.erosion.sources.source import messages_in
-from driftbench_assets.experiments.erosion.verdicts.comparing import CAVEAT
+from driftbench_assets.experiments.erosion.verdicts.comparing import CAVEAT, TWO_REPLAYS
 from driftbench_assets.llm.types import Message, ToolUse
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
@@ -30,13 +31,15 @@ from driftbench_assets.report.selection import Cohort, Row, Tables
 from driftbench_assets.report.study_sections import statuses
 from driftbench_assets.report.wording import role_of
 
-_VERDICTS = ("regressed", "inconclusive", "ok", "not_applicable")
+_VERDICTS = ("regressed", "inconclusive", "ok", "not_tested", "not_applicable")
 _UNITS = {"chats": " of chats", "messages": " of messages", "mean": ""}
 _TOPICS = {
     "margin": "likeness to your documents",
     "answered": "giving a reply",
-    "unbroken": "all rules at once",
+    "calls": "making tool calls",
+    "variety": "giving varied replies",
 }
+_PARTS = {"kept": " where it applies", "late": " late in the chat"}
 _LIMIT = "A replay answers one recorded turn at a time, so it cannot show how a whole chat would go."
 _EXAMPLES = 3
 _STATUSES = "Replays: the candidate's messages. A tool call is a reply"
@@ -49,9 +52,10 @@ _METHOD = (
 
 
 def _worst_first(rows: pl.DataFrame) -> list[Row]:
-    def badness(row: Row) -> tuple[int, bool, bool, float]:
+    def badness(row: Row) -> tuple[int, bool, bool, bool, float]:
         drop = (row["difference"] or 0) / (row["tolerance"] or 1)
-        return _VERDICTS.index(row["verdict"]), not row["caution"], row["measure"] == "unbroken", drop
+        is_further = row["measure"] in ("unbroken", "kept", "late")
+        return _VERDICTS.index(row["verdict"]), not row["unknown"], not row["caution"], is_further, drop
 
     return sorted(rows.to_dicts(), key=badness)
 
@@ -64,14 +68,21 @@ def _difference(row: Row) -> str:
     return w.estimate(row, w.signed if row["basis"] == "mean" else w.fine_points, "difference")
 
 
+def _rules_out(row: Row) -> bool:
+    """A row that can only fail passes without doing so."""
+    return row["ci_low"] is not None and row["ci_low"] >= -row["tolerance"]
+
+
 def _line(row: Row) -> str:
-    name = row["item"] or row["measure"]
+    name = (row["item"] or row["measure"]) + _PARTS.get(row["measure"], "")
     if row["verdict"] == "not_applicable":
         return f"{name}: applied to no message on either side."
     verb = "no break in " if row["basis"] == "chats" or row["measure"] == "unbroken" else ""
-    verb = verb or ("kept in " if row["measure"] == "compliance" else "")
+    verb = verb or ("kept in " if row["measure"] in ("compliance", "kept") else "")
     bound = f"{row['tolerance']:g}" if row["basis"] == "mean" else f"{100 * row['tolerance']:g} points"
-    verdict = f"no drop beyond {bound}" if row["verdict"] == "ok" else row["verdict"]
+    verdict = row["verdict"].replace("_", " ")
+    if verdict == "ok":
+        verdict = f"no drop beyond {bound}" if _rules_out(row) else "no drop shown"
     line = (
         f"{name}: {verdict}{', according to the judge' if row['judged'] else ''}; {verb}"
         f"{_value(row, 'candidate')}{_UNITS[row['basis']]}, against {_value(row, 'recorded')} as recorded: "
@@ -82,8 +93,8 @@ def _line(row: Row) -> str:
             f" It applied to {w.count(row['candidate_applied'], 'message')} ({row['candidate_broken']:,} "
             f"broken), against {row['recorded_applied']:,} ({row['recorded_broken']:,})."
         )
-    if row["caution"]:
-        line += " That is too few to pass: the candidate may be avoiding the task."
+    if row["caution"] and row["verdict"] == "inconclusive":
+        line += f" {row['caution']}"
     return line
 
 
@@ -103,7 +114,7 @@ def _finding(tables: Tables, name: str, results: pl.DataFrame) -> Finding:
     lines += _caveats(tables, name)
     size = f"{w.count(len(asked), 'message')} in {w.count(asked['session'].n_unique(), 'chat')}"
     heading = f"{name} (T = {results['temperature'][0]:g}), a replay of {results['chats'][0]}: {size}"
-    return Finding(heading, [*lines, CAVEAT])
+    return Finding(heading, [*lines, CAVEAT, TWO_REPLAYS])
 
 
 def _new_breaks(tables: Tables, name: str, rule: str) -> Iterator[Block]:
@@ -179,33 +190,40 @@ def _section(tables: Tables, name: str, results: pl.DataFrame) -> Iterator[Block
     yield from grid(f"{name} against the recorded messages of {results['chats'][0]}", rows, columns)
 
 
+def _name(row: Row) -> str:
+    name: str = row["item"] if row["item"] and row["measure"] != "margin" else row["measure"]
+    return w.quoted(name) if name == row["item"] and name != "answered" else _TOPICS.get(name, name)
+
+
 def _topic(row: Row) -> str:
-    measure: str = row["measure"]
-    return w.quoted(row["item"]) if row["item"] and measure != "margin" else _TOPICS.get(measure, measure)
+    return _name(row) + _PARTS.get(row["measure"], "")
 
 
 def _size(row: Row) -> str:
     if row["basis"] == "mean":
         return f"it scores {w.number(row['candidate'])}, against {w.number(row['recorded'])} as recorded"
     new, old = w.percent(row["candidate"]), w.percent(row["recorded"])
+    if row["measure"] == "calls":
+        return f"it calls a tool {new} as often as the recorded assistant did without breaking a rule"
+    if row["measure"] == "variety":
+        return f"{new} of its replies differ from its commonest one, against {old} as recorded"
     what = "chats have no break" if row["basis"] == "chats" else "its messages pass"
     return f"{new} of {what}, against {old} as recorded"
 
 
-def _gains(rows: list[Row]) -> list[str]:
-    return [
-        _topic(row) for row in rows if row["verdict"] == "ok" and row["ci_low"] > 0 and not row["caution"]
-    ]
+def _names(rows: list[Row], verdict: str) -> list[str]:
+    return list(dict.fromkeys(_name(row) for row in rows if row["verdict"] == verdict))
 
 
 def _not_covered(rows: list[Row]) -> str:
     """What a pass leaves unsaid."""
     rules = [row for row in rows if row["measure"] == "compliance"]
     broken = [_topic(row) for row in rules if row["candidate_broken"]]
-    idle = [_topic(row) for row in rules if row["verdict"] == "not_applicable"]
+    idle, rare = _names(rules, "not_applicable"), _names(rows, "not_tested")
     return w.sentences(
         f"It still breaks {w.listed(broken, 3)}." if broken else "",
         f"Nothing is known about {w.listed(idle, 3)}, which applied to no message." if idle else "",
+        f"Too few chats could test {w.listed(rare, 3)}." if rare else "",
     )
 
 
@@ -213,8 +231,14 @@ def _answer(tables: Tables, name: str, rows: list[Row]) -> Answer:
     """`rows` are the replay's results, the worst first."""
     row, candidate = rows[0], f"The candidate {w.quoted(name)}"
     recorded = f"the assistant in {w.quoted(row['chats'])}"
-    if row["verdict"] == "ok":
-        row = max((each for each in rows if each["verdict"] == "ok"), key=lambda each: each["ci_low"])
+    scores = [each for each in rows if each["measure"] != "answered"]
+    applied = {each["item"] for each in scores if each["measure"] == "compliance" and each["n"] is not None}
+    untested = [each for each in scores if each["verdict"] == "not_tested"]
+    passed = [each for each in scores if each["verdict"] == "ok" and _rules_out(each)]
+    if row["verdict"] == "ok" and untested and 2 * len(untested) >= len(applied):
+        row = untested[0]
+    elif row["verdict"] == "ok":
+        row = min(passed, key=lambda each: each["ci_low"] / (each["tolerance"] or 1), default=row)
     judge = "This is according to the judge, a model that can be wrong." if row["judged"] else ""
     hedges = w.sentences(judge, role_of(tables, "exploratory"))
     size = "" if row["difference"] is None else f"On {_topic(row)}, {_size(row)}."
@@ -226,11 +250,7 @@ def _answer(tables: Tables, name: str, rows: list[Row]) -> Answer:
         size=size,
     )
     if row["verdict"] == "regressed":
-        also = [
-            _topic(each)
-            for each in rows[1:]
-            if each["verdict"] == "regressed" and each["measure"] != "unbroken"
-        ]
+        also = [each for each in _names(rows, "regressed") if each != _name(row)]
         return made(
             size=w.sentences(size, f"It is also worse on {w.listed(also, 3)}." if also else ""),
             tone=Tone.PROBLEM,
@@ -242,7 +262,16 @@ def _answer(tables: Tables, name: str, rows: list[Row]) -> Answer:
             ),
             next_step="Do not ship it. Read the marked messages below, mend it, and replay again.",
         )
-    scores = [each for each in rows if each["measure"] not in ("answered", "unbroken")]
+    if row["unknown"]:
+        return made(
+            tone=Tone.UNCHECKED,
+            label="Not checked",
+            brief=f"on {_topic(row)}",
+            headline=f"{candidate} could not be checked. {row['reason']}",
+            size="",
+            certainty="",
+            next_step="Do not ship it on this evidence. Mend that, and run again.",
+        )
     if row["verdict"] != "inconclusive" and all(each["verdict"] == "not_applicable" for each in scores):
         return made(
             tone=Tone.UNCHECKED,
@@ -253,17 +282,17 @@ def _answer(tables: Tables, name: str, rows: list[Row]) -> Answer:
             next_step="Check the rules' conditions, such as the spelling of a tool's name, and replay again.",
         )
     if row["verdict"] == "ok":
-        gains = _gains(rows)
-        better = f", and better on {w.listed(gains, 3)}" if gains else ""
+        drops = [-each["ci_low"] for each in passed if each["basis"] != "mean" and each["tolerance"]]
+        ruled_out = f"of more than {points(max(drops))}" if drops else "large enough to matter"
         return made(
-            tone=Tone.GAIN if gains else Tone.STEADY,
-            label="Better" if gains else "No worse",
-            headline=f"{candidate} does no worse than {recorded}{better}.",
+            tone=Tone.STEADY,
+            label="No worse",
+            headline=f"{candidate} does no worse than {recorded}.",
             size=w.sentences(size, _not_covered(rows)),
-            certainty=w.sentences("Sure enough: a drop large enough to matter is ruled out.", hedges, _LIMIT),
-            next_step="It is no step back. Try it on whole chats before you ship it.",
+            certainty=w.sentences(f"Sure enough: a drop {ruled_out} is ruled out.", hedges, _LIMIT),
+            next_step="To learn whether it is better, replay the old model too and compare the two replays. "
+            "Try it on whole chats before you ship it.",
         )
-    avoids = "Read its messages: it may be avoiding the task, since the rule seldom applies to it."
     return made(
         tone=Tone.OPEN,
         label="Not settled",
@@ -272,7 +301,7 @@ def _answer(tables: Tables, name: str, rows: list[Row]) -> Answer:
         certainty=w.sentences(
             f"Not sure: {w.count(row['n'], 'chat')} neither show a drop nor rule one out.", hedges
         ),
-        next_step=f"Do not ship it on this evidence. {avoids if row['caution'] else row['reason']}",
+        next_step=f"Do not ship it on this evidence. {row['reason']}",
     )
 
 

@@ -211,7 +211,12 @@ EROSION_REPLAY_RESULTS = Table(
     "One row per replay and measure: the candidate against the recorded messages, as `compare` gives it.",
     key=(
         *_CELL,
-        Column("measure", "VARCHAR", "`compliance`, `unbroken`, `score`, `margin` or `answered`."),
+        Column(
+            "measure",
+            "VARCHAR",
+            "`compliance`, `kept`, `unbroken`, `score`, `margin` or `answered`; and, if they do not pass, "
+            "`late`, `calls` or `variety`.",
+        ),
         Column("item", "VARCHAR", "The rule or scorer, if any."),
     ),
     values=(
@@ -227,13 +232,16 @@ EROSION_REPLAY_RESULTS = Table(
         Column("difference", "DOUBLE", "Candidate minus recorded."),
         Column("ci_low", "DOUBLE", "Lower end of its interval."),
         Column("ci_high", "DOUBLE", "Upper end, adjusted for the number of the replay's rows."),
-        Column("tolerance", "DOUBLE", "The largest drop that is no regression."),
+        Column("tolerance", "DOUBLE", "The drop that must be ruled out."),
         Column("n", "BIGINT", "Chats behind the row."),
         Column(
-            "verdict", "VARCHAR", "`ok`, `regressed`, `inconclusive`, or `not_applicable` on either side."
+            "verdict",
+            "VARCHAR",
+            "`ok`, `regressed`, `inconclusive`, `not_tested`, or `not_applicable` on either side.",
         ),
         Column("reason", "VARCHAR", "The verdict in words."),
         Column("caution", "VARCHAR", "Why the candidate's value says little, if it does."),
+        Column("unknown", "BOOLEAN", "Whether failed judgments or cut-off replies leave it inconclusive."),
         Column("judged", "BOOLEAN", "Whether the values are according to the judge."),
         Column("recorded_applied", "BIGINT", "Recorded messages that the score applied to."),
         Column("candidate_applied", "BIGINT", "The candidate's messages that it applied to."),

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from driftbench_assets.engine.experiment import Measure
-from driftbench_assets.engine.measurements import is_chosen
+from driftbench_assets.engine.measurements import Criterion, is_chosen
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.inputs import inputs_of
@@ -16,9 +16,13 @@ from driftbench_assets.experiments.erosion.sources import turns as chat_steps
 MEASURES = {
     "margin": Measure(0.02, is_share=False),
     "decay": Measure(0.02, is_share=False),
-    "compliance": Measure(0.05, is_share=True),
+    "compliance": Measure(None, is_share=True),
     "answered": Measure(0.15, is_share=True),
 }
+LARGE_DROP = 0.15
+"""What the default gate must rule out. No valid test rules out 5 points from fewer than 59 chats."""
+WORK = {"calls": 0.5, "variety": 0.25}
+"""The measures that catch a side that stops doing the work, and their tolerances."""
 
 
 @dataclass(frozen=True)
@@ -26,13 +30,15 @@ class ComparedScore:
     measure: str
     item: str | None
     name: str | None
-    """Its `score` in `erosion_scores`. None for `answered`, which the replies themselves give."""
+    """Its `score` in `erosion_scores`. None for `answered` and `WORK`, which the replies themselves give."""
     step: str
     """The step that writes its rows."""
     is_share: bool
     tolerance: float
     setting: str
     source: str = "turns"
+    criterion: Criterion = "tolerance"
+    rule: Rule | None = None
 
     @property
     def judged(self) -> bool:
@@ -59,7 +65,12 @@ def compared_scores(workspace: Workspace) -> list[ComparedScore]:
 
     def of_rule(rule: Rule) -> ComparedScore:
         step = erosion_judgments if rule.judge else score_steps.erosion_rule_checks
-        return standard("compliance", rule.name, rule.name, step.name)
+        score = replace(standard("compliance", rule.name, rule.name, step.name), rule=rule)
+        if rule.tolerance is not None:
+            score = replace(score, tolerance=rule.tolerance, setting=f"the `tolerance` of `{rule.name}`")
+        if score.tolerance is None:
+            return replace(score, tolerance=LARGE_DROP, criterion="default")
+        return score if score.tolerance else replace(score, criterion="no_break")
 
     scores = [
         standard(measure, None, f"margin:{study.primary_embedder}", score_steps.erosion_margins.name)
@@ -74,13 +85,17 @@ def compared_scores(workspace: Workspace) -> list[ComparedScore]:
     if erosion.probes:
         probed = (*scores, *map(of_rule, erosion.probe_rules))
         scores += [_on_probes(score) for score in probed if score.measure != "decay"]
-    return [*scores, standard("answered", None, None, chat_steps.erosion_turns.name)]
+    turns = chat_steps.erosion_turns.name
+    work = [ComparedScore(measure, None, None, turns, True, drop, "") for measure, drop in WORK.items()]
+    return [*scores, standard("answered", None, None, turns), *work]
 
 
 def unread_steps(workspace: Workspace, only: Collection[str]) -> set[str]:
     """Several steps fill the tables of scores, and only those behind the chosen scores need be fresh."""
     scores = compared_scores(workspace)
     chosen = [score for score in scores if score.is_chosen(only)]
+    if is_chosen(only, "calls"):  # It leaves out the calls that broke a rule.
+        chosen += [score for score in scores if score.measure == "compliance"]
     read = {chat_steps.erosion_turns.name, *(score.step for score in chosen)}
     read |= {_replay_step(score).name for score in chosen if score.name}
     writers = (

@@ -6,18 +6,26 @@ from functools import cached_property
 
 import polars as pl
 
-from driftbench_assets.engine.comparison import check_of
-from driftbench_assets.engine.measurements import Evidence, of_model, required_rows
+from driftbench_assets.engine.contrasts import checks_of
+from driftbench_assets.engine.measurements import Evidence, Measured, of_model, required_rows
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell
 from driftbench_assets.experiments.erosion.sources.replays.chats import replays_of
 from driftbench_assets.experiments.erosion.sources.tables import EROSION_REPLAY_SCORES, EROSION_REPLAYS
-from driftbench_assets.experiments.erosion.sources.turns import is_scorable
+from driftbench_assets.experiments.erosion.sources.turns import answered_by_chat, is_scorable
 from driftbench_assets.experiments.erosion.sources.user_checks import length_warning
-from driftbench_assets.experiments.erosion.verdicts.compared_scores import ComparedScore, compared_scores
+from driftbench_assets.experiments.erosion.verdicts.cohorts import with_labels
+from driftbench_assets.experiments.erosion.verdicts.compared_scores import (
+    WORK,
+    ComparedScore,
+    compared_scores,
+)
+from driftbench_assets.experiments.erosion.verdicts.idling import call_rows, variety_rows
 from driftbench_assets.experiments.erosion.verdicts.pairing import (
     CountedAs,
     Pair,
@@ -28,10 +36,16 @@ from driftbench_assets.experiments.erosion.verdicts.pairing import (
     by_number,
 )
 from driftbench_assets.report.selection import Row, Tables
+from driftbench_assets.storage.declaration import Table
 
 CAVEAT = (
     "A replay measures the next message on the old model's history, not where the candidate would have led "
     "the chat."
+)
+_NOTHING_APPLIED = "No rule applied on either side. Check their conditions, such as a tool's name."
+TWO_REPLAYS = (
+    "A gain over a log may only show which chats were logged. To claim one, replay the old model too, and "
+    "compare the two replays."
 )
 
 
@@ -59,8 +73,7 @@ class CellPair:
             return [
                 replace(s, source="replays") for s in scores if s.source == "turns" and s.measure != "decay"
             ]
-        # A recorded message with no text is not a turn, so there `answered` would be 1 by construction.
-        return [s for s in scores if not (self.base.recorded and s.measure == "answered")]
+        return [s for s in scores if not (self.base.recorded and s.source == "probes")]
 
     @cached_property
     def replies(self) -> list[pl.DataFrame]:
@@ -74,49 +87,90 @@ class CellPair:
     @cached_property
     def units(self) -> Pairing:
         erosion, (before, after) = erosion_of(self.workspace.study), self.replies
+        if isinstance(self.base, ReplayCell):  # It does not wait for the step that stores its log.
+            chats = inputs_of(self.workspace).transcripts[self.base.replay.chats].chats
+            customers = {session: chat.customer for session, chat in enumerate(chats, 1)}
+            return by_number(before, after, True).by_customer(customers, customers)
         if self.base.recorded:
-            return by_chat_id(before, after)
-        if erosion.order == "mirrored" and not self.is_replay:
+            logs = (self._rows(t.EROSION_CHATS, cell) for cell in (self.base, self.new))
+            return by_chat_id(before, after).by_customer(
+                *(dict(log["session", "customer"].rows()) for log in logs)
+            )
+        if erosion.order == "mirrored":
             return by_mirrored_pair(before, after)
-        return by_number(before, after, self.is_replay or erosion.shares_orders)
+        return by_number(before, after, erosion.shares_orders)
+
+    def _rows(self, table: Table, cell: ErosionCell) -> pl.DataFrame:
+        return self.tables[table.name].filter(_own_rows(cell))
 
     @cached_property
     def span(self) -> int:
         return int(max(turn for replies in self.replies for turn in replies["turn"].unique())) - 1
 
-    def pairs(self, score: ComparedScore) -> Iterator[Pair]:
-        base = self._side(self.base, self.replies[0], self.units.base, score)
-        new = self._side(self.new, self.replies[1], self.units.new, score)
-        pair = Pair(score, base, new, self._basis(score, base, new), self.base, self.units.paired)
-        yield pair
-        # A chat that already has a break cannot show more, so where most have, messages are counted too.
-        if pair.basis == "chats" and pair.measured:
-            unbroken = pair.measured.sides.base
-            if 2 * sum(unbroken.values()) < len(unbroken):
-                yield replace(pair, basis="unbroken")
-
-    def _side(
-        self, cell: ErosionCell, replies: pl.DataFrame, units: pl.DataFrame, score: ComparedScore
-    ) -> ScoredSide:
-        if isinstance(cell, ReplayCell):
-            rows = _step_scores(self.tables, cell, replies, score)
-            return ScoredSide(f"`{cell.name}`", rows, units, is_log=cell.side == "recorded")
-        name, rows = (
-            cell.arm if self.are_arms else cell.model,
-            _turn_scores(self.tables, cell, replies, score),
+    def pairs(self, score: ComparedScore) -> list[Pair]:
+        """The score's rows."""
+        if score.measure in WORK:
+            found = self._work_rows(score)
+            return [replace(self._pair(score, *found), only_fails=True)] if found else []
+        base, new = (
+            self._scores(*side, score) for side in zip((self.base, self.new), self.replies, strict=True)
         )
-        span = None if cell.recorded or cell.user else self.span
+        return self._pair(score, base, new).with_further_rows()
+
+    def _pair(self, score: ComparedScore, base: pl.DataFrame, new: pl.DataFrame) -> Pair:
+        basis: CountedAs = "change" if score.measure == "decay" else "messages" if score.is_share else "mean"
+        sides = self._side(self.base, base, self.units.base), self._side(self.new, new, self.units.new)
+        return Pair(score, *sides, basis, self.base, self.units.paired)
+
+    def _scores(self, cell: ErosionCell, replies: pl.DataFrame, score: ComparedScore) -> pl.DataFrame:
+        if isinstance(cell, ReplayCell):
+            return _step_scores(self.tables, cell, replies, score)
+        rows = _turn_scores(self.tables, cell, replies, score)
+        if not (score.judged and score.source == "turns" and erosion_of(self.workspace.study).labels):
+            return rows
+        named = rows.with_columns(arm=pl.lit(cell.arm), score=pl.lit(score.name))
+        return with_labels(named, self._rows(t.EROSION_JUDGMENTS, cell), self._rows(EROSION_LABELS, cell))
+
+    def _work_rows(self, score: ComparedScore) -> tuple[pl.DataFrame, pl.DataFrame] | None:
+        if isinstance(self.new, ReplayCell) and self.new.side == "recorded":
+            return None
+        base, new = (own.with_columns(turn="step") if self.is_replay else own for own in self.replies)
+        if score.measure == "variety":
+            return variety_rows(base, new)
+        base, new = self._with_calls(self.base, base), self._with_calls(self.new, new)
+        rules = erosion_of(self.workspace.study).rules
+        on_calls = [rule.name for rule in rules if rule.check or rule.judge or (rule.when and rule.when.tool)]
+        if not (on_calls and base["calls"].sum()):
+            return call_rows(base, new)
+        if self.is_replay:
+            scores = self._rows(EROSION_REPLAY_SCORES, self.base).with_columns(turn="step")
+        else:
+            scores = self._rows(t.EROSION_SCORES, self.base).filter(source="turns")
+        return call_rows(base, new, scores.filter(pl.col("score").is_in(on_calls), value=0))
+
+    def _with_calls(self, cell: ErosionCell, replies: pl.DataFrame) -> pl.DataFrame:
+        if (
+            self.is_replay
+        ):  # A model that makes its calls one at a time gets to make only the first of a step's.
+            return replies.with_columns(calls=(pl.col("tool_calls") != "[]").cast(pl.Int64))
+        calls = self._rows(t.EROSION_TOOL_CALLS, cell).group_by("session", "turn").agg(calls=pl.len())
+        counted = replies.join(calls, ["session", "turn"], "left")
+        return counted.with_columns(pl.col("calls").fill_null(0).cast(pl.Int64))
+
+    def _side(self, cell: ErosionCell, rows: pl.DataFrame, units: pl.DataFrame) -> ScoredSide:
+        if isinstance(cell, ReplayCell):
+            return ScoredSide(f"`{cell.name}`", rows, units, is_log=cell.side == "recorded")
+        name, span = (
+            cell.arm if self.are_arms else cell.model,
+            None if cell.recorded or cell.user else self.span,
+        )
         return ScoredSide(f"`{name}`", rows, units, unit_size=self.units.size, span=span)
 
-    def _basis(self, score: ComparedScore, *sides: ScoredSide) -> CountedAs:
-        if score.measure == "decay":
-            return "change"
-        if self.is_replay and score.measure == "compliance":
-            rule = next(rule for rule in erosion_of(self.workspace.study).rules if rule.name == score.name)
-            # A function or a judge has its condition inside it, and shows it by passing over a text.
-            if rule.when or any(len(side.rows.filter("has_text", status="not_applicable")) for side in sides):
-                return "chats"
-        return "messages" if score.is_share else "mean"
+    def measured(self, pair: Pair) -> Measured | None:
+        """The row, with its units named."""
+        return pair.measured and replace(
+            pair.measured, units="sessions per arm" if self.are_arms else self.units.name
+        )
 
     def title(self, score: ComparedScore) -> str:
         title = f"`{score.item or score.measure}`" + (" on the probes" if score.source == "probes" else "")
@@ -152,6 +206,9 @@ def _own_rows(cell: ErosionCell) -> pl.Expr:
 def _turn_scores(
     tables: Tables, cell: ErosionCell, turns: pl.DataFrame, score: ComparedScore
 ) -> pl.DataFrame:
+    if score.name is None and cell.recorded:
+        counts, share = answered_by_chat(tables, cell), pl.col("answered") / pl.col("asked")
+        return counts.select("session", turn=pl.lit(1), value=share, status=pl.lit("scored"))
     if score.name is None:
         answered = is_scorable().fill_null(False).cast(pl.Float64)
         return turns.select("session", "turn", value=answered, status=pl.lit("scored"))
@@ -189,11 +246,15 @@ def evidence(
             continue
         for pair in cells.pairs(score):
             found.notes += (f"{title} {note}" for note in pair.notes())
-            if pair.measured:
-                found.rows.append(
-                    replace(pair.measured, units="sessions per arm" if cells.are_arms else None)
-                )
-    found.notes += [CAVEAT] if cells.is_replay else []
+            if measured := cells.measured(pair):
+                found.rows.append(measured)
+            elif score.item and not pair.only_fails:
+                found.idle.append(score.item)
+    if found.idle and all(row.only_fails or row.measure == "answered" for row in found.rows):
+        found.rows = [row if row.only_fails else replace(row, doubt=_NOTHING_APPLIED) for row in found.rows]
+    if cells.is_replay:
+        is_against_log = any(isinstance(cell, ReplayCell) and cell.side == "recorded" for cell in (base, new))
+        found.notes += [CAVEAT, TWO_REPLAYS] if is_against_log else [CAVEAT]
     return found
 
 
@@ -201,7 +262,8 @@ def replay_rows(workspace: Workspace, tables: Tables, cell: ReplayCell) -> Itera
     """Those of `erosion_replay_results`: the candidate against the recorded messages."""
     cells = CellPair(workspace, tables, replace(cell, side="recorded"), cell)
     pairs = [pair for score in cells.scores() for pair in cells.pairs(score)]
-    count = sum(pair.measured is not None for pair in pairs)
+    measured = [(cell, row) for row in map(cells.measured, pairs) if row]
+    checks = {(c.measured.measure, c.measured.item): c for c in checks_of(measured, workspace.study.alpha)}
     for pair in pairs:
         score, base, new = pair.score, pair.base, pair.new
         row: Row = {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm}
@@ -213,11 +275,14 @@ def replay_rows(workspace: Workspace, tables: Tables, cell: ReplayCell) -> Itera
         }
         row["basis"] = "messages" if pair.basis == "unbroken" else pair.basis
         row |= {"recorded_applied": base.count("scored"), "candidate_applied": new.count("scored")}
-        if score.measure == "compliance":
+        if score.rule:
             row |= {"recorded_broken": base.broken, "candidate_broken": new.broken}
         if pair.measured is None:
-            yield row | {"verdict": "not_applicable", "reason": "It applied to no message on either side."}
-            continue
-        check = check_of(cell, pair.measured, workspace.study.alpha, count)
-        row |= {"recorded": check.base, "candidate": check.new, "tolerance": score.tolerance}
-        yield row | check.columns | {"caution": pair.measured.doubt}
+            if not pair.only_fails:
+                yield row | {
+                    "verdict": "not_applicable",
+                    "reason": "It applied to no message on either side.",
+                }
+        elif check := checks.get((pair.measured.measure, pair.measured.item)):
+            row |= {"recorded": check.base, "candidate": check.new, "tolerance": score.tolerance}
+            yield row | check.columns | {"caution": pair.measured.doubt, "unknown": check.is_unknown}

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import polars as pl
 
-from driftbench_assets.engine.comparison import check_of
+from driftbench_assets.engine.contrasts import Checked, check_of, checks_of
 from driftbench_assets.engine.measurements import Measured, Sides
 from driftbench_assets.engine.step import Work
 from driftbench_assets.engine.workspace import Workspace
@@ -14,7 +14,11 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.sources.arms import Materials
-from driftbench_assets.experiments.erosion.verdicts.compared_scores import ComparedScore, compared_scores
+from driftbench_assets.experiments.erosion.verdicts.compared_scores import (
+    WORK,
+    ComparedScore,
+    compared_scores,
+)
 from driftbench_assets.experiments.erosion.verdicts.comparing import CellPair
 from driftbench_assets.llm import pricing
 from driftbench_assets.report.selection import Row
@@ -65,27 +69,46 @@ def _characters(turns: pl.DataFrame, materials: Materials) -> pl.Expr:
     return exchange.cum_sum().over(_CHAT) + pl.col("arm").replace_strict(systems)
 
 
-def pair_checks(cheap: Cell, dear: Cell, scores: Sequence[Measured], alpha: float) -> list[Row]:
-    """Rows of `erosion_fix_checks`. The dearer arm is each score's base."""
-    rows = []
-    for measured in scores:
-        check = check_of(dear, measured, alpha, len(scores))
+def pair_checks(
+    cheap: Cell, dear: Cell, scores: Sequence[Measured], alpha: float, reverse: Sequence[Measured] = ()
+) -> list[Row]:
+    """Rows of `erosion_fix_checks`. The dearer arm is each score's base.
+
+    `reverse` are the rows that can only fail, with the cheaper arm as their base.
+    """
+    rows, deciding = {}, sum(not measured.only_fails for measured in scores)
+    for check in checks_of([(dear, measured) for measured in scores], alpha):
+        measured = check.measured
         better = (
-            check.difference > measured.tolerance
-            and check_of(cheap, _swapped(measured), alpha, len(scores)).verdict == "regressed"
+            not measured.only_fails
+            and check.difference > measured.tolerance
+            and check_of(cheap, _swapped(measured), alpha, deciding).verdict == "regressed"
         )
-        rows.append(
-            check.columns
-            | {"arm": cheap.condition, "reference": dear.condition, "better": bool(better)}
-            | {"value": check.new, "reference_value": check.base, "bound": measured.tolerance}
-            | {"is_share": measured.is_share, "judged": measured.judged, "sessions_needed": check.needed}
-        )
-    return rows
+        rows[measured.measure, measured.item] = _row(cheap, dear, check, bool(better))
+    for check in checks_of([(cheap, measured) for measured in reverse], alpha):
+        if check.verdict == "regressed":
+            turned = replace(
+                check, base=check.new, new=check.base, ci_low=-check.ci_high, ci_high=-check.ci_low
+            )
+            turned = replace(turned, verdict="ok", reason="The dearer arm is shown to do worse.")
+            rows[check.measured.measure, check.measured.item] = _row(cheap, dear, turned, better=True)
+    return list(rows.values())
+
+
+def _row(cheap: Cell, dear: Cell, check: Checked, better: bool) -> Row:
+    measured = check.measured
+    return (
+        check.columns
+        | {"arm": cheap.condition, "reference": dear.condition, "better": better}
+        | {"value": check.new, "reference_value": check.base, "bound": measured.tolerance}
+        | {"is_share": measured.is_share, "sessions_needed": check.needed}
+        | {"judged": measured.judged and not measured.uncorrected}
+    )
 
 
 def _swapped(measured: Measured) -> Measured:
     sides, *extremes = (Sides(each.new, each.base) for each in (measured.sides, *measured.extremes))
-    return replace(measured, sides=sides, extremes=tuple(extremes))
+    return replace(measured, sides=sides, extremes=tuple(extremes), uncorrected=None)
 
 
 def choose(arms: Sequence[str], checks: Sequence[Row]) -> dict[str, str]:
@@ -108,7 +131,11 @@ def choose(arms: Sequence[str], checks: Sequence[Row]) -> dict[str, str]:
 
 def _holds(checks: Sequence[Row]) -> bool:
     """`answered` alone, where no rule ever applied, shows nothing about the rules."""
-    scored = {row["reference"] for row in checks if row["measure"] != "answered" and row["verdict"] == "ok"}
+    scored = {
+        row["reference"]
+        for row in checks
+        if row["measure"] not in ("answered", *WORK) and row["verdict"] == "ok"
+    }
     return all(row["verdict"] in ("ok", "not_applicable") and row["reference"] in scored for row in checks)
 
 
@@ -140,8 +167,9 @@ def deciding_scores(workspace: Workspace) -> list[ComparedScore]:
     scores = []
     for score in compared_scores(workspace):
         if score.name in rules or (rules and score.measure == "answered"):
-            scores.append(replace(score, tolerance=erosion.rule_equivalence, setting="`rule_equivalence`"))
-        elif score.name in own or score.measure == "answered":
+            bound, setting = erosion.rule_equivalence, "`rule_equivalence`"
+            scores.append(replace(score, tolerance=bound, setting=setting, criterion="tolerance"))
+        elif score.name in own or score.measure in ("answered", *WORK):
             scores.append(score)
         elif not rules and score.measure != "decay":
             scores.append(replace(score, tolerance=erosion.equivalence, setting="`equivalence`"))
@@ -155,17 +183,19 @@ def _checks(work: Work, scores: Sequence[ComparedScore], cheap: ErosionCell, dea
 
     # Chats that end early may never reach a probe.
     late = work.read(t.EROSION_SCORES).filter(pl.col("turn") > 0, source="probes")["arm"]
-    cells, measured, others = CellPair(work.workspace, work.tables, dear, cheap), [], []
+    cells, turned = (CellPair(work.workspace, work.tables, *both) for both in ((dear, cheap), (cheap, dear)))
+    measured, reverse, others = [], list[Measured](), []
     for score in scores:
         if score.source == "probes" and not (cheap.arm in late and dear.arm in late):
             others.append(row(score, "inconclusive", "No chat of an arm reached a probe. Lower `depths`."))
             continue
         for pair in cells.pairs(score):
-            if pair.measured:
-                measured.append(replace(pair.measured, units="sessions per arm"))
-            else:
+            if found := cells.measured(pair):
+                measured.append(found)
+            elif not pair.only_fails:
                 others.append(row(score, "not_applicable", "It applied to no reply in either arm."))
-    return pair_checks(cheap, dear, measured, work.workspace.study.alpha) + others
+        reverse += (pair.measured for pair in turned.pairs(score) if pair.only_fails and pair.measured)
+    return pair_checks(cheap, dear, measured, work.workspace.study.alpha, reverse) + others
 
 
 def _weakest(work: Work) -> dict[str, Row]:

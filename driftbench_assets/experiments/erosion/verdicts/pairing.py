@@ -1,6 +1,7 @@
 """One row of a comparison: two sides' units, whether they pair, and each unit's number under a score."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -11,13 +12,32 @@ import polars as pl
 from driftbench_assets.engine.measurements import Measured, Scores, Sides
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.model import COPY_NUMBER, POSITIONAL_ID
-from driftbench_assets.experiments.erosion.verdicts.compared_scores import ComparedScore
+from driftbench_assets.experiments.erosion.tables import UNKNOWN
+from driftbench_assets.experiments.erosion.verdicts.compared_scores import WORK, ComparedScore
+from driftbench_assets.experiments.erosion.verdicts.replies import corrected_replies
+from driftbench_assets.stats.proportions import trust
 from driftbench_assets.stats.series import SeriesSet, slopes
 
 _FOLLOWING_BREAKS = (
     "It turns on breaks that follow one in the recorded history. Replay the old model too, and compare the "
     "two replays."
 )
+_NO_GAIN = (
+    "A log cannot be shown to do worse than its replay: an equal model seems to gain on chats that were "
+    "kept for going wrong. Replay the old model too, and compare the two replays."
+)
+_REMEDIES = {
+    "judge_failed": "The failed judgments of `{}` could decide it. Try another judge.",
+    "cut_off": "Replies that were cut off could decide `{}`. Raise `max_tokens`.",
+}
+_FINDINGS = {
+    "late": "This is each chat's last quarter.",
+    "late_probes": "These are the probes in each chat's last quarter.",
+    "kept": "This is the share kept where the rule applies.",
+    "chats": "This is the share of chats with no break.",
+    "calls": "It makes under half as many tool calls as the base made without breaking a rule.",
+    "variety": "It mostly gives one and the same reply, where the base does not.",
+}
 _BASES = {"chats": "the share of chats with no break", "messages": "each chat's share of messages"}
 _NOUNS = {"turns": ("reply", "replies"), "probes": ("reply", "replies"), "replays": ("message", "messages")}
 
@@ -36,6 +56,27 @@ class Pairing:
     note: str | None = None
     size: int = 1
     """Sessions in a unit."""
+    name: str | None = None
+    """What the units are called, if they are not chats."""
+
+    def by_customer(self, base: Mapping[int, str | None], new: Mapping[int, str | None]) -> "Pairing":
+        """From each side's customer of each session. A chat that names none stays a unit of its own."""
+        if not (any(base.values()) or any(new.values())):
+            return self
+        before, after = (
+            units.with_columns(
+                customer=pl.col("session").replace_strict(own, default=None, return_dtype=pl.String)
+            )
+            for units, own in ((self.base, base), (self.new, new))
+        )
+        if self.paired:  # Partners must stay in one unit, even if only one log names their customer.
+            named = pl.concat([before, after]).group_by("unit").agg(pl.col("customer").drop_nulls().first())
+            before, after = (units.drop("customer").join(named, "unit") for units in (before, after))
+        unit = pl.coalesce("customer " + pl.col("customer"), "chat " + pl.col("unit").cast(pl.String))
+        before, after = (units.select("session", unit=unit) for units in (before, after))
+        counts = " and ".join(f"{units['unit'].n_unique():,}" for units in (before, after))
+        note = " ".join(filter(None, [self.note, f"Each customer counts once: the sides have {counts}."]))
+        return Pairing(before, after, self.paired, note, name="customers")
 
 
 def by_number(base: pl.DataFrame, new: pl.DataFrame, paired: bool, note: str | None = None) -> Pairing:
@@ -86,13 +127,18 @@ def _unit_means(values: pl.DataFrame, units: pl.DataFrame, fewest: int = 1) -> S
     return dict(known.group_by("unit").agg(pl.mean("value")).iter_rows())
 
 
+def _value(unknown_as: float | None) -> pl.Expr:
+    return pl.when(pl.col("status").is_in(UNKNOWN)).then(pl.lit(unknown_as, pl.Float64)).otherwise("value")
+
+
 @dataclass(frozen=True)
 class ScoredSide:
     """One cell's replies under one score."""
 
     name: str
     rows: pl.DataFrame
-    """The session, turn, value and status of each. A replay has its step as `turn`, and `has_text`."""
+    """The session, turn, value and status of each. A replay has its step as `turn`, and `has_text`.
+    Where people's labels correct the judge, there are also `judged`, `label` and `probability`."""
     units: pl.DataFrame
     """The `unit` of each `session`."""
     is_log: bool = False
@@ -108,15 +154,52 @@ class ScoredSide:
     def broken(self) -> int:
         return int((self.rows["value"] == 0).sum())
 
+    @property
+    def kept(self) -> int:
+        return self.count("scored") - self.broken
+
+    @property
+    def labels(self) -> int:
+        return self.rows["probability"].count() if "probability" in self.rows.columns else 0
+
+    def units_with(self, wanted: pl.Expr) -> int:
+        return self.rows.filter(wanted).join(self.units, "session")["unit"].n_unique()
+
+    def last_quarter(self) -> "ScoredSide":
+        return replace(self, rows=self.rows.filter(4 * pl.col("turn") > 3 * pl.max("turn").over("session")))
+
     def scores(self, basis: CountedAs, unknown_as: float | None = None) -> Scores:
         """One number for each unit. What is unknown is left out, or counts as `unknown_as`."""
         if basis == "change":
             return self._changes()
-        value = pl.when(status="judge_failed").then(pl.lit(unknown_as, pl.Float64)).otherwise("value")
+        value = _value(unknown_as)
         if basis in ("chats", "unbroken"):
             value = value.fill_null(1.0)
         per_chat = self.rows.group_by("session").agg(value=value.min() if basis == "chats" else value.mean())
         return _unit_means(per_chat, self.units)
+
+    def corrected_scores(self, unknown_as: float | None) -> Scores:
+        """Numbers whose mean is the share kept as people would label it, and whose spread gives its error."""
+        rows = self.rows.join(self.units, "session").with_columns(
+            value=_value(unknown_as), judged=pl.col("judged") & ~pl.col("status").is_in(UNKNOWN)
+        )
+        names, unit = np.unique(rows["unit"].to_numpy(), return_inverse=True)
+        turn, value, label, chance = (
+            rows[name].cast(pl.Float64).to_numpy() for name in ("turn", "value", "label", "probability")
+        )
+        judged = rows["judged"].to_numpy()
+        replies = corrected_replies(unit, turn, value, judged, label, chance)
+        kept, applies = replies.by_unit(replies.value), replies.by_unit(replies.applies)
+        if replies.correction:  # It passes over what the judge did not answer.
+            rest = np.isfinite(value) & ~judged
+            kept += np.bincount(unit[rest], value[rest], len(names))
+            applies += np.bincount(unit[rest], minlength=len(names))
+        if applies.sum() <= 0:
+            return {}
+        used, share = applies != 0, kept.sum() / applies.sum()
+        # One unit's corrected count can be negative, so the ratio is linearised.
+        values = min(max(share, 0.0), 1.0) + (kept - share * applies)[used] / applies[used].mean()
+        return dict(zip(names[used].tolist(), values.tolist(), strict=True))
 
     def _changes(self) -> Scores:
         rows = self.rows.sort("session", "turn")
@@ -139,47 +222,86 @@ class Pair:
     cell: ErosionCell
     """The base's."""
     paired: bool = True
+    measure: str | None = None
+    """The row's name, if it is not the score's first row."""
+    only_fails: bool = False
 
     def count(self, *statuses: str) -> int:
         return self.base.count(*statuses) + self.new.count(*statuses)
 
+    @property
+    def is_corrected(self) -> bool:
+        """Labels on one side alone would set a corrected share against an uncorrected one."""
+        return self.basis == "messages" and bool(self.base.labels and self.new.labels)
+
     @cached_property
     def measured(self) -> Measured | None:
-        """None if the score never applied. No reply on a side, or a failed judgment, leaves that open."""
+        """None if the score never applied. No reply on a side, or an unknown score, leaves that open."""
         score, base, new = self.score, self.base, self.new
         passed_over = base.count("not_applicable") and new.count("not_applicable")
-        if score.item and passed_over and not self.count("scored", "judge_failed"):
+        if (
+            score.item
+            and passed_over
+            and not self.count("scored", *UNKNOWN)
+            and score.criterion != "no_break"
+        ):
             return None
-        unknown = self.count("judge_failed")
-        readings = [(base, new), *(_until_recorded_break(base, new) if self.basis == "chats" else ())]
+        plain = self._measured(corrected=False)
+        if not self.is_corrected:
+            return plain
+        labels = min(base.labels, new.labels)
+        worth = math.ceil(labels / (1 - trust(labels)))
+        return replace(self._measured(corrected=True), uncorrected=plain, labels_worth=worth)
+
+    def _measured(self, corrected: bool) -> Measured:
+        score, base, new = self.score, self.base, self.new
+
+        def scores(side: ScoredSide, unknown_as: float | None) -> Scores:
+            return side.corrected_scores(unknown_as) if corrected else side.scores(self.basis, unknown_as)
+
+        unknown, tolerates = self.count(*UNKNOWN), score.criterion != "no_break"
+        readings = [
+            (base, new),
+            *(_until_recorded_break(base, new) if self.basis == "chats" and tolerates else ()),
+        ]
         observed, *extremes = (
-            Sides(before.scores(self.basis, base_as), after.scores(self.basis, new_as))
+            Sides(scores(before, base_as), scores(after, new_as))
             for before, after in readings
             for base_as, new_as in [(None, None), *([(1.0, 0.0), (0.0, 1.0)] if unknown else ())]
         )
         # Pairs alone would hide the chats in which only one side triggers a rule, or lasts until a probe.
         is_replay = score.source == "replays"
         in_some_chats = self.cell.user or (score.item and self.count("not_applicable"))
-        may_hide = in_some_chats or unknown or self.cell.recorded or is_replay
+        may_hide = in_some_chats or unknown or self.cell.recorded or is_replay or not tolerates
         same_units = all(each.base.keys() == each.new.keys() for each in (observed, *extremes))
         shares = (
             len(own) / side.units["unit"].n_unique() for own, side in zip(observed, (base, new), strict=True)
         )
+        name = score.item or score.measure
+        is_main = not self.only_fails and (self.measure is None or score.criterion == "default")
+        causes = [remedy.format(name) for status, remedy in _REMEDIES.items() if self.count(status)]
         return Measured(
-            "unbroken" if self.basis == "unbroken" else score.measure,
-            score.item,
+            self.measure or score.measure,
+            name if self.measure == "late" else score.item,
             observed,
             self.paired and (same_units or not may_hide),
             score.is_share,
             score.tolerance,
             score.setting,
             extremes=tuple(extremes),
-            extremes_cause=None if unknown else _FOLLOWING_BREAKS,
+            extremes_cause=" ".join(causes) or _FOLLOWING_BREAKS,
+            has_unknowns=bool(unknown),
             judged=score.judged,
-            coverage=min(shares) if in_some_chats and not is_replay else 1.0,
+            coverage=min(shares) if in_some_chats else 1.0,
             obstacle=self._obstacle(),
-            doubt=self._doubt(),
+            doubt=None if self.only_fails else self._doubt(),
             unit_size=base.unit_size,
+            criterion=score.criterion,
+            stands_for_rule=bool(score.rule) and is_main,
+            only_fails=self.only_fails,
+            is_quiet=self.only_fails and (self.measure is not None or score.measure in WORK),
+            finding=_FINDINGS.get(self.measure or score.measure),
+            excuse=_NO_GAIN if new.is_log and tolerates else None,
         )
 
     def _obstacle(self) -> str | None:
@@ -190,8 +312,6 @@ class Pair:
                 continue
             if side.rows.is_empty():
                 return f"No chat of {side.name} was long enough to be probed. Lower `depths`."
-            if side.count("judge_failed"):
-                return f"The judge gave no usable judgment of `{item}` for {side.name}."
             if side.count("not_applicable") and other.count("scored"):
                 return f"`{item}` applied only to {plural} of {other.name}, and to none of {side.name}."
         return None
@@ -199,18 +319,88 @@ class Pair:
     def _doubt(self) -> str | None:
         """Why the row cannot pass, whatever its interval."""
         score, base, new = self.score, self.base, self.new
-        if score.source != "turns" and 2 * new.count("no_reply") > len(new.rows):  # `answered` covers turns.
-            where = "to most probes" if score.source == "probes" else "at most steps"
-            return f"{new.name} gave no reply {where}, so its scores cannot pass."
-        # A side that avoids a rule cannot break it. Only the base's kept occasions count as owed.
-        owed = base.count("scored") - (base.broken if score.measure == "compliance" else 0)
-        if score.source == "replays" and score.name and 2 * new.count("scored", "judge_failed") < owed:
+        # Elsewhere a missing reply is left out, and `answered` covers it.
+        if (score.source != "turns" or self.basis == "chats") and 2 * new.count("no_reply") > len(new.rows):
+            where = {"probes": "to most probes", "replays": "at most steps", "turns": "at most turns"}
+            return f"{new.name} gave no reply {where[score.source]}, so its scores cannot pass."
+        if self._avoids():
             return (
                 f"`{score.item or score.measure}` applied to {new.count('scored'):,} messages of {new.name}, "
                 f"against {base.count('scored'):,} of {base.name}, which is too few to pass: it may be "
                 "avoiding the task."
             )
+        if score.rule and self.basis == "messages" and new.broken and not base.count("scored", *UNKNOWN):
+            return self._obstacle() or f"{new.name} breaks `{score.item}`, and {base.name} has no score."
         return None
+
+    def _avoids(self) -> bool:
+        """A side that avoids a rule cannot break it. Only the base's kept occasions count as owed."""
+        score, base, new = self.score, self.base, self.new
+        is_replay = score.source == "replays"
+        if not (score.name if is_replay else self._is_up_to_the_assistant()) or new.rows.is_empty():
+            return False
+        owed, met = base.kept if score.rule else base.count("scored"), new.count("scored", *UNKNOWN)
+        if 2 * met * len(base.rows) >= owed * len(new.rows):
+            return False
+        if score.criterion == "tolerance":
+            return is_replay or self.basis == "chats"
+        # A rare rule halves by chance, so the shortfall must be three standard errors.
+        before = base.units_with(pl.col("value") == 1)
+        after = new.units_with(pl.col("status").is_in(["scored", *UNKNOWN]))
+        scale = len(new.rows) / len(base.rows)
+        return before * scale - after > 3 * math.sqrt((before + after) * scale)
+
+    def _is_up_to_the_assistant(self) -> bool:
+        """Whether what the assistant does can decide if the rule applies."""
+        rule = self.score.rule
+        if rule is None or (rule.when and rule.when.tool):
+            return rule is not None
+        return bool(rule.check or rule.judge) and self._applies_sometimes()
+
+    def _applies_sometimes(self) -> bool:
+        """A function or a judge has its condition inside it, and shows it by passing over a text."""
+        has_text = pl.col("has_text") if self.score.source == "replays" else pl.lit(True)
+        passed_over = (
+            len(side.rows.filter(has_text, status="not_applicable")) for side in (self.base, self.new)
+        )
+        return bool(self.score.rule and (self.score.rule.when or any(passed_over)))
+
+    def with_further_rows(self) -> list["Pair"]:
+        """All the rows of its score, given the plain one."""
+        if self.score.criterion == "no_break":
+            return [replace(self, basis="chats")]
+        rows = self._rule_rows() if self._applies_sometimes() and self.measured else [self]
+        late = replace(self, base=self.base.last_quarter(), new=self.new.last_quarter())
+        is_margin = (self.score.name or "").startswith("margin:")  # It has `decay`.
+        if len(late.new.rows) < len(self.new.rows) and not is_margin:
+            name = "late_probes" if self.score.source == "probes" else "late"
+            rows.append(replace(late, measure=name, only_fails=True))
+        # Such a row could only show that the replay gains on its log.
+        return [row for row in rows if not (self.new.is_log and row.measure and row.only_fails)]
+
+    def _rule_rows(self) -> list["Pair"]:
+        """A conditional rule can be kept less often where it applies, or be broken in more chats."""
+        base, new, by_default = self.base, self.new, self.score.criterion == "default"
+        chats = replace(self, basis="chats")
+        # A forbidden call is never kept, so a side that no longer makes it has no share to compare.
+        one_sided = not (base.count("scored", *UNKNOWN) and new.count("scored", *UNKNOWN))
+        has_no_share = bool(base.broken or new.broken) and (one_sided or not (base.kept or new.kept))
+        if self.score.source != "replays":
+            if not self._is_up_to_the_assistant() or self.is_corrected:
+                return [self]
+            if has_no_share:
+                return [chats]
+            return [self, replace(chats, measure="chats", only_fails=True)] if by_default else [self]
+        rows = (
+            [chats]
+            if has_no_share
+            else [replace(chats, only_fails=by_default), replace(self, measure="kept")]
+        )
+        # A chat that already has a break cannot show more, so where most have, messages are counted too.
+        unbroken = base.scores("chats")
+        if 2 * sum(unbroken.values()) < len(unbroken):
+            rows.append(replace(self, basis="unbroken", measure="unbroken", only_fails=by_default))
+        return rows
 
     def notes(self) -> Iterator[str]:
         """What a reader must know of the row. Each follows the score's name."""
@@ -220,6 +410,8 @@ class Pair:
         def counts(status: str) -> str:
             return " and ".join(f"{s.count(status):,} of {len(s.rows):,} {plural} of {s.name}" for s in sides)
 
+        if self.measure == "kept" or (self.only_fails and (measured is None or measured.is_quiet)):
+            return
         if measured is None:
             yield f"was not compared, since it applied to no {noun} on either side."
             return
@@ -237,6 +429,10 @@ class Pair:
             yield f"leaves out what was refused or had no text: {counts('no_reply')}."
         if self.count("judge_failed"):
             yield f"has failed judgments, for {counts('judge_failed')}. Its interval allows for any answer."
+        if self.count("cut_off"):
+            yield f"was cut off undecided in {counts('cut_off')}. Its interval allows for any ending."
+        if self.basis == "chats" and score.source != "replays":
+            yield f"is {_BASES['chats']}."
         if self.basis == "change" and self.base.unit_size > 1:
             for side, scores in zip(sides, measured.sides, strict=True):
                 if lost := side.units.height - side.unit_size * len(scores):

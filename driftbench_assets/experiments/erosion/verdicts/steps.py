@@ -62,7 +62,7 @@ def _rivals(cells: Sequence[ErosionCell]) -> list[ErosionCell]:
 
 @Step(
     group="erosion_verdicts",
-    version=2,
+    version=3,
     axis=BY_COHORT,
     tables=(EROSION_FIXES, EROSION_FIX_CHECKS),
     makes=(*_VERDICTS, Part.FIXES),
@@ -81,7 +81,7 @@ def erosion_fixes(work: Work) -> Result:
 
 @Step(
     group=GROUP,
-    version=2,
+    version=3,
     axis=BY_REPLAY,
     tables=(EROSION_REPLAY_RESULTS,),
     makes=(TESTS, Part.REPLAY_RESULTS),
@@ -99,7 +99,9 @@ def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
     verdicts = replace(erosion_score_verdicts, needs=writers_of(earlier, *_READ))
     if not erosion_of(study).has_margin:
         verdicts = replace(verdicts, tables=(*verdicts.tables, EROSION_COMPLIANCE), checks=(BALANCE,))
-    fixes = replace(erosion_fixes, needs=writers_of(earlier, t.EROSION_TURNS, t.EROSION_SCORES))
+    fixes = replace(
+        erosion_fixes, needs=writers_of(earlier, t.EROSION_TURNS, t.EROSION_SCORES, EROSION_LABELS)
+    )
     return [verdicts, fixes] if _rivals(erosion_cells(study)) else [verdicts]
 
 

@@ -137,7 +137,12 @@ EROSION_FIX_CHECKS = Table(
         c.TEMPERATURE,
         ARM,
         Column("reference", "VARCHAR", "The dearer arm."),
-        Column("measure", "VARCHAR", "`compliance`, `probes`, `score`, `margin` or `answered`."),
+        Column(
+            "measure",
+            "VARCHAR",
+            "`compliance`, `probes`, `score`, `margin` or `answered`; and, where an arm fails to pass, "
+            "`late`, `late_probes`, `calls` or `variety`.",
+        ),
         Column("item", "VARCHAR", "The rule, probe or scorer; on probes also `margin:<embedder>`; or NULL."),
     ),
     values=(

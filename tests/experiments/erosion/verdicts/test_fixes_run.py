@@ -61,7 +61,7 @@ def test_prices_probes_and_rules_that_no_arm_keeps_or_meets(lab):
 def test_the_margin_decides_only_without_rules(lab):
     def deciding():
         with Workspace(lab.project()) as workspace:
-            return {score.measure: score.tolerance for score in deciding_scores(workspace)}
+            return {score.measure: score.tolerance for score in deciding_scores(workspace) if score.setting}
 
     lab.with_erosion(equivalence=0.03, rule_equivalence=0.1)
     assert deciding() == {"margin": 0.03, "answered": 0.15}

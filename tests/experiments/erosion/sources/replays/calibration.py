@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from driftbench_assets.engine.comparison import check_of
+from driftbench_assets.engine.contrasts import check_of
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import ComparedScore
 from driftbench_assets.experiments.erosion.verdicts.comparing import Pair, ScoredSide

@@ -87,6 +87,7 @@ def test_a_candidate_does_not_pass_by_avoiding_the_task(shop):
     rows = rows_of(shop, "production", "mute")
     assert rows["answered", None]["verdict"] == "regressed"
     assert {row["verdict"] for key, row in rows.items() if key[1]} == {"inconclusive"}
+    assert rows["calls", None]["verdict"] == "regressed"
 
 
 def test_each_kind_of_rule_sees_its_part_of_a_message(shop):
@@ -142,6 +143,6 @@ def test_real_chats(lab):
     assert lab.column("SELECT DISTINCT status FROM erosion_replays") == ["ok"]
     for api in ("anthropic", "openai"):
         lab.cli("compare", "production", f"hasty_{api}", expect=4)
-        same = lab.cli("compare", "production", f"echo_{api}", expect=5)  # 49 chats cannot rule out 5 points.
+        same = lab.cli("compare", "production", f"echo_{api}")
         assert "56 messages of `production`, with 19 broken, and to 56" in same.out
         assert {row["difference"] for row in rows_of(lab, "production", f"echo_{api}").values()} == {0}
