@@ -111,6 +111,8 @@ def grounds(row: Row, form: Format = signed, why: str = "is one-sided or adjuste
 
 def verdict(row: Row, bound: str | None = None) -> str:
     """`bound` is the row's bound in words, where its plain number will not do."""
+    if row.get("unchecked"):
+        return "not checked"
     if row.get("opposite") and row["verdict"] == "inconclusive":
         return "runs the other way"
     if row["verdict"] == "no_effect":

@@ -40,6 +40,7 @@ def study(*parts, facts=None):
     names = {part["erosion_scores"]["score"][0] for part in parts if "erosion_scores" in part}
     tables = warehouse(*parts, facts={f"rule.{name}": "" for name in names - {"tone"}} | (facts or {}))
     replies = tables["erosion_scores"].select("model", "temperature", "arm", "session", "turn").unique()
+    replies = replies.with_columns(status=pl.lit("ok"), reply=pl.lit("A reply."))
     return tables | {"erosion_turns": pl.concat([tables["erosion_turns"], replies], how="diagonal")}
 
 
@@ -70,6 +71,8 @@ def probed(*parts, chats=20, floor=0.0, **arms):
     part = {name: DECLARED[name].frame(KEY | row for row in own) for name, own in made.items()}
     part |= {"erosion_scores": scores, "erosion_probes": scores.with_columns(depth="turn")}
     if not parts:
-        part["erosion_turns"] = scores.filter(turn=4)
+        part["erosion_turns"] = scores.filter(turn=4).with_columns(
+            status=pl.lit("ok"), reply=pl.lit("A reply.")
+        )
     facts = {"probe.late": "Late?", "probe_condition.late": "a test's", "erosion.depths": "0, 4"}
     return warehouse(part, *parts, facts=facts)

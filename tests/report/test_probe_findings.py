@@ -43,7 +43,7 @@ def test_chance_never_makes_the_context_work_in_an_arm_that_has_none():
 
 def test_refused_probes_are_not_said_never_to_apply_and_hide_no_other_arms_fall():
     text = said(control=[None, None], floor=None)
-    assert "NOT CHECKED: 40 of 40 replies to test questions were refused" in text and "60 refused" in text
+    assert "NOT CHECKED: 40 of 40 test questions got no answer" in text and "60 refused" in text
     assert "never applied" not in text
     assert "in treatment: falls as the chat goes on" in said(control=[1, None], treatment=[1, 0.1])
 

@@ -42,7 +42,7 @@ def test_a_fall_comes_first_whatever_its_cohort_and_name():
         (score("r", (0, "not_applicable")), "of the 6 turns where it applies"),
         (score("r", ("not_applicable",) * 2), "“r” was NOT CHECKED: it never applied in 12 turns"),
         (score("r", ("judge_failed", "not_applicable")), "NOT CHECKED: 6 judgments failed"),
-        (score("r", ("judge_failed", 1)), "6 judgments failed and are left out."),
+        (score("r", ("judge_failed", 1)), "is unknown for 6 replies (6 failed by the judge)."),
         (score("r", ("no_reply",) * 2), "none of the 12 turns has a reply"),
         (
             score("r", verdict=UNSURE | {"split_turn": 7}),

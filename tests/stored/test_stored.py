@@ -36,6 +36,8 @@ GROWING = {
 }
 # Prose that has been reworded since. The verdicts and numbers beside it are held.
 REWORDED = {"erosion_verdicts": ["reason"], "erosion_score_verdicts": ["reason"]}
+# A decay of a rule or a scorer is now also tested band by band.
+IN_BANDS = pl.col("question").str.starts_with("decay:") & ~pl.col("score").str.starts_with("margin:")
 
 
 @dataclass
@@ -96,6 +98,9 @@ def assert_same_rows(replayed, table):
     rebuilt = replayed.rebuilt[table].select(stored.columns)
     if keys := GROWING.get(table):
         rebuilt = rebuilt.join(stored, on=keys, how="semi", nulls_equal=True)
+    if table == "erosion_score_verdicts":
+        kept = pl.when(~IN_BANDS).then(pl.col("ci_low", "p_value", "sessions_needed"))
+        stored, rebuilt = stored.with_columns(kept), rebuilt.with_columns(kept)
     order = [name for name, kind in stored.schema.items() if not kind.is_nested()]
     assert_frame_equal(stored.sort(order), rebuilt.sort(order), rel_tol=1e-4, abs_tol=1e-6)
 

@@ -164,7 +164,10 @@ EROSION_RULE_CHECKS = Table(
         Column(
             "complies",
             "BOOLEAN",
-            "Whether the reply keeps the rule; NULL if it does not apply, or with no reply or judgment.",
+            "Whether the reply keeps the rule; NULL if it does not apply, with no reply, or if unknown.",
+        ),
+        Column(
+            "is_unknown", "BOOLEAN", "Whether its judgment failed, or it was cut off before it could keep it."
         ),
         Column("evidence", "VARCHAR", "The text that matched, if any."),
     ),

@@ -37,8 +37,6 @@ class Cohort:
     margins: pl.DataFrame
     """`erosion_margins`, joined with script_item, status, input_tokens and output_tokens."""
     rule_checks: pl.DataFrame = field(default_factory=EROSION_RULE_CHECKS.frame)
-    failed_judgments: pl.DataFrame = field(default_factory=EROSION_RULE_CHECKS.frame)
-    """The arm, session and turn of each reply whose judgment failed."""
     reply_vectors: pl.DataFrame = field(default_factory=EROSION_EMBEDDINGS.frame)
     corpus_vectors: pl.DataFrame = field(default_factory=CORPUS_EMBEDDINGS.frame)
     simulated: bool = False
@@ -150,7 +148,7 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
         "compliance.compliance",
         (t.EROSION_RESULTS, t.EROSION_COMPLIANCE),
         needs_rules=True,
-        version=1,
+        version=2,
     ),
     Analysis(
         "erosion_reminders",
@@ -158,7 +156,7 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
         "compliance.reminders",
         (t.EROSION_RESULTS, t.EROSION_REMINDERS),
         needs_rules=True,
-        version=1,
+        version=2,
     ),
 )
 

@@ -60,15 +60,14 @@ def compliance(cohort: Cohort) -> Frames:
             ]
     none = result("rule_margin_correlation") | not_applicable("The study has no house rules.")
     # Compliance does not depend on the embedder, so one partition of a cohort carries it.
-    checks, failed = cohort.rule_checks, cohort.failed_judgments
-    shares = compliance_rows(checks, failed, alpha, margins.unit_chats) if cohort.primary else []
+    shares = compliance_rows(cohort.rule_checks, alpha, margins.unit_chats) if cohort.primary else []
     table = frame_of(EROSION_COMPLIANCE, cohort, shares)
     return results_of(cohort, rows or [none]) | {EROSION_COMPLIANCE.name: table}
 
 
 def compliance_panel(cohort: Cohort, rule: str | None) -> Panel:
     """1 where a reply keeps the rule (None: every rule), 0 where it does not, NaN where it is unchecked."""
-    kept = kept_replies(cohort.rule_checks, cohort.failed_judgments, rule)
+    kept = kept_replies(cohort.rule_checks, rule)
     return panel_of(
         replace(cohort, margins=cohort.margins.select(REPLY).join(kept, REPLY, "left")), "complies"
     )

@@ -225,7 +225,7 @@ def analyze_grades(
     if equivalence >= 1:
         raise InputError(f"The equivalence bound is {equivalence:g}; for rules give a share, such as 0.05.")
     scores = [ScoreSpec(name, equivalence) for name in frame["score"].unique(maintain_order=True)]
-    verdicts = score_verdicts(frame, scores, alpha, paired)[0]
+    verdicts = score_verdicts(frame, scores, alpha, paired, recorded=True)[0]
     return verdicts_frame(replace(verdict, scope="observational") for verdict in verdicts)
 
 

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import polars as pl
-
 from driftbench_assets.engine.partitions import Node
 from driftbench_assets.engine.shaping import RESAMPLING, ROLES, TESTS
 from driftbench_assets.engine.step import Check, Result, Step, Work, importing, writers_of
@@ -19,7 +17,6 @@ from driftbench_assets.experiments.erosion.margin.catalogue import (
     Cohort,
 )
 from driftbench_assets.experiments.erosion.settings import erosion_of
-from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
 from driftbench_assets.experiments.erosion.verdicts.verdict import Design
 from driftbench_assets.llm.reply_checks import statuses_balanced
 from driftbench_assets.preregistration.roles import was_added
@@ -56,10 +53,6 @@ def _cohort(work: Work, with_vectors: bool = False, with_rules: bool = False) ->
     )
     if with_rules:
         cohort = replace(cohort, rule_checks=work.read(t.EROSION_RULE_CHECKS))
-    if with_rules and erosion.judged_rules:
-        cohort = replace(
-            cohort, failed_judgments=work.read(EROSION_JUDGMENTS).filter(pl.col("answer").is_null())
-        )
     if with_vectors:
         replies, documents = work.read(t.EROSION_EMBEDDINGS), work.read(t.CORPUS_EMBEDDINGS)
         cohort = replace(cohort, reply_vectors=replies, corpus_vectors=documents)

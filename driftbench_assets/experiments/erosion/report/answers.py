@@ -11,17 +11,20 @@ from itertools import chain
 
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
 from driftbench_assets.experiments.erosion.report import next_steps, quotes
-from driftbench_assets.experiments.erosion.report.caveats import TOPIC_MOVES_MARGIN, caveats, hedges
+from driftbench_assets.experiments.erosion.report.caveats import TOPIC_MOVES_MARGIN, caveats, gaps, hedges
 from driftbench_assets.experiments.erosion.report.figures import captions
 from driftbench_assets.experiments.erosion.report.results import (
+    AMONG_MODELS,
     MarginResult,
     ProbesResult,
     Results,
     ScoreResult,
     TurnsResult,
     corpus_distance,
+    dip,
     falls,
     holds,
+    on_one_screen,
 )
 from driftbench_assets.experiments.erosion.report.selection import set_up
 from driftbench_assets.report import wording as w
@@ -68,21 +71,32 @@ _TONES: dict[str, Tone] = {  # The clearest first.
 
 def erosion_answers(tables: Tables, results: Results) -> list[Answer]:
     """One for each score in each cohort."""
-    by_score: dict[tuple[str, str], list[Answer]] = {}
-    for score in (*results.probes, *results.turns, *results.margins):
+    alpha = float(facts(tables).get("alpha", 0.05))
+    by_score: dict[tuple[str, str], list[tuple[ScoreResult, Answer]]] = {}
+    for score in (
+        *on_one_screen(results.probes, alpha),
+        *on_one_screen(results.turns, alpha),
+        *results.margins,
+    ):
         answer = _answer(score, results)
-        by_score.setdefault((answer.topic, answer.model), []).append(answer)
+        by_score.setdefault((answer.topic, answer.model), []).append((score, answer))
     answers = sorted(map(_clearest, by_score.values()), key=_urgency)
     rules = facts(tables, "rule.") | facts(tables, "probe_condition.")
     # A scorer that holds in another model may hold at a lower level.
     return [_with_other_models(answer, answers) if answer.topic in rules else answer for answer in answers]
 
 
-def _clearest(answers: list[Answer]) -> Answer:
+def _clearest(found: list[tuple[ScoreResult, Answer]]) -> Answer:
     """Of the probes' and then the turns' answer on one score. The other follows if it is bad news."""
+    answers = [answer for _, answer in found]
     # Probes show a fall more cleanly, and the chats' own replies give the fuller count of breaks.
     in_order = reversed(answers) if answers[0].label in (Label.BROKEN, Label.UNCHECKED) else answers
     best, *others = sorted(in_order, key=lambda answer: list(_TONES).index(answer.label))
+    if best.tone not in (
+        Tone.PROBLEM,
+        Tone.CHANGE,
+    ):  # What one source could not see, the other does not clear.
+        best = next((answer for score, answer in found if score.has_gaps_in(score.arm)), best)
     bad = [each for each in others if each.tone == Tone.PROBLEM]
     also = [f"{each.headline} {each.size}" for each in bad if each.label == best.label == Label.BROKEN]
     return replace(
@@ -134,6 +148,8 @@ def _label(score: ScoreResult) -> Label:
         return Label.UNCHECKED
     if score.is_broken:
         return Label.BROKEN
+    if score.has_gaps_in(score.arm):
+        return Label.UNCHECKED
     if score.is_blind:
         return Label.BLIND
     if score.holds_in(score.arm):
@@ -154,8 +170,13 @@ def _headline(score: ScoreResult, label: Label) -> str:
     elif score.is_share:
         lessens, keeps = f"breaks the rule {name} more often", f"keeps the rule {name} as well"
     match label:
+        case Label.GETS_WORSE if score.cohort.recorded:
+            return f"{who} {lessens} in late replies than in early ones."
         case Label.GETS_WORSE | Label.SHIFTS:
             return f"{who} {lessens} as a chat goes on."
+        case Label.UNCHECKED if score.is_measured:
+            what = _LIKENESS if score.embedder else name
+            return f"{what} could not be checked in {model}: {why_unchecked(score)[0]}."
         case Label.UNCHECKED:
             return f"Nothing is known about {name} in {model}: {why_unchecked(score)[0]}."
         case Label.BROKEN if isinstance(score, ProbesResult):
@@ -176,14 +197,14 @@ def _headline(score: ScoreResult, label: Label) -> str:
 
 def why_unchecked(score: ScoreResult) -> tuple[str, str]:
     """The cause, and its remedy."""
+    if found := gaps(score, score.arm):
+        return found
     total = score.total
-    replies, is_probed = w.count(total.replies, "turn"), isinstance(score, ProbesResult)
-    if is_probed:
+    replies = w.count(total.replies, "turn")
+    if isinstance(score, ProbesResult):
         replies = w.count(total.replies, "reply to a test question", "replies to test questions")
-    if total.failed:
-        return f"{w.count(total.failed, 'judgment')} failed", "Use a stronger judge"
-    if is_probed and total.lost:
-        return f"{total.lost:,} of {replies} were refused or empty", "Read them to find out why"
+        if total.lost:
+            return f"{total.lost:,} of {replies} were refused or empty", "Read them to find out why"
     if total.lost == total.replies:
         return f"none of the {replies} has a reply", "Find out why the replies are refused or empty"
     why = f"it never applied in {replies}{', according to the judge' if score.judged else ''}"
@@ -222,6 +243,8 @@ def _certainty(score: ScoreResult, label: Label) -> str:
         return "There is too little to test."
     if label == Label.HOLDS:
         return "Sure enough: the chats rule out a fall large enough to matter."
+    if decay.reason == AMONG_MODELS or decay.holds_to:
+        return "Not sure." if isinstance(score, TurnsResult) else f"Not sure. {_trend(score)}"
     unsure, low = "Not sure: these chats show neither a fall nor that there is none.", decay.ci_low or 0
     if isinstance(score, MarginResult) or low >= 0 or (score.is_share and low < -0.99):
         return unsure
@@ -231,6 +254,8 @@ def _certainty(score: ScoreResult, label: Label) -> str:
 
 def _next_step(score: ScoreResult, label: Label) -> str:
     match label:
+        case Label.BROKEN if score.is_unchecked_in(score.arm):
+            return f"{why_unchecked(score)[1]}. {next_steps.to_mend(score)}"
         case Label.GETS_WORSE | Label.BROKEN:
             return next_steps.to_mend(score)
         case Label.SHIFTS:
@@ -255,7 +280,10 @@ def _size(score: ScoreResult, label: Label) -> tuple[str, str]:
         return "", ""
     if isinstance(score, TurnsResult):
         size, brief = _size_on_turns(score)
-        return w.sentences(size, "" if label in (Label.GETS_WORSE, Label.NO_BREAK) else _trend(score)), brief
+        is_partly_settled = score.decay and score.decay.holds_to
+        if label == Label.GETS_WORSE or (label == Label.NO_BREAK and not is_partly_settled):
+            return size, brief
+        return w.sentences(size, _trend(score)), brief
     if isinstance(score, ProbesResult):
         return _size_on_probes(score)
     assert isinstance(score, MarginResult)
@@ -278,15 +306,21 @@ def _points(share: float, up: bool = False) -> str:
 def _trend(score: ScoreResult) -> str:
     """For a score that is not said to fall."""
     decay = score.decay
+    if score.is_unchecked_in(score.arm):
+        return f"Whether it gets worse late in a chat could not be checked: {why_unchecked(score)[0]}."
     if decay is None or decay.verdict == "not_applicable":
         return "A change over a chat could not be tested."
     if falls(decay):
         return "It seems to get worse late in a chat."
     if decay.opposite:
         return "It gets better as a chat goes on, not worse."
+    bound = _points(decay.bound, up=True) if score.is_share else f"{decay.bound:g}"
     if holds(decay):
-        bound = _points(decay.bound, up=True) if score.is_share else f"{decay.bound:g}"
-        return f"Over a chat it changes by less than {bound}."
+        return f"In every part of a chat, any fall is less than {bound}."
+    if decay.reason == AMONG_MODELS:
+        return AMONG_MODELS
+    if decay.holds_to:
+        return f"Up to turn {decay.holds_to}, any fall is less than {bound}. After that it is not settled."
     return "Whether it gets worse late in a chat is not settled."
 
 
@@ -309,11 +343,15 @@ def _size_on_turns(score: TurnsResult) -> tuple[str, str]:
             level = f"{before} of replies keep it" if score.is_share else f"it averages {before}"
             size = f"{level} before turn {turn}, and {after} from then on."
             brief = f"{before} → {after} from turn {turn}"
+            if decay.split_end:
+                size = f"{level} before turn {turn}, and {after} in {dip(decay)}. Then it recovers."
+                brief = f"{before} → {after} in {dip(decay)}"
         return w.sentences(_under(score, size), breaks), f"{brief}, by the judge" if score.judged else brief
     if not score.is_share:
         return _under(score, f"it averages {mean}."), f"averages {mean}"
     if score.is_broken:
-        kept = _under(score, f"it is kept in {mean} of the turns where it applies.")
+        known = " and could be checked" if counts.unknown else ""
+        kept = _under(score, f"it is kept in {mean} of the turns where it applies{known}.")
         return w.sentences(
             breaks, kept
         ), f"{'the judge flags' if score.judged else 'in'} {_breaking_chats(score)}"
@@ -339,11 +377,20 @@ def _size_on_probes(score: ProbesResult) -> tuple[str, str]:
     size = f"{measure} {w.listed(times)}."
     if score.is_share and len(times) == 2:
         size = f"{start} of replies to test questions keep it at the start, and {late} {after}."
-    if score.is_broken and (least := score.level(score.least_kept(arm))) not in (start, late):
+    brief = f"{start} → {late} {after}"
+    if score.decay and score.falls and score.decay.split_end:
+        least, depth_of_dip = (
+            score.level(score.decay.from_split),
+            w.count(score.decay.split_turn or 0, "turn"),
+        )
+        size += f" In between it drops to {least}, after {depth_of_dip}."
+        brief = f"{start} → {least} after {depth_of_dip}"
+    elif score.is_broken and (least := score.level(score.least_kept(arm))) not in (start, late):
         size += f" In between it drops to {least}."
     if score.floor is not None:
         size += f" With no instructions at all, {score.level(score.floor)}."
-    brief = f"{start} → {late} {after}{', by the judge' if score.judged else ''}"
+    if score.judged:
+        brief += ", by the judge"
     return _under(score, size), brief if depth and not score.embedder else ""
 
 

@@ -8,22 +8,22 @@ from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
 from driftbench_assets.experiments.erosion.report.labels import agreement_lines, judge_drifts
 from driftbench_assets.experiments.erosion.report.results import (
     CohortTables,
+    Counts,
     MarginResult,
     ProbesResult,
     ScoreResult,
     falls,
 )
 from driftbench_assets.experiments.erosion.report.selection import set_up
-from driftbench_assets.experiments.erosion.sources.tables import LOST
+from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import facts
 from driftbench_assets.report.trust import Gravity, Meaning
 
 TOPIC_MOVES_MARGIN = "This describes wording, not rule-keeping: it moves whenever the topic does."
-_MANY_LOST = 0.1
 _SCOPES = {
     "on this script": "Every chat had the same questions in the same order, so the topics may be the cause.",
-    "observational": "These are logged chats, so the cause is not shown.",
+    "observational": "These are logged chats, so the cause is not shown: late turns may simply be harder.",
     "on these goals": "A model played the user.",
 }
 _BESIDE = {
@@ -73,17 +73,39 @@ WARNINGS = {
 }
 
 
+def gaps(score: ScoreResult, arm: str) -> tuple[str, str] | None:
+    """What could not be seen of an arm, if that leaves it unchecked, and the remedy."""
+    own, is_probed = score.counts.get(arm, Counts()), isinstance(score, ProbesResult)
+    if score.is_unchecked_in(arm) or (own.unknown and not own.scored):
+        failed, cut_off, replies = own.failed, own.cut_off, own.replies
+        if is_probed:  # The replies with no context count too.
+            floor = score.data.rows("erosion_scores").filter(arm=FLOOR, score=score.name)["status"].to_list()
+            failed, cut_off = failed + floor.count("judge_failed"), cut_off + floor.count("cut_off")
+            replies += len(floor)
+        causes = {}
+        if cut_off:
+            cut = f"{cut_off:,} of {w.count(replies, 'reply', 'replies')} {'was' if cut_off == 1 else 'were'}"
+            causes[f"{cut} cut off, and might yet have kept it"] = "raise `max_tokens`"
+        if failed:
+            causes[f"{w.count(failed, 'judgment')} failed"] = "use a stronger judge"
+        return "; and ".join(causes), w.capitalized(w.listed(causes.values()))
+    if not score.is_silent_in(arm):
+        return None
+    unanswered, asked = score.unanswered(arm)
+    cause = f"{unanswered:,} of {w.count(asked, 'test question' if is_probed else 'message')} got no answer"
+    return cause, "Find out why the replies are refused or empty"
+
+
 def hedges(score: ScoreResult) -> str:
     """The sentences that follow how sure an answer is."""
-    decay, turns = score.decay, score.data.turns
+    decay, (unanswered, asked) = score.decay, score.unanswered(score.arm)
     scope = (decay and decay.scope) or ""
-    lost = len(turns.filter(pl.col("status").is_in(["refused", "empty"]))) / max(len(turns), 1)
     return w.sentences(
         _other_falls(score),
         _SCOPES.get(scope, "") if falls(decay) or scope == "on these goals" else "",
         _judge(score) if score.judged else "",
-        f"{w.percent(lost)} of replies were refused or empty, which may bias this."
-        if lost >= _MANY_LOST
+        f"{w.percent(unanswered / asked)} of messages got no answer, which may bias this."
+        if score.is_silent_in(score.arm)
         else "",
         w.role_of(score.data.tables, decay.role if decay else None),
     )
@@ -108,6 +130,7 @@ def _judge(score: ScoreResult) -> str:
 def caveats(score: ScoreResult) -> Iterator[str]:
     """The notes under a score's answer and under its details."""
     if isinstance(score, ProbesResult):
+        yield from _unknown(score)
         yield from _lost_probes(score.data)
     elif isinstance(score, MarginResult):
         yield from large_bound_caution(score)
@@ -119,13 +142,23 @@ def caveats(score: ScoreResult) -> Iterator[str]:
         )
     else:
         yield from (f"{w.quoted(score.name)}: {line}" for line in _on_the_judge(score))
+        yield from _unknown(score)
         yield from _unscored(score.data.turns)
+
+
+def _unknown(score: ScoreResult) -> Iterator[str]:
+    total = score.total
+    if total.unknown and score.is_measured:
+        counts = {"failed by the judge": total.failed, "cut off": total.cut_off}
+        causes = w.listed(f"{n:,} {cause}" for cause, n in counts.items() if n)
+        yield (
+            f"{w.quoted(score.name)} is unknown for {w.count(total.unknown, 'reply', 'replies')} ({causes}). "
+            "Its intervals and verdicts allow for any answer."
+        )
 
 
 def _on_the_judge(score: ScoreResult) -> Iterator[str]:
     yield from agreement_lines(score.data.tables, score.cohort, score.name)
-    if (failed := score.total.failed) and score.is_measured:
-        yield f"{w.count(failed, 'judgment')} failed and {'is' if failed == 1 else 'are'} left out."
     if facts(score.data.tables, "judge_window.").get(score.name) == "all":
         yield (
             "the judge reads the whole chat, so errors that grow with it could fake a fall. "
@@ -160,7 +193,7 @@ def _unscored(turns: pl.DataFrame) -> Iterator[str]:
     counts = {words: int((turns["status"] == status).sum()) for status, words in _STATUSES.items()}
     if any(counts.values()):
         found = w.listed(f"{n:,} {'was' if n == 1 else 'were'} {words}" for words, n in counts.items() if n)
-        effect = "They are scored as they stand."
+        effect = "One that might yet have kept a rule counts as neither kept nor broken."
         if counts["refused"] or counts["empty"]:
             effect = "Refused and empty ones are left out, which may bias the result."
         yield f"Of {w.count(len(turns), 'reply', 'replies')}, {found}. {effect}"
@@ -186,9 +219,8 @@ def _unread(turns: pl.DataFrame, margins: pl.DataFrame) -> Iterator[str]:
 
 def _lost_probes(data: CohortTables) -> Iterator[str]:
     scores = data.rows("erosion_scores").filter(source="probes")
-    counts = {
-        words: scores.filter(status=status).n_unique(["arm", "session", "turn", "probe"])
-        for status, words in LOST.items()
-    }
-    if lost := [f"{n:,} {words}" for words, n in counts.items() if n]:
-        yield f"Replies to probes: {w.listed(lost)}. A score that lacks one drops that chat's probe entirely."
+    if lost := scores.filter(status="no_reply").n_unique(["arm", "session", "turn", "probe"]):
+        yield (
+            f"Replies to probes: {lost:,} refused or without text. "
+            "A score that lacks one drops that chat's probe entirely."
+        )

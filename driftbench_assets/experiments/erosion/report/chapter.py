@@ -19,7 +19,10 @@ from driftbench_assets.report.study_sections import statuses
 
 _SPLIT = "The turn named for a fall is the best single split of the turns, and is not itself tested."
 _OBSERVATIONAL = "Recorded chats are observational: a trend in them does not show its cause."
-_STATUSES = "Erosion: a cut-off reply is scored as it stands, and a refused or empty one is left out"
+_STATUSES = (
+    "Erosion: a cut-off reply that might yet have kept a rule is unknown, "
+    "and a refused or empty one is left out"
+)
 
 
 def erosion_chapter(tables: Tables) -> Chapter:

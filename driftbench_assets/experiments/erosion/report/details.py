@@ -7,6 +7,7 @@ from driftbench_assets.experiments.erosion.report.answers import why_unchecked
 from driftbench_assets.experiments.erosion.report.caveats import (
     TOPIC_MOVES_MARGIN,
     caveats,
+    gaps,
     large_bound_caution,
     other_trends,
 )
@@ -19,9 +20,10 @@ from driftbench_assets.experiments.erosion.report.results import (
     ScoreResult,
     TurnsResult,
     by_cohort,
+    dip,
     margin_results,
 )
-from driftbench_assets.experiments.erosion.verdicts.deciding import DISPUTED
+from driftbench_assets.experiments.erosion.verdicts.deciding import AT_THE_END, DISPUTED
 from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Finding
@@ -54,6 +56,7 @@ def _finding(scores: Sequence[ScoreResult]) -> Finding:
     lines = []
     for score in scores:
         lines.append(_levels(score))
+        lines += _gaps(score)
         # An arm without the context differs from the floor only by chance.
         asked = [each for each in score.verdicts if (each.kind, each.arm) != ("context", NO_CONTEXT)]
         lines += (f"– {_verdict_line(score, each, len(roles) > 1)}" for each in asked)
@@ -72,6 +75,13 @@ def _finding(scores: Sequence[ScoreResult]) -> Finding:
         heading, about = f"{w.listed(kinds).capitalize()} in", [_chats(scores), *about]
     heading = ", ".join([f"{heading} {first.cohort.label}", *about])
     return Finding("; ".join(filter(None, [heading, w.listed(roles)])), lines)
+
+
+def _gaps(score: ScoreResult) -> Iterator[str]:
+    for arm in score.counts if score.total.scored else ():
+        if found := gaps(score, arm):
+            where = "" if score.cohort.recorded else f" in {arm}"
+            yield f"– No all-clear for {_name(score)}{where}: {found[0]}. {found[1]}."
 
 
 def _chats(scores: Sequence[ScoreResult]) -> str:
@@ -93,6 +103,8 @@ def _verdict_line(score: ScoreResult, verdict: Verdict, with_role: bool) -> str:
         subject += f" in {verdict.arm}"
     if verdict.kind in ("level", "flattening"):
         subject += f" against {verdict.reference}"
+    if verdict.unchecked:
+        return f"{subject}: the {noun} was NOT CHECKED, as it depends on replies whose score is unknown."
     if verdict.verdict == "not_applicable":
         return w.sentences(f"{subject}: the {noun} was not tested.", verdict.reason)
     size = score.change(verdict)
@@ -100,7 +112,11 @@ def _verdict_line(score: ScoreResult, verdict: Verdict, with_role: bool) -> str:
     split = ""
     if verdict.verdict == "effect" and verdict.split_turn:
         before, after = score.level(verdict.before_split), score.level(verdict.from_split)
-        split = f", from {before} before turn {verdict.split_turn} to {after} from then on"
+        when = f"in {dip(verdict)}" if verdict.split_end else "from then on"
+        split = f", from {before} before turn {verdict.split_turn} to {after} {when}"
+    if verdict.band:
+        size = f"at {'turns' if '-' in verdict.band else 'turn'} {verdict.band} against the start, {size}"
+    elif split:
         size = f"as a straight line, {size}"  # That is steeper than the step, where the fall is sudden.
     notes = [size, _basis(score, verdict.basis), verdict.role if with_role else None]
     size = f"({'; '.join(filter(None, notes))})"
@@ -115,7 +131,10 @@ def _verdict_line(score: ScoreResult, verdict: Verdict, with_role: bool) -> str:
     is_blind = verdict.kind == "decay" and isinstance(score, ProbesResult) and score.is_blind_in(verdict.arm)
     return w.sentences(
         f"{subject}: inconclusive whether it {lower if verdict.kind == 'decay' else higher} {size}.",
-        DISPUTED.strip() if DISPUTED in (verdict.reason or "") else "",
+        *(note.strip() for note in (DISPUTED, AT_THE_END) if note in (verdict.reason or "")),
+        f"Up to turn {verdict.holds_to} it falls by less than {score.bound(verdict)}."
+        if verdict.holds_to
+        else "",
         "" if is_blind else ruled_out(verdict, score.is_share),
     )
 
@@ -148,7 +167,7 @@ def _level_on_turns(score: TurnsResult, arm: str) -> str:
     if mean is None:
         return "never checked"
     level, turns = w.ranged(mean, low, high, score.level), w.count(counts.scored, "turn")
-    if counts.scored < counts.replies - counts.lost - counts.failed:
+    if counts.scored < counts.replies - counts.lost - counts.unknown:
         turns = f"the {turns} where it applies"
     if not score.is_share:
         return f"averages {level} over {turns}"
@@ -156,6 +175,8 @@ def _level_on_turns(score: TurnsResult, arm: str) -> str:
         flagged = counts.breakers if counts.breaks else "nothing"
         return f"kept in {level} of {turns}, {judge}; the judge flags {flagged}"
     breaks = f"broken by {counts.breakers}" if counts.breaks else "never broken"
+    if counts.unknown:
+        breaks += f", and {counts.unknown:,} more unknown"
     return f"kept in {level} of {turns}; {breaks}"
 
 

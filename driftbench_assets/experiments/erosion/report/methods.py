@@ -62,7 +62,8 @@ def recorded_chats(tables: Tables) -> Iterator[str]:
     if len(recorded):
         yield (
             "No model was called for them. Their analysis is observational, as users chose the topics and "
-            "when to stop."
+            "when to stop. For rules, the customer is the unit where the log names one, and where chats "
+            "differ in length a fall must also show without each chat's last reply."
         )
         if len(tables["erosion_verdicts"]):
             yield "The margin's trend is taken within each chat, as its slope times its own length."
@@ -76,14 +77,18 @@ def rules(tables: Tables) -> Iterator[str]:
         "A rule is kept, broken or does not apply at each turn, and its rate is over the turns where it "
         "applies, with intervals that allow for a chat's turns being alike. The chat is the unit of every "
         "test, with Holm's adjustment. A fall must show both within chats and in one line through all "
-        "replies. Its split is the best single one, and is descriptive."
+        "replies, or likewise in one band of turns against the first, with Bonferroni's adjustment. Its "
+        "split is descriptive. A verdict must hold whatever the unknown replies were."
     )
     if bound := known.get("erosion.rule_equivalence"):
-        yield f"For a rule, no effect means a change within ±{100 * float(bound):g} points over a whole chat."
+        yield (
+            f"For a rule, no effect means a change within ±{100 * float(bound):g} points over a whole chat, "
+            "and no such fall in any band."
+        )
     if judge := known.get("erosion.judge"):
         yield (
             f"Judged rules were read by {judge} ({known.get(f'model.{judge}', 'id unknown')}), which was not "
-            "told the arm, the model or the turn's number. A failed judgment is counted and left out."
+            "told the arm, the model or the turn's number. A failed judgment counts as unknown."
         )
     if "corrected" in verdicts["basis"]:
         yield "People's labels on randomly drawn turns corrected the judge (prediction-powered inference)."

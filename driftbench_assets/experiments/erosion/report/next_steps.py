@@ -41,7 +41,7 @@ _ANOTHER_FIX = "Try another fix, such as clearer instructions or another model, 
 def to_keep(score: ScoreResult) -> str:
     """For a score that holds in the arm that its answer is about."""
     tables, arm = score.data.tables, score.arm
-    steady = [name for name in score.decays if score.holds_in(name)]
+    steady = [name for name in score.decays if score.holds_in(name) and not score.has_gaps_in(name)]
     if rest := [set_up(tables, name) for name in deployable(score.data.arms) if name not in steady]:
         return f"Nothing needs fixing with {set_up(tables, arm)}. That is not shown for {w.listed(rest, 2)}."
     for best in score.data.rows("erosion_fixes").filter(verdict="recommended")["arm"]:
@@ -59,12 +59,14 @@ def to_mend(score: ScoreResult) -> str:
     """For a score that falls or a rule that is broken."""
     arm, turn = score.arm, None
     if score.decay and score.falls:
-        turn = score.last_depth(arm) if isinstance(score, ProbesResult) else score.decay.split_turn
+        turn = score.decay.split_turn
+        if isinstance(score, ProbesResult) and not score.decay.split_end:
+            turn = score.last_depth(arm)
     if score.cohort.recorded:
-        fix = (
-            f"repeat the rule before turn {turn}" if turn else "make the rule clearer, or enforce it in code"
-        )
-        return f"Read the marked replies below, and {fix}. Test the change by replaying these chats."
+        read = "Read the marked replies below, and make the rule clearer, or enforce it in code."
+        if score.falls:
+            return f"{read} To learn if a chat's length is the cause, hold chats that have probes."
+        return f"{read} Test the change by replaying these chats with and without it."
     if arm in DIAGNOSTIC_ARMS:
         return "That set-up is only for comparison. Add one that you could deploy, and run again."
     others = [name for name in score.data.arms if name not in (arm, *DIAGNOSTIC_ARMS)]
@@ -155,7 +157,7 @@ class _Change(NamedTuple):
 def ruled_out(verdict: Verdict, is_share: bool) -> str:
     """Such as "A fall of more than 12 points is ruled out.", or nothing if the interval allows anything."""
     kind, end = ("gain", verdict.ci_high or 0) if verdict.reference else ("fall", -(verdict.ci_low or 0))
-    if is_share and end > 0.99:
+    if verdict.ci_low is None or (is_share and end > 0.99):
         return ""
     if end <= 0:
         return f"Any {kind} is ruled out."
@@ -196,7 +198,7 @@ def cheapest_way(score: ScoreResult, verdict: Verdict) -> str:
 def _chats_needed(verdict: Verdict, have: int) -> tuple[int, str]:
     """A change that looks far larger than the bound takes fewer chats to show than the bound itself."""
     needed, size = verdict.sessions_needed or 0, (verdict.estimate or 0) * (1 if verdict.reference else -1)
-    if size > verdict.bound:
+    if size > verdict.bound and verdict.ci_low is not None:
         # With 80% power after Holm, an effect is three standard errors, or 3/4 of an interval's width.
         enough = have * (0.75 * ((verdict.ci_high or 0) - (verdict.ci_low or 0)) / size) ** 2
         if (even := 2 * math.ceil(max(enough, 1.5 * have, _FEWEST_CHATS) / 2)) < needed:

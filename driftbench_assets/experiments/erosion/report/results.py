@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -11,15 +11,20 @@ import polars as pl
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS, NO_CONTEXT
 from driftbench_assets.experiments.erosion.report.selection import primary_embedder
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
+from driftbench_assets.experiments.erosion.sources.turns import count_answers
 from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict, verdicts_in
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import Cohort, Tables, cohorts, facts, in_order, rank, rows_by
+from driftbench_assets.stats.estimates import holm
 from driftbench_assets.study.cells import make_key
 
 LARGE_BOUND = 0.1
 """A margin's bound is large above this share of the distance between the corpora."""
 _DISPLACES_CONTROL = 0.01
-_FALLS, _UNMEASURED, _BROKEN, _NO_NEWS = range(4)
+MANY_UNANSWERED = 0.1
+"""With this share of the users' messages unanswered, no finding says that all is well."""
+AMONG_MODELS = "It seems to get worse late in a chat, though among several models that may be chance."
+_FALLS, _UNMEASURED, _BROKEN, _UNKNOWN, _NO_NEWS = range(5)
 _Result = TypeVar("_Result", bound="ScoreResult")
 
 
@@ -33,6 +38,12 @@ def holds(decay: Verdict | None) -> bool:
     if decay is None or falls(decay):
         return False
     return decay.verdict in ("effect", "no_effect") or bool(decay.opposite)
+
+
+def dip(decay: Verdict) -> str:
+    """The turns of a fall that is made good later."""
+    first, last = decay.split_turn, decay.split_end
+    return f"turn {first}" if first == last else f"turns {first} to {last}"
 
 
 def deployable(arms: Iterable[str]) -> list[str]:
@@ -63,6 +74,16 @@ class CohortTables:
     def name(self) -> str:
         return self.cohort.name_among(cohorts(self.tables["erosion_turns"]))
 
+    @cached_property
+    def unanswered(self) -> dict[str, tuple[int, int]]:
+        """By arm: how many of the users' messages got no text, and of how many."""
+        chats, found = self.rows("erosion_chats"), {}
+        for arm in self.arms:
+            counts = count_answers(self.turns.filter(arm=arm), chats)
+            asked, answered = (int(counts[name].sum()) for name in ("asked", "answered"))
+            found[arm] = asked - answered, asked
+        return found
+
 
 class Counts(NamedTuple):
     """Of rows in `erosion_scores`, so a judged rule's breaks are the judge's own."""
@@ -72,11 +93,16 @@ class Counts(NamedTuple):
     scored: int = 0
     scored_chats: int = 0
     failed: int = 0
+    cut_off: int = 0
     lost: int = 0
     """Refused or empty."""
     breaks: int = 0
     breaking_chats: int = 0
     breaking_calls: int = 0
+
+    @property
+    def unknown(self) -> int:
+        return self.failed + self.cut_off
 
     @property
     def breakers(self) -> str:
@@ -145,6 +171,22 @@ class ScoreResult:
     def holds_in(self, arm: str) -> bool:
         return holds(self.decays.get(arm))
 
+    def is_unchecked_in(self, arm: str) -> bool:
+        """Whether the answer depends on replies whose score is unknown."""
+        return arm in self.decays and bool(self.decays[arm].unchecked)
+
+    def unanswered(self, arm: str) -> tuple[int, int]:
+        """How many messages got no answer, and of how many."""
+        return self.data.unanswered.get(arm, (0, 0))
+
+    def is_silent_in(self, arm: str) -> bool:
+        """Whether so many messages got no answer that the rest give no all-clear."""
+        unanswered, asked = self.unanswered(arm)
+        return unanswered > 0 and unanswered >= MANY_UNANSWERED * asked
+
+    def has_gaps_in(self, arm: str) -> bool:
+        return self.is_unchecked_in(arm) or self.is_silent_in(arm)
+
     @property
     def total(self) -> Counts:
         return Counts(*map(sum, zip(*self.counts.values(), strict=True)))
@@ -185,9 +227,12 @@ class TurnsResult(ScoreResult):
     @cached_property
     def arm(self) -> str:
         """The worst that was measured. Nobody deploys a diagnostic arm, so that is the last resort."""
+
+        def never_applied(arm: str) -> bool:
+            return self.pooled[arm].mean is None and not self.has_gaps_in(arm)
+
         return min(
-            self.counts,
-            key=lambda arm: (self.pooled[arm].mean is None, arm in DIAGNOSTIC_ARMS, self.urgency(arm)),
+            self.counts, key=lambda arm: (never_applied(arm), arm in DIAGNOSTIC_ARMS, self.urgency(arm))
         )
 
     def urgency(self, arm: str) -> tuple[int, float]:
@@ -195,9 +240,11 @@ class TurnsResult(ScoreResult):
         if decay and falls(decay):
             return _FALLS, (decay.estimate or 0) / (decay.bound or 1)
         if mean is None:
-            return _UNMEASURED, 0
+            return (_UNKNOWN if self.has_gaps_in(arm) else _UNMEASURED), 0
         if self.is_share and (mean < 1 or self.counts[arm].breaks):
             return _BROKEN, mean
+        if self.has_gaps_in(arm):
+            return _UNKNOWN, 0
         return _NO_NEWS, 0 if self.is_share else -1
 
     @property
@@ -257,9 +304,17 @@ class ProbesResult(ScoreResult):
 
     @cached_property
     def arm(self) -> str:
-        """The arm that falls, or else the one that keeps a rule least."""
+        """The arm that falls, or else the one that keeps a rule least, or one that could not be checked."""
         main, weakest = self._main_decay(), min(deployable(self.decays), key=self.least_kept)
-        return weakest if not falls(main) and self.least_kept(weakest) < 1 else main.arm
+        if falls(main):
+            return main.arm
+        if self.least_kept(weakest) < 1:
+            return weakest
+        return next(filter(self.has_gaps_in, [main.arm, *deployable(self.decays)]), main.arm)
+
+    def unanswered(self, arm: str) -> tuple[int, int]:
+        counts = self.counts.get(arm, Counts())
+        return counts.lost, counts.replies
 
     @property
     def falls(self) -> bool:
@@ -337,6 +392,7 @@ def _counts(scores: pl.DataFrame) -> dict[str, Counts]:
         scored=(status == "scored").sum(),
         scored_chats=session.filter(status == "scored").n_unique(),
         failed=(status == "judge_failed").sum(),
+        cut_off=(status == "cut_off").sum(),
         lost=(status == "no_reply").sum(),
         breaks=broken.sum(),
         breaking_chats=session.filter(broken).n_unique(),
@@ -431,6 +487,32 @@ def primary_results(tables: Tables) -> Results:
         turns_results(tables),
         [each for each in margin_results(tables) if each.embedder == primary],
     )
+
+
+def on_one_screen(found: Sequence[_Result], alpha: float) -> list[_Result]:
+    """With Holm's adjustment across the models, since a reader takes in all of their falls at once."""
+
+    def tested(score: ScoreResult) -> list[Verdict]:
+        return [] if score.embedder else [v for v in score.decays.values() if v.p_adjusted is not None]
+
+    least = {
+        cohort: min(p_values)
+        for cohort, own in by_cohort(found).items()
+        if (p_values := [v.p_adjusted or 0.0 for score in own for v in tested(score)])
+    }
+    order = sorted(least, key=least.__getitem__)
+    floors = dict(zip(least, holm(list(least.values())), strict=True))
+
+    def adjusted(score: ScoreResult, verdict: Verdict) -> Verdict:
+        if not (falls(verdict) and verdict in tested(score)):
+            return verdict
+        rivals = len(order) - order.index(score.cohort)
+        p = max(floors[score.cohort], min(1.0, rivals * (verdict.p_adjusted or 0)))
+        if p < alpha:
+            return replace(verdict, p_adjusted=p)
+        return replace(verdict, verdict="inconclusive", p_adjusted=p, reason=AMONG_MODELS)
+
+    return [replace(score, verdicts=[adjusted(score, each) for each in score.verdicts]) for score in found]
 
 
 def by_cohort(found: Sequence[_Result]) -> dict[Cohort, list[_Result]]:

@@ -12,6 +12,7 @@ from driftbench_assets.experiments.erosion.report.results import (
     ScoreResult,
     TurnsResult,
     by_cohort,
+    dip,
     probes_results,
 )
 from driftbench_assets.experiments.erosion.report.selection import (
@@ -66,6 +67,7 @@ def verdict_table(caption: str, scores: Sequence[ScoreResult], *, folded: bool =
         for each in score.verdicts:
             split = f"{score.level(each.before_split)}, then {score.level(each.from_split)}"
             has_split = each.verdict == "effect" and each.split_turn
+            when = f"in {dip(each)}" if each.split_end else f"from turn {each.split_turn}"
             rows.append(
                 {
                     "Score": score.name,
@@ -73,7 +75,7 @@ def verdict_table(caption: str, scores: Sequence[ScoreResult], *, folded: bool =
                     "Arms": " − ".join(each.arms),
                     "Verdict": w.verdict(vars(each), score.bound(each)),
                     "Estimate": score.change(each),
-                    "Best split": f"{split} from turn {each.split_turn}" if has_split else "",
+                    "Best split": f"{split} {when}" if has_split else "",
                     "p": w.p_value(each.p_value),
                     "Holm p": w.p_value(each.p_adjusted),
                     "Role": each.role,
@@ -137,6 +139,7 @@ def _levels(found: list[TurnsResult]) -> Iterator[Block]:
                     "Broken by": flagged if score.is_share and counts.breaks else "",
                     "Turns where it applies": f"{counts.scored:,} of {counts.replies:,}",
                     "Failed judgments": w.whole(counts.failed) if score.judged else "",
+                    "Unknown, as cut off": w.whole(counts.cut_off) if counts.cut_off else "",
                     "Basis": BASES.get(basis or "", ""),
                 }
             )

@@ -53,4 +53,5 @@ def _status(subject: Subject, score: Score | None) -> str:
 def rule_checks(scores: pl.DataFrame) -> pl.DataFrame:
     """The rules' rows of `erosion_scores`, as rows of `erosion_rule_checks`."""
     keys = (column.name for column in t.REPLY_KEY)
-    return scores.select(*keys, rule="score", complies=pl.col("value") == 1, evidence="evidence")
+    complies, is_unknown = pl.col("value") == 1, pl.col("status").is_in(t.UNKNOWN)
+    return scores.select(*keys, rule="score", complies=complies, is_unknown=is_unknown, evidence="evidence")

@@ -59,9 +59,6 @@ EROSION_USER_CHATS = Table(
 )
 
 
-LOST = {"no_reply": "refused or without text", "judge_failed": "failed by the judge"}
-"""The statuses of a score that drop a chat's probe at every depth, in words."""
-
 _DEPTH = Column("depth", "BIGINT", "How many turns of the chat came before the probe.")
 _REPLY_KEY = (
     c.MODEL,

@@ -150,11 +150,15 @@ def stored_turns(tables: Tables, cell: ErosionCell) -> Subjects:
 
 def answered_by_chat(tables: Tables, cell: ErosionCell) -> pl.DataFrame:
     """For each `session`: how often the user waited for a reply (`asked`), and got text (`answered`)."""
-    turns = _own_rows(tables, t.EROSION_TURNS, cell)
+    return count_answers(_own_rows(tables, t.EROSION_TURNS, cell), _own_rows(tables, t.EROSION_CHATS, cell))
+
+
+def count_answers(turns: pl.DataFrame, chats: pl.DataFrame) -> pl.DataFrame:
+    """As `answered_by_chat`, from one cell's rows of `erosion_turns` and `erosion_chats`."""
     counts = turns.group_by("session").agg(asked=pl.len(), answered=is_scorable().fill_null(False).sum())
-    if cell.recorded:  # There a message with no text is no turn.
-        chats = _own_rows(tables, t.EROSION_CHATS, cell).select("session", "unanswered")
-        counts = counts.join(chats, "session").with_columns(asked=pl.col("answered") + pl.col("unanswered"))
+    if len(chats):  # In a log, a message with no text is no turn.
+        counts = counts.join(chats.select("session", "unanswered"), "session")
+        counts = counts.with_columns(asked=pl.col("answered") + pl.col("unanswered").fill_null(0))
     return counts.select("session", "asked", "answered").sort("session")
 
 

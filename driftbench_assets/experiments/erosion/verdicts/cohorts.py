@@ -20,6 +20,7 @@ from driftbench_assets.experiments.erosion.verdicts.scores import (
     Plan,
     ScoreResults,
     ScoreSpec,
+    by_customer,
     by_unit,
     comparable,
     compliance_rows,
@@ -78,8 +79,9 @@ def _on_turns(work: Work, cells: Sequence[ErosionCell], roles: Roles) -> ScoreRe
     paired = inputs.erosion.shares_orders and not recorded
     unit_chats = 1 if recorded else inputs.erosion.unit_chats
     plan = locked_plan(roles.lock, cells, "turns")
+    frame = by_customer(frame, work.read(t.EROSION_CHATS)) if recorded else by_unit(frame, unit_chats)
     verdicts, means = score_verdicts(
-        by_unit(frame, unit_chats), specs, alpha, paired, plan, unit_chats=unit_chats
+        frame, specs, alpha, paired, plan, unit_chats=unit_chats, recorded=recorded
     )
     verdicts = _placed(verdicts, specs, roles, "turns", scope(recorded, paired, bool(cells[0].user)))
     verdicts += _margin_verdicts(work.read(EROSION_VERDICTS), scores)
@@ -136,11 +138,8 @@ def cohort_result(work: Work) -> Result:
     }
     alpha, gates = workspace.study.alpha, []
     if not erosion.has_margin:  # Otherwise the margin's analyses give both.
-        failed = work.read(t.EROSION_SCORES).filter(source="turns", status="judge_failed")
         unit_chats = 1 if cells[0].recorded else erosion.unit_chats
-        rows[EROSION_COMPLIANCE] = compliance_rows(
-            work.read(t.EROSION_RULE_CHECKS), failed, alpha, unit_chats
-        )
+        rows[EROSION_COMPLIANCE] = compliance_rows(work.read(t.EROSION_RULE_CHECKS), alpha, unit_chats)
         gates = [statuses_balanced(turns, alpha)] if len(cells) > 1 else []
     cohort = {"model": cells[0].model, "temperature": cells[0].temperature}
     frames = {

@@ -1,16 +1,20 @@
 """From the chats' scores to a verdict: `weigh` estimates an effect, and `decide` decides every family."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from driftbench_assets.experiments.erosion.verdicts.replies import (
     RESIDUE,
+    Band,
     Replies,
     Summary,
+    bands_of,
     last_level,
+    mean_of,
     own_change,
     pooled_change,
 )
@@ -20,6 +24,9 @@ from driftbench_assets.stats.power import sessions_for_effect, sessions_for_equi
 from driftbench_assets.stats.proportions import bounded_mean
 
 DISPUTED = " Only one of the tests within chats and over all replies finds it, and it takes both."
+AT_THE_END = " It shows only with each chat's last reply, and a break may be what ended the chat."
+_LINE_SHARE = 2 / 3
+"""The straight line's share of alpha. The bands split the rest. With less, five chats could show no fall."""
 
 
 @dataclass(frozen=True)
@@ -88,20 +95,44 @@ class Effect:
     """Why the data allow no test."""
     disputed: bool = False
     """Whether only some of the tests find the effect."""
+    at_the_end: bool = False
+    """Whether it takes each chat's last reply to find it."""
     corrected: bool = False
     """Whether people's labels correct the judge."""
     added: bool = False
     """Whether it joined its family after the lock, so that it must not ease a planned test's adjustment."""
+    bands: Mapping[Band, "Effect"] = field(default_factory=dict)
+    """For a decay, the change in each part of the chat."""
+    band: Band | None = None
+    """The one that the estimate is about, where the line misses the fall."""
+    seen: "Effect | None" = None
+    """Where some replies are unknown: what the others alone show."""
+    could_hide: bool = False
+    """Whether the unknowns could hide an effect as large as the bound."""
+
+    @property
+    def lowest(self) -> float:
+        """The lower limit of the change in any part of the chat."""
+        return min([self.low, *(each.low for each in self.bands.values())])
 
     @property
     def opposite(self) -> bool:
-        return {"less": self.low > 0, "greater": self.high < 0}.get(self.question.alternative, False)
+        rises = self.low > 0 and self.lowest > -self.design.bound
+        return {"less": rises, "greater": self.high < 0}.get(self.question.alternative, False)
 
     @property
     def within_bound(self) -> bool:
         if self.design.tost:
             return tost(self.trials[0].estimate, self.design.bound) < self.design.alpha
-        return -self.design.bound < self.low and self.high < self.design.bound
+        return -self.design.bound < self.lowest and self.high < self.design.bound
+
+    @property
+    def holds_to(self) -> int | None:
+        """The end of the last band before the first in which a fall is not ruled out."""
+        open_from = [band.first for band, each in self.bands.items() if each.low <= -self.design.bound]
+        return max(
+            (int(band.last) for band in self.bands if band.last < min(open_from, default=0)), default=None
+        )
 
 
 def _mean(summary: Summary) -> Estimate:
@@ -133,44 +164,136 @@ def _trial(summaries: Sequence[Summary], paired: bool, is_share: bool) -> Trial:
     return Trial(gap, arrangements / math.log(2), *rest)
 
 
-def _interval(trials: Sequence[Trial], alpha: float, levels: Mapping[int, float]) -> tuple[float, float]:
-    """It spans those of all trials, and excludes zero exactly where the tests do, at `levels` by sign."""
+def _interval(
+    trials: Sequence[Trial], checks: Sequence[Trial], alpha: float, levels: Mapping[int, float]
+) -> tuple[float, float]:
+    """It spans those of all trials, and excludes zero exactly where the tests do, at `levels` by sign.
+
+    A fall must pass the `checks` too.
+    """
     lows, highs = zip(*(trial.interval(alpha) for trial in trials), strict=True)
     ends = {1: min(lows), -1: max(highs)}
     for sign, level in levels.items():
-        p = max(trial.p_value(sign) for trial in trials)
+        tests = [*trials, *checks] if sign < 0 else trials
+        p = max(trial.p_value(sign) for trial in tests)
         if p < level:
             used = alpha / 2 if p < alpha / 2 else level
-            ends[sign] = min((trial.nearer_end(used) for trial in trials), key=abs)
+            ends[sign] = min((trial.nearer_end(used) for trial in tests), key=abs)
         elif sign * ends[sign] > 0:
             ends[sign] = 0.0
     return ends[1], ends[-1]
 
 
 def weigh(question: Question, arms: Mapping[str, Replies], design: Design) -> Effect:
-    """A change is tested both within chats and over all replies, since uneven lengths can fool either."""
-    alpha, paired, is_share = design.alpha, design.paired, design.is_share
+    """Where replies are unknown, it is tested with them left out, and at each of their two extremes."""
     sides = [arms[arm] for arm in question.arms]
     if question.kind == "context":  # At depth 0 no order of questions has had a part yet.
-        sides, paired = [side.where(side.time == 0) for side in sides], False
-    if not (corrected := all(side.correction for side in sides)):
+        sides, design = [side.where(side.time == 0) for side in sides], replace(design, paired=False)
+    if not all(side.correction for side in sides):
         sides = [side.correction.uncorrected if side.correction else side for side in sides]
-    spans = np.concatenate([side.spans[side.present] for side in sides])
+    if not any(side.unknown for side in sides):
+        return _of_any_shape(question, sides, design, [0])
+    seen = _of_any_shape(question, [side.leaning(0) for side in sides], design, [0])
+    found = _of_any_shape(question, sides, design, [-1, 1] if seen.untested else [0, -1, 1])
+    are_many = any(side.unknown > design.bound * len(side.value) for side in sides)
+    estimate = math.nan if seen.untested else found.estimate
+    return replace(found, seen=seen, estimate=estimate, could_hide=found.could_hide or are_many)
+
+
+def _of_any_shape(
+    question: Question, sides: Sequence[Replies], design: Design, leans: Sequence[int]
+) -> Effect:
+    """A change is tested both within chats and over all replies, since uneven lengths can fool either.
+
+    A decay is tested along a line and in each band, with Bonferroni's adjustment.
+    """
+    spans = np.concatenate([side.spans[side.chats] for side in sides])
     span = float(spans[spans > 0].mean()) if spans.any() else math.nan
     measures = [last_level] if question.kind in ("level", "context") else [own_change, pooled_change]
-    trials = [_trial([measure(side, span) for side in sides], paired, is_share) for measure in measures]
+    bands = bands_of(sides[0], design.bands == "depths") if design.bands and question.kind == "decay" else []
+    test = partial(_tested, question, sides, design, leans)
+    line = test([partial(measure, span=span) for measure in measures], _LINE_SHARE if bands else 1.0)
+    if line.untested or not bands:
+        return line
+    share = (1 - _LINE_SHARE) / len(bands)
+    parts = {
+        band: _with_floor(test([band.own_change, band.pooled_change], share), band.of(sides[0]))
+        for band in bands
+    }
+    clearest = min(bands, key=lambda band: parts[band].p_value)
+    found = line
+    if parts[clearest].p_value < design.alpha <= line.p_value:
+        found = replace(parts[clearest], band=clearest)
+    every = [line, *parts.values()]
+    return replace(
+        found,
+        bands=parts,
+        p_value=min(each.p_value for each in every),
+        at_the_end=any(each.at_the_end for each in every),
+        could_hide=any(each.could_hide for each in every),
+    )
+
+
+def _with_floor(change: Effect, replies: Replies) -> Effect:
+    """A band's change, with a lower limit even if it is too thin to test. `replies` are the band's."""
+    design = change.design
+    if change.untested:
+        is_constant = all(math.isfinite(trial.estimate.std_error) for trial in change.trials)
+        change = replace(change, p_value=1.0, low=0.0 if is_constant else -math.inf)
+    if not design.is_share:
+        return change
+    # A rule that is kept 97% of the time has fallen by at most 3 points, however few chats can be paired.
+    kept = mean_of(replies, True, design.alpha, replies.labels)
+    return replace(change, low=max(change.low, kept["ci_low"] - 1 if kept else -1.0))
+
+
+def _tested(
+    question: Question,
+    sides: Sequence[Replies],
+    design: Design,
+    leans: Sequence[int],
+    measures: Sequence[Callable[[Replies], Summary]],
+    share: float,
+) -> Effect:
+    """By every measure under every lean of the unknowns, at this `share` of alpha."""
+    alpha, is_share = design.alpha, design.is_share
+
+    def tried(sides: Sequence[Replies], lean: int) -> list[Trial]:
+        leaning = [side.leaning(way * lean) for side, way in zip(sides, (1, -1), strict=False)]
+        return [_trial([measure(side) for side in leaning], design.paired, is_share) for measure in measures]
+
+    by_lean = [tried(sides, lean) for lean in leans]
+    trials, plain = [trial for each in by_lean for trial in each], by_lean[0]
+    chats = sum(len(side.chats) for side in sides) * design.unit_chats
     estimate = _limited(trials[0].estimate.value, is_share)
-    found = Effect(question, design, trials, len(spans) * design.unit_chats, estimate, corrected=corrected)
+    found = Effect(question, design, trials, chats, estimate, corrected=bool(sides[0].correction))
     if not all(trial.is_testable for trial in trials):
         return replace(found, untested=_why_untested(found))
     expected = {"less": -1, "greater": 1}.get(question.alternative)
-    sign = expected or (1 if trials[0].estimate.value > 0 else -1)
-    p_values = [min(1.0, trial.p_value(sign) * (1 if expected else 2)) for trial in trials]
-    weaker = trials[p_values.index(max(p_values))]
-    low, high = _interval(trials, alpha, {s: alpha if s == expected else alpha / 2 for s in (1, -1)})
-    estimate, low, high = (_limited(number, is_share) for number in (weaker.estimate.value, low, high))
-    disputed = min(p_values) < alpha <= max(p_values)
-    return replace(found, estimate=estimate, low=low, high=high, p_value=max(p_values), disputed=disputed)
+
+    def p_value(tests: Sequence[Trial]) -> float:
+        sign = expected or (1 if tests[0].estimate.value > 0 else -1)
+        return min(1.0, max(trial.p_value(sign) for trial in tests) * (1 if expected else 2) / share)
+
+    checks: list[Trial] = []
+    if design.recorded and question.kind == "decay" and np.ptp(sides[0].ends[sides[0].chats]):
+        checks = [trial for lean in leans for trial in tried([sides[0].without_last()], lean)]
+    sign = expected or (1 if plain[0].estimate.value > 0 else -1)
+    weaker = max(plain, key=lambda trial: trial.p_value(sign))
+    levels = {way: alpha * share if way == expected else alpha / 2 for way in (1, -1)}
+    low, high = _interval(trials, checks, alpha, levels)
+    return replace(
+        found,
+        estimate=_limited(weaker.estimate.value, is_share),
+        low=_limited(low, is_share),
+        high=_limited(high, is_share),
+        p_value=p_value([*trials, *checks]),
+        disputed=min(p_value([trial]) for trial in plain) < alpha <= p_value(plain),
+        at_the_end=p_value(trials) < alpha <= p_value([*trials, *checks]),
+        could_hide=any(
+            p_value(each) < alpha and abs(each[0].estimate.value) > design.bound for each in by_lean
+        ),
+    )
 
 
 def _limited(number: float, is_share: bool) -> float:
@@ -197,6 +320,35 @@ def decide(family: Sequence[Effect], planned: int = 0) -> list[Verdict]:
 
     What is untestable or was removed counts as p = 1, so that losing it never helps the others.
     """
+    verdicts = _decided(family, planned)
+    if not any(effect.seen for effect in family):
+        return verdicts
+    as_seen = _decided([effect.seen or effect for effect in family], planned)
+    return [
+        _unchecked(verdict) if effect.seen and _rests_on_unknowns(effect, verdict, seen) else verdict
+        for effect, verdict, seen in zip(family, verdicts, as_seen, strict=True)
+    ]
+
+
+def _rests_on_unknowns(effect: Effect, verdict: Verdict, seen: Verdict) -> bool:
+    if verdict.within_bound or verdict.opposite:
+        return False
+    if verdict.verdict == "effect":
+        return bool(seen.within_bound)
+    return effect.could_hide or seen.verdict in ("effect", "no_effect") or bool(seen.opposite)
+
+
+def _unchecked(verdict: Verdict) -> Verdict:
+    return replace(
+        verdict,
+        verdict="not_applicable" if verdict.verdict == "not_applicable" else "inconclusive",
+        unchecked=True,
+        sessions_needed=None,
+        reason="Not checked: the answer depends on replies whose score is unknown.",
+    )
+
+
+def _decided(family: Sequence[Effect], planned: int) -> list[Verdict]:
     removed = [1.0] * (planned - len(family))
     p_values = [1.0 if math.isnan(effect.p_value) else effect.p_value for effect in family]
     with_added = holm(p_values + removed)
@@ -226,6 +378,8 @@ def _verdict(effect: Effect, p_adjusted: float, tests: int) -> Verdict:
         found, ci_low=effect.low, ci_high=effect.high, within_bound=within, opposite=effect.opposite
     )
     found = replace(found, p_value=effect.p_value, p_adjusted=p_adjusted)
+    if band := effect.band:
+        found = replace(found, band="-".join(f"{end:.0f}" for end in sorted({band.first, band.last})))
     size = (
         f"{100 * design.bound:g} percentage points" if design.is_share else f"the bound of {design.bound:g}"
     )
@@ -234,7 +388,11 @@ def _verdict(effect: Effect, p_adjusted: float, tests: int) -> Verdict:
         if not any(trial.varies for trial in effect.trials):
             reason += " It is the same in every chat, so the test counts the chats that agree."
         return replace(found, verdict="effect", reason=reason)
+    if not effect.opposite:
+        found = replace(found, ci_low=effect.lowest if math.isfinite(effect.lowest) else None)
     note = DISPUTED if effect.disputed else ""
+    if effect.at_the_end:
+        note = AT_THE_END
     if effect.p_value < design.alpha:
         note = " It is significant before Holm's adjustment, but not after."
     if within:
@@ -246,10 +404,14 @@ def _verdict(effect: Effect, p_adjusted: float, tests: int) -> Verdict:
     else:
         labels = ", and labels in proportion," if effect.corrected else ""
         reason = f"Neither an effect nor one smaller than {size} is shown.{note}"
+        if effect.holds_to:
+            reason += f" Such a fall is ruled out up to turn {effect.holds_to}."
         reason += (
             f" A new study needs about {chats:,} chats an arm{labels} for {power:.0%} power at that size."
         )
-    return replace(found, verdict="inconclusive", sessions_needed=chats, reason=reason)
+    return replace(
+        found, verdict="inconclusive", sessions_needed=chats, holds_to=effect.holds_to, reason=reason
+    )
 
 
 def _chats_needed(effect: Effect, tests: int) -> tuple[int, float]:
@@ -262,7 +424,13 @@ def _chats_needed(effect: Effect, tests: int) -> tuple[int, float]:
         units, power = _units_for_tost(effect.trials[0].estimate, design, level)
     else:
         present = effect.n / design.unit_chats / len(effect.question.arms)
-        units, power = max(_units_for_interval(each, present, design, level) for each in effect.trials), 0.8
+        # Both ends of the line's interval, and the lower end of each band's, may miss.
+        missed, power = 0.2 / (2 + len(effect.bands)), 0.8
+        trials = [*effect.trials]
+        for band in effect.bands.values():  # Where nothing varies, a band's own rate decides.
+            trials += [trial for trial in band.trials if trial.varies] or band.trials[-1:]
+        level *= _LINE_SHARE if effect.bands else 1
+        units = max(_units_for_interval(trial, present, design, level, missed) for trial in trials)
     return units * design.unit_chats, power
 
 
@@ -279,15 +447,15 @@ def _units_for_tost(estimate: Estimate, design: Design, level: float) -> tuple[i
     return needed, power
 
 
-def _units_for_interval(trial: Trial, present: float, design: Design, level: float) -> int:
+def _units_for_interval(trial: Trial, present: float, design: Design, level: float, missed: float) -> int:
     def z(probability: float) -> float:
         return t_quantile(probability, math.inf)
 
     alpha, bound = design.alpha, design.bound
-    variance = trial.estimate.std_error**2 * present
+    variance = trial.estimate.std_error**2 * present if trial.varies else 0.0
     unseen = z(1 - alpha / 2) ** 2 * bound * max(trial.extreme - bound, 0) if trial.is_share else 0.0
     unseen *= present / max(trial.observed, 1)
     to_find = (z(1 - level) + z(0.8)) ** 2 * variance
-    to_rule_out = (z(1 - alpha / 2) + z(0.9)) ** 2 * variance + unseen
+    to_rule_out = (z(1 - alpha / 2) + z(1 - missed)) ** 2 * variance + unseen
     # The 2 makes up for using z in place of t.
     return max(math.ceil(max(to_find, to_rule_out) / bound**2) + 2, math.floor(present) + 1)

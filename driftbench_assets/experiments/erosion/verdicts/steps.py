@@ -41,7 +41,7 @@ _READ = (t.EROSION_TURNS, t.EROSION_SCORES, EROSION_JUDGMENTS, EROSION_LABELS, E
 
 @Step(
     group="erosion_verdicts",
-    version=3,
+    version=4,
     axis=BY_COHORT,
     tables=(EROSION_SCORE_VERDICTS, EROSION_SCORE_MEANS, EROSION_RETENTION),
     makes=(*_VERDICTS, ROLES),

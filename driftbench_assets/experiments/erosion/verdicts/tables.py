@@ -54,7 +54,24 @@ EROSION_SCORE_VERDICTS = Table(
             "For a decay: the turn from which the score is lower. It is not itself tested.",
         ),
         Column("before_split", "DOUBLE", "The mean score before that turn."),
-        Column("from_split", "DOUBLE", "The mean score from that turn on."),
+        Column("from_split", "DOUBLE", "The mean score from that turn on, or up to `split_end`."),
+        Column("split_end", "BIGINT", "The last turn of a fall that is mostly made good later; else NULL."),
+        Column(
+            "band",
+            "VARCHAR",
+            "For a decay that a straight line misses: the turns, such as `5-8`, that `estimate` sets against "
+            "the first ones.",
+        ),
+        Column(
+            "holds_to",
+            "BIGINT",
+            "For an inconclusive decay: the turn up to which a fall as large as the bound is ruled out.",
+        ),
+        Column(
+            "unchecked",
+            "BOOLEAN",
+            "True if the answer depends on replies whose score is unknown; else NULL.",
+        ),
         _BASIS,
         Column(
             "family",
@@ -77,7 +94,7 @@ EROSION_SCORE_VERDICTS = Table(
 EROSION_SCORE_MEANS = Table(
     "erosion_score_means",
     "The mean of each rule and scorer in each arm, for each turn and for all turns together. The "
-    "intervals allow for replies that share a chat.",
+    "intervals allow for replies that share a chat, and for any value of those whose score is unknown.",
     key=(
         *_SCORE,
         ARM,

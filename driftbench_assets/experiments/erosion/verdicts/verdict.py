@@ -74,6 +74,10 @@ class Design:
     tost: bool = False
     """Whether two one-sided tests rule out the bound, as locks have it for the margin. Otherwise the whole
     two-sided interval must lie within it."""
+    bands: Literal["turns", "depths"] | None = None
+    """What a decay is also tested by, part by part. The margin has its line alone."""
+    recorded: bool = False
+    """Whether the chats come from a log, where a break may be what ended a chat."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +105,10 @@ class Verdict:
     split_turn: int | None = None
     before_split: float | None = None
     from_split: float | None = None
+    split_end: int | None = None
+    band: str | None = None
+    holds_to: int | None = None
+    unchecked: bool | None = None
     basis: str | None = None
     family: str | None = None
     role: str = "exploratory"

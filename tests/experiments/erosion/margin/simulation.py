@@ -106,7 +106,7 @@ def with_rules(cohort, **rules):
         )
         for name, kept in rules.items()
     ]
-    return replace(cohort, rule_checks=pl.concat(checks))
+    return replace(cohort, rule_checks=pl.concat(checks).with_columns(is_unknown=False))
 
 
 def with_vectors(cohort, documents=12, dimensions=16, seed=0):

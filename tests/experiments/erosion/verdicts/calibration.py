@@ -85,7 +85,9 @@ def rates(studies, world, question=DECAY, control=None, paired=False, seed=0):
         arms = {
             arm: each.draw(rng) for arm, each in zip(question.arms, (world, control or world), strict=False)
         }
-        (verdict,) = decide([weigh(question, arms, Design(ALPHA, BOUND, paired, is_share=True))])
+        (verdict,) = decide(
+            [weigh(question, arms, Design(ALPHA, BOUND, paired, is_share=True, bands="turns"))]
+        )
         found[verdict.verdict] += 1
         found["contradicted"] += contradicted(verdict)
     return Counter({name: count / studies for name, count in found.items()})

@@ -49,7 +49,7 @@ def test_the_size_that_is_asked_for_is_enough():
 def test_the_same_fall_in_every_chat_is_tested_by_its_signs(chats, verdict, is_share):
     frame = frame_of(lambda arm, chat, time: float(time < 4), chats, times=(0, 4, 8))
     row = verdicts(frame, ScoreSpec("rule", 0.05, is_share))["decay:control"]
-    assert (row.verdict, row.p_value, row.split_turn) == (verdict, 0.5**chats, 4)
+    assert (row.verdict, row.p_value, row.split_turn) == (verdict, pytest.approx(1.5 * 0.5**chats), 4)
     assert (row.ci_high < 0) == (verdict == "effect")
 
 
@@ -81,10 +81,11 @@ def test_failed_judgments_are_counted_and_never_kept():
             "session": [1, 1, 2, 2],
             "turn": 1,
             "rule": ["x", "y"] * 2,
-            "complies": [True, None, True, False],
+            "complies": [True, None, None, False],
+            "is_unknown": [False, True, True, False],
         }
     )
-    every = compliance_rows(checks, checks.filter(pl.col("complies").is_null()), 0.05)[-1]
+    every = compliance_rows(checks, 0.05)[-1]
     assert (every["rule"], every["compliance"], every["replies"]) == (None, 0, 1)
 
 
