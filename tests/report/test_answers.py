@@ -83,6 +83,27 @@ def test_a_break_on_the_probes_is_not_hidden_by_clean_turns():
     assert answer.label == "Rule broken" and "90% after 4 turns" in answer.size
 
 
+def test_a_fall_that_is_chance_among_the_models_on_the_screen_is_not_called_one():
+    def labels(p_adjusted):
+        falling = score("r", verdict=FALL | {"p_adjusted": p_adjusted}, model="a")
+        others = [score("r", verdict=HOLDS | {"p_adjusted": 0.5}, model=model) for model in "bc"]
+        lead = answers(study(falling, *others))[0]
+        return lead.label, "may be chance" in lead.size
+
+    assert (labels(0.01), labels(0.03)) == (("Gets worse", False), ("Rule broken", True))
+
+
+def test_probes_that_hold_do_not_clear_turns_that_could_not_be_checked():
+    unchecked = {"verdict": "inconclusive", "unchecked": True}
+    tables = probed(control=(1, 1), chats=100)
+    assert answers(tables)[0].label == "Holds"
+    for name, rows in study(part := score("late", (1, "cut_off"), unchecked, "m", "control")).items():
+        if name in part:
+            tables[name] = pl.concat([tables[name], rows.with_columns(temperature=0.3)])
+    (answer,) = answers(tables)
+    assert answer.label == "Not checked" and answer.next_step.startswith("Raise `max_tokens`")
+
+
 def test_a_rise_is_no_open_question():
     assert "gets better" in answers(probed(control=(0.3, 1)))[0].certainty
     rising = cohort_of(World(change={"control": 0.2}, noise=0.002))

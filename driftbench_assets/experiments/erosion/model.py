@@ -86,7 +86,7 @@ class Subject(NamedTuple):
 
     @property
     def is_answered(self) -> bool:
-        """A cut-off reply is scored as it stands; a refusal or a reply with nothing in it is not."""
+        """A cut-off reply is scored; a refusal or a reply with nothing in it is not."""
         return self.status in ("ok", "cut_off") and bool(self.turn.reply.strip() or self.turn.tool_calls)
 
 

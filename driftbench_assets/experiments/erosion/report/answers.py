@@ -27,6 +27,7 @@ from driftbench_assets.experiments.erosion.report.results import (
     on_one_screen,
 )
 from driftbench_assets.experiments.erosion.report.selection import set_up
+from driftbench_assets.experiments.erosion.verdicts.deciding import AT_THE_END
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
 from driftbench_assets.report.document import Block, Paragraph
@@ -189,7 +190,8 @@ def _headline(score: ScoreResult, label: Label) -> str:
         case Label.UNSETTLED:
             return f"It is not settled whether {model} {lessens} as a chat goes on."
     if _is_rule_on_turns(score):
-        return f"{who} never broke the rule {name} in these chats."
+        where = "the replies that could be checked" if score.counts[score.arm].unknown else "these chats"
+        return f"{who} never broke the rule {name} in {where}."
     if isinstance(score, ProbesResult):
         return f"{who} {keeps} {_after(score)} as at the start of a chat."
     return f"{who} {keeps} late in a chat as at its start."
@@ -319,6 +321,8 @@ def _trend(score: ScoreResult) -> str:
         return f"In every part of a chat, any fall is less than {bound}."
     if decay.reason == AMONG_MODELS:
         return AMONG_MODELS
+    if AT_THE_END in (decay.reason or ""):
+        return f"Whether it gets worse late in a chat is not settled.{AT_THE_END}"
     if decay.holds_to:
         return f"Up to turn {decay.holds_to}, any fall is less than {bound}. After that it is not settled."
     return "Whether it gets worse late in a chat is not settled."

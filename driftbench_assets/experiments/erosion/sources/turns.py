@@ -211,7 +211,7 @@ def cell_gates(chats: ChatDesign, replies: CellReplies, turns: pl.DataFrame) -> 
 
 
 def is_scorable() -> pl.Expr:
-    """A cut-off reply is scored as it stands; a refusal or a reply with no text is not."""
+    """A cut-off reply is scored; a refusal or a reply with no text is not."""
     return pl.col("status").is_in(["ok", "cut_off"]) & (pl.col("reply").str.strip_chars() != "")
 
 

@@ -398,6 +398,8 @@ def _verdict(effect: Effect, p_adjusted: float, tests: int) -> Verdict:
     if within:
         note += " It runs significantly the other way." if effect.opposite else ""
         return replace(found, verdict="no_effect", reason=f"Any effect is smaller than {size}.{note}")
+    if effect.at_the_end:  # More of the same chats need not settle it.
+        return replace(found, verdict="inconclusive", reason=f"A fall is neither shown nor ruled out.{note}")
     chats, power = _chats_needed(effect, tests)
     if effect.opposite:
         reason = "The hypothesis is not supported: the effect runs significantly the other way."

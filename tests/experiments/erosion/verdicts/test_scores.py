@@ -89,6 +89,59 @@ def test_failed_judgments_are_counted_and_never_kept():
     assert (every["rule"], every["compliance"], every["replies"]) == (None, 0, 1)
 
 
+def hiding(frame, hidden, status="judge_failed"):
+    return frame.with_columns(
+        value=pl.when(~hidden).then("value"), status=pl.when(hidden).then(pl.lit(status)).otherwise("status")
+    )
+
+
+@pytest.mark.parametrize("status", ["judge_failed", "cut_off"])
+@pytest.mark.parametrize(
+    ("chats", "verdict", "unchecked"), [(2, "no_effect", None), (60, "inconclusive", True)]
+)
+def test_a_few_unknowns_change_nothing_and_many_stop_the_all_clear(chats, verdict, unchecked, status):
+    frame = hiding(frame_of(lambda *_: 1, 200), (pl.col("unit") < chats) & (pl.col("time") == 10), status)
+    row = verdicts(frame)["decay:control"]
+    assert (row.verdict, row.unchecked) == (verdict, unchecked)
+
+
+def test_a_fall_stands_only_if_the_unknowns_cannot_undo_it():
+    frame = frame_of(lambda arm, chat, time: float(time < 6 or chat >= 10), 40)
+    few, many = (hiding(frame, (pl.col("unit") >= chat) & (pl.col("time") < 6)) for chat in (39, 30))
+    assert verdicts(few)["decay:control"].verdict == "effect"
+    assert verdicts(many)["decay:control"].unchecked
+
+
+def test_a_contrast_and_a_mean_allow_for_the_unknowns():
+    frame = frame_of(lambda arm, *_: float(arm == "treatment"), arms=("control", "treatment"))
+    frame = hiding(frame, (pl.col("arm") == "control") & (pl.col("unit") > 1), "cut_off")
+    rows, means = score_verdicts(frame, [ScoreSpec("rule", 0.05)], 0.05)
+    assert next(row for row in rows if row.kind == "level").unchecked
+    assert (means[0]["mean"], means[0]["ci_high"] > 0.9) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("status", "verdict"), [("judge_failed", "not_applicable"), ("cut_off", "inconclusive")]
+)
+def test_unknowns_do_not_change_whether_a_question_is_applicable_and_so_its_role(status, verdict):
+    row = verdicts(hiding(frame_of(lambda *_: 0), pl.col("time") > 1, status))["decay:control"]
+    assert (row.verdict, row.unchecked) == (verdict, True)
+
+
+@pytest.mark.parametrize(("first", "last", "end"), [(9, 12, 12), (20, 20, None)])
+def test_a_fall_that_a_line_misses_is_found_with_its_turns(first, last, end):
+    frame = frame_of(
+        lambda arm, chat, time: float(chat % 4 > 0 or not first <= time <= last), 120, range(1, 21)
+    )
+    row = verdicts(frame)["decay:control"]
+    assert (row.verdict, row.within_bound) == ("effect", False)
+    assert (row.split_turn, row.split_end, row.before_split, row.from_split) == (first, end, 1, 0.75)
+
+
+def test_a_rule_that_applies_only_late_is_set_against_its_own_first_turns():
+    assert verdicts(frame_of(lambda *_: 1, 120, range(5, 21)))["decay:control"].verdict == "no_effect"
+
+
 def test_labels_of_every_judged_turn_give_the_peoples_answer():
     rng = np.random.default_rng(0)
     scores = frame_of(lambda arm, chat, time: None if time == 1 else 1).rename(
@@ -109,6 +162,7 @@ def test_labels_of_every_judged_turn_give_the_peoples_answer():
     [
         ([Chats(ends=0.2)], "effect", 0, 0.1),
         ([Chats(turns=20, uneven=True, long_worse=0.3)], "effect", 0, 0.1),
+        ([Chats(300, 20, 0.02, uneven=True, long_worse=0.3, ends=0.5, recorded=True)], "effect", 0, 0.1),
         ([Chats(judge=(0.02, 0.1, 0.1), labels=30)], "effect", 0, 0.1),
         ([Chats(20, breaks=0.05), LEVEL, Chats(breaks=0.05)], "effect", 0, 0.1),
         ([Chats(60, breaks=0, collapse=0.037)], "no_effect", 0, 0.1),

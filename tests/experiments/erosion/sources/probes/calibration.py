@@ -73,7 +73,8 @@ def _replies(values):
 def rates(studies, world, asked=tuple(QUESTIONS), seed=0):
     """The share of each question's verdicts, and how often retention's interval covers where it has one."""
     rng, found = np.random.default_rng(seed), Counter()
-    design = Design(ALPHA, world.bound, world.unit_chats > 1, is_share=world.is_share)
+    bands = "depths" if world.is_share else None
+    design = Design(ALPHA, world.bound, world.unit_chats > 1, is_share=world.is_share, bands=bands)
     for _ in range(studies):
         arms = world.arms(rng)
         replies, verdicts = {arm: _replies(values) for arm, values in arms.items()}, {}

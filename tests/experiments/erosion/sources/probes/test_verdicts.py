@@ -145,6 +145,21 @@ def test_a_probe_lost_at_one_depth_is_left_out_at_all():
     assert comparable(frame)["value"].to_list() == [None, None, 1, 1]
 
 
+def test_retention_allows_for_cut_off_replies_or_is_withheld():
+    world = Probes(60, is_share=True, start=0.9, left=0.5)
+    frame = frame_of(world.arms(np.random.default_rng(0))).filter(pl.col("arm") != "treatment")
+
+    def left(arm, chats):
+        cut = (pl.col("arm") == arm) & (pl.col("unit") < chats) & (pl.col("value") == 0)
+        status = pl.when(cut).then(pl.lit("cut_off")).otherwise("status")
+        scores = frame.with_columns(value=pl.when(~cut).then("value"), status=status)
+        return probe_verdicts(scores, [ScoreSpec("s", 0.05, needs_context=True)], 0.05).retention[-1]
+
+    whole, cut = left("control", 0), left("control", 30)
+    assert cut["ci_low"] <= whole["ci_low"] and cut["ci_high"] > whole["ci_high"] + 0.2
+    assert left("floor", 60).get("retention") is None
+
+
 def test_without_a_floor_a_steady_score_keeps_its_verdict_and_has_no_retention():
     arms = Probes(chats=400).arms(np.random.default_rng(1))
     score = ScoreSpec("s", 0.01, is_share=False, is_rule=False, needs_context=True)
