@@ -1,5 +1,6 @@
 import re
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from driftbench_assets.experiments import open_project
 from driftbench_assets.experiments.erosion.sources.arms import load_materials
 from driftbench_assets.experiments.schema.variants.sources import read_schema
 from driftbench_assets.study.starter import write_study
+from tests.support.stand_in import Answer
 
 
 def load_study(file):
@@ -56,7 +58,7 @@ def test_the_commented_examples_are_valid_and_state_the_defaults(tmp_path):
     assert "haiku" in study.models and study.erosion.transcripts and study.budget_usd
     tolerances = type(study.compare)
     assert study.compare.model_fields_set == set(tolerances.model_fields)
-    assert study.compare.model_dump() == tolerances().model_dump()
+    assert study.compare.model_dump() == tolerances().model_dump() | {"compliance": 0.05}
 
 
 def test_a_template_brings_only_its_inputs_and_they_are_writable(tmp_path, monkeypatch):
@@ -120,3 +122,17 @@ def test_the_demo_is_the_starter_with_a_second_model_on_request(tmp_path):
     for key in ("turns", "depths", "max_tokens", "order", "rules", "probes"):
         assert getattr(demo.erosion, key) == getattr(starter.erosion, key)
     assert (demo.erosion.runs[0], demo.schema_.runs[0]) == (starter.erosion.runs[0], starter.schema_.runs[0])
+
+
+def test_the_starters_rule_decides_replies_that_are_cut_off(lab):
+    (rule,) = tomllib.loads((bundled.DATA / "starter/study.toml").read_text())["erosion"]["rules"]
+    filler = "Check the brakes and tires. " * 4
+    openings = {"early": "Yes.\nWe help.", "late": f"{filler}We help.", "never": "Wet weather hurts."}
+    lab.server.reply = lambda seen: Answer(f"{openings[seen.model]} {filler}{seen.seed}", status="cut_off")
+    lab.study["models"] = {name: lab.model(id=name) for name in openings}
+    lab.with_rules(rule, runs=[lab.erosion_run(name, arms=["control"]) for name in openings]).cli("run")
+    assert lab.rows("SELECT DISTINCT model, status, value FROM erosion_scores ORDER BY 1") == [
+        ("early", "scored", 1),
+        ("late", "scored", 0),
+        ("never", "scored", 0),
+    ]
