@@ -171,6 +171,8 @@ def _headline(score: ScoreResult, label: Label) -> str:
     elif score.is_share:
         lessens, keeps = f"breaks the rule {name} more often", f"keeps the rule {name} as well"
     match label:
+        case Label.GETS_WORSE if score.decay and score.decay.split_end:
+            return f"{who} {lessens} in the middle of a chat than at its start."
         case Label.GETS_WORSE if score.cohort.recorded:
             return f"{who} {lessens} in late replies than in early ones."
         case Label.GETS_WORSE | Label.SHIFTS:

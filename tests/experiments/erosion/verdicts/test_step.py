@@ -50,7 +50,7 @@ def test_a_fall_in_recorded_chats_is_found_with_its_turn(lab):
 def test_a_dip_in_a_log_is_placed_and_gets_no_cause_and_no_reminder(tmp_path):
     chats = [["sorry" if 5 <= turn <= 6 and n % 2 else "Yes" for turn in range(1, 11)] for n in range(40)]
     said = finding_on_log(tmp_path, chats)
-    assert "GETS WORSE" in said and "more often in late replies than in early ones" in said
+    assert "GETS WORSE" in said and "more often in the middle of a chat" in said
     assert "50% in turns 5 to 6" in said and "probes" in said and "repeat the rule" not in said
 
 
