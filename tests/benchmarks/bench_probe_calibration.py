@@ -44,7 +44,7 @@ def figures(studies, world):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--studies", type=int, default=2000)
     studies, missed = parser.parse_args().studies, False
     print(f"| Score | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}")
     for name, world in SCORES.items():

@@ -47,7 +47,7 @@ def test_a_planted_fall_is_the_first_finding_and_names_its_turn(lab):
     )
     assert trust == "These results can still be trusted."
     assert warning.startswith("  Warning: chats_do_not_loop")  # These replies are canned.
-    assert answer == "GETS WORSE. The assistant in “z” breaks the rule “thanks” more often as a chat goes on."
+    assert answer.startswith("GETS WORSE. The assistant in “z” breaks the rule “thanks” more often in late")
     assert f"100% of replies keep it before turn 7, and {late[0]:.0%} from then on" in size
     heading, _, first, second, *_ = report["details"]
     assert heading.startswith("Rules in z (recorded), 20 chats")

@@ -109,11 +109,11 @@ def verdict_on(rng, world, question=DECAY, control=None, paired=False):
     return decide([weigh(question, arms, design)])[0]
 
 
-def rates(studies, *scenario, seed=0):
+def rates(studies, *scenario, seed=0, **options):
     """The share of each verdict, and of verdicts that their own interval contradicts."""
     rng, found = np.random.default_rng(seed), Counter()
     for _ in range(studies):
-        verdict = verdict_on(rng, *scenario)
+        verdict = verdict_on(rng, *scenario, **options)
         found[verdict.verdict] += 1
         found["holds"] += bool(verdict.within_bound or verdict.opposite)
         found["unchecked"] += bool(verdict.unchecked)
