@@ -219,7 +219,7 @@ def _summary(checks: Sequence[Checked], idle: Sequence[str], base: str, new: str
         opening = f"`{new}` regressed against `{base}` in {len(regressed)} {total}:"
         return [opening, *(f"  {_describe(check)}" for check in regressed)]
     untested = [*(check.measured.item for check in _with_verdict(checks, "not_tested")), *idle]
-    gaps = f" Not tested, since they applied too seldom: {_listed(untested)}." if untested else ""
+    gaps = f" Not tested, for want of chats: {_listed(untested)}." if untested else ""
     if outcome_of(checks) == "ok":
         by_default = [
             check
