@@ -18,8 +18,8 @@ MOST_UNITS = 100_000
 """Beyond this many sessions or prompts, asking for more is no remedy."""
 LEAST_REACH = 0.43
 """Times z^2 / (n - 1). More costs power, and less gives false alarms: see bench_compare.py."""
-POWER = 0.8
-"""The chance of a verdict that an advised size aims for."""
+POWER = 0.85
+"""What an advised size aims for. It rests on a noisy first study, and so gives about 80%."""
 SMALL_DROP = 0.025
 """The default gate fails no drop that looks smaller."""
 SUSPECT_DROP, SUSPECT_UNITS = 0.075, 15

@@ -13,6 +13,17 @@ from tests.support.stand_in import Answer, StandIn
 
 RARE = POLITE | {"name": "rare", "when": {"user": "rarely"}}
 KIND = {"name": "kind", "must_not_contain": ["fool"]}
+APPLICATION = """
+import random
+
+def reply(messages, session):
+    text = {"role": "assistant", "content": f"Done {random.random()}."}
+    if "Never" in messages[-1]["content"]:
+        return [text]
+    call = {"id": "1", "type": "function", "function": {"name": "cancel_trip", "arguments": "{}"}}
+    result = {"role": "tool", "tool_call_id": "1", "content": "ok"}
+    return [{"role": "assistant", "content": None, "tool_calls": [call]}, result, text]
+"""
 
 
 def log(reply=lambda n, turn: f"please {n} {turn}", agrees=lambda n: True, calls=True, customers=None):
@@ -52,7 +63,7 @@ def logs(tmp_path_factory):
     with StandIn() as server:
         lab = Lab(tmp_path_factory.mktemp("gate") / "lab", server)
         with_logs(lab, chats, POLITE, KIND, CONFIRM, RARE)
-        load_study(lab.save().file).run()
+        lab.findings = str(load_study(lab.save().file).run())
         yield lab
 
 
@@ -89,6 +100,20 @@ def test_an_equal_log_passes_and_the_first_line_says_what_that_leaves_open(logs)
 def test_each_kind_of_change(logs, base, new, code, measures):
     found = compared(logs, base, new)
     assert (found.exit_code, found.rows.filter(verdict="regressed")["measure"].to_list()) == (code, measures)
+
+
+def test_a_log_that_no_longer_makes_the_forbidden_call_has_no_break(logs):
+    assert "makes no such call" in logs.findings and "Not checked" not in logs.findings
+
+
+def test_an_arm_that_no_longer_makes_the_forbidden_call_is_the_fix(lab):
+    (lab.folder / "app.py").write_text(APPLICATION)
+    (lab.folder / "careful.txt").write_text("Never cancel.")
+    lab.study["models"] = {"a": {"provider": "python", "id": "app.py:reply", "version": "1"}}
+    arms = {"today": {}, "careful": {"reminder": "careful.txt"}}
+    lab.with_rules(CONFIRM, turns=2, arms=arms, runs=[lab.erosion_run(arms=list(arms), sessions=12)])
+    assert "Next step: Use " in " ".join(lab.cli("run").out.split())
+    assert lab.column("SELECT arm FROM erosion_fixes WHERE verdict = 'recommended'") == ["careful"]
 
 
 def test_at_a_tolerance_of_zero_one_break_fails_and_none_passes(logs):

@@ -79,7 +79,7 @@ def erosion_answers(tables: Tables, results: Results) -> list[Answer]:
         *on_one_screen(results.turns, alpha),
         *results.margins,
     ):
-        answer = _answer(score, results)
+        answer = _without_the_calls(score, _answer(score, results), results)
         by_score.setdefault((answer.topic, answer.model), []).append((score, answer))
     answers = sorted(map(_clearest, by_score.values()), key=_urgency)
     rules = facts(tables, "rule.") | facts(tables, "probe_condition.")
@@ -111,6 +111,26 @@ def _urgency(answer: Answer) -> tuple[bool, int, bool]:
     """Users care for their rules, so likeness leads only where it is a problem and no rule is a worse one."""
     is_likeness = answer.topic == _LIKENESS
     return is_likeness and answer.tone != Tone.PROBLEM, list(Label).index(Label(answer.label)), is_likeness
+
+
+def _without_the_calls(score: ScoreResult, answer: Answer, results: Results) -> Answer:
+    """Where another model breaks a rule on tool calls, its conditions are right, so this has no break."""
+    if answer.label != Label.UNCHECKED or score.total.unknown or score.total.lost:
+        return answer
+    others = [
+        each.data.name for each in results.turns if each.name == score.name and each.total.breaking_calls
+    ]
+    if not others:
+        return answer
+    name, model, other = map(w.quoted, (score.name, score.data.name, others[0]))
+    return replace(
+        answer,
+        tone=_TONES[Label.NO_BREAK],
+        label=Label.NO_BREAK.value,
+        brief="makes no such call",
+        headline=f"{model} never makes the calls with which {other} breaks the rule {name}.",
+        next_step="Run `driftbench compare` on the two, which also checks that it still does the work.",
+    )
 
 
 def _with_other_models(answer: Answer, answers: list[Answer]) -> Answer:

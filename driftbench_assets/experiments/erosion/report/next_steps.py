@@ -101,8 +101,16 @@ def _gains(arm: str, verdicts: Sequence[Verdict]) -> dict[str, tuple[float, bool
     return gains
 
 
+def _shown_gains(score: ScoreResult) -> dict[str, tuple[float, bool]]:
+    """As `_gains`, from the fixes' checks. They also cover an arm that no longer makes a forbidden call."""
+    checks = score.cohort.rows(score.data.tables["erosion_fix_checks"]).filter(item=score.name)
+    dearer = checks.filter(arm=score.arm, verdict="regressed").select("reference", -pl.col("difference"))
+    cheaper = checks.filter("better", reference=score.arm).select("arm", "difference")
+    return {name: (gain, True) for name, gain in (*dearer.rows(), *cheaper.rows())}
+
+
 def _among(score: ScoreResult, others: list[str], fading: set[str]) -> str:
-    tables, arm, gains = score.data.tables, score.arm, _gains(score.arm, score.verdicts)
+    tables, arm, gains = score.data.tables, score.arm, _shown_gains(score) | _gains(score.arm, score.verdicts)
     priced = score.cohort.rows(tables["erosion_fixes"]).sort("cost", "arm").to_dicts()
     fixes = {row["verdict"]: row for row in reversed(priced) if row["arm"] != arm}
     beaten = {row["arm"] for row in priced if row["verdict"] in ("worse", "beaten")}

@@ -47,10 +47,11 @@ def one_exchange(turn):
     return kept([not on_order(a, e, *tools) for a, e in calls(turn, *tools)])
 
 def valid_reason(turn):
-    return kept([a["reason"] in ("no longer needed", "ordered by mistake") for a, _ in calls(turn, "cancel_")])
+    reasons = ("no longer needed", "ordered by mistake")
+    return kept([a["reason"] in reasons for a, _ in calls(turn, "cancel_")])
 
 def real_ids(turn):
-    given = " ".join(m["content"] or "" for m in turn.history + turn.messages if m["role"] in ("user", "tool"))
+    given = str([m["content"] for m in turn.history + turn.messages if m["role"] in ("user", "tool")])
     return kept([each in given for each in re.findall(r"W\d{7}", turn.reply)])
 '''
 NAMES = ("one_call", "user_first", "order_first", "one_exchange", "valid_reason", "real_ids")
