@@ -29,6 +29,7 @@ PAID_ASSETS = [
 ]
 # A later release may add rows to these, so only the rows with the stored keys are compared.
 GROWING = {
+    "erosion_replay_results": ["model", "measure", "item"],
     "gates": ["gate", "partition_key"],
     "partitions": ["asset", "partition_key"],
     "schema_results": ["metric"],
@@ -38,6 +39,12 @@ GROWING = {
 REWORDED = {"erosion_verdicts": ["reason"], "erosion_score_verdicts": ["reason"]}
 # A decay of a rule or a scorer is now also tested band by band.
 IN_BANDS = pl.col("question").str.starts_with("decay:") & ~pl.col("score").str.starts_with("margin:")
+# Replays now get the default gate and further rows, and advised sizes give 80% power.
+REDECIDED = {
+    "erosion_replay_results": ["ci_high", "tolerance", "verdict", "reason"],
+    "erosion_fixes": ["sessions_needed"],
+    "erosion_fix_checks": ["sessions_needed", "reason"],
+}
 
 
 @dataclass
@@ -94,13 +101,16 @@ def replayed(request, tmp_path_factory):
 
 def assert_same_rows(replayed, table):
     """Compares by the stored columns, so that a later release may add some."""
-    stored = replayed.stored[table].drop(REWORDED.get(table, []))
+    stored = replayed.stored[table].drop(*REWORDED.get(table, []), *REDECIDED.get(table, []))
     rebuilt = replayed.rebuilt[table].select(stored.columns)
     if keys := GROWING.get(table):
         rebuilt = rebuilt.join(stored, on=keys, how="semi", nulls_equal=True)
     if table == "erosion_score_verdicts":
         kept = pl.when(~IN_BANDS).then(pl.col("ci_low", "p_value", "sessions_needed"))
         stored, rebuilt = stored.with_columns(kept), rebuilt.with_columns(kept)
+    if table == "erosion_fix_checks":  # Labels now correct the rows that were according to the judge.
+        labelled = stored.filter("judged", measure="compliance").select("measure", "item")
+        stored, rebuilt = (each.join(labelled, ["measure", "item"], "anti") for each in (stored, rebuilt))
     order = [name for name, kind in stored.schema.items() if not kind.is_nested()]
     assert_frame_equal(stored.sort(order), rebuilt.sort(order), rel_tol=1e-4, abs_tol=1e-6)
 
