@@ -237,6 +237,9 @@ def check_of(cell: Cell, measured: Measured, alpha: float, rows: int) -> Checked
     (low, high), verdict, needed = standard.interval(contrast), standard.verdict(contrast), None
     if verdict == "inconclusive" and measured.only_fails and not measured.has_unknowns:
         verdict = "ok"
+    # Such a row has few labels, whose chance errors would fail an equal model, so the judge must agree.
+    if measured.only_fails and measured.uncorrected:
+        verdict = "ok" if standard.verdict(_contrast(measured.uncorrected)) == "ok" else verdict
     is_unknown = (
         verdict == "inconclusive" and measured.has_unknowns and _turns_on_extremes(standard, contrast)
     )

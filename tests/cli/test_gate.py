@@ -103,7 +103,8 @@ def test_each_kind_of_change(logs, base, new, code, measures):
 
 
 def test_a_log_that_no_longer_makes_the_forbidden_call_has_no_break(logs):
-    assert "makes no such call" in logs.findings and "Not checked" not in logs.findings
+    lines = [line.split()[0] for line in logs.findings.splitlines() if "makes no such call" in line]
+    assert sorted(lines) == ["cured", "idle"]
 
 
 def test_an_arm_that_no_longer_makes_the_forbidden_call_is_the_fix(lab):

@@ -115,12 +115,12 @@ def _urgency(answer: Answer) -> tuple[bool, int, bool]:
 
 def _without_the_calls(score: ScoreResult, answer: Answer, results: Results) -> Answer:
     """Where another model breaks a rule on tool calls, its conditions are right, so this has no break."""
-    if answer.label != Label.UNCHECKED or score.total.unknown or score.total.lost:
+    if answer.label != Label.UNCHECKED or score.total.scored or gaps(score, score.arm):
         return answer
     others = [
         each.data.name for each in results.turns if each.name == score.name and each.total.breaking_calls
     ]
-    if not others:
+    if not others or score.total.lost:
         return answer
     name, model, other = map(w.quoted, (score.name, score.data.name, others[0]))
     return replace(
