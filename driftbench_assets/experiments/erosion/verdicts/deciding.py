@@ -279,7 +279,7 @@ def _tested(
     if design.recorded and question.kind == "decay" and np.ptp(sides[0].ends[sides[0].chats]):
         checks = [trial for lean in leans for trial in tried([sides[0].without_last()], lean)]
     sign = expected or (1 if plain[0].estimate.value > 0 else -1)
-    weaker = max(plain, key=lambda trial: trial.p_value(sign))
+    weaker = max(plain, key=lambda trial: min(1.0, trial.p_value(sign) * (1 if expected else 2)))
     levels = {way: alpha * share if way == expected else alpha / 2 for way in (1, -1)}
     low, high = _interval(trials, checks, alpha, levels)
     return replace(
