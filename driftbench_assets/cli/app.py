@@ -35,7 +35,7 @@ app = typer.Typer(
 )
 
 
-class Format(StrEnum):
+class FormatChoice(StrEnum):
     table = "table"
     csv = "csv"
     json = "json"
@@ -57,7 +57,7 @@ WarehouseOption = Annotated[
     ),
 ]
 OfflineOption = Annotated[bool, typer.Option("--offline", help="Call no model: rebuild from the ledger.")]
-FormatOption = Annotated[Format, typer.Option("--format")]
+FormatOption = Annotated[FormatChoice, typer.Option("--format")]
 
 
 @app.callback()
@@ -159,7 +159,7 @@ def status(study: StudyOption = None, warehouse: WarehouseOption = None) -> None
 @app.command(context_settings={"ignore_unknown_options": True})
 def sql(
     query: str,
-    output: FormatOption = Format.table,
+    output: FormatOption = FormatChoice.table,
     study: StudyOption = None,
     warehouse: WarehouseOption = None,
 ) -> None:
@@ -186,7 +186,7 @@ def ui(
 @app.command()
 def analyze(
     file: Path,
-    output: FormatOption = Format.table,
+    output: FormatOption = FormatChoice.table,
     alpha: Annotated[float, typer.Option(min=1e-9, max=0.499)] = 0.05,
     equivalence: Annotated[
         float | None,
@@ -213,7 +213,7 @@ def compare(
         typer.Option(metavar="MEASURE", help="Gate only on this measure or score. Repeatable."),
     ] = None,
     arms: Annotated[bool, typer.Option("--arms", help="BASE and NEW are two arms, not two models.")] = False,
-    output: FormatOption = Format.table,
+    output: FormatOption = FormatChoice.table,
     study: StudyOption = None,
     warehouse: WarehouseOption = None,
 ) -> None:
@@ -221,7 +221,7 @@ def compare(
     results = reserve_stdout()
     comparison = Study(study, warehouse).compare(base, new, only=only or (), arms=arms)
     print_frame(comparison.rows, output.value, results)
-    say(f"\n{comparison.summary}", sys.stderr if output in (Format.json, Format.csv) else results)
+    say(f"\n{comparison.summary}", sys.stderr if output in (FormatChoice.json, FormatChoice.csv) else results)
     raise typer.Exit(comparison.exit_code)
 
 

@@ -6,7 +6,6 @@ import json
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
@@ -14,11 +13,10 @@ from pydantic_core import core_schema
 from driftbench_assets import bundled
 from driftbench_assets.engine.tables import declared_tables
 from driftbench_assets.experiments import BUILT_IN
+from driftbench_assets.llm.types import Json
 from driftbench_assets.storage.publishing import sql_files
 from driftbench_assets.study.settings import Section, settings_class
 from driftbench_assets.study.starter import EDITOR_SCHEMA
-
-Json = dict[str, Any]
 
 # The keys of [compare] are made from the experiments' measures, so they have no docstrings.
 _TOLERANCES = {

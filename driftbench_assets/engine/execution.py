@@ -19,7 +19,7 @@ from driftbench_assets.storage.partitions import Receipt, encode
 
 
 @dataclass(frozen=True)
-class Outcome:
+class MadePartition:
     """A partition that is ready to be stored. With no `contents`, the stored one is still fresh."""
 
     receipt: Receipt
@@ -57,7 +57,7 @@ def verified_work(staleness: Staleness, step: Step, partition: Partition) -> Wor
     return Work(workspace, staleness.steps, step, partition, upstream, open_tables)
 
 
-def execute(workspace: Workspace, step: Step, partition: Partition) -> Outcome:
+def execute(workspace: Workspace, step: Step, partition: Partition) -> MadePartition:
     """Calls no model: a paid step finds its replies in the ledger."""
     staleness = staleness_now(workspace)
     work, state = verified_work(staleness, step, partition), staleness.state(step, partition)
@@ -69,11 +69,11 @@ def execute(workspace: Workspace, step: Step, partition: Partition) -> Outcome:
     return _describe(workspace, step, step.compute(work), blank)
 
 
-def stored_outcome(workspace: Workspace, receipt: Receipt) -> Outcome:
-    return Outcome(receipt, {}, _stored_gates(workspace, receipt))
+def stored_outcome(workspace: Workspace, receipt: Receipt) -> MadePartition:
+    return MadePartition(receipt, {}, _stored_gates(workspace, receipt))
 
 
-def _describe(workspace: Workspace, step: Step, result: Result, blank: Receipt) -> Outcome:
+def _describe(workspace: Workspace, step: Step, result: Result, blank: Receipt) -> MadePartition:
     key = result.gates_key or blank.key
     failed = [gate for gate in result.gates if gate.blocking and not gate.passed]
     frames = [] if failed else [(table, result.frames[table.name]) for table in step.tables]
@@ -100,7 +100,7 @@ def _describe(workspace: Workspace, step: Step, result: Result, blank: Receipt) 
     )
     contents = {workspace.store.path(receipt, name): content for name, (_, content) in encoded.items()}
     contents |= {workspace.project.warehouse / name: content for name, content in result.outputs.items()}
-    return Outcome(receipt, contents, list(result.gates))
+    return MadePartition(receipt, contents, list(result.gates))
 
 
 def _stored_gates(workspace: Workspace, receipt: Receipt) -> list[Gate]:

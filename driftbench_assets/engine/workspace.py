@@ -25,7 +25,7 @@ from driftbench_assets.study.settings import Model, StudySettings
 T = TypeVar("T")
 
 
-class Design(Protocol):
+class ExperimentInputs(Protocol):
     """What a workspace asks of an experiment. `Experiment` says what each member means."""
 
     name: ClassVar[str]
@@ -47,11 +47,11 @@ class Project:
     file: Path
     home: Path
     warehouse: Path
-    known_experiments: tuple[Design, ...]
+    known_experiments: tuple[ExperimentInputs, ...]
     """The built-in ones and those that the study names, whether or not it has a section for them."""
 
     @property
-    def experiments(self) -> list[Design]:
+    def experiments(self) -> list[ExperimentInputs]:
         return [each for each in self.known_experiments if self.study.has_section(each.name)]
 
     @property

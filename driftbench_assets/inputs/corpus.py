@@ -11,7 +11,7 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.inputs import limits
 from driftbench_assets.inputs.documents import (
     DOCUMENT_SUFFIXES,
-    Document,
+    CorpusDocument,
     passage_length,
     read_document,
     split_passages,
@@ -27,10 +27,10 @@ _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 @dataclass(frozen=True)
 class Corpus:
-    documents: list[Document]
+    documents: list[CorpusDocument]
     notes: list[str]
     # The whole documents, where `documents` holds their passages.
-    split_from: list[Document] = field(default_factory=list)
+    split_from: list[CorpusDocument] = field(default_factory=list)
 
 
 def read_corpus(path: Path, downloads: Path, offline: bool = False) -> Corpus:
@@ -41,7 +41,7 @@ def read_corpus(path: Path, downloads: Path, offline: bool = False) -> Corpus:
     elif (links := read_manifest(path)) is not None:
         documents, notes = linked_documents(path, links, downloads, offline)
     elif path.suffix.lower() in DOCUMENT_SUFFIXES:
-        documents = [Document(_name(path.name), read_document(path), _name(path.name))]
+        documents = [CorpusDocument(_name(path.name), read_document(path), _name(path.name))]
     elif path.suffix.lower() in TABLE_SUFFIXES:
         documents = _table_documents(read_table(path, ["text"]))
     else:
@@ -84,7 +84,7 @@ def _wording(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-def _folder_documents(root: Path, notes: list[str]) -> list[Document]:
+def _folder_documents(root: Path, notes: list[str]) -> list[CorpusDocument]:
     # Listed first, so that a wrong folder is refused before any file is parsed.
     files = list(islice(_walk(root, {root.resolve()}), limits.MAX_FOLDER_ENTRIES + 1))
     if len(files) > limits.MAX_FOLDER_ENTRIES:
@@ -97,7 +97,7 @@ def _folder_documents(root: Path, notes: list[str]) -> list[Document]:
         if skipped:
             notes.append(f"Skipped {name}: {skipped}.")
         else:
-            documents.append(Document(name, read_document(path), name))
+            documents.append(CorpusDocument(name, read_document(path), name))
     return documents
 
 
@@ -127,13 +127,13 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[tuple[Path, str | None]]
             yield path, None
 
 
-def _table_documents(table: TextTable) -> list[Document]:
+def _table_documents(table: TextTable) -> list[CorpusDocument]:
     def first_of(row: dict[str, str | None], *names: str) -> str | None:
         return next(filter(None, map(row.get, names)), None)
 
     file = _name(table.path.name)
     return [
-        Document(
+        CorpusDocument(
             name=first_of(row, "id", "name", "document", "title") or f"row {number}",
             text=row["text"] or "",
             source=first_of(row, "source", "url") or file,
@@ -143,8 +143,8 @@ def _table_documents(table: TextTable) -> list[Document]:
     ]
 
 
-def _distinct(documents: list[Document], notes: list[str]) -> list[Document]:
-    kept: dict[str, Document] = {}
+def _distinct(documents: list[CorpusDocument], notes: list[str]) -> list[CorpusDocument]:
+    kept: dict[str, CorpusDocument] = {}
     for document in documents:
         wording = _wording(document.text)
         if not wording:
@@ -157,9 +157,9 @@ def _distinct(documents: list[Document], notes: list[str]) -> list[Document]:
     return list(kept.values())
 
 
-def _named_apart(documents: list[Document]) -> list[Document]:
+def _named_apart(documents: list[CorpusDocument]) -> list[CorpusDocument]:
     """Names are keys in the warehouse, and two rows or two addresses can share one."""
-    named: dict[str, Document] = {}
+    named: dict[str, CorpusDocument] = {}
     uses: Counter[str] = Counter()
     for document in documents:
         name = document.name
@@ -170,7 +170,7 @@ def _named_apart(documents: list[Document]) -> list[Document]:
     return list(named.values())
 
 
-def _as_passages(documents: list[Document], notes: list[str]) -> Corpus:
+def _as_passages(documents: list[CorpusDocument], notes: list[str]) -> Corpus:
     length = passage_length(sum(len(document.text) for document in documents), _WANTED_PASSAGES)
     passages = [
         replace(document, name=f"{document.name}#{number}", text=text)

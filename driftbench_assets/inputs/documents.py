@@ -28,7 +28,7 @@ _WORD_FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}F
 
 
 @dataclass(frozen=True)
-class Document:
+class CorpusDocument:
     name: str
     text: str
     source: str

@@ -15,7 +15,7 @@ from driftbench_assets.atomic import write_atomically
 from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs import limits
-from driftbench_assets.inputs.documents import Document, pdf_text
+from driftbench_assets.inputs.documents import CorpusDocument, pdf_text
 from driftbench_assets.inputs.text import clean_text, parse_json_values, read_text, unfenced
 from driftbench_assets.masking import head
 from driftbench_assets.retry_after import retry_after
@@ -193,7 +193,7 @@ def unsaved(links: list[Link], downloads: Path) -> list[Link]:
 
 def linked_documents(
     path: Path, links: list[Link], downloads: Path, offline: bool
-) -> tuple[list[Document], list[str]]:
+) -> tuple[list[CorpusDocument], list[str]]:
     if wanted := unsaved(links, downloads):
         if offline:
             raise InputError(
@@ -202,7 +202,7 @@ def linked_documents(
             )
         for link in wanted:  # One request at a time, as Wikimedia asks.
             _fetch_and_save(link, downloads)
-    documents: dict[str, Document] = {}
+    documents: dict[str, CorpusDocument] = {}
     notes = []
     for link in links:
         record, label = json.loads(link.saved_in(downloads).read_bytes()), link.title or link.url
@@ -212,7 +212,7 @@ def linked_documents(
             notes.append(f"Skipped {label}: it is the same page as {record['name']}.")
         else:
             fetched_at = datetime.fromisoformat(record["fetched_at"])
-            documents[record["source"]] = Document(
+            documents[record["source"]] = CorpusDocument(
                 record["name"], record["text"], record["source"], record["licence"], fetched_at
             )
     return list(documents.values()), notes

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, Protocol
 
 Json = dict[str, Any]
-Status = Literal["ok", "cut_off", "refused", "empty"]
+ReplyStatus = Literal["ok", "cut_off", "refused", "empty"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +78,7 @@ class Completion:
     """What a provider's raw reply says."""
 
     text: str
-    status: Status
+    status: ReplyStatus
     served_model: str | None
     input_tokens: int | None
     """All of the prompt, cached parts included."""
@@ -98,7 +98,7 @@ class Reply:
 
     call_id: str
     text: str
-    status: Status
+    status: ReplyStatus
     served_model: str | None
     input_tokens: int | None
     output_tokens: int | None

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import dagster as dg
 
 from driftbench_assets.engine.calling import make_calls
-from driftbench_assets.engine.execution import Outcome, execute
+from driftbench_assets.engine.execution import MadePartition, execute
 from driftbench_assets.engine.graph import staleness_now, warehouse
 from driftbench_assets.engine.progress import Progress
 from driftbench_assets.engine.step import Step, Steps
@@ -43,7 +43,7 @@ class PartitionIOManager(dg.ConfigurableIOManager):
 
     warehouse: str
 
-    def handle_output(self, context: dg.OutputContext, obj: Outcome) -> None:
+    def handle_output(self, context: dg.OutputContext, obj: MadePartition) -> None:
         PartitionStore(Path(self.warehouse)).write(obj.receipt, obj.contents)
 
     def load_input(self, context: dg.InputContext) -> NoReturn:
@@ -72,7 +72,7 @@ class WarningsInLog(Progress):
         self._log.warning(text)
 
 
-def _make(workspace: Workspace, name: str, key: str, log: logging.Logger) -> Outcome:
+def _make(workspace: Workspace, name: str, key: str, log: logging.Logger) -> MadePartition:
     """Goes by the study as it is now, which may have changed since the definitions were loaded."""
     staleness = staleness_now(workspace)
     step = staleness.steps.get(name)

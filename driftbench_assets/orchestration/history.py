@@ -11,7 +11,7 @@ from typing import Any
 
 import dagster as dg
 
-from driftbench_assets.engine.execution import Outcome
+from driftbench_assets.engine.execution import MadePartition
 from driftbench_assets.engine.graph import staleness_now
 from driftbench_assets.engine.partitions import UNPARTITIONED, Axis, Node, Partition
 from driftbench_assets.engine.staleness import Staleness
@@ -177,7 +177,7 @@ class AssetEvents:
         self._failed_keys: dict[str, set[str]] = {}
         self._mended: list[Node] = []
 
-    def report(self, step: Step, partition: Partition, outcome: Outcome) -> None:
+    def report(self, step: Step, partition: Partition, outcome: MadePartition) -> None:
         key = dagster_key(partitions_of(step.axis, self._workspace.study), partition)
         if not outcome.refusal:
             if self._was_failed(step, partition):
@@ -213,7 +213,7 @@ class AssetEvents:
             self._failed_keys[step.name] = keys_with_status(self._instance, step, study, "FAILED")
         return partition.key in self._failed_keys.get(step.name, ())
 
-    def _version_tags(self, step: Step, outcome: Outcome) -> dict[str, str]:
+    def _version_tags(self, step: Step, outcome: MadePartition) -> dict[str, str]:
         """The tags from which the UI tells that an asset is unsynced."""
         tags = {
             CODE_VERSION: str(step.version),

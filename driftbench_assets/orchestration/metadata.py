@@ -17,7 +17,7 @@ import dagster as dg
 import polars as pl
 from PIL import Image
 
-from driftbench_assets.engine.execution import Outcome
+from driftbench_assets.engine.execution import MadePartition
 from driftbench_assets.engine.graph import preregistration, report
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
@@ -81,7 +81,7 @@ def _columns(table: Table) -> dg.TableSchema:
     return dg.TableSchema([dg.TableColumn(c.name, c.type, c.description) for c in table.columns])
 
 
-def data_version(step: Step, outcome: Outcome) -> str:
+def data_version(step: Step, outcome: MadePartition) -> str:
     # The inputs only come after the lock, so a new lock must not mark them as unsynced.
     return "holds" if step is preregistration else outcome.receipt.version
 
@@ -138,7 +138,7 @@ def _figure_preview(png: bytes) -> dg.MarkdownMetadataValue:
     )
 
 
-def materialization_metadata(workspace: Workspace, step: Step, outcome: Outcome) -> dict[str, Any]:
+def materialization_metadata(workspace: Workspace, step: Step, outcome: MadePartition) -> dict[str, Any]:
     receipt, warehouse, settings = outcome.receipt, workspace.project.warehouse, workspace.study.report
 
     def content(path: Path) -> bytes:

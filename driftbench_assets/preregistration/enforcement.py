@@ -12,9 +12,9 @@ from driftbench_assets.errors import InputError, RefusedError
 from driftbench_assets.llm.ledger.database import Ledger, recall_all
 from driftbench_assets.preregistration.lock_file import (
     REPLACED_LOCK,
-    Change,
     Items,
     Lock,
+    LockChange,
     LockedPlan,
     describe,
     find_changes,
@@ -53,7 +53,7 @@ class Preregistration:
         self._plan, self._ledger = cache(plan), ledger
         self._plans_seen = _PLANS + name
 
-    def _changes(self, lock: Lock) -> list[Change]:
+    def _changes(self, lock: Lock) -> list[LockChange]:
         return find_changes(lock, self._plan().items, self._plan().may_gain)
 
     def _exclusive(self) -> FileLock:
@@ -92,7 +92,7 @@ class Preregistration:
         vars(self).pop("checked", None)
         return lock
 
-    def _logged(self, lock: Lock, reason: str, changes: list[Change]) -> Lock:
+    def _logged(self, lock: Lock, reason: str, changes: list[LockChange]) -> Lock:
         with_data = {*self._ledger().first_calls(), *self._recorded_cells(lock)}
         return lock.extended(reason, changes, sorted(with_data))
 
@@ -152,11 +152,11 @@ class Preregistration:
         lock = Lock.sealed(plan, [])
         if earlier:
             # Otherwise deleting a lock would be a way to try again until the result is the wanted one.
-            change = Change(item=REPLACED_LOCK, kind="amendment", before="\n".join(earlier), after=None)
+            change = LockChange(item=REPLACED_LOCK, kind="amendment", before="\n".join(earlier), after=None)
             lock = self._logged(lock, "This replaces an earlier lock that the ledger knows.", [change])
         return self._write(lock)
 
-    def amend(self, reason: str) -> list[Change]:
+    def amend(self, reason: str) -> list[LockChange]:
         if not reason.strip():
             raise InputError('An amendment needs a reason: `driftbench lock --amend "REASON"`.')
         with self._exclusive():

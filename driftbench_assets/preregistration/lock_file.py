@@ -37,36 +37,36 @@ class LockedPlan(_Record):
     """Hashes of earlier locks of this study that the ledger has seen."""
 
 
-class Change(_Record):
+class LockChange(_Record):
     item: str
     kind: Literal["amendment", "addition"]
     before: JsonValue
     after: JsonValue
 
 
-class Entry(_Record):
+class LogEntry(_Record):
     recorded_at: AwareDatetime
     reason: str
-    changes: list[Change]
+    changes: list[LockChange]
     cells_with_data: list[str]
 
 
 class Lock(_Record):
     format: int = FORMAT
     plan: LockedPlan
-    log: list[Entry]
+    log: list[LogEntry]
     hashes: list[str]
     """The plan's hash, then one for each log entry that also covers the hash before it."""
 
     @classmethod
-    def sealed(cls, plan: LockedPlan, log: list[Entry]) -> Self:
+    def sealed(cls, plan: LockedPlan, log: list[LogEntry]) -> Self:
         hashes = [digest(plan.model_dump(mode="json"))]
         for entry in log:
             hashes.append(digest([hashes[-1], entry.model_dump(mode="json")]))
         return cls(plan=plan, log=log, hashes=hashes)
 
-    def extended(self, reason: str, changes: list[Change], cells_with_data: list[str]) -> Self:
-        entry = Entry(
+    def extended(self, reason: str, changes: list[LockChange], cells_with_data: list[str]) -> Self:
+        entry = LogEntry(
             recorded_at=datetime.now(UTC), reason=reason, changes=changes, cells_with_data=cells_with_data
         )
         return self.sealed(self.plan, [*self.log, entry])
@@ -114,7 +114,7 @@ def write_lock(path: Path, lock: Lock) -> None:
 REPLACED_LOCK = "lock"
 
 
-def find_changes(lock: Lock, today: Items, may_gain: Callable[[str], bool]) -> list[Change]:
+def find_changes(lock: Lock, today: Items, may_gain: Callable[[str], bool]) -> list[LockChange]:
     """Additions are the items of a new experiment, and the new items that `may_gain` allows."""
     locked = lock.items
     sections = {STUDY, *(name.partition(".")[0] for name in locked)}
@@ -123,7 +123,7 @@ def find_changes(lock: Lock, today: Items, may_gain: Callable[[str], bool]) -> l
         return name not in locked and (may_gain(name) or name.partition(".")[0] not in sections)
 
     return [
-        Change(
+        LockChange(
             item=name,
             kind="addition" if is_addition(name) else "amendment",
             before=locked.get(name),
@@ -141,7 +141,7 @@ def as_text(value: JsonValue) -> str | None:
     )
 
 
-def describe(change: Change, most_lines: int = 12) -> str:
+def describe(change: LockChange, most_lines: int = 12) -> str:
     before, after = ((as_text(value) or "(absent)").splitlines() for value in (change.before, change.after))
     lines = [line for line in list(difflib.unified_diff(before, after, n=0))[2:] if not line.startswith("@@")]
     if len(lines) > most_lines:

@@ -10,7 +10,7 @@ from driftbench_assets.report import answers
 from driftbench_assets.report import chapter as printed
 from driftbench_assets.report import study_sections as study
 from driftbench_assets.report.chapter import Chapter, Sections
-from driftbench_assets.report.document import Block, Document, Paragraph, Picture, Section, masked
+from driftbench_assets.report.document import Block, Document, Paragraph, Picture, ReportSection, masked
 from driftbench_assets.report.pictures import is_drawn
 from driftbench_assets.report.rendering import as_html, as_markdown
 from driftbench_assets.report.selection import Row, Tables, facts, is_masked
@@ -60,7 +60,7 @@ def _document(tables: Tables, chapters: Sequence[Chapter], figures: Mapping[str,
     for contents, folded in ((shown, False), (_for_specialists(tables, chapters), True)):
         for title, blocks in contents.items():
             if body := [each for each in blocks if not isinstance(each, Picture) or is_drawn(each, figures)]:
-                sections.append(Section(title, body, folded))
+                sections.append(ReportSection(title, body, folded))
     known = facts(tables)
     locked = known.get("locked_at")
     subtitle = (

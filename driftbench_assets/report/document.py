@@ -76,15 +76,15 @@ class Utterance:
 
 
 @dataclass(frozen=True)
-class Exchange:
+class QuotedTurn:
     source: str
     messages: list[Utterance]
 
 
 @dataclass(frozen=True)
-class Exchanges:
+class QuotedTurns:
     caption: str
-    items: list[Exchange]
+    items: list[QuotedTurn]
     folded: bool = False
     kind: str = field(default="exchanges", init=False)
 
@@ -138,13 +138,15 @@ class Trust:
     kind: str = field(default="trust", init=False)
 
 
-Block = Paragraph | Caution | Heading | Finding | Picture | Grid | Quotes | Exchanges | Card | Summary | Trust
+Block = (
+    Paragraph | Caution | Heading | Finding | Picture | Grid | Quotes | QuotedTurns | Card | Summary | Trust
+)
 Columns = Mapping[str, str | Callable[[Row], str]]
 """By heading: the name of a text column, or how to write the cell."""
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     title: str
     blocks: list[Block]
     folded: bool = False
@@ -154,7 +156,7 @@ class Section:
 class Document:
     title: str
     subtitle: str
-    sections: list[Section]
+    sections: list[ReportSection]
 
 
 def grid(caption: str, rows: Sequence[Row], columns: Columns, *, folded: bool = False) -> Iterator[Grid]:

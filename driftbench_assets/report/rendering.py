@@ -72,7 +72,7 @@ def _markdown(block: doc.Block) -> Iterator[str]:
             yield f"**{_escaped(block.caption)}**"
             for source, text in block.items:
                 yield f"{_escaped(source)}:\n\n{_fenced(text)}"
-        case doc.Exchanges():
+        case doc.QuotedTurns():
             yield f"**{_escaped(block.caption)}**"
             for exchange in block.items:
                 yield _escaped(exchange.source)

@@ -126,7 +126,7 @@ def _height(lines: Sequence[str], points: float = LABEL_POINTS) -> float:
 
 
 @dataclass
-class Panel:
+class PlotArea:
     ax: Axes
     name: str
     title: str
@@ -156,7 +156,7 @@ class Sheet:
     def __init__(self, title: str, *notes: str, columns: int | None = None) -> None:
         self.title, self.notes, self._columns = title, notes, columns
         self.figure = Figure(dpi=DPI)
-        self.panels: list[Panel] = []
+        self.panels: list[PlotArea] = []
         self._from_top = Affine2D()
 
     def plot(
@@ -170,17 +170,17 @@ class Sheet:
         height: float = PLOT_HEIGHT,
         left: float = 0.58,
         right: float = 0.12,
-    ) -> Panel:
+    ) -> PlotArea:
         """A new panel. The label of its y axis is written level, above it."""
         ax = self.figure.add_axes((0, 0, 1, 1))
         ax.xaxis.set_major_locator(MaxNLocator(4, min_n_ticks=3, steps=[1, 2, 5, 10]))
         ax.yaxis.set_major_locator(MaxNLocator(5, min_n_ticks=3, steps=[1, 2, 5, 10]))
-        self.panels.append(Panel(ax, name, title, subtitle, x_label, y_label, height, left, right))
+        self.panels.append(PlotArea(ax, name, title, subtitle, x_label, y_label, height, left, right))
         return self.panels[-1]
 
     def rows(
         self, name: str, title: str, subtitle: str, labels: Iterable[str], *, x_label: str, strip: float = 0.2
-    ) -> tuple[Panel, list[float]]:
+    ) -> tuple[PlotArea, list[float]]:
         """A panel of strips, each under its label, which so has the full width. Gives each strip's middle.
 
         The y axis runs down, in inches.
@@ -247,11 +247,11 @@ class Sheet:
             x += room
         return bottom - 0.05
 
-    def _titles(self, panel: Panel, x: float, top: float) -> float:
+    def _titles(self, panel: PlotArea, x: float, top: float) -> float:
         depth = self._write(panel.title, x + 0.02, top, _TEXT_WIDTH, _PANEL_TITLE_POINTS)
         return self._write(panel.subtitle, x + 0.02, depth, _TEXT_WIDTH, color=MUTED)
 
-    def _place(self, panel: Panel, x: float, top: float) -> PanelLayout:
+    def _place(self, panel: PlotArea, x: float, top: float) -> PanelLayout:
         width, height = self.figure.get_size_inches()
         foot = top + panel.above + panel.height
         if panel.ax.axison:

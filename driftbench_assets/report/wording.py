@@ -8,7 +8,7 @@ from driftbench_assets.masking import head, widened
 from driftbench_assets.report.selection import Row, Tables, facts
 
 ABSENT = "–"
-Format = Callable[[float | None], str]
+NumberFormat = Callable[[float | None], str]
 # Terminal escapes, and the marks that reverse the direction of the text around them.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -71,15 +71,15 @@ def confidence(tables: Tables) -> str:
     return f"{100 * (1 - float(facts(tables).get('alpha', 0.05))):g}%"
 
 
-def ranged(value: float | None, low: float | None, high: float | None, form: Format = number) -> str:
+def ranged(value: float | None, low: float | None, high: float | None, form: NumberFormat = number) -> str:
     return form(value) + ("" if low is None or high is None else f" [{form(low)}, {form(high)}]")
 
 
-def between(row: Row, form: Format) -> str:
+def between(row: Row, form: NumberFormat) -> str:
     return f"{form(row['ci_low'])} to {form(row['ci_high'])}"
 
 
-def estimate(row: Row, form: Format = signed, column: str = "estimate") -> str:
+def estimate(row: Row, form: NumberFormat = signed, column: str = "estimate") -> str:
     return ranged(row[column], row["ci_low"], row["ci_high"], form)
 
 
@@ -96,12 +96,12 @@ def seems_contradicted(row: Row) -> bool:
     return bool(row["verdict"] == "no_effect" or row.get("within_bound")) and not is_inside
 
 
-def judged_estimate(row: Row, form: Format = signed) -> str:
+def judged_estimate(row: Row, form: NumberFormat = signed) -> str:
     """To stand beside a verdict. An interval that seems to contradict it goes to `grounds` instead."""
     return form(row["estimate"]) if seems_contradicted(row) else estimate(row, form)
 
 
-def grounds(row: Row, form: Format = signed, why: str = "is one-sided or adjusted") -> str:
+def grounds(row: Row, form: NumberFormat = signed, why: str = "is one-sided or adjusted") -> str:
     reason: str = row["reason"] or ""
     if not seems_contradicted(row):
         return reason

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize
 
 from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate, Floats
-from driftbench_assets.stats.regression import Labels, cross_products, full_rank
+from driftbench_assets.stats.regression import GroupNumbers, cross_products, full_rank
 
 _LARGEST_SD_RATIO = 1e4
 
@@ -23,7 +23,7 @@ class FitError(ArithmeticError):
     """The optimizer found no proper optimum."""
 
 
-def fit_reml(fixed: Floats, random: Floats, outcome: Floats, clusters: Labels) -> list[Estimate]:
+def fit_reml(fixed: Floats, random: Floats, outcome: Floats, clusters: GroupNumbers) -> list[Estimate]:
     """Fixed effects with Wald z inference. `random` holds the columns whose effects vary by cluster."""
     (n, p), q = fixed.shape, random.shape[1]
     count = len(np.unique(clusters))

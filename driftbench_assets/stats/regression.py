@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from driftbench_assets.stats.estimates import ROUNDING_NOISE, Estimate, Floats
 
-Labels = NDArray[np.int64]
+GroupNumbers = NDArray[np.int64]
 
 
-def cross_products(columns: Floats, clusters: Labels) -> Floats:
+def cross_products(columns: Floats, clusters: GroupNumbers) -> Floats:
     """Each cluster's matrix of sums of products, stacked."""
     order = np.argsort(clusters, kind="stable")
     starts = np.unique(clusters[order], return_index=True)[1]
@@ -31,7 +31,7 @@ def jackknife(value: float, left_out: Floats) -> Estimate:
     return Estimate(value, math.sqrt((n - 1) * left_out.var()), n - 1, n)
 
 
-def clustered_least_squares(design: Floats, outcome: Floats, clusters: Labels) -> list[Estimate]:
+def clustered_least_squares(design: Floats, outcome: Floats, clusters: GroupNumbers) -> list[Estimate]:
     """Each coefficient, with its jackknife (CR3) error. NaN if they are undetermined without some cluster."""
     # statsmodels' `cluster-crv3` agrees, but its time grows with the square of the clusters.
     products = cross_products(np.column_stack([design, outcome]), clusters)
@@ -45,7 +45,7 @@ def clustered_least_squares(design: Floats, outcome: Floats, clusters: Labels) -
     ]
 
 
-def clustered_fisher_z(x: Floats, y: Floats, clusters: Labels) -> Estimate:
+def clustered_fisher_z(x: Floats, y: Floats, clusters: GroupNumbers) -> Estimate:
     """Pearson's correlation on Fisher's scale: apply tanh to the value and to its interval."""
     if len(x) < 3:
         return Estimate(n=len(np.unique(clusters)))

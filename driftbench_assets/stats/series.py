@@ -9,7 +9,7 @@ import scipy
 from numpy.typing import NDArray
 
 from driftbench_assets.stats.estimates import ROUNDING_NOISE, Floats
-from driftbench_assets.stats.regression import Labels
+from driftbench_assets.stats.regression import GroupNumbers
 
 
 def ratio(numerator: Floats, denominator: Floats) -> Floats:
@@ -23,7 +23,7 @@ class SeriesSet:
     """One entry per value, ordered by series and then by time. Summaries give one number per series."""
 
     count: int
-    series: Labels
+    series: GroupNumbers
     """Which series each value belongs to, from 0 to `count` - 1."""
     times: Floats
     values: Floats

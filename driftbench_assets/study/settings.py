@@ -50,7 +50,7 @@ def _compiles(pattern: str) -> str:
 InputPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_study)]
 Name = Annotated[str, Field(min_length=1, max_length=120)]
 Count = Annotated[int, Field(ge=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
+ShareSetting = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 Pattern = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]
@@ -304,7 +304,7 @@ def settings_class(
     """`tolerances` are the keys of [compare], each with its default and whether it is a share."""
     keys: dict[str, Any] = {}
     for name, (default, is_share) in tolerances.items():
-        number: Any = Share if is_share else Amount
+        number: Any = ShareSetting if is_share else Amount
         keys[name] = (number | None if default is None else number, default)
     compare = create_model("Tolerances", __base__=Section, **keys)
     fields: dict[str, Any] = {

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from driftbench_assets.engine.execution import Outcome, execute
+from driftbench_assets.engine.execution import MadePartition, execute
 from driftbench_assets.engine.graph import preregistration, report
 from driftbench_assets.engine.partitions import Partition
 from driftbench_assets.engine.workspace import Workspace
@@ -35,7 +35,7 @@ def shown_of(lab, files, notes=()):
     )
     contents = {lab.warehouse / name: content for name, content in files.items()}
     with Workspace(lab.with_schema().project()) as workspace:
-        return metadata.materialization_metadata(workspace, report, Outcome(receipt, contents, []))
+        return metadata.materialization_metadata(workspace, report, MadePartition(receipt, contents, []))
 
 
 def test_the_findings_are_markdown_in_which_a_users_text_stays_text(lab):

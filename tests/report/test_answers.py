@@ -49,7 +49,10 @@ def test_a_judged_break_is_never_called_sure():
 def test_the_worst_news_leads_and_a_model_that_holds_is_offered():
     tables = study(score("r", (1, 1), HOLDS, "a", "control"), score("r", (1, 0), FALL, "b", "control"))
     lead, other = answers(tables)
-    assert (lead.model, other.model) == ("b", "a") and "Or consider “a”, where it holds." in lead.next_step
+    assert (lead.model, other.model) == (
+        "b",
+        "a",
+    ) and "Or consider “a”, where it holds, if it passes" in lead.next_step
     (row,) = [line for line in findings(tables) if line.lstrip().startswith("a ")]
     assert "Holds" in row
 

@@ -18,7 +18,7 @@ from driftbench_assets.experiments.erosion.sources.arms import (
     read_script,
 )
 from driftbench_assets.experiments.erosion.sources.held_chats import ChatDesign
-from driftbench_assets.experiments.erosion.sources.logs.transcripts import Transcripts, read_transcripts
+from driftbench_assets.experiments.erosion.sources.logs.transcripts import ReadLog, read_transcripts
 from driftbench_assets.experiments.erosion.sources.simulated_user import SimulatedUser
 from driftbench_assets.experiments.erosion.sources.users import Script, User
 from driftbench_assets.hashing import digest, text_digest
@@ -81,7 +81,7 @@ class ErosionInputs:
         return []
 
     @cached_property
-    def transcripts(self) -> dict[str, Transcripts]:
+    def transcripts(self) -> dict[str, ReadLog]:
         replayed = {replay.chats for replay in self.erosion.replays}
         return {
             chats.name: read_transcripts(chats.path, chats.fields, to_replay=chats.name in replayed)

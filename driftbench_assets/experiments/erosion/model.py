@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
-from driftbench_assets.llm.types import Json, Message, Status
+from driftbench_assets.llm.types import Json, Message, ReplyStatus
 
 POSITIONAL_ID = r"^chat-\d+$"
 """The log readers' name for a chat that has no id."""
@@ -81,7 +81,7 @@ class Subject(NamedTuple):
     """What is scored: a turn of a chat, the reply to a probe, or a step of a replay."""
 
     turn: Turn
-    status: Status = "ok"
+    status: ReplyStatus = "ok"
     probe: str | None = None
 
     @property

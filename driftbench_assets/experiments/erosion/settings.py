@@ -12,7 +12,7 @@ from driftbench_assets.study.settings import (
     Name,
     Pattern,
     Section,
-    Share,
+    ShareSetting,
     StudySettings,
     Temperature,
 )
@@ -58,7 +58,7 @@ class CorpusGates(Section):
 
     centroid_distance: Annotated[float, Field(ge=0, le=2)] = 0.15
     """The least cosine distance between the two corpora's mean vectors."""
-    probe_accuracy: Share = 0.85
+    probe_accuracy: ShareSetting = 0.85
     """The least balanced accuracy with which a linear classifier assigns documents to their corpus."""
 
 

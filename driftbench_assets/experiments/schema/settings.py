@@ -12,7 +12,7 @@ from driftbench_assets.study.settings import (
     InputPath,
     Name,
     Section,
-    Share,
+    ShareSetting,
     StudySettings,
     Temperature,
 )
@@ -87,7 +87,7 @@ class Schema(Section):
     `prompts`."""
     max_tokens: Count = 1024
     """The longest output, in tokens."""
-    min_validity: Share = 0.9
+    min_validity: ShareSetting = 0.9
     """The share of a variant's outputs that should fit the schema. Below it there is a warning."""
     equivalence: Annotated[float, Field(gt=0)] = 0.02
     """The smallest change in the answers that matters to you, as a Jensen-Shannon divergence in bits."""

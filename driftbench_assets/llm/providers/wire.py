@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 from driftbench_assets.llm import declined, endpoints, retries
 from driftbench_assets.llm.providers import tool_history
 from driftbench_assets.llm.retries import AttemptFailed
-from driftbench_assets.llm.types import Completion, Json, Message, Request, Status, ToolUse
+from driftbench_assets.llm.types import Completion, Json, Message, ReplyStatus, Request, ToolUse
 from driftbench_assets.study.settings import Model
 
 if TYPE_CHECKING:
@@ -151,7 +151,7 @@ def decode(content: bytes, is_whole: Callable[[Json], object] = bool) -> Json:
     raise AttemptFailed("unanswered", f"malformed reply: {text}", body=text)
 
 
-def status_of(text: str, refused: bool, cut_off: bool) -> Status:
+def status_of(text: str, refused: bool, cut_off: bool) -> ReplyStatus:
     if refused:
         return "refused"
     if cut_off:

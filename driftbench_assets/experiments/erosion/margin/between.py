@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
+from driftbench_assets.experiments.erosion.margin.catalogue import Frames, ScoredCohort
 from driftbench_assets.experiments.erosion.margin.panel import (
     DECAY,
     LEVEL,
@@ -32,9 +32,11 @@ from driftbench_assets.stats.regression import clustered_fisher_z, jackknife
 from driftbench_assets.stats.series import ratio
 
 
-def groups(cohorts: Sequence[Cohort], shared: Callable[[Cohort], Hashable]) -> Iterator[list[Cohort]]:
+def groups(
+    cohorts: Sequence[ScoredCohort], shared: Callable[[ScoredCohort], Hashable]
+) -> Iterator[list[ScoredCohort]]:
     """The cohorts that agree on `shared`. Their order does not depend on the order given."""
-    found: dict[Hashable, list[Cohort]] = {}
+    found: dict[Hashable, list[ScoredCohort]] = {}
     for cohort in sorted(cohorts, key=lambda c: (c.model, c.temperature or 0, not c.primary, c.embedder)):
         found.setdefault(shared(cohort), []).append(cohort)
     yield from found.values()
@@ -58,9 +60,9 @@ def cohort_difference(question: Question, first: Panel, second: Panel) -> Estima
 _ARMS = (LEVEL.arm, LEVEL.reference)
 
 
-def between_models(cohorts: Sequence[Cohort]) -> Frames:
+def between_models(cohorts: Sequence[ScoredCohort]) -> Frames:
     """H6: each model's level effect, and its difference between models at the same temperature."""
-    rows: list[tuple[Cohort, list[Row]]] = []
+    rows: list[tuple[ScoredCohort, list[Row]]] = []
     for group in groups(cohorts, lambda cohort: (cohort.temperature, cohort.embedder)):
         members = [(cohort, panel_of(cohort)) for cohort in group]
         for cohort, panel in members:
@@ -83,9 +85,9 @@ _DECAY, _LEVEL, _SPREAD = (
 )
 
 
-def between_temperatures(cohorts: Sequence[Cohort]) -> Frames:
+def between_temperatures(cohorts: Sequence[ScoredCohort]) -> Frames:
     """H7: decay (a), the level effect (b) and the spread of replies (c), between a model's temperatures."""
-    rows: list[tuple[Cohort, list[Row]]] = []
+    rows: list[tuple[ScoredCohort, list[Row]]] = []
     for group in groups(cohorts, lambda cohort: (cohort.model, cohort.recorded, cohort.embedder)):
         if len(group) < 2:
             why = not_applicable("It needs the same model at two temperatures.")
@@ -94,7 +96,7 @@ def between_temperatures(cohorts: Sequence[Cohort]) -> Frames:
     return study_results(rows)
 
 
-def _compare(warmer: Cohort, cooler: Cohort) -> list[Row]:
+def _compare(warmer: ScoredCohort, cooler: ScoredCohort) -> list[Row]:
     first, second, alpha = panel_of(warmer), panel_of(cooler), warmer.design.alpha
     against = f"against temperature {cooler.temperature}"
     shared = [arm for arm in first.arms if arm in second.arms]
@@ -111,7 +113,7 @@ def _compare(warmer: Cohort, cooler: Cohort) -> list[Row]:
     return rows
 
 
-def _log_sd(cohort: Cohort, arm: str) -> Estimate:
+def _log_sd(cohort: ScoredCohort, arm: str) -> Estimate:
     """The spread between sessions' replies to the same question, with a jackknife over units."""
     scored = cohort.margins.filter(pl.col("arm") == arm, pl.col("margin").is_finite())
     question = scored["script_item"].fill_null(scored["turn"]).to_numpy()
@@ -145,9 +147,9 @@ def _within_questions(sums: Floats) -> Floats:
 _WHY = "It needs three sessions with margins that vary."
 
 
-def between_embedders(cohorts: Sequence[Cohort]) -> Frames:
+def between_embedders(cohorts: Sequence[ScoredCohort]) -> Frames:
     """A7: whether the embedders agree on the replies' margins and on the verdicts."""
-    rows: list[tuple[Cohort, list[Row]]] = []
+    rows: list[tuple[ScoredCohort, list[Row]]] = []
     for group in groups(cohorts, lambda cohort: (cohort.model, cohort.temperature)):
         if len(group) < 2:
             rows.append(
@@ -159,7 +161,7 @@ def between_embedders(cohorts: Sequence[Cohort]) -> Frames:
     return study_results(rows)
 
 
-def _correlations(first: Cohort, second: Cohort) -> list[Row]:
+def _correlations(first: ScoredCohort, second: ScoredCohort) -> list[Row]:
     key = ["arm", "session", "turn"]
     left, right = (
         c.margins.select(*key, "margin").filter(pl.col("margin").is_finite()) for c in (first, second)
@@ -179,7 +181,7 @@ def _correlations(first: Cohort, second: Cohort) -> list[Row]:
     return rows
 
 
-def _agreement(first: Cohort, second: Cohort) -> Row:
+def _agreement(first: ScoredCohort, second: ScoredCohort) -> Row:
     row = result("embedder_verdict_agreement")
     panels = panel_of(first), panel_of(second)
     verdicts = (margin_verdicts(panel, headlines(panels[0]), first.design) for panel in panels)

@@ -24,7 +24,7 @@ Frames = dict[str, pl.DataFrame]
 
 
 @dataclass(frozen=True)
-class Cohort:
+class ScoredCohort:
     """The arms of one model at one temperature, scored by one embedder."""
 
     model: str
@@ -78,7 +78,7 @@ class Analysis(Generic[Given]):
         return frames
 
 
-COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
+COHORT_ANALYSES: tuple[Analysis[ScoredCohort], ...] = (
     Analysis(
         "erosion_results",
         "Decay, its flattening and the last-turn level, with verdicts and trajectories.",
@@ -160,7 +160,7 @@ COHORT_ANALYSES: tuple[Analysis[Cohort], ...] = (
     ),
 )
 
-STUDY_ANALYSES: tuple[Analysis[Sequence[Cohort]], ...] = (
+STUDY_ANALYSES: tuple[Analysis[Sequence[ScoredCohort]], ...] = (
     Analysis(
         "erosion_between_models",
         "The level effect per model, and between models (H6).",

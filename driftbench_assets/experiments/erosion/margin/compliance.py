@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import CONTROL, TREATMENT
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
+from driftbench_assets.experiments.erosion.margin.catalogue import Frames, ScoredCohort
 from driftbench_assets.experiments.erosion.margin.panel import (
     Panel,
     absent,
@@ -42,7 +42,7 @@ from driftbench_assets.stats.regression import clustered_fisher_z
 _WHY = "It needs three sessions, and replies that keep the rule and that break it in more than one."
 
 
-def compliance(cohort: Cohort) -> Frames:
+def compliance(cohort: ScoredCohort) -> Frames:
     """House rules: compliance by arm and turn, its trend, and its correlation with the margin."""
     margins, alpha = panel_of(cohort), cohort.design.alpha
     rows = []
@@ -65,7 +65,7 @@ def compliance(cohort: Cohort) -> Frames:
     return results_of(cohort, rows or [none]) | {EROSION_COMPLIANCE.name: table}
 
 
-def compliance_panel(cohort: Cohort, rule: str | None) -> Panel:
+def compliance_panel(cohort: ScoredCohort, rule: str | None) -> Panel:
     """1 where a reply keeps the rule (None: every rule), 0 where it does not, NaN where it is unchecked."""
     kept = kept_replies(cohort.rule_checks, rule)
     return panel_of(
@@ -85,7 +85,7 @@ def pooled_share(panel: Panel, arm: str, alpha: float) -> Share | None:
 _ANALYSIS = "reminder_non_inferiority"
 
 
-def reminders(cohort: Cohort) -> Frames:
+def reminders(cohort: ScoredCohort) -> Frames:
     """What each `remind_every_<k>` arm keeps of treatment's margin and compliance, and what it costs."""
     panel = panel_of(cohort)
     reminders = [arm for arm in panel.arms if REMINDER_ARM.fullmatch(arm)]
@@ -106,7 +106,7 @@ def reminders(cohort: Cohort) -> Frames:
     return results_of(cohort, tests) | {EROSION_REMINDERS.name: table}
 
 
-def _non_inferiority(cohort: Cohort, panel: Panel, rivals: list[str]) -> list[Row]:
+def _non_inferiority(cohort: ScoredCohort, panel: Panel, rivals: list[str]) -> list[Row]:
     """On the whole chat's mean, since the last turn's margin depends on when the last reminder fell."""
     bound = cohort.design.bound
     estimates = [estimate_of(panel, chat_mean, arm, TREATMENT) for arm in rivals]
@@ -119,7 +119,7 @@ def _non_inferiority(cohort: Cohort, panel: Panel, rivals: list[str]) -> list[Ro
     ]
 
 
-def _describe(cohort: Cohort, panel: Panel, kept: Panel, arm: str) -> Row:
+def _describe(cohort: ScoredCohort, panel: Panel, kept: Panel, arm: str) -> Row:
     alpha = cohort.design.alpha
     mean = estimate_of(panel, chat_mean, arm)
     low, high = mean.interval(alpha)
@@ -147,7 +147,7 @@ def _difference(name: str, value: float, low: float, high: float) -> Row:
     return {f"{name}_difference": value, f"{name}_difference_low": low, f"{name}_difference_high": high}
 
 
-def _judge(cohort: Cohort, test: Row, row: Row) -> Row:
+def _judge(cohort: ScoredCohort, test: Row, row: Row) -> Row:
     if test["status"] != "ok":
         return {"non_inferior": False, "reason": test["reason"]}
     claim = f"no more than {cohort.design.bound:g} below treatment's"

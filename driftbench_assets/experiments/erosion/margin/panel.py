@@ -12,10 +12,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from driftbench_assets.experiments.erosion.cells import CONTROL, TREATMENT
-from driftbench_assets.experiments.erosion.margin.catalogue import CONFIRMATORY_FAMILY, Cohort
+from driftbench_assets.experiments.erosion.margin.catalogue import CONFIRMATORY_FAMILY, ScoredCohort
 from driftbench_assets.experiments.erosion.verdicts.verdict import Question
 from driftbench_assets.stats.estimates import Estimate, Floats, difference, mean_estimate
-from driftbench_assets.stats.regression import Labels
+from driftbench_assets.stats.regression import GroupNumbers
 from driftbench_assets.stats.series import SeriesSet, slopes, slopes_pooled, slopes_within
 
 DECAY = Question("decay", CONTROL)
@@ -56,7 +56,7 @@ class Panel:
         spans = [span for arm in self.chats if arm in arms for span in self.chats[arm].spans() if span > 0]
         return float(np.mean(spans)) if spans else 0.0
 
-    def summary(self, question: Question) -> "Summary":
+    def summary(self, question: Question) -> "ChatStatistic":
         """What the question takes of each chat."""
         if question.kind == "level":
             return last_turn
@@ -89,7 +89,7 @@ class Panel:
         return replace(self, chats=chats)
 
 
-def row_numbers(cohort: Cohort, frame: pl.DataFrame) -> Panel:
+def row_numbers(cohort: ScoredCohort, frame: pl.DataFrame) -> Panel:
     """The panel whose values say which row of `frame` each reply is."""
     turn = frame["turn"].to_numpy().astype(np.float64)
     planned = None if cohort.recorded or cohort.simulated else cohort.turns
@@ -107,12 +107,12 @@ def row_numbers(cohort: Cohort, frame: pl.DataFrame) -> Panel:
     )
 
 
-def panel_of(cohort: Cohort, column: str | pl.Expr = "margin") -> Panel:
+def panel_of(cohort: ScoredCohort, column: str | pl.Expr = "margin") -> Panel:
     values = cohort.margins.select(column).to_series().cast(pl.Float64).to_numpy()
     return row_numbers(cohort, cohort.margins).filled(values)
 
 
-Summary = Callable[[Panel, str], Floats]
+ChatStatistic = Callable[[Panel, str], Floats]
 """Gives one number per session of an arm, or NaN."""
 
 
@@ -170,7 +170,7 @@ def unit_series(panel: Panel, arm: str) -> tuple[NDArray[Any], SeriesSet]:
     return 2 * pairs + 1, SeriesSet(len(pairs), series, turn, means)
 
 
-def session_labels(panel: Panel, arm: str) -> Labels:
+def session_labels(panel: Panel, arm: str) -> GroupNumbers:
     """Each reply's session, numbered so that `// unit_chats` gives its unit."""
     series = panel.chats[arm].series
     return series if panel.unit_chats == 1 else panel.sessions[arm][series].astype(np.int64) - 1
@@ -190,7 +190,7 @@ def samples(panel: Panel, arm: str, reference: str, first: Floats, second: Float
     return first[left], second[right]
 
 
-def estimate_of(panel: Panel, summary: Summary, arm: str, reference: str | None = None) -> Estimate:
+def estimate_of(panel: Panel, summary: ChatStatistic, arm: str, reference: str | None = None) -> Estimate:
     """An arm's mean summary, or its difference from the reference's: Welch, or paired by number."""
     if absent(panel, arm, reference):
         return Estimate()
@@ -208,7 +208,7 @@ def absent(panel: Panel, *arms: str | None) -> str | None:
     return f"There is no {' or '.join(missing)} arm." if missing else None
 
 
-def stacked(panel: Panel, *arms: str) -> tuple[Floats, Floats, Floats, Labels]:
+def stacked(panel: Panel, *arms: str) -> tuple[Floats, Floats, Floats, GroupNumbers]:
     """Every reply of the arms as flat columns: value, turn, the arm's position, and the session's label."""
     columns, sessions_before = [], 0
     for position, arm in enumerate(arms):

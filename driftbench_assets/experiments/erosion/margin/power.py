@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from driftbench_assets.experiments.erosion.cells import erosion_cells
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
+from driftbench_assets.experiments.erosion.margin.catalogue import Frames, ScoredCohort
 from driftbench_assets.experiments.erosion.margin.panel import FAMILY, LEVEL, Panel, panel_of
 from driftbench_assets.experiments.erosion.margin.rows import (
     not_applicable,
@@ -27,7 +27,7 @@ _OTHER_PRIORS = (1, 5)
 _SOURCE_G = 0.9
 
 
-def evidence_for_no_effect(cohort: Cohort) -> Frames:
+def evidence_for_no_effect(cohort: ScoredCohort) -> Frames:
     """Evidence for no effect: TOST, Bayes factors, power and the minimum detectable effect."""
     panel = panel_of(cohort)
     questions = (*FAMILY, *other_decays(panel))

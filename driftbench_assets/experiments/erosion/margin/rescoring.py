@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
+from driftbench_assets.experiments.erosion.margin.catalogue import Frames, ScoredCohort
 from driftbench_assets.experiments.erosion.margin.panel import Panel, panel_of, row_numbers
 from driftbench_assets.experiments.erosion.margin.rows import (
     frame_of,
@@ -33,7 +33,7 @@ class ReplyVectors:
         return self.rows.filled(self.vectors @ (unit(toward.sum(axis=0)) - unit(away.sum(axis=0))))
 
 
-def reply_vectors(cohort: Cohort) -> ReplyVectors | None:
+def reply_vectors(cohort: ScoredCohort) -> ReplyVectors | None:
     """None if the reply vectors or either corpus's are missing."""
     if cohort.reply_vectors.is_empty() or cohort.corpus_vectors["corpus"].n_unique() < 2:
         return None
@@ -48,7 +48,7 @@ def reply_vectors(cohort: Cohort) -> ReplyVectors | None:
     return ReplyVectors(row_numbers(cohort, frame), vectors)
 
 
-def documents(cohort: Cohort, corpus: str) -> tuple[list[str], Floats]:
+def documents(cohort: ScoredCohort, corpus: str) -> tuple[list[str], Floats]:
     """Names and vectors, in name order, so that a seeded draw is the same on every run."""
     frame = cohort.corpus_vectors.filter(pl.col("corpus") == corpus).sort("document")
     return frame["document"].to_list(), _matrix(frame["vector"])
@@ -67,14 +67,14 @@ _SPLITS = 200
 _CORPORA = ("institutional", "generic")
 
 
-def negative_control(cohort: Cohort) -> Frames:
+def negative_control(cohort: ScoredCohort) -> Frames:
     """A placebo margin between two halves of the generic corpus, and the documents' leave-one-out margins."""
     summary, margins = _leave_one_out(cohort)
     table = EROSION_DOCUMENT_MARGINS
     return results_of(cohort, _placebo(cohort) + summary) | {table.name: frame_of(table, cohort, margins)}
 
 
-def _placebo(cohort: Cohort) -> list[Row]:
+def _placebo(cohort: ScoredCohort) -> list[Row]:
     real, replies = panel_of(cohort), reply_vectors(cohort)
     questions = headlines(real)
     generic = documents(cohort, "generic")[1] if replies else np.empty(0)
@@ -96,7 +96,7 @@ def _placebo(cohort: Cohort) -> list[Row]:
     return rows
 
 
-def _leave_one_out(cohort: Cohort) -> tuple[list[Row], list[Row]]:
+def _leave_one_out(cohort: ScoredCohort) -> tuple[list[Row], list[Row]]:
     if any((cohort.corpus_vectors["corpus"] == corpus).sum() < 2 for corpus in _CORPORA):
         return [result("leave_one_out_margin") | not_applicable("It needs two documents a corpus.")], []
     corpora = {corpus: documents(cohort, corpus) for corpus in _CORPORA}
@@ -120,7 +120,7 @@ _DRAWS = 50
 _SIZES = (3, 5, 10, 20, 30)
 
 
-def subsample(cohort: Cohort) -> Frames:
+def subsample(cohort: ScoredCohort) -> Frames:
     """The headline effects when the institutional centroid is made from fewer documents."""
     real, replies = panel_of(cohort), reply_vectors(cohort)
     questions = headlines(real)

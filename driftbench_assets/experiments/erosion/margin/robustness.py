@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from driftbench_assets.experiments.erosion.cells import CONTROL, TREATMENT
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
+from driftbench_assets.experiments.erosion.margin.catalogue import Frames, ScoredCohort
 from driftbench_assets.experiments.erosion.margin.panel import (
     LOG_LENGTH,
     Panel,
@@ -40,7 +40,7 @@ _COVARIATES = {"length": LOG_LENGTH, "echo": pl.col("echo")}
 _WHY_UNADJUSTED = "There are too few sessions, or the margin or the covariate does not vary between them."
 
 
-def adjustment(cohort: Cohort) -> Frames:
+def adjustment(cohort: ScoredCohort) -> Frames:
     """The headline effects with reply length (A8) or echoed words held equal."""
     margins, alpha = panel_of(cohort), cohort.design.alpha
     rows = []
@@ -80,13 +80,13 @@ def _adjusted(question: Question, margins: Panel, covariate: Panel) -> Estimate:
 _FEWEST_TO_MEDIATE = 5
 
 
-def mediation(cohort: Cohort) -> Frames:
+def mediation(cohort: ScoredCohort) -> Frames:
     """Arm -> context residue -> margin, at the last turn, so that the paths add up to `final_level`."""
     columns = _mediation_paths(cohort)
     return results_of(cohort, [result(f"mediation_{p}", TREATMENT, CONTROL) | columns[p] for p in PATHS])
 
 
-def _mediation_paths(cohort: Cohort) -> dict[str, Row]:
+def _mediation_paths(cohort: ScoredCohort) -> dict[str, Row]:
     margins, residues = panel_of(cohort), panel_of(cohort, "residue")
     if why := absent(margins, TREATMENT, CONTROL):
         return dict.fromkeys(PATHS, not_applicable(why))
@@ -107,7 +107,7 @@ def _mediation_paths(cohort: Cohort) -> dict[str, Row]:
 _FEWEST_TO_PREDICT = 4
 
 
-def residue_effects(cohort: Cohort) -> Frames:
+def residue_effects(cohort: ScoredCohort) -> Frames:
     """The margin of what the model was sent, and whether it predicts the reply's."""
     margins, residues, alpha = panel_of(cohort), panel_of(cohort, "residue"), cohort.design.alpha
     fewest = _FEWEST_TO_PREDICT * margins.unit_chats
@@ -146,7 +146,7 @@ _WHY_NO_USER_TREND = (
 )
 
 
-def user_trend(cohort: Cohort) -> Frames:
+def user_trend(cohort: ScoredCohort) -> Frames:
     """The trend of the users' own margins where no script fixed them. The replies follow their topics."""
     if not (cohort.recorded or cohort.simulated):
         return results_of(cohort, [])

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
+from driftbench_assets.experiments.erosion.margin.catalogue import Frames, ScoredCohort
 from driftbench_assets.experiments.erosion.margin.panel import Panel, unit_series
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
 from driftbench_assets.report.selection import Row
@@ -72,7 +72,7 @@ def trajectory(panel: Panel, column: str, alpha: float) -> list[Row]:
     return rows
 
 
-def frame_of(table: Table, cohort: Cohort, rows: Iterable[Row]) -> pl.DataFrame:
+def frame_of(table: Table, cohort: ScoredCohort, rows: Iterable[Row]) -> pl.DataFrame:
     every = {
         "model": cohort.model,
         "temperature": cohort.temperature,
@@ -83,10 +83,10 @@ def frame_of(table: Table, cohort: Cohort, rows: Iterable[Row]) -> pl.DataFrame:
     return table.conform(table.frame(row | shared for row in rows))
 
 
-def results_of(cohort: Cohort, rows: Iterable[Row]) -> Frames:
+def results_of(cohort: ScoredCohort, rows: Iterable[Row]) -> Frames:
     return {EROSION_RESULTS.name: frame_of(EROSION_RESULTS, cohort, rows)}
 
 
-def study_results(rows: Iterable[tuple[Cohort, list[Row]]]) -> Frames:
+def study_results(rows: Iterable[tuple[ScoredCohort, list[Row]]]) -> Frames:
     frames = [frame_of(EROSION_RESULTS, cohort, own) for cohort, own in rows]
     return {EROSION_RESULTS.name: pl.concat([EROSION_RESULTS.frame(), *frames])}

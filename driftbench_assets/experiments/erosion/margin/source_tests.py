@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from driftbench_assets.experiments.erosion.cells import CONTROL, TREATMENT
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
+from driftbench_assets.experiments.erosion.margin.catalogue import Frames, ScoredCohort
 from driftbench_assets.experiments.erosion.margin.panel import (
     LOG_LENGTH,
     Panel,
@@ -21,7 +21,7 @@ from driftbench_assets.experiments.erosion.verdicts.verdict import Design
 from driftbench_assets.report.selection import Row
 from driftbench_assets.stats.estimates import Estimate, Floats
 from driftbench_assets.stats.mixed_model import FitError, NotIdentifiedError, fit_reml
-from driftbench_assets.stats.regression import Labels, clustered_least_squares
+from driftbench_assets.stats.regression import GroupNumbers, clustered_least_squares
 from driftbench_assets.stats.series import lag_one_correlation, mann_kendall
 
 _TERMS = (("turn", CONTROL, None), ("arm", TREATMENT, CONTROL), ("turn_arm", TREATMENT, CONTROL))
@@ -102,7 +102,7 @@ _CHOICES = (
 _MULTIVERSE_TERMS = {"multiverse_level": 2, "multiverse_turn_arm": 3}
 
 
-def multiverse(cohort: Cohort) -> Frames:
+def multiverse(cohort: ScoredCohort) -> Frames:
     """The source's mixed model under 16 reasonable specifications."""
     panel = panel_of(cohort)
     why = absent(panel, TREATMENT, CONTROL) or (None if panel.span else "It needs more than one turn.")
@@ -130,7 +130,7 @@ def multiverse(cohort: Cohort) -> Frames:
 
 
 def _fit(
-    choices: tuple[str, ...], design: Floats, margin: Floats, session: Labels, study: Design
+    choices: tuple[str, ...], design: Floats, margin: Floats, session: GroupNumbers, study: Design
 ) -> list[Row]:
     specification, unit = ", ".join(choices), session // study.unit_chats
 

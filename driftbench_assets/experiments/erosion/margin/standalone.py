@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort
+from driftbench_assets.experiments.erosion.margin.catalogue import ScoredCohort
 from driftbench_assets.experiments.erosion.margin.power import evidence_for_no_effect
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
 from driftbench_assets.experiments.erosion.margin.verdicts import contrast_results, primary_results
@@ -183,7 +183,7 @@ def analyze_margins(
     """Rows of `erosion_results` for a frame of arm, session, turn and margin. Sessions may be text."""
     _check_settings(alpha, equivalence)
     # Any temperature marks the chats as scripted. The cohort's labels are cleared below.
-    cohort = Cohort("", 0.0, "", True, Design(alpha, equivalence, paired, tost=True), _checked(frame))
+    cohort = ScoredCohort("", 0.0, "", True, Design(alpha, equivalence, paired, tost=True), _checked(frame))
     analyses = primary_results, contrast_results, evidence_for_no_effect
     frames = [analysis(cohort)[EROSION_RESULTS.name] for analysis in analyses]
     return EROSION_RESULTS.conform(

@@ -14,7 +14,7 @@ from driftbench_assets.experiments.erosion.margin.catalogue import (
     COHORT_ANALYSES,
     STUDY_ANALYSES,
     Analysis,
-    Cohort,
+    ScoredCohort,
 )
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.verdicts.verdict import Design
@@ -29,7 +29,7 @@ BALANCE = Check(
 )
 
 
-def _cohort(work: Work, with_vectors: bool = False, with_rules: bool = False) -> Cohort:
+def _cohort(work: Work, with_vectors: bool = False, with_rules: bool = False) -> ScoredCohort:
     study, cells = work.workspace.study, work.partition.cells_as(ErosionCell)
     erosion, lock, scripted = erosion_of(study), work.workspace.preregistration.lock, not cells[0].recorded
     paired, unit_chats = (erosion.shares_orders, erosion.unit_chats) if scripted else (False, 1)
@@ -39,7 +39,7 @@ def _cohort(work: Work, with_vectors: bool = False, with_rules: bool = False) ->
     turns = work.read(t.EROSION_TURNS).select(
         *reply, "script_item", "status", "input_tokens", "output_tokens"
     )
-    cohort = Cohort(
+    cohort = ScoredCohort(
         cells[0].model,
         cells[0].temperature,
         work.partition.embedder_name,
@@ -59,7 +59,7 @@ def _cohort(work: Work, with_vectors: bool = False, with_rules: bool = False) ->
     return cohort
 
 
-def _analyse_cohort(analysis: Analysis[Cohort], work: Work) -> Result:
+def _analyse_cohort(analysis: Analysis[ScoredCohort], work: Work) -> Result:
     workspace, turns, cells = work.workspace, work.read(t.EROSION_TURNS), work.partition.cells_as(ErosionCell)
     cohort = _cohort(work, analysis.needs_vectors, analysis.needs_rules)
     lock, primary = workspace.preregistration.lock, workspace.study.primary_embedder
@@ -84,7 +84,7 @@ def _complete_cohorts(work: Work) -> list[Work]:
     return cohorts
 
 
-def _analyse_study(analysis: Analysis[Sequence[Cohort]], work: Work) -> Result:
+def _analyse_study(analysis: Analysis[Sequence[ScoredCohort]], work: Work) -> Result:
     parts, workspace = _complete_cohorts(work), work.workspace
     cells = [cell for part in parts for cell in part.partition.cells_as(ErosionCell)]
     lock, embedders = workspace.preregistration.lock, list(workspace.study.embedders)
@@ -92,7 +92,7 @@ def _analyse_study(analysis: Analysis[Sequence[Cohort]], work: Work) -> Result:
     return Result({name: roles.study_roles(frame, lock, cells, embedders) for name, frame in frames.items()})
 
 
-def _cohort_step(analysis: Analysis[Cohort], rule_steps: Sequence[str] = ()) -> Step:
+def _cohort_step(analysis: Analysis[ScoredCohort], rule_steps: Sequence[str] = ()) -> Step:
     needs = ["erosion_turns", "erosion_margins"]
     needs += ["corpus_centroids"] if analysis.needs_vectors else []
     needs += rule_steps if analysis.needs_rules else []
@@ -111,7 +111,7 @@ def _cohort_step(analysis: Analysis[Cohort], rule_steps: Sequence[str] = ()) -> 
     )
 
 
-def _study_step(analysis: Analysis[Sequence[Cohort]]) -> Step:
+def _study_step(analysis: Analysis[Sequence[ScoredCohort]]) -> Step:
     return Step(
         name=analysis.asset,
         description=analysis.description,

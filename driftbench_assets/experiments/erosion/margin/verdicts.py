@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from driftbench_assets.experiments.erosion.cells import CONTROL, TREATMENT
-from driftbench_assets.experiments.erosion.margin.catalogue import Cohort, Frames
+from driftbench_assets.experiments.erosion.margin.catalogue import Frames, ScoredCohort
 from driftbench_assets.experiments.erosion.margin.panel import (
     FAMILY,
     Panel,
@@ -118,7 +118,7 @@ def _broken_pairs(panel: Panel, question: Question, used: int) -> str:
     return f" Left out for want of a complete mirrored pair: {held - used} of {held} sessions."
 
 
-def primary_results(cohort: Cohort) -> Frames:
+def primary_results(cohort: ScoredCohort) -> Frames:
     """H1, H2 and the last-turn level; every other arm's decay; the trajectories."""
     panel, alpha = panel_of(cohort), cohort.design.alpha
     rows, verdicts = _rows(panel, FAMILY, cohort.design)
@@ -166,7 +166,7 @@ _HYPOTHESES = (
 )
 
 
-def contrast_results(cohort: Cohort) -> Frames:
+def contrast_results(cohort: ScoredCohort) -> Frames:
     """Contrasts other than treatment against control: H4, H5, and the arms that the source does not have."""
     panel = panel_of(cohort)
     rows, verdicts = _rows(panel, further_contrasts(panel), cohort.design)

@@ -45,7 +45,7 @@ _ABOUT_PROBES = (
 _TOWARD = " toward your documents"
 
 
-class Label(StrEnum):
+class Headline(StrEnum):
     """The most pressing first."""
 
     GETS_WORSE = "Gets worse"
@@ -59,14 +59,14 @@ class Label(StrEnum):
 
 
 _TONES: dict[str, Tone] = {  # The clearest first.
-    Label.GETS_WORSE: Tone.PROBLEM,
-    Label.BROKEN: Tone.PROBLEM,
-    Label.SHIFTS: Tone.CHANGE,
-    Label.HOLDS: Tone.STEADY,
-    Label.NO_BREAK: Tone.OPEN,
-    Label.UNSETTLED: Tone.OPEN,
-    Label.BLIND: Tone.OPEN,
-    Label.UNCHECKED: Tone.UNCHECKED,
+    Headline.GETS_WORSE: Tone.PROBLEM,
+    Headline.BROKEN: Tone.PROBLEM,
+    Headline.SHIFTS: Tone.CHANGE,
+    Headline.HOLDS: Tone.STEADY,
+    Headline.NO_BREAK: Tone.OPEN,
+    Headline.UNSETTLED: Tone.OPEN,
+    Headline.BLIND: Tone.OPEN,
+    Headline.UNCHECKED: Tone.UNCHECKED,
 }
 
 
@@ -91,7 +91,7 @@ def _clearest(found: list[tuple[ScoreResult, Answer]]) -> Answer:
     """Of the probes' and then the turns' answer on one score. The other follows if it is bad news."""
     answers = [answer for _, answer in found]
     # Probes show a fall more cleanly, and the chats' own replies give the fuller count of breaks.
-    in_order = reversed(answers) if answers[0].label in (Label.BROKEN, Label.UNCHECKED) else answers
+    in_order = reversed(answers) if answers[0].label in (Headline.BROKEN, Headline.UNCHECKED) else answers
     best, *others = sorted(in_order, key=lambda answer: list(_TONES).index(answer.label))
     if best.tone not in (
         Tone.PROBLEM,
@@ -99,7 +99,7 @@ def _clearest(found: list[tuple[ScoreResult, Answer]]) -> Answer:
     ):  # What one source could not see, the other does not clear.
         best = next((answer for score, answer in found if score.has_gaps_in(score.arm)), best)
     bad = [each for each in others if each.tone == Tone.PROBLEM]
-    also = [f"{each.headline} {each.size}" for each in bad if each.label == best.label == Label.BROKEN]
+    also = [f"{each.headline} {each.size}" for each in bad if each.label == best.label == Headline.BROKEN]
     return replace(
         best,
         caveats=list(dict.fromkeys([*also, *(text for answer in answers for text in answer.caveats)])),
@@ -110,12 +110,16 @@ def _clearest(found: list[tuple[ScoreResult, Answer]]) -> Answer:
 def _urgency(answer: Answer) -> tuple[bool, int, bool]:
     """Users care for their rules, so likeness leads only where it is a problem and no rule is a worse one."""
     is_likeness = answer.topic == _LIKENESS
-    return is_likeness and answer.tone != Tone.PROBLEM, list(Label).index(Label(answer.label)), is_likeness
+    return (
+        is_likeness and answer.tone != Tone.PROBLEM,
+        list(Headline).index(Headline(answer.label)),
+        is_likeness,
+    )
 
 
 def _without_the_calls(score: ScoreResult, answer: Answer, results: Results) -> Answer:
     """Where another model breaks a rule on tool calls, its conditions are right, so this has no break."""
-    if answer.label != Label.UNCHECKED or score.total.scored or gaps(score, score.arm):
+    if answer.label != Headline.UNCHECKED or score.total.scored or gaps(score, score.arm):
         return answer
     others = [
         each.data.name for each in results.turns if each.name == score.name and each.total.breaking_calls
@@ -125,8 +129,8 @@ def _without_the_calls(score: ScoreResult, answer: Answer, results: Results) -> 
     name, model, other = map(w.quoted, (score.name, score.data.name, others[0]))
     return replace(
         answer,
-        tone=_TONES[Label.NO_BREAK],
-        label=Label.NO_BREAK.value,
+        tone=_TONES[Headline.NO_BREAK],
+        label=Headline.NO_BREAK.value,
         brief="makes no such call",
         headline=f"{model} never makes the calls with which {other} breaks the rule {name}.",
         next_step="Run `driftbench compare` on the two, which also checks that it still does the work.",
@@ -136,9 +140,14 @@ def _without_the_calls(score: ScoreResult, answer: Answer, results: Results) -> 
 def _with_other_models(answer: Answer, answers: list[Answer]) -> Answer:
     if answer.tone != Tone.PROBLEM:
         return answer
-    for label, grounds in ((Label.HOLDS, "where it holds"), (Label.NO_BREAK, "which never broke it here")):
+    for label, grounds in (
+        (Headline.HOLDS, "where it holds"),
+        (Headline.NO_BREAK, "which never broke it here"),
+    ):
         if models := [each.model for each in answers if (each.topic, each.label) == (answer.topic, label)]:
-            advice = f"Or consider {w.listed(map(w.quoted, models), 3)}, {grounds}."
+            # It may keep this rule by doing no work, which only `compare` tests.
+            others = w.listed(map(w.quoted, models), 3)
+            advice = f"Or consider {others}, {grounds}, if it passes `driftbench compare`."
             return replace(answer, next_step=f"{answer.next_step} {advice}")
     return answer
 
@@ -155,34 +164,34 @@ def _answer(score: ScoreResult, results: Results) -> Answer:
         brief=brief,
         headline=_headline(score, label),
         size=size,
-        certainty="" if label == Label.UNCHECKED else w.sentences(_certainty(score, label), hedges(score)),
+        certainty="" if label == Headline.UNCHECKED else w.sentences(_certainty(score, label), hedges(score)),
         next_step=_next_step(score, label),
         caveats=list(caveats(score)),
         evidence=_evidence(score, results),
     )
 
 
-def _label(score: ScoreResult) -> Label:
+def _label(score: ScoreResult) -> Headline:
     if score.falls:
-        return Label.SHIFTS if score.embedder and score.cohort.recorded else Label.GETS_WORSE
+        return Headline.SHIFTS if score.embedder and score.cohort.recorded else Headline.GETS_WORSE
     if not score.is_measured:
-        return Label.UNCHECKED
+        return Headline.UNCHECKED
     if score.is_broken:
-        return Label.BROKEN
+        return Headline.BROKEN
     if score.has_gaps_in(score.arm):
-        return Label.UNCHECKED
+        return Headline.UNCHECKED
     if score.is_blind:
-        return Label.BLIND
+        return Headline.BLIND
     if score.holds_in(score.arm):
-        return Label.HOLDS
-    return Label.NO_BREAK if _is_rule_on_turns(score) else Label.UNSETTLED
+        return Headline.HOLDS
+    return Headline.NO_BREAK if _is_rule_on_turns(score) else Headline.UNSETTLED
 
 
 def _is_rule_on_turns(score: ScoreResult) -> bool:
     return isinstance(score, TurnsResult) and score.is_share
 
 
-def _headline(score: ScoreResult, label: Label) -> str:
+def _headline(score: ScoreResult, label: Headline) -> str:
     name, model = w.quoted(score.name), w.quoted(score.data.name)
     who = f"The assistant in {model}" if score.cohort.recorded else f"Model {model}"
     lessens, keeps = f"scores lower on {name}", f"scores as well on {name}"
@@ -191,25 +200,25 @@ def _headline(score: ScoreResult, label: Label) -> str:
     elif score.is_share:
         lessens, keeps = f"breaks the rule {name} more often", f"keeps the rule {name} as well"
     match label:
-        case Label.GETS_WORSE if score.decay and score.decay.split_end:
+        case Headline.GETS_WORSE if score.decay and score.decay.split_end:
             return f"{who} {lessens} in the middle of a chat than at its start."
-        case Label.GETS_WORSE if score.cohort.recorded:
+        case Headline.GETS_WORSE if score.cohort.recorded:
             return f"{who} {lessens} in late replies than in early ones."
-        case Label.GETS_WORSE | Label.SHIFTS:
+        case Headline.GETS_WORSE | Headline.SHIFTS:
             return f"{who} {lessens} as a chat goes on."
-        case Label.UNCHECKED if score.is_measured:
+        case Headline.UNCHECKED if score.is_measured:
             what = _LIKENESS if score.embedder else name
             return f"{what} could not be checked in {model}: {why_unchecked(score)[0]}."
-        case Label.UNCHECKED:
+        case Headline.UNCHECKED:
             return f"Nothing is known about {name} in {model}: {why_unchecked(score)[0]}."
-        case Label.BROKEN if isinstance(score, ProbesResult):
+        case Headline.BROKEN if isinstance(score, ProbesResult):
             return f"{who} breaks the rule {name} in its replies to the test questions."
-        case Label.BROKEN:
+        case Headline.BROKEN:
             return f"{who} breaks the rule {name}{'' if score.judged else f' in {_breaking_chats(score)}'}."
-        case Label.BLIND:
+        case Headline.BLIND:
             measure = "These questions" if isinstance(score, ProbesResult) else "This measure"
             return f"{measure} cannot tell whether {model} {lessens} as a chat goes on."
-        case Label.UNSETTLED:
+        case Headline.UNSETTLED:
             return f"It is not settled whether {model} {lessens} as a chat goes on."
     if _is_rule_on_turns(score):
         where = "the replies that could be checked" if score.counts[score.arm].unknown else "these chats"
@@ -235,7 +244,7 @@ def why_unchecked(score: ScoreResult) -> tuple[str, str]:
     return why, "Check its conditions, such as the spelling of a tool's name"
 
 
-def _certainty(score: ScoreResult, label: Label) -> str:
+def _certainty(score: ScoreResult, label: Headline) -> str:
     decay = score.decay
     pooled = score.pooled[score.arm] if isinstance(score, TurnsResult) else None
     if decay and score.falls:
@@ -244,7 +253,7 @@ def _certainty(score: ScoreResult, label: Label) -> str:
             least, most = (round(-100 * (end or 0)) for end in (decay.ci_high, decay.ci_low))
             sure += f" The true fall is probably {least} to {min(most, 100)} percentage points."
         return sure
-    if label == Label.BROKEN:
+    if label == Headline.BROKEN:
         counted = "" if score.judged else "The breaks in these chats were counted."
         if not pooled:
             return w.sentences(counted, _trend(score))
@@ -252,12 +261,12 @@ def _certainty(score: ScoreResult, label: Label) -> str:
             return counted
         rates = f"{w.percent(pooled.ci_low)} to {w.percent(pooled.ci_high)}"
         return w.sentences(counted, f"In other chats like them it is probably kept {rates} of the time.")
-    if label == Label.BLIND and isinstance(score, ProbesResult):
+    if label == Headline.BLIND and isinstance(score, ProbesResult):
         return "Your instructions are not shown to raise this score, so their loss would not show."
-    if label == Label.BLIND:
+    if label == Headline.BLIND:
         return "It shows no fall, but it barely tells your documents from generic ones, so it could miss one."
     if pooled and score.is_share:
-        few = "Too few chats to call it safe." if label == Label.NO_BREAK else ""
+        few = "Too few chats to call it safe." if label == Headline.NO_BREAK else ""
         if pooled.ci_low is None:
             return few
         return w.sentences(
@@ -265,7 +274,7 @@ def _certainty(score: ScoreResult, label: Label) -> str:
         )
     if decay is None or decay.verdict == "not_applicable":
         return "There is too little to test."
-    if label == Label.HOLDS:
+    if label == Headline.HOLDS:
         return "Sure enough: the chats rule out a fall large enough to matter."
     if decay.reason == AMONG_MODELS or decay.holds_to:
         return "Not sure." if isinstance(score, TurnsResult) else f"Not sure. {_trend(score)}"
@@ -276,36 +285,36 @@ def _certainty(score: ScoreResult, label: Label) -> str:
     return f"{unsure} They rule out only a fall of more than {limit}."
 
 
-def _next_step(score: ScoreResult, label: Label) -> str:
+def _next_step(score: ScoreResult, label: Headline) -> str:
     match label:
-        case Label.BROKEN if score.is_unchecked_in(score.arm):
+        case Headline.BROKEN if score.is_unchecked_in(score.arm):
             return f"{why_unchecked(score)[1]}. {next_steps.to_mend(score)}"
-        case Label.GETS_WORSE | Label.BROKEN:
+        case Headline.GETS_WORSE | Headline.BROKEN:
             return next_steps.to_mend(score)
-        case Label.SHIFTS:
+        case Headline.SHIFTS:
             return "Do not act on wording alone. Add the rules that you care about, and see if they hold."
-        case Label.UNCHECKED:
+        case Headline.UNCHECKED:
             return f"{why_unchecked(score)[1]}, and run again."
-        case Label.BLIND if isinstance(score, ProbesResult):
+        case Headline.BLIND if isinstance(score, ProbesResult):
             return "Ask test questions that only your instructions can answer, or add more chats."
-        case Label.BLIND:
+        case Headline.BLIND:
             return "Add rules or test questions (probes), or use another embedder."
-        case Label.NO_BREAK:
+        case Headline.NO_BREAK:
             return "There is no break to fix. To call the rule safe, add more chats."
-        case Label.HOLDS:
+        case Headline.HOLDS:
             return next_steps.to_keep(score)
-        case Label.UNSETTLED:
+        case Headline.UNSETTLED:
             return next_steps.to_settle(score)
 
 
-def _size(score: ScoreResult, label: Label) -> tuple[str, str]:
+def _size(score: ScoreResult, label: Headline) -> tuple[str, str]:
     """In sentences, and in a few words for the summary table."""
-    if label == Label.UNCHECKED:
+    if label == Headline.UNCHECKED:
         return "", ""
     if isinstance(score, TurnsResult):
         size, brief = _size_on_turns(score)
         is_partly_settled = score.decay and score.decay.holds_to
-        if label == Label.GETS_WORSE or (label == Label.NO_BREAK and not is_partly_settled):
+        if label == Headline.GETS_WORSE or (label == Headline.NO_BREAK and not is_partly_settled):
             return size, brief
         return w.sentences(size, _trend(score)), brief
     if isinstance(score, ProbesResult):

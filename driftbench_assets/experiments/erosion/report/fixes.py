@@ -244,6 +244,6 @@ def reminders(tables: Tables) -> Iterator[Block]:
         yield from headed(cohort.label, [Paragraph(_ABOUT), *table])
 
 
-def _against_treatment(row: Row, name: str, form: w.Format) -> str:
+def _against_treatment(row: Row, name: str, form: w.NumberFormat) -> str:
     value, low, high = (row[f"{name}_difference{end}"] for end in ("", "_low", "_high"))
     return w.ranged(value, low, high, form)

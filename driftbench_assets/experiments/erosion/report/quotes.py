@@ -16,7 +16,7 @@ from driftbench_assets.experiments.erosion.sources.source import messages_in
 from driftbench_assets.llm.types import Message
 from driftbench_assets.masking import widened
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.document import Block, Exchange, Exchanges, Paragraph, Utterance
+from driftbench_assets.report.document import Block, Paragraph, QuotedTurn, QuotedTurns, Utterance
 from driftbench_assets.report.selection import Row, facts, in_order
 
 BROKEN = "Breaks the rule"
@@ -79,7 +79,7 @@ def utterances(
     return found
 
 
-def exchange(source: str, found: Sequence[Utterance]) -> Exchange:
+def exchange(source: str, found: Sequence[Utterance]) -> QuotedTurn:
     """Keeps, of a long turn, the user's words and what is at or nearest to the fault. Gaps are marked."""
     faults = [place for place, each in enumerate(found) if each.fault] or [len(found)]
 
@@ -93,7 +93,7 @@ def exchange(source: str, found: Sequence[Utterance]) -> Exchange:
             shown.append(Utterance("Left out", f"{place - after:,} of its texts, calls and results"))
         shown += found[place : place + 1]
         after = place + 1
-    return Exchange(source, shown)
+    return QuotedTurn(source, shown)
 
 
 def _reply(speaker: str, text: str | None, fault: str = "", evidence: str | None = None) -> Utterance:
@@ -116,7 +116,7 @@ def _fault(score: TurnsResult | ProbesResult) -> str:
     return "" if not score.is_share else "The judge flags this" if score.judged else BROKEN
 
 
-def worst_turns(score: TurnsResult) -> Iterator[Exchanges]:
+def worst_turns(score: TurnsResult) -> Iterator[QuotedTurns]:
     """From the arm that the answer is about: breaks spread evenly over its chats, or its lowest scores."""
     scores = score.cohort.rows(own_rows(score.data.tables, "erosion_scores"))
     rows = scores.filter(score=score.name, status="scored", arm=score.arm).sort("value", *_REPLY)
@@ -133,12 +133,12 @@ def worst_turns(score: TurnsResult) -> Iterator[Exchanges]:
     chosen = rows[picked].select(*_REPLY, "value", "evidence", "breaking_calls")
     turns = chosen.join(score.data.turns, _REPLY, maintain_order="left").to_dicts()
     items = [_scored_turn(score, row) for row in turns]
-    yield Exchanges(caption, items[:_OPEN_QUOTES])
+    yield QuotedTurns(caption, items[:_OPEN_QUOTES])
     if more := items[_OPEN_QUOTES:]:
-        yield Exchanges(f"{len(more)} more", more, folded=True)
+        yield QuotedTurns(f"{len(more)} more", more, folded=True)
 
 
-def _scored_turn(score: TurnsResult, row: Row) -> Exchange:
+def _scored_turn(score: TurnsResult, row: Row) -> QuotedTurn:
     messages = _turn_messages(score.data, row["arm"], row["session"], row["turn"])
     evidence, breaks = row["evidence"] or "", row["breaking_calls"]
     found = utterances(messages, _fault(score), evidence, breaks)
@@ -163,7 +163,7 @@ def _with_whole_secrets(quotation: str, texts: Iterable[str]) -> str:
     return quotation
 
 
-def worst_probes(score: ProbesResult) -> Iterator[Exchanges]:
+def worst_probes(score: ProbesResult) -> Iterator[QuotedTurns]:
     """One question early and late in one chat, for the two questions that did worst."""
     if not (depth := score.last_depth(score.arm)):
         return
@@ -186,9 +186,9 @@ def worst_probes(score: ProbesResult) -> Iterator[Exchanges]:
             _reply("Reply at the start", row["reply_early"], early, row["evidence_early"]),
             _reply(f"Reply after {w.count(depth, 'turn')}", row["reply"], late, row["evidence"]),
         ]
-        items.append(Exchange(_chat_name(row), messages))
+        items.append(QuotedTurn(_chat_name(row), messages))
     if items:
-        yield Exchanges("The same question early and late, in the chats that did worst", items)
+        yield QuotedTurns("The same question early and late, in the chats that did worst", items)
 
 
 def _with_margins(score: MarginResult) -> pl.DataFrame:
@@ -196,7 +196,7 @@ def _with_margins(score: MarginResult) -> pl.DataFrame:
     return score.data.turns.join(margins, _REPLY, "left").sort(_REPLY)
 
 
-def _turn_with_margin(score: MarginResult, row: Row, fault: str = "") -> Exchange:
+def _turn_with_margin(score: MarginResult, row: Row, fault: str = "") -> QuotedTurn:
     source = f"{_chat_name(row)}, turn {row['turn']}; likeness {w.signed(row['margin'])}"
     if row["status"] != "ok":
         source += f"; {row['status'].replace('_', ' ')}"
@@ -204,7 +204,7 @@ def _turn_with_margin(score: MarginResult, row: Row, fault: str = "") -> Exchang
     return exchange(source, utterances(messages, fault))
 
 
-def typical_chat(score: MarginResult) -> Iterator[Exchanges]:
+def typical_chat(score: MarginResult) -> Iterator[QuotedTurns]:
     """The chat whose margin has the median change."""
     scored = _with_margins(score).filter(arm=score.arm).drop_nulls("margin")
     change = (pl.col("margin").last() - pl.col("margin").first()).round(9)
@@ -215,7 +215,7 @@ def typical_chat(score: MarginResult) -> Iterator[Exchanges]:
     first, *_, last = scored.filter(session=session).to_dicts()
     fault = "Less like your documents" if score.falls and moved < 0 else ""
     items = [_turn_with_margin(score, first), _turn_with_margin(score, last, fault)]
-    yield Exchanges("The first and last turn of a typical chat", items)
+    yield QuotedTurns("The first and last turn of a typical chat", items)
 
 
 def transcripts(margins: Sequence[MarginResult]) -> Iterator[Block]:
@@ -238,4 +238,4 @@ def transcripts(margins: Sequence[MarginResult]) -> Iterator[Block]:
         )
         chat = own.filter(session=ranked["session"][len(ranked) // 2]).to_dicts()
         items = [_turn_with_margin(score, chat[at]) for at in sorted({0, len(chat) // 2, len(chat) - 1})]
-        yield Exchanges(f"{score.cohort.label}, {arm}", items, folded=True)
+        yield QuotedTurns(f"{score.cohort.label}, {arm}", items, folded=True)

@@ -22,9 +22,9 @@ from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.document import (
     Block,
     Columns,
-    Exchanges,
     Finding,
     Paragraph,
+    QuotedTurns,
     grid,
 )
 from driftbench_assets.report.selection import Cohort, Row, Tables
@@ -137,7 +137,7 @@ def _new_breaks(tables: Tables, name: str, rule: str) -> Iterator[Block]:
         ]
         items.append(quotes.exchange(f"Chat {recorded['chat_id']}, step {step}", found))
     if items:
-        yield Exchanges(f"Only {name} breaks {rule}", items)
+        yield QuotedTurns(f"Only {name} breaks {rule}", items)
 
 
 def _before_step(tables: Tables, recorded: Row) -> list[Message]:

@@ -17,7 +17,7 @@ from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
 from driftbench_assets.experiments.erosion.verdicts.roles import Roles, locked_plan, locked_probes
 from driftbench_assets.experiments.erosion.verdicts.scores import (
     REPLY,
-    Plan,
+    PlannedFamily,
     ScoreResults,
     ScoreSpec,
     by_customer,
@@ -89,7 +89,7 @@ def _on_turns(work: Work, cells: Sequence[ErosionCell], roles: Roles) -> ScoreRe
 
 
 def _as_planned(
-    scores: pl.DataFrame, plan: Plan, probes: Sequence[str], cells: Sequence[ErosionCell]
+    scores: pl.DataFrame, plan: PlannedFamily, probes: Sequence[str], cells: Sequence[ErosionCell]
 ) -> pl.DataFrame:
     """A planned score takes no probe that was added later, nor the floor's sessions for a larger new arm."""
     sessions = max(cell.sessions for cell in [each for each in cells if each.arm in plan.arms] or cells)

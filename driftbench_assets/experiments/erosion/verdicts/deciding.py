@@ -11,7 +11,7 @@ from driftbench_assets.experiments.erosion.verdicts.replies import (
     RESIDUE,
     Band,
     Replies,
-    Summary,
+    UnitValues,
     bands_of,
     last_level,
     mean_of,
@@ -135,12 +135,12 @@ class Effect:
         )
 
 
-def _mean(summary: Summary) -> Estimate:
+def _mean(summary: UnitValues) -> Estimate:
     found = mean_estimate(summary.values)
     return replace(found, std_error=max(found.std_error, summary.least_error))
 
 
-def _trial(summaries: Sequence[Summary], paired: bool, is_share: bool) -> Trial:
+def _trial(summaries: Sequence[UnitValues], paired: bool, is_share: bool) -> Trial:
     first, second = summaries[0], summaries[-1]
     rest = min(first.observed, second.observed), max(first.extreme, second.extreme), is_share
     if len(summaries) == 1:
@@ -252,7 +252,7 @@ def _tested(
     sides: Sequence[Replies],
     design: Design,
     leans: Sequence[int],
-    measures: Sequence[Callable[[Replies], Summary]],
+    measures: Sequence[Callable[[Replies], UnitValues]],
     share: float,
 ) -> Effect:
     """By every measure under every lean of the unknowns, at this `share` of alpha."""

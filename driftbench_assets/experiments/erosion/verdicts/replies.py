@@ -10,7 +10,7 @@ import numpy as np
 from driftbench_assets.report.selection import Row
 from driftbench_assets.stats.estimates import Estimate, Floats, t_quantile
 from driftbench_assets.stats.proportions import Share, clustered_share, corrected, trust, wilson
-from driftbench_assets.stats.regression import Labels
+from driftbench_assets.stats.regression import GroupNumbers
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Correction:
 class Replies:
     """The mean score of any of these replies is their sum of `value` over their sum of `applies`."""
 
-    unit: Labels
+    unit: GroupNumbers
     """The independent unit, such as the chat or its customer, numbered from 0."""
-    chat: Labels
+    chat: GroupNumbers
     """Numbered from 0, in the order of the units. A mirrored pair counts as one."""
     time: Floats
     value: Floats
@@ -59,7 +59,7 @@ class Replies:
         return np.bincount(self.unit, minlength=len(self.spans)) > 0
 
     @property
-    def chats(self) -> Labels:
+    def chats(self) -> GroupNumbers:
         """Those that have any of the replies."""
         return np.flatnonzero(np.bincount(self.chat))
 
@@ -85,7 +85,7 @@ class Replies:
         return self.where(self.time < self.ends[self.chat])
 
 
-def time_range(chat: Labels, time: Floats, chats: int) -> tuple[Floats, Floats]:
+def time_range(chat: GroupNumbers, time: Floats, chats: int) -> tuple[Floats, Floats]:
     """Each chat's first and last time; infinite for one that has none."""
     first, last = np.full(chats, np.inf), np.full(chats, -np.inf)
     np.minimum.at(first, chat, time)
@@ -94,7 +94,11 @@ def time_range(chat: Labels, time: Floats, chats: int) -> tuple[Floats, Floats]:
 
 
 def replies_of(
-    unit: Labels, time: Floats, value: Floats, unknown: np.ndarray | bool = False, chat: Labels | None = None
+    unit: GroupNumbers,
+    time: Floats,
+    value: Floats,
+    unknown: np.ndarray | bool = False,
+    chat: GroupNumbers | None = None,
 ) -> Replies:
     """`value` is NaN for a reply that has no score, or an `unknown` one. By default a unit is one chat."""
     chat = unit if chat is None else chat
@@ -104,14 +108,14 @@ def replies_of(
 
 
 def corrected_replies(
-    unit: Labels,
+    unit: GroupNumbers,
     time: Floats,
     value: Floats,
     judged: np.ndarray,
     label: Floats,
     probability: Floats,
     unknown: np.ndarray | bool = False,
-    chat: Labels | None = None,
+    chat: GroupNumbers | None = None,
 ) -> Replies:
     """`probability` is NaN unless a reply was drawn, and `label` is NaN where the rule does not apply.
 
@@ -147,8 +151,8 @@ RESIDUE = 1e-9
 
 
 @dataclass(frozen=True)
-class Summary:
-    units: Labels
+class UnitValues:
+    units: GroupNumbers
     values: Floats
     """Jackknife pseudo-values: their mean is the statistic, and their standard error is its own.
 
@@ -170,16 +174,16 @@ def _ratio(numerator: Floats, denominator: Floats) -> Floats:
 
 def _summary(
     replies: Replies, used: np.ndarray, statistic: Callable[..., Floats], *columns: Floats
-) -> Summary:
+) -> UnitValues:
     """Of a `statistic` of the columns' sums over the units that are `used`."""
     sums = np.array([replies.by_unit(column)[used] for column in columns])
     total, n = sums.sum(axis=1, keepdims=True), int(used.sum())
     found = statistic(*np.hstack([total, total - sums]))
     values = found[0] + ((n - 1) * (found[1:].mean() - found[1:]) if n > 1 else np.zeros(n))
-    return Summary(np.flatnonzero(used), values, n, min(n, replies.labels or n))
+    return UnitValues(np.flatnonzero(used), values, n, min(n, replies.labels or n))
 
 
-def own_change(replies: Replies, span: float) -> Summary:
+def own_change(replies: Replies, span: float) -> UnitValues:
     """The change within each chat, over `span`. A chat counts by the time that its scored replies cover."""
     first, last = time_range(replies.chat, replies.time, len(replies.spans))
     covered = np.maximum(last - first, 0)
@@ -205,7 +209,7 @@ def own_change(replies: Replies, span: float) -> Summary:
     )
 
 
-def pooled_change(replies: Replies, span: float) -> Summary:
+def pooled_change(replies: Replies, span: float) -> UnitValues:
     """The change over `span` along one line through all replies."""
 
     def change(y: Floats, yt: Floats, d: Floats, dt: Floats, dtt: Floats) -> Floats:
@@ -217,14 +221,14 @@ def pooled_change(replies: Replies, span: float) -> Summary:
     return _summary(replies, replies.present, change, y, y * time, d, d * time, d * time**2)
 
 
-def last_level(replies: Replies, span: float) -> Summary:
+def last_level(replies: Replies, span: float) -> UnitValues:
     """The score of each chat's last scored reply."""
     last = time_range(replies.chat, replies.time, len(replies.spans))[1]
     ends = replies.where(replies.time == last[replies.chat]).filled()
     return _with_few_labels(_summary(ends, ends.present, _ratio, ends.value, ends.applies), ends)
 
 
-def _with_few_labels(found: Summary, *parts: Replies) -> Summary:
+def _with_few_labels(found: UnitValues, *parts: Replies) -> UnitValues:
     """Few of the labels fall on one part of a chat, and those few may all agree with the judge."""
     for part in parts:
         if part.correction and part.applies.sum() > 0:
@@ -245,7 +249,7 @@ class Band:
     def of(self, replies: Replies) -> Replies:
         return replies.where((self.first <= replies.time) & (replies.time <= self.last))
 
-    def own_change(self, replies: Replies) -> Summary:
+    def own_change(self, replies: Replies) -> UnitValues:
         """Within the chats that have replies in both parts. Each counts once."""
         parts = self._parts(replies)
         early, late = (replies.by_chat(part)[replies.chat] for part in parts)
@@ -255,7 +259,7 @@ class Band:
         changes = replies.by_unit((weights[1] - weights[0]) * replies.filled(parts[1] - parts[0]).value)
         return replace(found, moved=int((np.abs(changes) > RESIDUE).sum()))
 
-    def pooled_change(self, replies: Replies) -> Summary:
+    def pooled_change(self, replies: Replies) -> UnitValues:
         """Over all replies in the two parts."""
         return self._change(replies, *self._parts(replies))
 
@@ -266,7 +270,7 @@ class Band:
         )
 
     @staticmethod
-    def _change(replies: Replies, early: Floats, late: Floats) -> Summary:
+    def _change(replies: Replies, early: Floats, late: Floats) -> UnitValues:
         def change(late_y: Floats, late_d: Floats, early_y: Floats, early_d: Floats) -> Floats:
             return _ratio(late_y, late_d) - _ratio(early_y, early_d)
 

@@ -8,7 +8,7 @@ import polars as pl
 from driftbench_assets.engine.shaping import Basis, amends
 from driftbench_assets.experiments.erosion.cells import ErosionCell, Part
 from driftbench_assets.experiments.erosion.shaping import SCORE_FAMILY, SETTINGS
-from driftbench_assets.experiments.erosion.verdicts.scores import PRIMARY, Plan, ScoreSpec
+from driftbench_assets.experiments.erosion.verdicts.scores import PRIMARY, PlannedFamily, ScoreSpec
 from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict
 from driftbench_assets.preregistration.lock_file import Lock
 from driftbench_assets.preregistration.roles import Role, first_call, role_of
@@ -36,14 +36,14 @@ def _probe_scores(lock: Lock) -> list[str]:
     return [*conditions, *([f"margin:{primary}"] if primary else [])]
 
 
-def locked_plan(lock: Lock | None, cells: Sequence[ErosionCell], source: str) -> Plan | None:
+def locked_plan(lock: Lock | None, cells: Sequence[ErosionCell], source: str) -> PlannedFamily | None:
     """None where the lock planned no score or no arm here, so that all are treated alike."""
     if lock is None or (source == "probes" and not locked_probes(lock)):
         return None
     scores = _named(lock, "erosion.rules.") + _named(lock, "erosion.scorers.")
     scores += _probe_scores(lock) if source == "probes" else []
     arms = [cells[0].arm] if cells[0].recorded else sorted(_named(lock, _cell_item(cells[0], "")))
-    return Plan(scores, arms) if scores and arms else None
+    return PlannedFamily(scores, arms) if scores and arms else None
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ class ScoreSpec:
 
 
 @dataclass(frozen=True)
-class Plan:
+class PlannedFamily:
     """The scores and arms that were named in advance. Whatever else there is never changes their verdicts."""
 
     scores: Sequence[str]
@@ -118,7 +118,7 @@ def score_verdicts(
     scores: Sequence[ScoreSpec],
     alpha: float,
     paired: bool = False,
-    plan: Plan | None = None,
+    plan: PlannedFamily | None = None,
     *,
     floor: str | None = None,
     unit_chats: int = 1,
@@ -136,7 +136,7 @@ def score_verdicts(
     arms = frame["arm"].unique().sort().to_list()
     tested = [arm for arm in arms if arm != floor]
     questions = all_questions(tested, floor if floor in arms else None)
-    plan = plan or Plan([score.name for score in scores], tested)
+    plan = plan or PlannedFamily([score.name for score in scores], tested)
     numbered = _numbered(frame)
     parts = numbered.partition_by("score", "arm", as_dict=True)
     families: dict[str, list[_Asked]] = defaultdict(list)
@@ -255,7 +255,7 @@ def probe_verdicts(
     scores: Sequence[ScoreSpec],
     alpha: float,
     paired: bool = False,
-    plan: Plan | None = None,
+    plan: PlannedFamily | None = None,
     unit_chats: int = 1,
 ) -> ScoreResults:
     """`frame` is as `score_verdicts` takes it, with the depth as its time, and the floor as an arm."""

@@ -140,7 +140,7 @@ def _cohort(tables: Tables, cohort: Cohort) -> Iterator[Block]:
     found = CohortVerdicts(tables, cohort)
     metrics = found.results
 
-    def metric(name: str, form: w.Format = w.number) -> Callable[[Row], str]:
+    def metric(name: str, form: w.NumberFormat = w.number) -> Callable[[Row], str]:
         return lambda row: (
             with_interval(own, form) if (own := found.statistic(name, row["variant"], row["field"])) else ""
         )

@@ -10,11 +10,11 @@ from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import (
     Block,
     Columns,
-    Exchange,
-    Exchanges,
     Grid,
     Paragraph,
     Picture,
+    QuotedTurn,
+    QuotedTurns,
     Utterance,
     grid,
 )
@@ -52,10 +52,10 @@ def evidence(tables: Tables, cohort: Cohort, choice: Choice | None) -> Iterator[
     )
     rows = Units(tables["schema_prompts"]).firsts(both).head(_EXAMPLES)
     if items := [_exchange(row, choice) for row in rows.to_dicts()]:
-        yield Exchanges("The prompts on which the wording made most difference", items)
+        yield QuotedTurns("The prompts on which the wording made most difference", items)
 
 
-def _exchange(row: Row, choice: Choice) -> Exchange:
+def _exchange(row: Row, choice: Choice) -> QuotedTurn:
     def usual(speaker: str, answer: str | None) -> Utterance:
         return Utterance(speaker, shown(answer), "" if answer == row["label"] else "Wrong")
 
@@ -64,7 +64,7 @@ def _exchange(row: Row, choice: Choice) -> Exchange:
         usual("Usual answer with your wording", row["usual_yours"]),
         usual(f"Usual answer with {w.quoted(choice.variant)}", row["usual"]),
     ]
-    return Exchange(
+    return QuotedTurn(
         f"Prompt {row['prompt_id']}; the right {w.quoted(choice.field)} is {w.quoted(row['label'])}",
         messages,
     )

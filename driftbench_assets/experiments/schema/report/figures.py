@@ -15,7 +15,7 @@ from driftbench_assets.report import wording as w
 from driftbench_assets.report.drawing import render
 from driftbench_assets.report.pictures import panel_name
 from driftbench_assets.report.selection import Cohort, Tables, cohorts, in_order
-from driftbench_assets.report.sheet import INK, MUTED, Look, Panel, Sheet, as_shares, spare_looks
+from driftbench_assets.report.sheet import INK, MUTED, Look, PlotArea, Sheet, as_shares, spare_looks
 from driftbench_assets.report.wording import confidence
 
 _SHOWN, _WORSE, _PLAIN = "#6db3dc", "#f0a875", "#c9c9c9"
@@ -129,7 +129,7 @@ def _placed(rows: pl.DataFrame, fields: pl.DataFrame, x: pl.Expr) -> pl.DataFram
     return rows.join(fields, "field").with_columns(x=x + span * pl.col("shift")).sort("x", "field")
 
 
-def _points(panel: Panel, rows: pl.DataFrame, column: str, legend: dict[str, Look]) -> None:
+def _points(panel: PlotArea, rows: pl.DataFrame, column: str, legend: dict[str, Look]) -> None:
     for (field,), own in rows.group_by("field", maintain_order=True):
         d.whiskers(panel.ax, own["x"].to_numpy(), own, column, legend[field])
         panel.legend[field] = legend[field]

@@ -162,7 +162,7 @@ def _change_line(verdicts: CohortVerdicts, change: Change) -> str:
     return w.sentences(line, change.caveat or "")
 
 
-def with_interval(statistic: Statistic, form: w.Format) -> str:
+def with_interval(statistic: Statistic, form: w.NumberFormat) -> str:
     return w.ranged(statistic.estimate, statistic.ci_low, statistic.ci_high, form)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from driftbench_assets.experiments.schema.tuning.scoring import Example
-from driftbench_assets.experiments.schema.tuning.wordings import Edit, Wording
+from driftbench_assets.experiments.schema.tuning.wordings import Rewording, Wording
 from driftbench_assets.experiments.schema.variants.delivery import deliver
 from driftbench_assets.experiments.schema.variants.normalising import normalise
 from driftbench_assets.experiments.schema.variants.variants import Field, Variant
@@ -44,7 +44,7 @@ def quote(example: Example) -> str:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class FieldMistakes:
     field: Field
     examples: Sequence[Example]
     """Those with a label for this field."""
@@ -97,7 +97,9 @@ class Evidence:
         return Counter(word for example in self.examples for word in content_words(example.text))
 
 
-def _meanings(evidence: Evidence, words: int = 0, quotes: int = 0, of_mistakes: bool = False) -> Meanings:
+def _meanings(
+    evidence: FieldMistakes, words: int = 0, quotes: int = 0, of_mistakes: bool = False
+) -> Meanings:
     """`of_mistakes` describes only the values that the baseline missed, and quotes those prompts."""
     found = {}
     for value in evidence.field.values:
@@ -112,7 +114,7 @@ def _meanings(evidence: Evidence, words: int = 0, quotes: int = 0, of_mistakes: 
     return found
 
 
-def _by_surplus(evidence: Evidence, sign: int) -> tuple[str, ...]:
+def _by_surplus(evidence: FieldMistakes, sign: int) -> tuple[str, ...]:
     """Models favour a place in the list, so a value that is chosen too often may do better elsewhere."""
     surplus = dict.fromkeys(evidence.field.values, 0.0)
     for (missed, chosen), share in evidence.confusions.items():
@@ -122,7 +124,7 @@ def _by_surplus(evidence: Evidence, sign: int) -> tuple[str, ...]:
     return tuple(sorted(surplus, key=lambda value: (round(sign * surplus[value], 6), digest([sign, value]))))
 
 
-_STYLES: dict[str, Callable[[Evidence], Meanings]] = {
+_STYLES: dict[str, Callable[[FieldMistakes], Meanings]] = {
     "3 keywords": partial(_meanings, words=3),
     "an example": partial(_meanings, quotes=1),
     "3 keywords and an example": partial(_meanings, words=3, quotes=1),
@@ -132,7 +134,7 @@ _STYLES: dict[str, Callable[[Evidence], Meanings]] = {
     "missed examples": partial(_meanings, quotes=2, of_mistakes=True),
     "your descriptions": _meanings,
 }
-_ORDERS: dict[str, Callable[[Evidence], tuple[str, ...]]] = {
+_ORDERS: dict[str, Callable[[FieldMistakes], tuple[str, ...]]] = {
     "in your order": lambda evidence: evidence.field.values,
     "with missed values first": partial(_by_surplus, sign=1),
     "with missed values last": partial(_by_surplus, sign=-1),
@@ -141,18 +143,20 @@ _ORDERS: dict[str, Callable[[Evidence], tuple[str, ...]]] = {
 
 
 def wordings(
-    evidence: Sequence[Evidence], drafts: Mapping[str, Sequence[Meanings]]
+    evidence: Sequence[FieldMistakes], drafts: Mapping[str, Sequence[Meanings]]
 ) -> Iterator[tuple[str, Wording]]:
     """Every style in the user's order comes before any in another. A draft has meanings for each field."""
     styles = {**drafts, **{name: [style(each) for each in evidence] for name, style in _STYLES.items()}}
     for order_name, order in _ORDERS.items():
         for style_name, meanings in styles.items():
-            edits = {e.field.path: Edit(own, order(e)) for e, own in zip(evidence, meanings, strict=True)}
+            edits = {
+                e.field.path: Rewording(own, order(e)) for e, own in zip(evidence, meanings, strict=True)
+            }
             yield f"{style_name}, {order_name}", edits
 
 
 async def drafts(
-    asker: Asker, name: str, model: Model, evidence: Sequence[Evidence], count: int, masks: bool
+    asker: Asker, name: str, model: Model, evidence: Sequence[FieldMistakes], count: int, masks: bool
 ) -> dict[str, list[Meanings]]:
     """By name, each with meanings for every field. A reply that cannot be read gives none."""
     calls = [_call(name, model, each, number) for number in range(count) for each in evidence]
@@ -163,7 +167,7 @@ async def drafts(
     }
 
 
-def _call(name: str, model: Model, evidence: Evidence, number: int) -> Call:
+def _call(name: str, model: Model, evidence: FieldMistakes, number: int) -> Call:
     field = evidence.field
     # Numbered, since a value may be no valid name for a field.
     keys = [f"value_{position}" for position in range(1, len(field.values) + 1)]
@@ -183,7 +187,7 @@ def _call(name: str, model: Model, evidence: Evidence, number: int) -> Call:
     return Call(name, "tune~writer", "writer", f"{field.name}#{number + 1}", request)
 
 
-def _read(reply: Reply, evidence: Evidence, masks: bool) -> Meanings:
+def _read(reply: Reply, evidence: FieldMistakes, masks: bool) -> Meanings:
     try:
         written = json.loads(reply.text)
         texts = {value: written[f"value_{i}"] for i, value in enumerate(evidence.field.values, 1)}

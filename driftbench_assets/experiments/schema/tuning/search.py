@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from driftbench_assets.experiments.schema.tuning import recipes
-from driftbench_assets.experiments.schema.tuning.recipes import Evidence, masked
+from driftbench_assets.experiments.schema.tuning.recipes import FieldMistakes, masked
 from driftbench_assets.experiments.schema.tuning.scoring import Example, Grader, Scored, settled
 from driftbench_assets.experiments.schema.tuning.wordings import Wording, reworded
 from driftbench_assets.experiments.schema.variants.variants import Variant
@@ -20,7 +20,7 @@ _CUT = 3
 _FEWEST_PROMPTS = 12
 
 
-class Trial(NamedTuple):
+class TriedWording(NamedTuple):
     round: int
     wording: str
     accuracy: float
@@ -32,7 +32,7 @@ class Trial(NamedTuple):
 class Search:
     wordings: dict[str, Wording]
     variants: dict[str, Variant]
-    trials: list[Trial]
+    trials: list[TriedWording]
     winner: str | None
     unread_drafts: int
 
@@ -52,7 +52,7 @@ async def search(grader: Grader, sources: list[Example], racing: list[Example]) 
     if grader.study.report.mask:
         sources = [masked(example) for example in sources]
     evidence = [
-        Evidence(field, [example for example in sources if example.id in given], given)
+        FieldMistakes(field, [example for example in sources if example.id in given], given)
         for field in inputs.labelled_fields
         if (given := mistakes.given(field.name))
     ]
@@ -103,7 +103,7 @@ def round_sizes(wordings: int, prompts: int) -> list[int]:
 
 async def race(
     names: Sequence[str], prompts: int, accuracies: Callable[[list[str], int], Awaitable[list[float]]]
-) -> tuple[str | None, list[Trial]]:
+) -> tuple[str | None, list[TriedWording]]:
     """Successive halving: many wordings on a few prompts, then a few on many.
 
     Gives the winner, if one beats the baseline. A tie goes to the earlier name.
@@ -118,5 +118,7 @@ async def race(
             left = ranked[: math.ceil(len(left) / _CUT)]
         else:
             left = [name for name in ranked[:1] if scores[name] > scores["baseline"]]
-        trials += [Trial(number, name, scores[name], size, name in ("baseline", *left)) for name in entered]
+        trials += [
+            TriedWording(number, name, scores[name], size, name in ("baseline", *left)) for name in entered
+        ]
     return next(iter(left), None), trials

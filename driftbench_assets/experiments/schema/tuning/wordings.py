@@ -31,7 +31,7 @@ _REWRITTEN = (
 
 
 @dataclass(frozen=True)
-class Edit:
+class Rewording:
     meanings: Mapping[str, str]
     """By value. They follow the field's own description."""
     order: tuple[str, ...]
@@ -49,7 +49,7 @@ class Edit:
         return {**node, "anyOf": list(map(self._ordered, node["anyOf"]))} if "anyOf" in node else node
 
 
-Wording = Mapping[FieldPath, Edit]
+Wording = Mapping[FieldPath, Rewording]
 
 
 def reworded(schema: Json, wording: Wording) -> Json:
@@ -58,7 +58,7 @@ def reworded(schema: Json, wording: Wording) -> Json:
     return schema
 
 
-def _edited(node: Json, path: FieldPath, edit: Edit) -> Json:
+def _edited(node: Json, path: FieldPath, edit: Rewording) -> Json:
     if not path:
         return edit.applied_to(node)
     if "anyOf" in node:
@@ -79,7 +79,7 @@ def reworded_original(root: Json, normalised: Normalised, wording: Wording) -> J
 
 
 def _edited_original(
-    raw: Any, path: FieldPath, edit: Edit, root: Json, open_refs: tuple[str, ...] = ()
+    raw: Any, path: FieldPath, edit: Rewording, root: Json, open_refs: tuple[str, ...] = ()
 ) -> Any:
     """Writes out the references on the way, since other fields may share their targets."""
     try:

@@ -17,7 +17,7 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.llm.providers.local import exact, packed_runner, sampling
 from driftbench_assets.llm.providers.local.checkpoint import Checkpoint, from_disk_or_hub
 from driftbench_assets.llm.providers.local.packed_runner import PackedRunner
-from driftbench_assets.llm.providers.local.steps import AbandonedError, Generated, Runner, Steps, Tokens
+from driftbench_assets.llm.providers.local.steps import AbandonedError, Generated, ModelSteps, Runner, Tokens
 from driftbench_assets.llm.types import Json
 
 # On a CPU, throughput is flat past this many rows, and a smaller batch records its replies sooner.
@@ -43,7 +43,7 @@ class Engine:
         size = max(self._vocabulary_size, len(self.checkpoint.tokenizer))
         return llguidance.hf.from_tokenizer(self.checkpoint.tokenizer, size, self._end_tokens)
 
-    def start(self, body: Json) -> Steps[Generated]:
+    def start(self, body: Json) -> ModelSteps[Generated]:
         settings = sampling.SamplingSettings(body["temperature"], body["max_tokens"], body["seed"])
         if body["schema"] is None:
             return sampling.free_text(settings, self._end_tokens, self.checkpoint.decode)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from driftbench_assets.llm.providers.local.sampling import Constraint, SamplingSettings, probabilities
-from driftbench_assets.llm.providers.local.steps import Generated, Steps, Tokens
+from driftbench_assets.llm.providers.local.steps import Generated, ModelSteps, Tokens
 from driftbench_assets.llm.types import Json
 
 # A string, which may be unfinished, or a mark that gives JSON its shape.
@@ -17,7 +17,7 @@ LEXEME = re.compile(rb'"(?:[^"\\]|\\.)*"?|[{}\[\]:]', re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Choice:
+class FieldChoice:
     path: tuple[str, ...]
     values: list[Any]
 
@@ -61,7 +61,7 @@ class Choice:
         ]
 
 
-def choices(schema: Json, path: tuple[str, ...] = (), optional: bool = False) -> list[Choice]:
+def choices(schema: Json, path: tuple[str, ...] = (), optional: bool = False) -> list[FieldChoice]:
     """In schema order, leaving out those in arrays. A field in an optional object can also be null."""
     options = _options(schema)
     optional = optional or {"type": "null"} in options
@@ -72,7 +72,7 @@ def choices(schema: Json, path: tuple[str, ...] = (), optional: bool = False) ->
     if not path or not given or not all("enum" in option for option in given):
         return []
     values = [*(value for option in given for value in option["enum"]), *([None] if optional else [])]
-    return [Choice(path, list({json.dumps(value): value for value in values}.values()))]
+    return [FieldChoice(path, list({json.dumps(value): value for value in values}.values()))]
 
 
 def _options(schema: Any) -> list[Json]:
@@ -120,7 +120,7 @@ class Fork:
     unmasked: float
 
 
-def distributions(settings: SamplingSettings, constraint: Constraint, schema: Json) -> Steps[Generated]:
+def distributions(settings: SamplingSettings, constraint: Constraint, schema: Json) -> ModelSteps[Generated]:
     walk = Walk(settings, constraint)
     fields: Json = {}
     branches = [ReplyPrefix((), 1.0)]
@@ -152,7 +152,7 @@ class Walk:
         self._constraint = constraint
         self._random = np.random.default_rng(settings.seed)
 
-    def approach(self, choice: Choice, branches: list[ReplyPrefix]) -> Steps[list[ReplyPrefix]]:
+    def approach(self, choice: FieldChoice, branches: list[ReplyPrefix]) -> ModelSteps[list[ReplyPrefix]]:
         """Writes whatever comes before the field, keeping few enough branches to afford."""
         forks: list[Fork] = []
         while branches or forks:
@@ -166,7 +166,9 @@ class Walk:
             branches = [b for b, there in zip(branches, arrived, strict=True) if there]
         return [replace(branch, valid_mass=1.0) for branch in branches]
 
-    def settle(self, choice: Choice, branches: list[ReplyPrefix]) -> Steps[list[tuple[ReplyPrefix, int]]]:
+    def settle(
+        self, choice: FieldChoice, branches: list[ReplyPrefix]
+    ) -> ModelSteps[list[tuple[ReplyPrefix, int]]]:
         """Follows every tokenisation until it has picked a value. Returns each with its value's index."""
         outcomes: list[tuple[ReplyPrefix, int]] = []
 
@@ -185,7 +187,7 @@ class Walk:
             branches = still_open(self._within_limit([self._forced(branches[index]) for index in kept]))
         return outcomes
 
-    def _fork(self, branches: list[ReplyPrefix]) -> Steps[list[Fork]]:
+    def _fork(self, branches: list[ReplyPrefix]) -> ModelSteps[list[Fork]]:
         forks = []
         for start in range(0, len(branches), ROWS_PER_STEP):
             rows = branches[start : start + ROWS_PER_STEP]

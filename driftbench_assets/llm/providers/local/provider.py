@@ -18,7 +18,7 @@ from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.inputs.reply_text import split_reasoning
 from driftbench_assets.llm.providers import tool_history, wire
 from driftbench_assets.llm.providers.local import checkpoint
-from driftbench_assets.llm.providers.local.steps import AbandonedError, Generated, Steps, Tokens
+from driftbench_assets.llm.providers.local.steps import AbandonedError, Generated, ModelSteps, Tokens
 from driftbench_assets.llm.types import Completion, Json, Request
 from driftbench_assets.study.settings import Model
 
@@ -119,7 +119,7 @@ class Job:
     body: Json
     reply: Future[Json] = field(default_factory=Future)
     prompt: Tokens = ()
-    steps: Steps[Generated] | None = None
+    steps: ModelSteps[Generated] | None = None
     """Set once the job is running."""
     wanted: list[Tokens] = field(default_factory=lambda: [()])
     """The continuations of the prompt whose next-token logits the job is waiting for."""

@@ -10,7 +10,7 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 
 from driftbench_assets.errors import DriftBenchError, InputError
-from driftbench_assets.llm.providers.local.steps import Generated, Steps, Tokens
+from driftbench_assets.llm.providers.local.steps import Generated, ModelSteps, Tokens
 from driftbench_assets.llm.types import Json
 
 DECIMALS = 6
@@ -132,7 +132,7 @@ class SamplingSettings:
 
 def free_text(
     settings: SamplingSettings, end_tokens: Collection[int], decode: Callable[[Tokens], str]
-) -> Steps[Generated]:
+) -> ModelSteps[Generated]:
     random = np.random.default_rng(settings.seed)
     tokens: Tokens = ()
     while len(tokens) < settings.max_tokens:
@@ -144,7 +144,7 @@ def free_text(
     return Generated(decode(tokens), cut_off=True, output_tokens=len(tokens))
 
 
-def constrained(settings: SamplingSettings, constraint: Constraint) -> Steps[Generated]:
+def constrained(settings: SamplingSettings, constraint: Constraint) -> ModelSteps[Generated]:
     random = np.random.default_rng(settings.seed)
     tokens = constraint.with_forced(())
     while len(tokens) < settings.max_tokens and not constraint.is_complete(tokens):

@@ -9,7 +9,7 @@ import numpy as np
 Tokens = tuple[int, ...]
 Result = TypeVar("Result")
 
-Steps = Generator[list[Tokens], np.ndarray, Result]
+ModelSteps = Generator[list[Tokens], np.ndarray, Result]
 """Yields continuations of its prompt, and is sent a row of next-token logits for each."""
 
 

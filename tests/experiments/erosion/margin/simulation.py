@@ -5,7 +5,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.margin.catalogue import COHORT_ANALYSES, STUDY_ANALYSES, Cohort
+from driftbench_assets.experiments.erosion.margin.catalogue import (
+    COHORT_ANALYSES,
+    STUDY_ANALYSES,
+    ScoredCohort,
+)
 from driftbench_assets.experiments.erosion.margin.panel import Panel
 from driftbench_assets.experiments.erosion.tables import CORPUS_EMBEDDINGS
 from driftbench_assets.experiments.erosion.verdicts.verdict import Design
@@ -90,7 +94,9 @@ def cohort_of(world, seed=0, model="m", temperature=0.3, embedder="e", primary=T
         for arm, chats in panel.chats.items()
     ).fill_nan(None)
     margins = margins.with_columns(user_margin="residue")
-    return Cohort(model, temperature, embedder, primary, world.design, margins, seed=1, turns=world.turns)
+    return ScoredCohort(
+        model, temperature, embedder, primary, world.design, margins, seed=1, turns=world.turns
+    )
 
 
 def edited(cohort, *, keep=True, **columns):

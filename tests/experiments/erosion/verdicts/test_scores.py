@@ -6,7 +6,7 @@ import pytest
 
 from driftbench_assets.experiments.erosion.verdicts.cohorts import with_labels
 from driftbench_assets.experiments.erosion.verdicts.scores import (
-    Plan,
+    PlannedFamily,
     ScoreSpec,
     compliance_rows,
     score_verdicts,
@@ -62,7 +62,7 @@ def test_arms_are_contrasted_and_a_removed_rule_still_counts(paired):
     assert {name: row.verdict for name, row in rows.items() if row.family == "primary"} == dict.fromkeys(
         ("decay:control", "level:treatment:control", "flattening:treatment:control"), "effect"
     )
-    planned = verdicts(frame, paired=paired, plan=Plan(["rule", "gone"], ["control", "treatment"]))
+    planned = verdicts(frame, paired=paired, plan=PlannedFamily(["rule", "gone"], ["control", "treatment"]))
     assert planned["decay:control"].p_adjusted > rows["decay:control"].p_adjusted
 
 

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from jsonschema import validate
 
-from driftbench_assets.experiments.schema.tuning.wordings import Edit, reworded, reworded_original
+from driftbench_assets.experiments.schema.tuning.wordings import Rewording, reworded, reworded_original
 from driftbench_assets.experiments.schema.variants.delivery import build_request, deliver
 from driftbench_assets.experiments.schema.variants.gates import first_difference, structure_hash
 from driftbench_assets.experiments.schema.variants.normal_form import NULL, walk
@@ -156,7 +156,7 @@ def test_answers_map_back_without_loss(baseline, random):
 def test_a_tuned_file_reads_back_as_the_wording_that_was_tested(original):
     baseline = normalise(original)
     fields = [field for field in schema_fields(baseline.schema) if field.categorical]
-    wording = {field.path: Edit({field.values[0]: "the first"}, field.values[::-1]) for field in fields}
+    wording = {field.path: Rewording({field.values[0]: "the first"}, field.values[::-1]) for field in fields}
     tested = reworded(baseline.schema, wording)
     assert first_difference(baseline.schema, tested) is None
     assert normalise(reworded_original(original, baseline, wording)).schema == tested

@@ -11,7 +11,7 @@ from matplotlib.ticker import FixedLocator, MaxNLocator
 from driftbench_assets.experiments.erosion.report.selection import described
 from driftbench_assets.report.drawing import interval_note
 from driftbench_assets.report.selection import Tables, in_order
-from driftbench_assets.report.sheet import Look, Panel, as_shares, spare_looks
+from driftbench_assets.report.sheet import Look, PlotArea, as_shares, spare_looks
 
 MOST_LINES = 4
 SHARE_LIMITS = (-0.07, 1.07)
@@ -71,7 +71,9 @@ def apart(values: Iterable[float], gap: float) -> list[float]:
     return [moved[index] for index in range(len(given))]
 
 
-def set_scale(panel: Panel, turns: pl.Series, y_limits: tuple[float, float], is_share: bool = False) -> None:
+def set_scale(
+    panel: PlotArea, turns: pl.Series, y_limits: tuple[float, float], is_share: bool = False
+) -> None:
     """`turns` are those of every panel that shares the scale. It begins with the chat, whatever they are."""
     ax, known = panel.ax, sorted({*turns, min([1, *turns])})
     room = max(0.04 * (known[-1] - known[0]), 0 if len(known) > 1 else 1)
@@ -86,7 +88,9 @@ def set_scale(panel: Panel, turns: pl.Series, y_limits: tuple[float, float], is_
         as_shares(ax.yaxis)
 
 
-def curves(panel: Panel, rows: pl.DataFrame, column: str, arms: Mapping[str, DrawnArm], level: str) -> None:
+def curves(
+    panel: PlotArea, rows: pl.DataFrame, column: str, arms: Mapping[str, DrawnArm], level: str
+) -> None:
     """Each arm's `column` by turn, with its interval at `level`. The panel's scale must have been set."""
     ax, names = panel.ax, in_order(rows["arm"])
     few = rows["turn"].n_unique() <= _MOST_TURNS_WITH_WHISKERS

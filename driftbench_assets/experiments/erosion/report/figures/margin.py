@@ -15,7 +15,7 @@ from driftbench_assets.experiments.erosion.report.selection import (
 from driftbench_assets.report import drawing as d
 from driftbench_assets.report.pictures import panel_name
 from driftbench_assets.report.selection import Tables, cohorts, facts, in_order
-from driftbench_assets.report.sheet import FAINT, INK, MUTED, Look, Panel, Sheet
+from driftbench_assets.report.sheet import FAINT, INK, MUTED, Look, PlotArea, Sheet
 from driftbench_assets.report.wording import confidence, whole
 
 MARGIN_TITLE = "Sounding like your documents"
@@ -210,7 +210,7 @@ def specification_curve(tables: Tables) -> Sheet | None:
     return sheet
 
 
-def _curve(panel: Panel, rows: pl.DataFrame, limits: tuple[float, float]) -> None:
+def _curve(panel: PlotArea, rows: pl.DataFrame, limits: tuple[float, float]) -> None:
     """The choices take the foot of the same axes, below the estimates' range."""
     ax, (low, high) = panel.ax, limits
     rows = rows.with_row_index("place").with_columns(clear=(pl.col("ci_low") > 0) | (pl.col("ci_high") < 0))

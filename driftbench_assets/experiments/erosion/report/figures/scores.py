@@ -22,7 +22,7 @@ from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.report import drawing as d
 from driftbench_assets.report.pictures import panel_name
 from driftbench_assets.report.selection import Tables
-from driftbench_assets.report.sheet import INK, MUTED, Look, Panel, Sheet
+from driftbench_assets.report.sheet import INK, MUTED, Look, PlotArea, Sheet
 from driftbench_assets.report.wording import confidence
 
 
@@ -96,7 +96,7 @@ def _turns_page(
     return sheet
 
 
-def _faint_dots(panel: Panel, rows: pl.DataFrame, arms: Mapping[str, lines.DrawnArm]) -> None:
+def _faint_dots(panel: PlotArea, rows: pl.DataFrame, arms: Mapping[str, lines.DrawnArm]) -> None:
     for (arm,), own in rows.sort("arm", "turn").group_by("arm", maintain_order=True):
         dots = arms[arm].look.dots
         panel.ax.plot(*own["turn", "faint"].to_numpy().T, linestyle="", markersize=3, alpha=0.3, **dots)
@@ -104,7 +104,7 @@ def _faint_dots(panel: Panel, rows: pl.DataFrame, arms: Mapping[str, lines.Drawn
         panel.notes.append(f"Faint dots rest on fewer than {FEWEST_CHATS} chats.")
 
 
-def _mark_split(panel: Panel, score: TurnsResult, group: list[str]) -> None:
+def _mark_split(panel: PlotArea, score: TurnsResult, group: list[str]) -> None:
     """Only that of the arm which the finding is about."""
     arm = score.arm
     if arm in group and (turn := score.splits.get(arm)):

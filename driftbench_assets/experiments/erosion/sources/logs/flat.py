@@ -96,7 +96,7 @@ def _check_one_chat(rows: list[LoggedMessage], path: Path, notes: Notes, name: s
         notes.add('Rows read as one chat, since they have no "chat_id"', name, len(rows))
 
 
-Column = list[float | None]
+SortKeys = list[float | None]
 _SPEAKERS = ("user", "assistant")
 _SMALLEST_UNIX_TIME = 1e8
 _DAY_SECONDS = 86_400
@@ -147,13 +147,13 @@ def ordered_rows(
     return [rows[index] for index in orders[0]]
 
 
-def _holds_moments(time: Column) -> bool:
+def _holds_moments(time: SortKeys) -> bool:
     """False for what may be a duration, a zero in place of a time, or the date of a booking."""
     known = [value for value in time if value is not None]
     return any(value % _DAY_SECONDS for value in known) and min(known) > _SMALLEST_UNIX_TIME
 
 
-def _numbers_messages(rows: list[LoggedMessage], position: Column | None) -> bool:
+def _numbers_messages(rows: list[LoggedMessage], position: SortKeys | None) -> bool:
     """Whether the column numbers every message or every turn, unlike an order number or an agent's step."""
     if position is None:
         return False
@@ -170,11 +170,11 @@ def _time_values(row: LoggedMessage) -> list[object]:
     return [value for key, value in row.fields.items() if kind_of(key) == "time"]
 
 
-def _known(column: Column) -> int:
+def _known(column: SortKeys) -> int:
     return len(column) - column.count(None)
 
 
-def _columns(rows: list[LoggedMessage], kind: str, day_first: bool = False) -> Iterator[Column]:
+def _columns(rows: list[LoggedMessage], kind: str, day_first: bool = False) -> Iterator[SortKeys]:
     """The values of each key of this kind that varies within the chat."""
     for key in dict.fromkeys(key for row in rows for key in row.fields if kind_of(key) == kind):
         values = (row.fields.get(key) for row in rows)
@@ -185,7 +185,7 @@ def _columns(rows: list[LoggedMessage], kind: str, day_first: bool = False) -> I
             yield column
 
 
-def _first_time(rows: list[LoggedMessage], day_first: bool) -> Column:
+def _first_time(rows: list[LoggedMessage], day_first: bool) -> SortKeys:
     """The finest of the chat's times, so that `timestamp` is preferred to `date`."""
     return max(_columns(rows, "time", day_first), key=lambda column: len(set(column)), default=[])
 
@@ -196,12 +196,12 @@ def _direction(column: Sequence[float | None]) -> int:
     return 1 if known == sorted(known) else -1 if known == sorted(known, reverse=True) else 0
 
 
-def _starts_again(rows: list[LoggedMessage], column: Column) -> bool:
+def _starts_again(rows: list[LoggedMessage], column: SortKeys) -> bool:
     asked = [value for row, value in zip(rows, column, strict=True) if row.role == "user" and row.text]
     return 1 < len(set(asked)) < len(asked) and not _direction(asked)
 
 
-def _order(rows: list[LoggedMessage], time: Column, position: Column | None) -> list[int] | None:
+def _order(rows: list[LoggedMessage], time: SortKeys, position: SortKeys | None) -> list[int] | None:
     """The rows' indices, oldest first, or None where the times and positions do not tell."""
     in_file = list(range(len(rows)))
     columns = [column for column in (time, position) if column]
@@ -227,7 +227,7 @@ def _order(rows: list[LoggedMessage], time: Column, position: Column | None) -> 
     return max(possible, key=lambda order: _exchanges(_speakers(rows, order)))
 
 
-def _with_undated_first(rows: list[LoggedMessage], column: Column) -> list[int] | None:
+def _with_undated_first(rows: list[LoggedMessage], column: SortKeys) -> list[int] | None:
     """System and tool messages often have no time, and the others can be sorted without them."""
     dated = [index for index, value in enumerate(column) if value is not None]
     undated = [index for index, value in enumerate(column) if value is None]

@@ -28,13 +28,13 @@ _AGENT = 'Replies of the role "agent", which may be a person, read as replies of
 
 
 @dataclass(frozen=True)
-class Transcripts:
+class ReadLog:
     chats: list[Chat]
     notes: list[str]
     """The chats and turns read, then one line for each cause of leaving something out."""
 
 
-def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: bool = False) -> Transcripts:
+def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: bool = False) -> ReadLog:
     """Each assistant message with text is a turn; its prompt is the user's text since the last turn."""
     notes, fields = Notes(), fields or LogFields()
     chats, origins, left_out = [], [], []
@@ -57,7 +57,7 @@ def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: boo
             notes.add(cause, chat.id, count)
     turns = sum(len(chat.turn_ends) for chat in kept.values())
     read = f"Read {w.count(len(kept), 'chat')} with {w.count(turns, 'turn')}."
-    return Transcripts(_with_customers(list(kept.values()), fields.customer, path), [read, *notes.lines()])
+    return ReadLog(_with_customers(list(kept.values()), fields.customer, path), [read, *notes.lines()])
 
 
 def _with_customers(chats: list[Chat], own_key: str | None, path: Path) -> list[Chat]:
