@@ -25,8 +25,13 @@ from driftbench_assets.hashing import digest, text_digest
 from driftbench_assets.inputs.corpus import Corpus, check_disjoint, needs_download, read_corpus
 from driftbench_assets.inputs.text import read_prose
 from driftbench_assets.llm.edits import records_imports
-from driftbench_assets.llm.types import Call, Reply
+from driftbench_assets.llm.types import Call, Message, Reply
 from driftbench_assets.study.loading import repeated
+
+
+def _content(message: Message) -> tuple[object, ...]:
+    calls = [(call.id, call.name, call.arguments) for call in message.tool_calls]
+    return message.role, message.content, calls, message.tool_call_id
 
 
 class ErosionInputs:
@@ -106,10 +111,25 @@ class ErosionInputs:
             for name, found in self.transcripts.items()
         }
 
-    def transcript_message_hash(self, log: str) -> str:
-        """Of all that scorers see: the system messages, and each turn's messages."""
-        chats = self.transcripts[log].chats
-        return digest([digest([chat.system, [turn.messages for turn in chat.turns]]) for chat in chats])
+    @cached_property
+    def transcript_message_hashes(self) -> dict[str, str]:
+        """Of all that scorers see."""
+        return {
+            name: digest(
+                [digest([chat.turn_ends, list(map(_content, chat.messages))]) for chat in found.chats]
+            )
+            for name, found in self.transcripts.items()
+        }
+
+    @cached_property
+    def transcript_content_hashes(self) -> dict[str, str]:
+        """Of all that the warehouse keeps."""
+        return {
+            name: digest(
+                [self.transcript_message_hashes[name], [[c.id, c.fields, c.customer] for c in found.chats]]
+            )
+            for name, found in self.transcripts.items()
+        }
 
     @cached_property
     def rule_scorers(self) -> list[RuleScorer]:

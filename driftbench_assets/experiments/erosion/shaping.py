@@ -21,7 +21,6 @@ from driftbench_assets.experiments.erosion.sources import simulated_user
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR, probe_cells
 from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell, replay_cells
 from driftbench_assets.experiments.erosion.sources.replays.chats import replays_of
-from driftbench_assets.experiments.erosion.sources.source import message_values
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import compared_scores
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.download import read_manifest
@@ -70,16 +69,6 @@ def _user(w: Workspace, _: str) -> JsonValue:
     )
 
 
-def _recorded_chats(w: Workspace, log: str) -> str:
-    chats = inputs_of(w).transcripts[log].chats
-    return digest(
-        [
-            digest([chat.id, chat.fields, chat.customer, list(map(message_values, chat.messages))])
-            for chat in chats
-        ]
-    )
-
-
 def _logs_read_in_detail(w: Workspace) -> list[str]:
     erosion = _erosion(w)
     is_read = erosion.scorers or not all(rule.reads_only_the_reply for rule in erosion.rules)
@@ -90,7 +79,7 @@ def _locked_messages(w: Workspace, log: str) -> str:
     """A log that was locked by its calls alone holds, and gains its messages when it is amended."""
     details = inputs_of(w).transcript_detail_hashes[log]
     is_as_locked = (_lock(w) or {}).get(f"erosion.tool_calls.{log}") == details
-    return details if is_as_locked else inputs_of(w).transcript_message_hash(log)
+    return details if is_as_locked else inputs_of(w).transcript_message_hashes[log]
 
 
 def _replayed_chats(w: Workspace, key: str) -> JsonValue:
@@ -166,7 +155,7 @@ _CHATS = (
     Setting(
         "erosion.transcripts",
         on(Part.CHATS, where=_own_model),
-        _recorded_chats,
+        lambda w, log: inputs_of(w).transcript_content_hashes[log],
         names=lambda w: [log.name for log in _erosion(w).transcripts],
         locked=lambda w, log: inputs_of(w).transcript_hashes[log],
         addable=True,

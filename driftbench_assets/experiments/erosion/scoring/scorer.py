@@ -82,7 +82,7 @@ class UsersScorer(Scorer):
     def takes(self, turn: Turn) -> bool:
         try:
             return self._scorer.takes(turn)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise self._failed(f" on {turn.place}", error) from None
 
     def score_turn(self, turn: Turn) -> Score | float | None:

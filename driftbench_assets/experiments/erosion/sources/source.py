@@ -74,10 +74,10 @@ def _uniform_text(text: str) -> str:
 def _uniform_message(message: Message) -> Message:
     if message.role == "tool":
         return message
-    calls = tuple(replace(call, arguments=clean_text(call.arguments)) for call in message.tool_calls)
+    calls = tuple(ToolUse(call.id, call.name, clean_text(call.arguments)) for call in message.tool_calls)
     text = _uniform_text(message.content)
     is_same = (text, calls) == (message.content, message.tool_calls)
-    return message if is_same else replace(message, content=text, tool_calls=calls)
+    return message if is_same else Message(message.role, text, calls)
 
 
 def _uniform_turn(turn: Turn, previous: Turn | None) -> Turn:
