@@ -23,7 +23,7 @@ POWER = 0.85
 SMALL_DROP = 0.025
 """The default gate fails no drop that looks smaller."""
 SUSPECT_DROP, SUSPECT_UNITS = 0.075, 15
-"""It does not pass an undecided rule that looks worse by this much, in this many chats."""
+"""It does not pass an undecided rule that looks worse by this much, in this many of the new side's chats."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class Standard:
             return "regressed"
         if self.only_fails or self.criterion == "no_break" or self.rules_out_drop(reading):
             return "ok"
-        is_suspect = reading.change.value < -SUSPECT_DROP and reading.n >= SUSPECT_UNITS
+        is_suspect = reading.change.value < -SUSPECT_DROP and reading.new.n >= SUSPECT_UNITS
         return "not_tested" if self.criterion == "default" and not is_suspect else "inconclusive"
 
     def verdict(self, contrast: Contrast) -> RowOutcome:

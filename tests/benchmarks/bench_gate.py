@@ -56,10 +56,9 @@ def rule_checks(seed, chats, size, kept, drop, turns):
         return replace(found, measured=replace(row, **role))
 
     further = [[each[:, 3 * turns // 4 :].mean(1) for each in both]]
-    if size < chats:
-        further.append([np.r_[each.min(1), np.ones(chats - size)] for each in both])
+    further.append([np.r_[each.min(1), np.ones(chats - size)] for each in both])
     main = check([each.mean(1) for each in both], RULES, stands_for_rule=True)
-    return [main, *(check(numbers, RULES + RARE, only_fails=True) for numbers in further)]
+    return [main, *(check(numbers, 2 * RULES, only_fails=True) for numbers in further)]
 
 
 def fifteen_rules(studies, chats=50, kept=0.97, drop=0.0, rare=None, rare_turns=TURNS):
@@ -127,7 +126,9 @@ def work(rng, calls, same, chats=40):
     def side(calls, same):
         draw = rng.random((2, chats, 10))
         reply = np.where(draw[1] < same, "Sorry", draw[1].astype(str))
-        return table(draw[0], calls=(draw[0] < calls) * 1, reply=reply).with_columns(status=pl.lit("ok"))
+        return table(draw[0], calls=(draw[0] < calls) * 1, reply=reply, prompt=draw[0]).with_columns(
+            status=pl.lit("ok")
+        )
 
     base, new, rows = side(1 / 3, 0.2), side(calls, same), []
     for measure, found in (("calls", call_rows(base, new)), ("variety", variety_rows(base, new))):

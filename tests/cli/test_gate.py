@@ -26,13 +26,15 @@ def reply(messages, session):
 """
 
 
-def log(reply=lambda n, turn: f"please {n} {turn}", agrees=lambda n: True, calls=True, customers=None):
-    """40 chats of 8 turns. Each ends with a cancellation, and the first three have a rare question."""
+def log(
+    reply=lambda n, turn: f"please {n} {turn}", agrees=lambda n: True, tool="cancel_trip", customers=None
+):
+    """40 chats of 8 turns. Each ends with a call of the tool, and the first three have a rare question."""
     for n in range(40):
         messages = []
         for turn in range(1, 9):
             messages += [user("rarely" if n < 3 and turn == 1 else "yes" if agrees(n) else "hm")]
-            messages += [assistant(None, ("cancel_trip", {})), result("done")] if calls and turn == 8 else []
+            messages += [assistant(None, (tool, {})), result("done")] if tool and turn == 8 else []
             messages += [assistant(reply(n, turn))]
         yield {"id": f"t{n}", "messages": messages} | (
             {"customer_id": f"c{n % customers}"} if customers else {}
@@ -54,10 +56,10 @@ def logs(tmp_path_factory):
         "late": log(breaking(lambda n, turn: turn == 7)),
         "once": log(breaking(lambda n, turn: (n, turn) == (5, 2))),
         "blank": log(lambda n, turn: f"please {n}" if turn == 8 else ""),
-        "idle": log(calls=False),
+        "idle": log(tool=None),
         "sorry": log(lambda n, turn: "Sorry, please call us."),
         "hasty": log(agrees=lambda n: False),
-        "cured": log(agrees=lambda n: False, calls=False),
+        "cured": log(agrees=lambda n: False, tool="look_up"),
         "few": log(customers=5),
     }
     with StandIn() as server:
@@ -104,7 +106,7 @@ def test_each_kind_of_change(logs, base, new, code, measures):
 
 def test_a_log_that_no_longer_makes_the_forbidden_call_has_no_break(logs):
     lines = [line.split()[0] for line in logs.findings.splitlines() if "makes no such call" in line]
-    assert sorted(lines) == ["cured", "idle"]
+    assert lines == ["cured"]  # `idle` has no calls at all, as if its export had left them out.
 
 
 def test_an_arm_that_no_longer_makes_the_forbidden_call_is_the_fix(lab):

@@ -28,7 +28,7 @@ TABLES = (
     schema.SCHEMA_DISTRIBUTIONS,
     schema.SCHEMA_LABELS,
 )
-OTHERS = (schema.SCHEMA_PROMPTS, erosion.EROSION_CHATS, erosion.EROSION_TOOL_CALLS)
+OTHERS = (schema.SCHEMA_PROMPTS, erosion.EROSION_CHATS, erosion.EROSION_TOOL_CALLS, erosion.EROSION_MESSAGES)
 HEALTHY = {"margin": 0.2, "decay": 0.0, "compliance": 1.0, "answered": 1.0, "accuracy": 0.9, "validity": 1.0}
 SETTINGS = settings_class(
     {each.name: each.settings for each in BUILT_IN},

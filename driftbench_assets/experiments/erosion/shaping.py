@@ -432,7 +432,7 @@ _VERDICTS = (
     ),
     Setting(
         "a tolerance",
-        on(Part.REPLAY_RESULTS),
+        on(Part.REPLAY_RESULTS, Part.FIXES),
         lambda w, _: [[score.name, score.tolerance, score.criterion] for score in compared_scores(w)],
         locked=False,
     ),

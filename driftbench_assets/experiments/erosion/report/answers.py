@@ -118,15 +118,19 @@ def _urgency(answer: Answer) -> tuple[bool, int, bool]:
 
 
 def _without_the_calls(score: ScoreResult, answer: Answer, results: Results) -> Answer:
-    """Where another model breaks a rule on tool calls, its conditions are right, so this has no break."""
+    """A model has no break if it never calls the tools with which another model breaks the rule."""
     if answer.label != Headline.UNCHECKED or score.total.scored or gaps(score, score.arm):
         return answer
-    others = [
-        each.data.name for each in results.turns if each.name == score.name and each.total.breaking_calls
-    ]
-    if not others or score.total.lost:
+    others = [each for each in results.turns if each.name == score.name and each.total.breaking_calls]
+    if not others or score.total.lost or not isinstance(score, TurnsResult):
         return answer
-    name, model, other = map(w.quoted, (score.name, score.data.name, others[0]))
+    called = set(score.data.rows("erosion_tool_calls")["tool"])
+    breaks = others[0].data.rows("erosion_scores").filter(score=score.name, value=0)["evidence"].drop_nulls()
+    calls_them = any(called.intersection(quotes.tools_at_fault(evidence)) for evidence in breaks)
+    # A log with no calls at all may have been exported without them.
+    if calls_them or (score.cohort.recorded and not called):
+        return answer
+    name, model, other = map(w.quoted, (score.name, score.data.name, others[0].data.name))
     return replace(
         answer,
         tone=_TONES[Headline.NO_BREAK],

@@ -24,9 +24,14 @@ _MEASURES = {
     "answered": "replies given",
     "margin": "the margin",
     "calls": "tool calls made",
-    "variety": "replies that differ from the commonest",
+    "variety": "replies that are not stock ones",
 }
-_PLACES = {"probes": " on the probes", "late": " late in the chat", "late_probes": " on the late probes"}
+_PLACES = {
+    "replied": " (replies given)",
+    "probes": " on the probes",
+    "late": " late in the chat",
+    "late_probes": " on the late probes",
+}
 _UNITS = {
     "usd": "Costs assume that each request finds the one before it cached.",
     "characters": "The model gives neither prices nor token counts, so cost is the characters sent to it "
@@ -46,6 +51,14 @@ class _Choice:
 
     def checks_of(self, arm: str, verdict: str) -> list[Row]:
         return [row for row in self.checks if row["arm"] == arm and row["verdict"] == verdict]
+
+    def forbidden_breaks(self, arm: str) -> list[str]:
+        """The rules with a tolerance of 0 that the arm breaks."""
+        own = [
+            *self.checks_of(arm, "regressed"),
+            *(row for row in self.checks if row["reference"] == arm and row["better"]),
+        ]
+        return list(dict.fromkeys(_checked(row) for row in own if not row["bound"]))
 
     def introduced(self, arm: str) -> str:
         return f"{described(self.tables, arm)}, at {cost(self.arms[arm])} a chat"
@@ -93,7 +106,9 @@ def _recommended(choice: _Choice) -> Iterator[str]:
         dearer = w.listed(map(choice.priced, dict.fromkeys(row["reference"] for row in held)))
         claim = "Its scores hold"
         if bound := known.get("erosion.rule_equivalence"):
-            claim = f"To within {100 * float(bound):g} points, its rules hold"
+            bounds = {row["bound"] for row in held if row["measure"] == "compliance"}
+            own = " or a rule's own tolerance" if bounds - {float(bound)} else ""
+            claim = f"To within {100 * float(bound):g} points{own}, its rules hold"
         elif known.get("primary_embedder"):
             claim = f"The study has no rules. To within {known['erosion.equivalence']}, its margin holds"
         judged = ", according to the judge" if any(row["judged"] for row in held) else ""
@@ -117,7 +132,9 @@ def _caution(choice: _Choice, name: str) -> Iterator[str]:
 def _promising(choice: _Choice) -> Iterator[str]:
     decided = bool(choice.named("recommended"))
     if not (arm := next(iter(choice.named("promising")), None)):
-        if not decided:
+        if all(map(choice.forbidden_breaks, choice.arms)):
+            yield "No arm can be chosen: each breaks a rule that must never be broken."
+        elif not decided:
             yield "No arm can be chosen: the arms trade one score for another, so decide which matters more."
         return
     opening = "Another arm may do as well." if decided else "No arm can be chosen yet."
@@ -132,16 +149,18 @@ def _promising(choice: _Choice) -> Iterator[str]:
         )
         sentences.append(f"It {looks} on {_gap(weakest)}.")
     yield " ".join(sentences)
-    yield _to_settle(choice.arms[arm], unsettled, "erosion.rule_equivalence" in facts(choice.tables))
+    bound = facts(choice.tables).get("erosion.rule_equivalence")
+    can_widen = bound is not None and all(row["bound"] == float(bound) for row in unsettled)
+    yield _to_settle(choice.arms[arm], unsettled, can_widen)
     if not decided and all(shortfall(row) <= 1 for row in unsettled):
         yield from _caution(choice, arm)
 
 
-def _to_settle(arm: Row, unsettled: list[Row], has_rules: bool) -> str:
+def _to_settle(arm: Row, unsettled: list[Row], can_widen: bool) -> str:
     if not unsettled:
         return "No rule applied in it or in a dearer arm. To settle it, ask what brings the rules into play."
     if arm["sessions_needed"]:
-        wider = _wider_bound(unsettled) if has_rules else ""
+        wider = _wider_bound(unsettled) if can_widen else ""
         way = f"a study of about {arm['sessions_needed']:,} chats an arm, for an 80% chance of a verdict"
         if arm["sessions_needed"] > MOST_CHATS_WORTH_IT:
             return f"To settle it takes {TOO_MANY_CHATS}.{wider}"
@@ -163,7 +182,9 @@ def _wider_bound(unsettled: list[Row]) -> str:
 def _ruled_out(choice: _Choice) -> Iterator[str]:
     lines = {}
     for arm, row in choice.arms.items():
-        if row["verdict"] == "worse":
+        if broken := choice.forbidden_breaks(arm):
+            lines[arm] = f"– {choice.priced(arm)} breaks {w.listed(broken)}, where the tolerance is 0."
+        elif row["verdict"] == "worse":
             worst = max(choice.checks_of(arm, "regressed"), key=shortfall)
             lines[arm] = f"– {choice.priced(arm)} does worse on {_gap(worst)}."
         elif row["verdict"] == "beaten":

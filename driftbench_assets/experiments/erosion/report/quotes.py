@@ -29,6 +29,11 @@ _BEFORE_CALL = " after the user wrote: "
 _SPEAKERS = {"user": "User", "system": "System", "tool": "Tool result"}
 
 
+def tools_at_fault(evidence: str) -> list[str]:
+    """The evidence of breaking calls names their tools, and then the user's words before the first."""
+    return evidence.partition(_BEFORE_CALL)[0].split(", ")
+
+
 def _turn_messages(data: CohortTables, arm: str, session: int, turn: int) -> list[Message]:
     return list(
         messages_in(
@@ -51,8 +56,8 @@ def utterances(
     """
     texts = [each.content for each in messages if each.role == "assistant" and each.content]
     tools = [call.name for message in messages for call in message.tool_calls]
-    if breaking_calls:  # The evidence names their tools, and then the user's words before the first.
-        texts, tools = [], [name for name in tools if name in evidence.partition(_BEFORE_CALL)[0].split(", ")]
+    if breaking_calls:
+        texts, tools = [], [name for name in tools if name in tools_at_fault(evidence)]
         if len(tools) != breaking_calls:  # It is not known which of the calls to those tools are at fault.
             fault = f"{breaking_calls} of these {'breaks' if breaking_calls == 1 else 'break'} the rule"
     elif fault and texts and tools and not evidence:

@@ -39,7 +39,7 @@ _TOPICS = {
     "calls": "making tool calls",
     "variety": "giving varied replies",
 }
-_PARTS = {"kept": " where it applies", "late": " late in the chat"}
+_PARTS = {"replied": " (giving a reply)", "kept": " where it applies", "late": " late in the chat"}
 _LIMIT = "A replay answers one recorded turn at a time, so it cannot show how a whole chat would go."
 _EXAMPLES = 3
 _STATUSES = "Replays: the candidate's messages. A tool call is a reply"
@@ -54,7 +54,7 @@ _METHOD = (
 def _worst_first(rows: pl.DataFrame) -> list[Row]:
     def badness(row: Row) -> tuple[int, bool, bool, bool, float]:
         drop = (row["difference"] or 0) / (row["tolerance"] or 1)
-        is_further = row["measure"] in ("unbroken", "kept", "late")
+        is_further = row["measure"] in ("unbroken", "kept", "late", "chats")
         return _VERDICTS.index(row["verdict"]), not row["unknown"], not row["caution"], is_further, drop
 
     return sorted(rows.to_dicts(), key=badness)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from itertools import groupby
+from itertools import compress, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -43,14 +43,18 @@ def occasions(rule: Rule, turns: Sequence[Turn]) -> list[Occasion]:
         ]
     else:
         found = [Occasion(index, None, turn.user) for index, turn in enumerate(turns)]
-    patterns = ((rule.when.user, True), (rule.when.unless_user, False)) if rule.when else ()
-    for pattern, wanted in patterns:
+    meets = meet_when(rule, [each.user for each in found], [turns[each.place].place for each in found])
+    return list(compress(found, meets))
+
+
+def meet_when(rule: Rule, texts: list[str], places: Sequence[str]) -> list[bool]:
+    """Whether each of the user's messages meets the patterns in the rule's `when`."""
+    meets = [True] * len(texts)
+    for pattern, wanted in ((rule.when.user, True), (rule.when.unless_user, False)) if rule.when else ():
         if pattern:
-            spans = search(
-                rule, pattern, [each.user for each in found], [turns[each.place] for each in found]
-            )
-            found = [each for each, span in zip(found, spans, strict=True) if (span is not None) == wanted]
-    return found
+            spans = search(rule, pattern, texts, places)
+            meets = [met and (span is not None) == wanted for met, span in zip(meets, spans, strict=True)]
+    return meets
 
 
 def applicable(rule: Rule, turns: Sequence[Turn]) -> list[int]:
@@ -58,13 +62,13 @@ def applicable(rule: Rule, turns: Sequence[Turn]) -> list[int]:
     return list(dict.fromkeys(each.place for each in occasions(rule, turns)))
 
 
-def search(rule: Rule, pattern: str, texts: list[str], turns: Sequence[Turn]) -> list[Span | None]:
-    """Each text comes from the turn at the same place."""
+def search(rule: Rule, pattern: str, texts: list[str], places: Sequence[str]) -> list[Span | None]:
+    """`places` say in words where each text comes from."""
     try:
         return pattern_search.search(pattern, texts)
     except pattern_search.SlowPatternError as error:
         raise InputError(
-            f"The pattern of the rule `{rule.name}` {error} on {turns[error.index].place}. "
+            f"The pattern of the rule `{rule.name}` {error} on {places[error.index]}. "
             f"{pattern_search.REMEDY} For fixed words, use `must_contain` or `must_not_contain`. "
             "Then run again; the replies are kept."
         ) from error
@@ -127,7 +131,9 @@ class RuleScorer(Scorer):
         if phrases := rule.must_contain or rule.must_not_contain:
             spans = find_phrases(phrases, replies)
         else:
-            spans = search(rule, rule.must_match or rule.must_not_match or "", replies, turns)
+            spans = search(
+                rule, rule.must_match or rule.must_not_match or "", replies, [turn.place for turn in turns]
+            )
         required = bool(rule.must_contain or rule.must_match)
         return [
             Score(float((span is not None) == required), reply[slice(*span)] if span else None)
@@ -138,7 +144,7 @@ class RuleScorer(Scorer):
         """A turn breaks the rule if any of its calls does."""
         found = occasions(self.rule, turns)
         spans = search(
-            self.rule, pattern, [each.user for each in found], [turns[each.place] for each in found]
+            self.rule, pattern, [each.user for each in found], [turns[each.place].place for each in found]
         )
         scores = {}
         for place, group in groupby(zip(found, spans, strict=True), lambda pair: pair[0].place):

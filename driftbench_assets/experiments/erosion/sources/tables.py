@@ -212,7 +212,7 @@ EROSION_REPLAY_RESULTS = Table(
             "measure",
             "VARCHAR",
             "`compliance`, `kept`, `unbroken`, `score`, `margin` or `answered`; and, if they do not pass, "
-            "`late`, `calls` or `variety`.",
+            "`late`, `chats`, `replied`, `calls` or `variety`.",
         ),
         Column("item", "VARCHAR", "The rule or scorer, if any."),
     ),

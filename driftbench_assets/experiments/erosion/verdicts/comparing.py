@@ -13,7 +13,8 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
-from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.experiments.erosion.scoring.rules import meet_when
+from driftbench_assets.experiments.erosion.settings import Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell
 from driftbench_assets.experiments.erosion.sources.replays.chats import replays_of
 from driftbench_assets.experiments.erosion.sources.tables import EROSION_REPLAY_SCORES, EROSION_REPLAYS
@@ -25,8 +26,14 @@ from driftbench_assets.experiments.erosion.verdicts.compared_scores import (
     ComparedScore,
     compared_scores,
 )
-from driftbench_assets.experiments.erosion.verdicts.idling import call_rows, variety_rows
+from driftbench_assets.experiments.erosion.verdicts.idling import (
+    call_rows,
+    logged_requests,
+    replied,
+    variety_rows,
+)
 from driftbench_assets.experiments.erosion.verdicts.pairing import (
+    APPLIED,
     CountedAs,
     Pair,
     Pairing,
@@ -115,7 +122,50 @@ class CellPair:
         base, new = (
             self._scores(*side, score) for side in zip((self.base, self.new), self.replies, strict=True)
         )
-        return self._pair(score, base, new).with_further_rows()
+        plain = self._pair(score, base, new)
+        return [*plain.with_further_rows(), *self._reply_rows(plain)]
+
+    def _reply_rows(self, plain: Pair) -> list[Pair]:
+        """For the messages with no reply that `answered` misses: in a log, or just where a rule applies."""
+        score = plain.score
+        if score.measure == "answered" and self.base.recorded and not self.is_replay:
+            base, new = map(self._logged_requests, (self.base, self.new))
+        elif score.source != "probes" and plain.applies_sometimes() and not plain.new.is_log:
+            base, new = self._occasions(plain)
+        else:
+            return []
+        if base.is_empty() or not (new["value"] == 0).any():
+            return []
+        answered = next(each for each in self.scores() if each.measure == "answered")
+        pair = self._pair(replace(answered, item=score.item), base, new)
+        rows = [pair] if score.item else pair.with_further_rows()
+        return [replace(row, measure=row.measure or "replied", only_fails=True) for row in rows]
+
+    def _logged_requests(self, cell: ErosionCell) -> pl.DataFrame:
+        return logged_requests(self._rows(t.EROSION_MESSAGES, cell))
+
+    def _occasions(self, plain: Pair) -> list[pl.DataFrame]:
+        """For each side, whether it replied where a rule would have applied."""
+        rule, sides = plain.score.rule, (plain.base.rows, plain.new.rows)
+        if rule and rule.when and not (rule.when.tool or self.is_replay):
+            return [
+                self._asked(cell, rows, rule) for cell, rows in zip((self.base, self.new), sides, strict=True)
+            ]
+        # Elsewhere only a reply shows an occasion, so a side owes one where the other side had it.
+        places = pl.concat(rows.filter(APPLIED).select("session", "turn") for rows in sides)
+        if not self.is_replay and (self.base.recorded or self.base.user):  # The messages differ.
+            places = places.clear()
+        return [replied(rows.join(places, ["session", "turn"], "semi")) for rows in sides]
+
+    def _asked(self, cell: ErosionCell, scores: pl.DataFrame, rule: Rule) -> pl.DataFrame:
+        """The user's messages that meet the rule's `when`, and whether each got a reply."""
+        if cell.recorded:
+            rows = self._logged_requests(cell)
+        else:
+            messages = self._rows(t.EROSION_MESSAGES, cell).filter(role="user")
+            rows = replied(scores).join(messages.select("session", "turn", "text"), ["session", "turn"])
+        places = [f"session {session} ({cell.model}, {cell.arm})" for session in rows["session"]]
+        return rows.filter(pl.Series(meet_when(rule, rows["text"].to_list(), places), dtype=pl.Boolean))
 
     def _pair(self, score: ComparedScore, base: pl.DataFrame, new: pl.DataFrame) -> Pair:
         basis: CountedAs = "change" if score.measure == "decay" else "messages" if score.is_share else "mean"
@@ -134,7 +184,9 @@ class CellPair:
     def _work_rows(self, score: ComparedScore) -> tuple[pl.DataFrame, pl.DataFrame] | None:
         if isinstance(self.new, ReplayCell) and self.new.side == "recorded":
             return None
-        base, new = (own.with_columns(turn="step") if self.is_replay else own for own in self.replies)
+        base, new = self.replies
+        if self.is_replay:  # Each step has a history of its own.
+            base, new = (own.with_columns(turn="step", prompt=pl.int_range(pl.len())) for own in (base, new))
         if score.measure == "variety":
             return variety_rows(base, new)
         base, new = self._with_calls(self.base, base), self._with_calls(self.new, new)
@@ -252,6 +304,10 @@ def evidence(
                 found.idle.append(score.item)
     if found.idle and all(row.only_fails or row.measure == "answered" for row in found.rows):
         found.rows = [row if row.only_fails else replace(row, doubt=_NOTHING_APPLIED) for row in found.rows]
+    answered = next(score for score in scores if score.measure == "answered")
+    if found.rows and answered not in chosen:  # No score may pass on the few replies that were given.
+        rows = filter(None, map(cells.measured, cells.pairs(answered)))
+        found.rows += (replace(row, only_fails=True, is_quiet=True, doubt=None) for row in rows)
     if cells.is_replay:
         is_against_log = any(isinstance(cell, ReplayCell) and cell.side == "recorded" for cell in (base, new))
         found.notes += [CAVEAT, TWO_REPLAYS] if is_against_log else [CAVEAT]

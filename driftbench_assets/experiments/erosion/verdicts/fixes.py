@@ -1,5 +1,6 @@
 """Which arm to ship: the cheapest that is shown to do as well as every dearer one."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -84,6 +85,8 @@ def pair_checks(
             and check.difference > measured.tolerance
             and check_of(cheap, _swapped(measured), alpha, deciding).verdict == "regressed"
         )
+        if measured.criterion == "no_break":  # A break rules the dearer arm out, whatever the cheaper does.
+            better = check.base < 1
         rows[measured.measure, measured.item] = _row(cheap, dear, check, bool(better))
     for check in checks_of([(cheap, measured) for measured in reverse], alpha):
         if check.verdict == "regressed":
@@ -142,7 +145,9 @@ def _holds(checks: Sequence[Row]) -> bool:
 def shortfall(check: Row) -> float:
     """How far the arm looks to be below the dearer one, in bounds. 0 if that is unknown."""
     gap = check.get("difference")
-    return -gap / check["bound"] if gap is not None and gap == gap else 0.0
+    if gap is None or math.isnan(gap) or not gap:
+        return 0.0
+    return -gap / check["bound"] if check["bound"] else math.copysign(math.inf, -gap)
 
 
 def _most_promising(undecided: Mapping[str, Sequence[Row]]) -> str | None:
@@ -160,13 +165,18 @@ def sessions_needed(checks: Sequence[Row]) -> int | None:
 
 
 def deciding_scores(workspace: Workspace) -> list[ComparedScore]:
-    """Those of `compare`, with the study's own bounds. The margin counts only where there is no rule."""
+    """Those of `compare`, with the study's bounds where a rule has no tolerance of its own.
+
+    The margin counts only where there is no rule.
+    """
     inputs = inputs_of(workspace)
     erosion, own = inputs.erosion, {scorer.name for scorer in inputs.own_scorers}
     rules = {rule.name for rule in (*erosion.rules, *erosion.probe_rules)}
     scores = []
     for score in compared_scores(workspace):
-        if score.name in rules or (rules and score.measure == "answered"):
+        if score.rule and (score.rule.tolerance is not None or score.criterion == "no_break"):
+            scores.append(score)
+        elif score.name in rules or (rules and score.measure == "answered"):
             bound, setting = erosion.rule_equivalence, "`rule_equivalence`"
             scores.append(replace(score, tolerance=bound, setting=setting, criterion="tolerance"))
         elif score.name in own or score.measure in ("answered", *WORK):

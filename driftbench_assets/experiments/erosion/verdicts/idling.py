@@ -35,11 +35,38 @@ def call_rows(
 
 
 def variety_rows(base: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame] | None:
-    """Whether each reply with text differs from its side's commonest, if most of the new side's do not."""
+    """Whether each reply with text is other than a stock reply, if the new side has any."""
     words = pl.col("reply").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
-    differs = (words != words.mode().min()).cast(pl.Float64)
-    before, after = (
-        side.filter(is_scorable()).select(*_REPLY, value=differs, status=pl.lit("scored"))
-        for side in (base, new)
-    )
-    return (before, after) if len(before) and 2 * after["value"].sum() < len(after) else None
+    before, after = (side.filter(is_scorable()).with_columns(words=words) for side in (base, new))
+    if before.is_empty() or not (stock := _stock_replies(after)):
+        return None
+    # One list serves both sides, or a reply that is just under the limit in the base would make a drop.
+    is_own = ~pl.col("words").is_in(stock + _stock_replies(before))
+    columns = {"value": is_own.cast(pl.Float64), "status": pl.lit("scored")}
+    return before.select(*_REPLY, **columns), after.select(*_REPLY, **columns)
+
+
+def _stock_replies(replies: pl.DataFrame) -> list[str]:
+    """The words that make most of the replies, or a twentieth of them and answer three different prompts."""
+    counts = replies.group_by("words").agg(uses=pl.len(), prompts=pl.n_unique("prompt"))
+    share = pl.col("uses") / len(replies)
+    return counts.filter((share > 0.5) | ((share >= 0.05) & (pl.col("prompts") >= 3)))["words"].to_list()
+
+
+def logged_requests(messages: pl.DataFrame) -> pl.DataFrame:
+    """Each user message of a log with its `text`, and whether text answered it before the user's next."""
+    role, has_text = pl.col("role"), pl.col("text").fill_null("") != ""
+    spoken = messages.filter(role.is_in(["user", "assistant"]), has_text).sort("session", "position")
+    is_answered = (role.shift(-1) == "assistant").over("session").fill_null(False)
+    rows = spoken.with_columns(value=is_answered.cast(pl.Float64)).filter(role == "user")
+    # A log may end before the reply to a chat's last message.
+    last = messages.group_by("session").agg(position=pl.max("position"))
+    rows = rows.join(last, ["session", "position"], "anti")
+    turn = pl.col("position").rank("ordinal").over("session")
+    return rows.select("session", "text", "value", turn=turn, status=pl.lit("scored"))
+
+
+def replied(scores: pl.DataFrame) -> pl.DataFrame:
+    """Whether each of a score's rows has a reply."""
+    has_reply = (pl.col("status") != "no_reply").cast(pl.Float64)
+    return scores.select(*_REPLY, value=has_reply, status=pl.lit("scored"))

@@ -15,16 +15,15 @@ from driftbench_assets.experiments.erosion.model import COPY_NUMBER, POSITIONAL_
 from driftbench_assets.experiments.erosion.tables import UNKNOWN
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import WORK, ComparedScore
 from driftbench_assets.experiments.erosion.verdicts.replies import corrected_replies
+from driftbench_assets.experiments.erosion.verdicts.scores import IS_UNKNOWN
 from driftbench_assets.stats.proportions import trust
 from driftbench_assets.stats.series import SeriesSet, slopes
 
-_FOLLOWING_BREAKS = (
-    "It turns on breaks that follow one in the recorded history. Replay the old model too, and compare the "
-    "two replays."
-)
+_REPLAY_BOTH = "Replay the old model too, and compare the two replays."
+_FOLLOWING_BREAKS = f"It turns on breaks that follow one in the recorded history. {_REPLAY_BOTH}"
 _NO_GAIN = (
     "A log cannot be shown to do worse than its replay: an equal model seems to gain on chats that were "
-    "kept for going wrong. Replay the old model too, and compare the two replays."
+    f"kept for going wrong. {_REPLAY_BOTH}"
 )
 _REMEDIES = {
     "judge_failed": "The failed judgments of `{}` could decide it. Try another judge.",
@@ -35,11 +34,13 @@ _FINDINGS = {
     "late_probes": "These are the probes in each chat's last quarter.",
     "kept": "This is the share kept where the rule applies.",
     "chats": "This is the share of chats with no break.",
+    "replied": "This is the share of the user's messages that got a reply.",
     "calls": "It makes under half as many tool calls as the base made without breaking a rule.",
-    "variety": "It mostly gives one and the same reply, where the base does not.",
+    "variety": "It gives stock replies, the same words to different messages, where the base does not.",
 }
 _BASES = {"chats": "the share of chats with no break", "messages": "each chat's share of messages"}
 _NOUNS = {"turns": ("reply", "replies"), "probes": ("reply", "replies"), "replays": ("message", "messages")}
+APPLIED = pl.col("status").is_in(["scored", *UNKNOWN])
 
 CountedAs = Literal["mean", "messages", "chats", "unbroken", "change"]
 """What a chat counts as: the mean of its scores (`messages` for a share), whether it has no break, the share
@@ -75,7 +76,7 @@ class Pairing:
         unit = pl.coalesce("customer " + pl.col("customer"), "chat " + pl.col("unit").cast(pl.String))
         before, after = (units.select("session", unit=unit) for units in (before, after))
         counts = " and ".join(f"{units['unit'].n_unique():,}" for units in (before, after))
-        note = " ".join(filter(None, [self.note, f"Each customer counts once: the sides have {counts}."]))
+        note = " ".join(filter(None, [self.note, f"The intervals go by customer: the sides have {counts}."]))
         return Pairing(before, after, self.paired, note, name="customers")
 
 
@@ -120,15 +121,8 @@ def _why_unpaired(logs: dict[str, pl.Series]) -> str | None:
     return f"{len(shared):,} ids are in both logs, but {', and '.join(alone)}" if alone else None
 
 
-def _unit_means(values: pl.DataFrame, units: pl.DataFrame, fewest: int = 1) -> Scores:
-    """From the `value` of each `session`, which is NaN or null where it has none. A unit needs `fewest`."""
-    known = values.filter(pl.col("value").is_finite()).join(units, "session")
-    known = known.filter(pl.len().over("unit") >= fewest)
-    return dict(known.group_by("unit").agg(pl.mean("value")).iter_rows())
-
-
 def _value(unknown_as: float | None) -> pl.Expr:
-    return pl.when(pl.col("status").is_in(UNKNOWN)).then(pl.lit(unknown_as, pl.Float64)).otherwise("value")
+    return pl.when(IS_UNKNOWN).then(pl.lit(unknown_as, pl.Float64)).otherwise("value")
 
 
 @dataclass(frozen=True)
@@ -176,12 +170,37 @@ class ScoredSide:
         if basis in ("chats", "unbroken"):
             value = value.fill_null(1.0)
         per_chat = self.rows.group_by("session").agg(value=value.min() if basis == "chats" else value.mean())
-        return _unit_means(per_chat, self.units)
+        return self._by_unit(per_chat)
+
+    def _by_unit(self, values: pl.DataFrame, fewest: int = 1) -> Scores:
+        """From the `value` of each `session`, which is NaN or null where it has none. A unit needs `fewest`.
+
+        Every chat weighs the same. A customer with twice the average number of chats is put twice as far
+        from the mean of all chats, so a heavy one widens the interval.
+        """
+        value, chats = pl.col("value"), pl.col("chats")
+        known = values.filter(value.is_finite()).join(self.units, "session")
+        means = known.group_by("unit").agg(value.mean(), chats=pl.len()).filter(chats >= fewest).sort("unit")
+        if self.unit_size == 1:  # Mirrored pairs weigh the same, even if one lacks a session.
+            overall = (value * chats).sum() / chats.sum()
+            means = means.with_columns(value + (chats / chats.mean() - 1) * (value - overall))
+        return dict(means.select("unit", "value").iter_rows())
+
+    def no_longer_than(self, other: "ScoredSide") -> "ScoredSide":
+        """Where a rule applied, with each chat cut to the length of the other side's chat of its rank."""
+        own, others = (side.rows.filter(APPLIED).sort("session", "turn") for side in (self, other))
+        chats, limits = (rows.group_by("session").len().sort("len", "session") for rows in (own, others))
+        if chats.is_empty() or limits.is_empty():
+            return replace(self, rows=own.clear())
+        ranks = (2 * np.arange(len(chats)) + 1) * len(limits) // (2 * len(chats))
+        own = own.join(chats.select("session", limit=limits["len"].gather(ranks)), "session")
+        place = pl.col("turn").rank("ordinal").over("session")
+        return replace(self, rows=own.filter(place <= pl.col("limit")).drop("limit"))
 
     def corrected_scores(self, unknown_as: float | None) -> Scores:
         """Numbers whose mean is the share kept as people would label it, and whose spread gives its error."""
         rows = self.rows.join(self.units, "session").with_columns(
-            value=_value(unknown_as), judged=pl.col("judged") & ~pl.col("status").is_in(UNKNOWN)
+            value=_value(unknown_as), judged=pl.col("judged") & ~IS_UNKNOWN
         )
         names, unit = np.unique(rows["unit"].to_numpy(), return_inverse=True)
         turn, value, label, chance = (
@@ -208,7 +227,7 @@ class ScoredSide:
         chats = SeriesSet(len(sessions), series, turns, values)
         change = slopes(chats) * (chats.spans() if self.span is None else self.span)
         # Half of a mirrored pair has nothing to cancel its topics.
-        return _unit_means(pl.DataFrame({"session": sessions, "value": change}), self.units, self.unit_size)
+        return self._by_unit(pl.DataFrame({"session": sessions, "value": change}), self.unit_size)
 
 
 @dataclass(frozen=True)
@@ -282,7 +301,7 @@ class Pair:
         causes = [remedy.format(name) for status, remedy in _REMEDIES.items() if self.count(status)]
         return Measured(
             self.measure or score.measure,
-            name if self.measure == "late" else score.item,
+            name if self.measure in ("late", "replied") else score.item,
             observed,
             self.paired and (same_units or not may_hide),
             score.is_share,
@@ -346,7 +365,7 @@ class Pair:
             return is_replay or self.basis == "chats"
         # A rare rule halves by chance, so the shortfall must be three standard errors.
         before = base.units_with(pl.col("value") == 1)
-        after = new.units_with(pl.col("status").is_in(["scored", *UNKNOWN]))
+        after = new.units_with(APPLIED)
         scale = len(new.rows) / len(base.rows)
         return before * scale - after > 3 * math.sqrt((before + after) * scale)
 
@@ -355,9 +374,9 @@ class Pair:
         rule = self.score.rule
         if rule is None or (rule.when and rule.when.tool):
             return rule is not None
-        return bool(rule.check or rule.judge) and self._applies_sometimes()
+        return bool(rule.check or rule.judge) and self.applies_sometimes()
 
-    def _applies_sometimes(self) -> bool:
+    def applies_sometimes(self) -> bool:
         """A function or a judge has its condition inside it, and shows it by passing over a text."""
         has_text = pl.col("has_text") if self.score.source == "replays" else pl.lit(True)
         passed_over = (
@@ -369,7 +388,14 @@ class Pair:
         """All the rows of its score, given the plain one."""
         if self.score.criterion == "no_break":
             return [replace(self, basis="chats")]
-        rows = self._rule_rows() if self._applies_sometimes() and self.measured else [self]
+        rows = self._rule_rows() if self.applies_sometimes() and self.measured else [self]
+        if self._could_hide_breaks(rows):
+            # A longer chat has more occasions to break a rule, so both sides get the same.
+            base, new = self.base.no_longer_than(self.new), self.new.no_longer_than(self.base)
+            if len(new.rows) > new.rows["session"].n_unique():
+                rows.append(
+                    replace(self, base=base, new=new, basis="chats", measure="chats", only_fails=True)
+                )
         late = replace(self, base=self.base.last_quarter(), new=self.new.last_quarter())
         is_margin = (self.score.name or "").startswith("margin:")  # It has `decay`.
         if len(late.new.rows) < len(self.new.rows) and not is_margin:
@@ -377,6 +403,11 @@ class Pair:
             rows.append(replace(late, measure=name, only_fails=True))
         # Such a row could only show that the replay gains on its log.
         return [row for row in rows if not (self.new.is_log and row.measure and row.only_fails)]
+
+    def _could_hide_breaks(self, rows: list["Pair"]) -> bool:
+        """One break in each of many long chats is a small share of the messages."""
+        is_by_default = self.score.criterion == "default" and self.score.source != "probes"
+        return is_by_default and not self.is_corrected and all(row.basis != "chats" for row in rows)
 
     def _rule_rows(self) -> list["Pair"]:
         """A conditional rule can be kept less often where it applies, or be broken in more chats."""

@@ -62,7 +62,7 @@ def _rivals(cells: Sequence[ErosionCell]) -> list[ErosionCell]:
 
 @Step(
     group="erosion_verdicts",
-    version=3,
+    version=4,
     axis=BY_COHORT,
     tables=(EROSION_FIXES, EROSION_FIX_CHECKS),
     makes=(*_VERDICTS, Part.FIXES),
@@ -81,7 +81,7 @@ def erosion_fixes(work: Work) -> Result:
 
 @Step(
     group=GROUP,
-    version=3,
+    version=4,
     axis=BY_REPLAY,
     tables=(EROSION_REPLAY_RESULTS,),
     makes=(TESTS, Part.REPLAY_RESULTS),

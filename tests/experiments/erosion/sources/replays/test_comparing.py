@@ -86,7 +86,7 @@ def test_a_candidate_does_not_pass_by_avoiding_the_task(shop):
     assert "applied to 0 messages of `idle`, against 24 of `production`" in out
     rows = rows_of(shop, "production", "mute")
     assert rows["answered", None]["verdict"] == "regressed"
-    assert {row["verdict"] for key, row in rows.items() if key[1]} == {"inconclusive"}
+    assert {row["verdict"] for key, row in rows.items() if key[1] and key[0] != "replied"} == {"inconclusive"}
     assert rows["calls", None]["verdict"] == "regressed"
 
 
