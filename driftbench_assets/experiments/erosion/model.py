@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, groupby
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from driftbench_assets.llm.types import Json, Message, ReplyStatus
 
@@ -14,6 +14,20 @@ POSITIONAL_ID = r"^chat-\d+$"
 """The log readers' name for a chat that has no id."""
 COPY_NUMBER = r" \(\d+\)$"
 """What they add to an id that a log uses again."""
+
+
+LostPart = Literal["user", "reply", "call", "result", "any"]
+"""A user's message, the text of a reply, a tool call, a tool's result, or messages of any kind."""
+
+
+class Loss(NamedTuple):
+    """Something that a recorded chat is known to lack."""
+
+    part: LostPart
+    cause: str
+    """The sign of it, such as "a result that answers no call". It quotes nothing but a key or a type."""
+    position: int = 0
+    """How many of the chat's messages came before it."""
 
 
 class ToolCall(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.settings import LogFields
-from driftbench_assets.experiments.erosion.sources.logs.exchanges import chats_of_exchanges
+from driftbench_assets.experiments.erosion.sources.logs import traces
 from driftbench_assets.experiments.erosion.sources.logs.fields import (
     ABSENT,
     ID_KEYS,
@@ -28,7 +28,7 @@ from driftbench_assets.experiments.erosion.sources.logs.fields import (
     with_nested,
 )
 from driftbench_assets.experiments.erosion.sources.logs.flat import group_rows, ordered_list, ordered_rows
-from driftbench_assets.experiments.erosion.sources.logs.formats import inspect_ai, langfuse, otel_spans
+from driftbench_assets.experiments.erosion.sources.logs.formats import inspect_ai
 from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedChat, LoggedMessage, Notes
 from driftbench_assets.experiments.erosion.sources.logs.messages import (
     CONTENT_KEYS,
@@ -59,15 +59,8 @@ def read_logged_chats(path: Path, own: LogFields, notes: Notes) -> Iterator[Logg
         return _chat_records(values, own, notes)
     if own.role or is_message(first):
         return _flat_records(values, own, path, notes)
-    if otel_spans.matches(first):
-        if found := list(otel_spans.exchanges(values, own.chat)):
-            return chats_of_exchanges(found, notes)
-        raise InputError(
-            f"{path}: no span holds messages, under gen_ai.input.messages or gen_ai.prompt. Instrumentations "
-            "leave them out by default: turn on the capture of message content, and export again."
-        )
-    if langfuse.matches(first):
-        return chats_of_exchanges(langfuse.exchanges(values, own, notes), notes)
+    if traces.matches(first):
+        return traces.chats(first, values, own, notes)
     return _chat_records(values, own, notes)
 
 
@@ -178,9 +171,7 @@ def _items(line: int, value: Any, path: Path, own: LogFields) -> Iterator[tuple[
 
 def _is_one_record(value: dict[str, Any], own: LogFields) -> bool:
     has_own_list = own.messages and value_at(value, own.messages) is not None
-    is_trace = not lower_keys(value).keys() & MESSAGE_LISTS and (
-        langfuse.matches(value) or otel_spans.matches(value)
-    )
+    is_trace = not lower_keys(value).keys() & MESSAGE_LISTS and traces.matches(value)
     return bool(has_own_list or is_trace or "contents" in value)
 
 

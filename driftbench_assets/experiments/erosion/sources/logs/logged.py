@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from driftbench_assets.experiments.erosion.model import Loss, LostPart
 from driftbench_assets.masking import head
 
 _EXAMPLES = 3
@@ -30,6 +31,15 @@ class LoggedMessage:
     fields: dict[str, Any]
     calls: tuple[LoggedCall, ...] = ()
     results: tuple[LoggedResult, ...] = ()
+    lost: tuple[Loss, ...] = ()
+    """What could not be read in it, or just before it."""
+    is_example: bool = False
+    """Whether it was given to the model as history, as a few-shot example is, and so is no turn."""
+
+
+def lost_message(part: LostPart, cause: str) -> LoggedMessage:
+    """Stands where something is known to be missing."""
+    return LoggedMessage("lost", "", {}, lost=(Loss(part, cause),))
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,8 @@ def _messages_of(entries: Sequence[LoggedMessage]) -> tuple[list[Message], Count
     for entry in entries:
         text, made = entry.text, tuple(calls.make(call, len(messages)) for call in entry.calls)
         results = [calls.answer(result) for result in entry.results]
+        if entry.role == "lost":
+            continue
         if entry.role == "system":
             causes["Left out, system messages after the first turn"] += has_replied
             messages += [Message("system", text)] if text else []
