@@ -77,8 +77,14 @@ def value_at(record: object, path: str, default: object = None) -> Any:
     return default
 
 
+@lru_cache(maxsize=4096)
 def bare_key(key: str) -> str:
     return key.lower().replace(" ", "").replace("_", "").replace("-", "")
+
+
+def bare_keys(value: object) -> dict[str, Any]:
+    """An object's members under keys that are the same in camel case and snake case."""
+    return {bare_key(key): item for key, item in value.items()} if isinstance(value, dict) else {}
 
 
 @lru_cache(maxsize=4096)

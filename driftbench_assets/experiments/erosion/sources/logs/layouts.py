@@ -37,9 +37,10 @@ from driftbench_assets.experiments.erosion.sources.logs.messages import (
     UnknownKeysError,
     is_message,
     is_role,
-    read_message,
+    read_messages,
     read_payload,
     system_text,
+    with_instructions_once,
 )
 from driftbench_assets.experiments.erosion.sources.logs.tools import definitions_in
 from driftbench_assets.inputs import limits
@@ -86,12 +87,13 @@ def _chat_records(values: Values, own: LogFields, notes: Notes) -> Iterator[Logg
             chat_key = str(given)
         name = f"chat-{number}" if given is None else str(given).strip()
         messages = [
-            _message(item, own, f"{where}, message {index}", {key: [item]})
+            message
             for index, item in enumerate(items, 1)
+            for message in _messages(item, own, f"{where}, message {index}", {key: [item]})
         ]
         messages = [
             LoggedMessage("system", system_text(fields, where), {}),
-            *ordered_list(messages, name, notes),
+            *ordered_list(with_instructions_once(messages), name, notes),
         ]
         if key == "contents":  # Gemini's answer, where a request was logged with it.
             answer = objects(fields.get("response"), fields)[0].get("candidates")
@@ -105,9 +107,9 @@ def _chat_records(values: Values, own: LogFields, notes: Notes) -> Iterator[Logg
         )
 
 
-def _message(item: object, own: LogFields, where: str, shown: object) -> LoggedMessage:
+def _messages(item: object, own: LogFields, where: str, shown: object) -> list[LoggedMessage]:
     try:
-        return read_message(_renamed(item, own, where), where)
+        return read_messages(_renamed(item, own, where), where)
     except UnknownKeysError as error:
         raise _unknown_layout(shown, where, str(error)) from None
 
@@ -117,17 +119,18 @@ def _flat_records(values: Values, own: LogFields, path: Path, notes: Notes) -> I
     for where, value in values:
         if own.time and not rows:
             _required(value, "time", own.time, where)
-        message = _message(value, own, where, value)
-        fields = with_nested(message.fields)
-        if own.chat:
-            fields["chat_id"] = (
-                value_at(value, own.chat) if rows else _required(value, "chat", own.chat, where)
-            )
-        rows.append(replace(message, fields=fields))
+        for message in _messages(value, own, where, value):
+            fields = with_nested(message.fields)
+            if own.chat:
+                fields["chat_id"] = (
+                    value_at(value, own.chat) if rows else _required(value, "chat", own.chat, where)
+                )
+            rows.append(replace(message, fields=fields))
     spoken = (*SPEAKER_KEYS, *CONTENT_KEYS, "parts", "name", "tool_call_id", (own.text or "").lower())
     for number, (key, chat) in enumerate(group_rows(rows, path, notes), 1):
         name = key.strip() if key else f"chat-{number}"
         ordered = ordered_rows(chat, name, bool(key), f"{path}, chat {name!r}", notes)
+        ordered = with_instructions_once(ordered)
         yield LoggedChat(name, key or None, ordered, shared_values([row.fields for row in chat], spoken))
 
 

@@ -1,28 +1,47 @@
 """Reads a message in any format, and the messages in a request or a response that a trace recorded."""
 
 import sys
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.model import Loss
+from driftbench_assets.experiments.erosion.sources.logs.blocks import Content, result_blocks
 from driftbench_assets.experiments.erosion.sources.logs.fields import (
+    as_text,
+    leaves,
     lower_keys,
     message_list_key,
     objects,
     parsed,
 )
+from driftbench_assets.experiments.erosion.sources.logs.formats.inspect_ai import EXAMPLE
 from driftbench_assets.experiments.erosion.sources.logs.formats.message_forms import (
     from_gemini,
     from_langchain,
     from_otel,
-    from_responses,
 )
-from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedMessage
+from driftbench_assets.experiments.erosion.sources.logs.formats.pydantic_ai import from_pydantic_ai
+from driftbench_assets.experiments.erosion.sources.logs.formats.responses import from_responses, item_inside
+from driftbench_assets.experiments.erosion.sources.logs.formats.vercel_ai import from_vercel
+from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedMessage, lost_message
+from driftbench_assets.experiments.erosion.sources.logs.losses import (
+    PLACEHOLDER,
+    is_cut_json,
+    is_placeholder,
+    unread_block,
+    unread_call,
+)
 from driftbench_assets.experiments.erosion.sources.logs.tools import (
+    CALL_KEYS,
     calls_in_row,
-    calls_of,
+    is_call,
+    is_definition,
+    listed_calls,
+    read_calls,
     read_result,
-    results_of,
 )
 from driftbench_assets.inputs.text import label
 from driftbench_assets.masking import head
@@ -41,7 +60,11 @@ _ROLES = {
         ("tool", "function", "ipython", "observation", "function_call", "tool_call", "tool_response"), "tool"
     ),
 }
-_TEXT_BLOCKS = ("text", "input_text", "output_text", "refusal")
+_TEXT_KEYS = ("content", "value", "text", "refusal")
+_BESIDE_CONTENT = frozenset((*SPEAKER_KEYS, "name", "id", "finish_reason"))
+_SIGNS_OF_A_FORM = frozenset(
+    ("parts", "type", "toolinvocations", "tool_invocations", "message_data", "raw_item", "rawitem")
+)
 
 
 class UnknownKeysError(InputError):
@@ -52,72 +75,138 @@ def is_role(value: object) -> bool:
     return isinstance(value, str) and _speaker(value) in _ROLES
 
 
-def is_message(value: object) -> bool:
-    fields = _usual_form(lower_keys(value))
-    return bool(fields.keys() & SPEAKER_KEYS) and not message_list_key(fields)
-
-
-def _usual_form(fields: dict[str, Any]) -> dict[str, Any]:
-    if "parts" in fields and not fields.keys() & {"content", "value", "text"}:
-        return fields | (from_gemini(fields) or from_otel(fields) or {})
-    if "type" in fields and not any(fields.get(key) for key in SPEAKER_KEYS):
-        return fields | (from_langchain(fields) or from_responses(fields) or {})
-    return fields
-
-
 @lru_cache(maxsize=256)
 def _speaker(text: str) -> str:
     return label(text)
 
 
+def is_message(value: object) -> bool:
+    forms = _usual_forms(lower_keys(value))
+    return all(fields.keys() & SPEAKER_KEYS and not message_list_key(fields) for fields in forms)
+
+
+def _usual_forms(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """The record's messages in OpenAI's or Anthropic's form, each with the record's other fields."""
+    if _SIGNS_OF_A_FORM.isdisjoint(fields):
+        return [fields]
+    has_speaker = any(map(fields.get, SPEAKER_KEYS))
+    if not has_speaker and isinstance(item := item_inside(fields), dict):
+        beside = {key: value for key, value in fields.items() if item_inside({key: value}) is None}
+        return _usual_forms(lower_keys(item) | beside | {"type": item.get("type")})
+    readers = [from_vercel]
+    if isinstance(fields.get("parts"), list) and not any(map(fields.get, _TEXT_KEYS[:3])):
+        readers += [from_pydantic_ai, from_gemini, from_otel]
+    elif not has_speaker or fields.get("type") == "additional_tools":
+        readers += [from_langchain, from_responses]
+    for reader in readers:
+        if (forms := reader(fields)) is not None:
+            return [fields | form for form in forms]
+    return [fields]
+
+
+def read_messages(value: object, where: str) -> list[LoggedMessage]:
+    """The messages in one item of a log. Most items are one, but some formats put several steps in one."""
+    # Nearly every message of a long log is of this shape.
+    if isinstance(value, dict) and len(value) == 2 and value.get("role") in ("user", "assistant"):
+        text = value.get("content")
+        if isinstance(text, str) and not is_placeholder(text := text.strip()):
+            return [LoggedMessage(value["role"], text, value)]
+    fields = lower_keys(value)
+    messages = [_read(form, where) for form in _usual_forms(fields)]
+    if EXAMPLE in fields:
+        return [replace(message, is_example=True) for message in messages]
+    is_reply = len(messages) == 1 and messages[0].role == "assistant"
+    if is_reply and not (messages[0].calls or messages[0].lost) and (lost := unread_call(fields)):
+        return [replace(messages[0], lost=lost)]
+    return [message for message in messages if message.role != "lost" or message.lost]
+
+
 def read_message(value: object, where: str) -> LoggedMessage:
-    fields = _usual_form(lower_keys(value))
+    """For an item that is known to be one message."""
+    messages = read_messages(value, where)
+    if len(messages) != 1:
+        raise InputError(f"{where}: one message was expected, but this holds {len(messages)}. {SHAPE}")
+    return messages[0]
+
+
+def with_instructions_once(messages: list[LoggedMessage]) -> list[LoggedMessage]:
+    """pydantic-ai records an agent's instructions with each request. They count where they change."""
+    kept, last = [], None
+    for message in messages:
+        if message.role == "system" and "is_resent" in message.fields:
+            if message.text == last:
+                continue
+            last = message.text
+        kept.append(message)
+    return kept
+
+
+def _read(fields: dict[str, Any], where: str) -> LoggedMessage:
     given = fields.get("role") or fields.get("from") or fields.get("sender")
     if not given:
-        raise UnknownKeysError("the message has no role")
+        return _unknown_item(fields)
     role = _ROLES.get(speaker := _speaker(str(given)))
     if role is None:
         raise InputError(
             f"{where}: unknown role {head(str(given), 40)!r}. Use system, user, assistant or tool."
         )
     if role == "tool":
-        content = next((fields[key] for key in ("content", "value", "text") if key in fields), None)
-        if speaker in ("function_call", "tool_call"):
-            return LoggedMessage(role, "", fields, calls_of(fields) or calls_in_row(fields, content))
-        result = read_result(fields.get("tool_call_id"), fields.get("name"), content)
-        return LoggedMessage(role, "", fields, (), results_of(fields) or (result,))
-    if not fields.keys() & CONTENT_KEYS and fields.keys() - {*SPEAKER_KEYS, "name", "id", "finish_reason"}:
+        return _of_tool(fields, speaker)
+    listed = listed_calls(fields)
+    has_content = listed or not fields.keys().isdisjoint((*CONTENT_KEYS, *CALL_KEYS))
+    if not has_content and fields.keys() - _BESIDE_CONTENT:
         raise UnknownKeysError('the message has no "content"')
-    text = ""
-    for key in ("content", "value", "text", "refusal"):
-        if key in fields and (text := visible_text(fields[key], where)):
+    content, text = Content(), ""
+    for key in _TEXT_KEYS:
+        if key in fields and (text := content.add(fields[key], where).text):
             break
-    # Thousands of chats may have one long system text, which is then held once.
-    text = sys.intern(text) if role == "system" else text
-    return LoggedMessage(role, text, fields, calls_of(fields), results_of(fields))
+    if role == "system":
+        # Thousands of chats may have one long system text, which is then held once.
+        return LoggedMessage(role, sys.intern(text), fields)
+    lost = content.lost
+    if is_placeholder(text):
+        text, lost = "", [*lost, Loss("reply", PLACEHOLDER)]
+    if role == "user":
+        lost += [] if has_content else [_UNREAD["user"]]
+        lost = [loss._replace(part="user") if loss.part == "reply" else loss for loss in lost]
+    # A message may give each call twice, in its list and as a block.
+    calls = (listed and read_calls(listed, lost)) or (content.calls and read_calls(content.calls, lost))
+    results = [read_result(block, lost) for block in content.results]
+    return LoggedMessage(role, text, fields, tuple(calls or ()), tuple(results), tuple(lost))
+
+
+def _of_tool(fields: dict[str, Any], speaker: str) -> LoggedMessage:
+    lost: list[Loss] = []
+    if speaker in ("function_call", "tool_call"):
+        content = next((fields[key] for key in _TEXT_KEYS if key in fields), None)
+        calls = read_calls(listed_calls(fields), lost) or calls_in_row(fields, content, lost)
+        lost += [] if calls else [Loss("call", "a call that could not be read")]
+        return LoggedMessage("tool", "", fields, tuple(calls), (), tuple(lost))
+    blocks = result_blocks(fields.get("content"))
+    results = tuple([read_result(holder, lost) for holder in ([fields] if blocks is None else blocks)])
+    return LoggedMessage("tool", "", fields, (), results, tuple(lost))
+
+
+def _unknown_item(fields: dict[str, Any]) -> LoggedMessage:
+    """An item with a type and no role is marked if it may be a call, and passed over if it says nothing."""
+    kind = fields.get("type")
+    if isinstance(kind, str) and not is_role(kind):
+        if (loss := unread_block(fields, kind)) and loss.part != "reply":
+            return LoggedMessage("lost", "", fields, lost=(loss,))
+        if not any(_may_be_text(key.rpartition(".")[2], value) for key, value in leaves(fields)):
+            return LoggedMessage("lost", "", fields)
+    raise UnknownKeysError("the message has no role")
+
+
+def _may_be_text(key: str, value: object) -> bool:
+    is_prose = isinstance(value, str | list) and any(map(str.isspace, as_text(value).replace('", "', "")))
+    return bool(value) and (is_prose or key in (*_TEXT_KEYS, "message", "body", "parts", "output"))
 
 
 def system_text(record: dict[str, Any], where: str) -> str:
     """The instructions that a request gives beside its messages."""
-    fields = lower_keys(record)
-    return visible_text(next(filter(None, map(fields.get, SYSTEM_KEYS)), None), where)
-
-
-def visible_text(content: object, where: str) -> str:
-    """What a reader of the chat saw: no thinking, tool calls, tool results or images."""
-    if content is None:
-        return ""
-    if isinstance(content, str | int | float):
-        return str(content).strip()
-    if isinstance(content, list):
-        return "\n\n".join(filter(None, (visible_text(block, where) for block in content)))
-    block = lower_keys(content)
-    if "type" in block and label(str(block["type"])) not in _TEXT_BLOCKS:
-        return ""
-    for key in ("text", "refusal", "value", "parts"):
-        if key in block:
-            return visible_text(block[key], where)
-    raise InputError(f'{where}: a content block has no text. Write it as {{"type": "text", "text": "..."}}.')
+    given = next(filter(None, map(lower_keys(record).get, SYSTEM_KEYS)), None)
+    return Content().add(given, where).text if given else ""
 
 
 _HOLDERS = ("messages", "contents", "choices", "candidates", "message", "content", "new_message")
@@ -125,30 +214,91 @@ _TEXTS = {
     "user": ("input", "question", "query", "prompt", "user_input", "text"),
     "assistant": ("output", "answer", "response", "reply", "completion", "result", "text"),
 }
+_UNREAD = {
+    "user": Loss("user", "a user's message that could not be read"),
+    "assistant": Loss("reply", "a reply that could not be read"),
+}
 
 
 def read_payload(value: object, role: str, where: str) -> list[LoggedMessage]:
-    """Plain text is one message of this role. What holds no message gives none."""
+    """Plain text is one message of this role. What is empty gives none, and unknown structure a loss."""
     # Exports write JSON inside strings, some of them twice over.
     inner = parsed(parsed(value, '"'))
-    if isinstance(inner, str | int | float):
-        return [LoggedMessage(role, str(inner).strip(), {})] if str(inner).strip() else []
     if isinstance(inner, list):
-        if any(item.get("type") == "text" and "role" not in item for item in objects(inner)):
-            return [read_message({"role": role, "content": inner}, where)]
-        return [message for item in inner for message in read_payload(item, role, where)]
-    if not isinstance(inner, dict):
+        return _payload_list(inner, role, where)
+    if isinstance(inner, dict):
+        return _payload_object(inner, role, where)
+    if not isinstance(inner, str | int | float) or not (text := str(inner).strip()):
+        return []
+    if role != "system" and is_cut_json(text):
+        return [lost_message("any", "JSON that was cut")]
+    if role != "system" and is_placeholder(text):  # It stands for the calls and results as well.
+        return [LoggedMessage(role, "", {}, lost=(Loss("any", PLACEHOLDER),))]
+    return [LoggedMessage(role, text, {})]
+
+
+def _payload_list(items: list[Any], role: str, where: str) -> list[LoggedMessage]:
+    if items and all(map(is_call, items)):
+        return read_messages({"role": "assistant", "tool_calls": items}, where)
+    if any(one.get("type") in ("text", "tool_use") and "role" not in one for one in objects(items)):
+        return read_messages({"role": role, "content": items}, where)
+    if len(items) == 2 and is_role(items[0]) and isinstance(items[1], str):  # LangChain's ("user", "Hi").
+        return read_messages({"role": items[0], "content": items[1]}, where)
+    if role == "assistant" and len(items) > 1 and not any(isinstance(parsed(i), list | dict) for i in items):
+        return [LoggedMessage(role, as_text(items), {})]
+    messages: list[LoggedMessage] = []
+    called: set[str] = set()
+    for item in items:
+        # Langfuse's handler for LangChain.js gives a result the tool's name as its role.
+        if isinstance(item, dict) and str(item.get("role")) in called and not is_role(item["role"]):
+            item = item | {"role": "tool", "name": item["role"]}
+        messages += (found := read_payload(item, role, where))
+        called.update(call.tool for message in found for call in message.calls)
+    return with_instructions_once(messages)
+
+
+def _payload_object(inner: dict[str, Any], role: str, where: str) -> list[LoggedMessage]:
+    if is_definition(inner):
         return []
     if is_message(inner):
         try:
-            return [read_message(inner, where)]
+            return read_messages(_with_calls_in_content(inner), where)
         except UnknownKeysError as error:
             raise InputError(f"{where}: {error}, among the keys {', '.join(inner)}. {SHAPE}") from None
-    key = next((key for key in (*_HOLDERS, *_TEXTS.get(role, ())) if inner.get(key)), None)
+    if role == "assistant" and (is_call(inner) or listed_calls(inner)):
+        return read_messages({"role": role} | ({"tool_calls": inner} if is_call(inner) else inner), where)
+    keys = [key for key in (*_HOLDERS, *_TEXTS.get(role, ())) if key in inner]
+    # A response's `text` may be the settings of its format.
+    key = next((key for key in keys if inner[key] and not (key == "text" and objects(inner[key]))), None)
     if key is None:
-        return []
+        return _unread_payload(inner, role, where, is_empty=bool(keys))
     # Further choices are other candidates for the same reply.
     held = objects(inner[key])[:1] if key in ("choices", "candidates") else inner[key]
     system = system_text(inner, where) or system_text(objects(inner.get("config"), {})[0], where)
     messages = read_payload(held, role, where)
+    if role == "assistant" and not any(message.calls or message.lost for message in messages):
+        beside = {name: value for name, value in inner.items() if name != key}
+        messages = [lost_message(loss.part, loss.cause) for loss in unread_call(beside)] + messages
     return [LoggedMessage("system", system, {}), *messages] if system else messages
+
+
+def _with_calls_in_content(message: dict[str, Any]) -> dict[str, Any]:
+    """Some tracers write a model's calls as its content, in JSON, and as a tool's when they are history."""
+    if message.get("role") not in ("assistant", "tool") or "tool_call_id" in message or listed_calls(message):
+        return message
+    content = message.get("content")
+    calls = parsed(content) if isinstance(content, str) else None
+    if calls and all(map(is_call, calls if isinstance(calls, list) else [calls])):
+        return message | {"role": "assistant", "content": None, "tool_calls": calls}
+    return message
+
+
+def _unread_payload(inner: dict[str, Any], role: str, where: str, is_empty: bool) -> list[LoggedMessage]:
+    if role not in _UNREAD or not any(inner.values()):
+        return []
+    if "type" in inner:
+        with suppress(UnknownKeysError):
+            return read_messages(inner, where)
+    calls = unread_call(inner) if role == "assistant" else ()
+    lost = calls if is_empty else (_UNREAD[role], *calls)
+    return [LoggedMessage(role, "", {}, lost=lost)] if lost else []

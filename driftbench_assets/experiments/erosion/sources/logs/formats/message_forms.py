@@ -1,11 +1,31 @@
-"""One function for each form of message. It gives the OpenAI or Anthropic form, or None for another."""
+"""Gemini's, LangChain's and OpenTelemetry's messages.
+
+Each form's function gives messages in OpenAI's or Anthropic's form, or None for a message of another form.
+A block that it does not know is handed on, so that it is marked as unread.
+"""
 
 from typing import Any
 
-from driftbench_assets.experiments.erosion.sources.logs.fields import bare_key
+from driftbench_assets.experiments.erosion.model import Loss
+from driftbench_assets.experiments.erosion.sources.logs.fields import bare_keys
+from driftbench_assets.experiments.erosion.sources.logs.tools import listed_calls
 
 
-def from_gemini(content: dict[str, Any]) -> dict[str, Any] | None:
+def in_steps(blocks: list[Any]) -> list[dict[str, Any]]:
+    """A message for each of the model's responses in a reply. What follows a result was written after it."""
+    steps: list[list[Any]] = [[]]
+    has_result = False
+    for block in blocks:
+        kind = block.get("type") if isinstance(block, dict) else None
+        if steps[-1] and (kind == "step-start" or (kind == "text" and has_result)):
+            steps.append([])
+            has_result = False
+        has_result |= kind == "tool_result"
+        steps[-1] += [] if kind == "step-start" else [block]
+    return [{"role": "assistant", "content": step} for step in steps if step or len(steps) == 1]
+
+
+def from_gemini(content: dict[str, Any]) -> list[dict[str, Any]] | None:
     """Gemini's `Content`, in the spelling of the REST API or of the Python SDK."""
     parts = content.get("parts")
     if not isinstance(parts, list) or any(isinstance(part, dict) and "type" in part for part in parts):
@@ -18,30 +38,33 @@ def from_gemini(content: dict[str, Any]) -> dict[str, Any] | None:
             blocks[-1]["text"] += block["text"]
         else:
             blocks.append(block)
-    return {"role": content.get("role") or "user", "content": blocks}
+    return [{"role": content.get("role") or "user", "content": blocks}]
+
+
+_GEMINI_UNSEEN = {"inlinedata", "filedata", "thought", "thoughtsignature", "videometadata", "partmetadata"}
 
 
 def _gemini_block(part: dict[str, Any]) -> dict[str, Any]:
-    part = {bare_key(key): value for key, value in part.items()}
+    part = {key: value for key, value in bare_keys(part).items() if value is not None}
     if isinstance(call := part.get("functioncall"), dict):
-        arguments = call.get("args") or {}
-        return {"type": "tool_use", "id": call.get("id"), "name": call.get("name"), "input": arguments}
+        has_no_arguments = not call.get("args") and not any(call[key] for key in call.keys() - {"id", "name"})
+        return call | {"type": "tool_use"} | ({"args": {}} if has_no_arguments else {})
     if isinstance(result := part.get("functionresponse"), dict):
-        named = {"tool_use_id": result.get("id"), "name": result.get("name")}
-        return {"type": "tool_result", "content": result.get("response"), **named}
+        return result | {"type": "tool_result", "tool_use_id": result.get("id")}
     if code := part.get("executablecode"):
         return {"type": "tool_use", "name": "code_execution", "input": code}
     if outcome := part.get("codeexecutionresult"):
         return {"type": "tool_result", "name": "code_execution", "content": outcome}
-    if part.get("text") is None or part.get("thought"):
-        return {"type": "other"}
-    return {"type": "text", "text": str(part["text"])}
+    if "text" in part and not part.get("thought"):
+        return {"type": "text", "text": str(part["text"])}
+    unknown = sorted(part.keys() - _GEMINI_UNSEEN - {"text", "mediaresolution"})
+    return part | {"type": f"part with {unknown[0]}"} if unknown else {"type": "reasoning"}
 
 
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "function", "chat")
 
 
-def from_langchain(item: dict[str, Any]) -> dict[str, Any] | None:
+def from_langchain(item: dict[str, Any]) -> list[dict[str, Any]] | None:
     """LangChain's messages, as `messages_to_dict`, `model_dump` and `dumpd` write them."""
     kind, data = item.get("type"), item.get("data", item)
     if kind == "constructor" and isinstance(item.get("id"), list) and item["id"]:
@@ -49,23 +72,24 @@ def from_langchain(item: dict[str, Any]) -> dict[str, Any] | None:
     kind = str(kind).lower().removesuffix("chunk").removesuffix("message")
     if kind not in _LANGCHAIN_TYPES or not isinstance(data, dict) or "content" not in data:
         return None
-    extra = data["additional_kwargs"] if isinstance(data.get("additional_kwargs"), dict) else {}
-    calls = [data.get("tool_calls"), data.get("invalid_tool_calls")]
-    return {
+    known = bare_keys(data)
+    calls = [known.get("toolcalls"), known.get("invalidtoolcalls")]
+    message = {
         "role": data.get("role") if kind == "chat" else kind,
         "content": data["content"],
-        "tool_calls": calls if any(calls) else extra.get("tool_calls") or extra.get("function_call"),
-        "refusal": extra.get("refusal"),
-        "tool_call_id": data.get("tool_call_id"),
+        "tool_calls": calls if any(calls) else listed_calls(data),
+        "refusal": bare_keys(known.get("additionalkwargs")).get("refusal"),
+        "tool_call_id": known.get("toolcallid"),
         "name": data.get("name"),
     }
+    return [message]
 
 
-def from_otel(item: dict[str, Any]) -> dict[str, Any] | None:
+def from_otel(item: dict[str, Any]) -> list[dict[str, Any]] | None:
     """OpenTelemetry's conventions for generative AI: a role and typed parts."""
     if not isinstance(item.get("parts"), list):
         return None
-    return {"content": [otel_block(part) for part in item["parts"]]}
+    return [{"content": [otel_block(part) for part in item["parts"]]}]
 
 
 def otel_block(part: Any) -> Any:
@@ -73,34 +97,12 @@ def otel_block(part: Any) -> Any:
         return part
     kind = str(part.get("type"))
     if kind == "text":
-        return {"type": "text", "text": part.get("content", part.get("text"))}
+        text = part.get("content", part.get("text"))
+        return Loss("reply", "a text part without its text") if text is None else {"type": kind, "text": text}
     if kind.endswith("tool_call_response"):
-        result = next((part[key] for key in ("response", "result", kind) if key in part), None)
-        return {"type": "tool_result", "tool_use_id": part.get("id"), "content": result}
-    if "tool" in kind:  # An unknown kind gives a call without a name, which is reported.
-        arguments = part.get("arguments", part.get(kind))
-        return {"type": "tool_use", "id": part.get("id"), "name": part.get("name"), "input": arguments}
-    return {"type": kind}
-
-
-_WITHOUT_TEXT = ("reasoning", "item_reference", "compaction", "mcp_list_tools", "mcp_approval_")
-_NOT_ARGUMENTS = ("type", "id", "call_id", "status", "result", "results", "output", "outputs")
-
-
-def from_responses(item: dict[str, Any]) -> dict[str, Any] | None:
-    """Items of OpenAI's Responses API. Those with a role are ordinary messages."""
-    kind, call_id = str(item.get("type")), item.get("call_id") or item.get("id")
-    if kind.endswith("_call_output"):
-        return {"role": "tool", "tool_call_id": call_id, "content": item.get("output")}
-    if kind.endswith("_call"):
-        # A built-in tool, such as `web_search_call`, has no name, and its result is in the same item.
-        others = {key: value for key, value in item.items() if key not in _NOT_ARGUMENTS}
-        name = item.get("name") or kind.removesuffix("_call")
-        arguments = item.get("arguments", item.get("input", item.get("args", others)))
-        blocks = [{"type": "tool_use", "id": call_id, "name": name, "input": arguments}]
-        if result := item.get("output") or item.get("results") or item.get("outputs") or item.get("error"):
-            blocks.append({"type": "tool_result", "tool_use_id": call_id, "content": result})
-        return {"role": "assistant", "content": blocks}
-    if kind.endswith("reasoning") or kind.startswith(_WITHOUT_TEXT):
-        return {"role": "assistant", "content": None}
-    return None
+        result = {"content": part[kind]} if kind in part else {}
+        return part | result | {"type": "tool_result", "tool_use_id": part.get("id")}
+    # The conventions let a call leave out its arguments.
+    if kind.endswith("tool_call") and (kind in part or part.keys() <= {"type", "id", "name"}):
+        return {"arguments": part.get(kind)} | part
+    return part
