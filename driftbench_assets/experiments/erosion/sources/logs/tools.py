@@ -18,7 +18,7 @@ _RESULTS = ("content", "value", "text", "output", "result", "response")
 
 
 def listed_calls(fields: dict[str, Any]) -> object:
-    """The calls beside a message's content, unread. LangChain keeps the provider's own in a further object."""
+    """The calls beside a message's content, unread. LangChain keeps the provider's own one level down."""
     for key in CALL_KEYS:
         if listed := fields.get(key):
             return listed
@@ -160,9 +160,8 @@ def read_definitions(value: object) -> list[dict[str, Any]]:
     schema = parsed(next(filter(None, map(inner.get, _SCHEMAS)), {"type": "object", "properties": {}}))
     if not isinstance(schema, dict):
         raise ValueError(f"the parameters of {head(name, 60)!r} are not a JSON Schema")
-    schema = _json_schema(
-        parsed(schema["json"]) if schema.keys() == {"json"} else schema
-    )  # Bedrock wraps it.
+    # Bedrock wraps it.
+    schema = _json_schema(parsed(schema["json"]) if schema.keys() == {"json"} else schema)
     return [{"name": name, "description": str(inner.get("description") or ""), "parameters": schema}]
 
 
