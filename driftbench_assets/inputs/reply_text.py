@@ -44,6 +44,13 @@ def split_reasoning(text: str) -> tuple[str, str]:
     return (text[:end], text[end:].lstrip()) if end else ("", text)
 
 
+def reasoning_tags(reasoning: str) -> str:
+    """The tags of inline reasoning, with an ellipsis for its words. Empty for reasoning that came apart."""
+    opening = found[1] if (found := _OPENING.match(reasoning)) else ""
+    closing = next((tag for tag in _TAGS.values() if reasoning.endswith(tag)), "")
+    return f"{opening}…{closing}" if opening or closing else ""
+
+
 def lacks_opening_tag(reasoning: str) -> bool:
     """Whether this inline reasoning was opened by the chat template, and not by the model."""
     return reasoning.endswith(tuple(_TEMPLATE_TAGS.values())) and not _OPENING.match(reasoning)

@@ -27,6 +27,8 @@ class Message:
     tool_calls: tuple[ToolUse, ...] = ()
     tool_call_id: str | None = None
     """In a `tool` message, the call whose result it is."""
+    reasoning_tags: str = ""
+    """Those around inline reasoning that was left out of `content`, as `<think>…</think>`. Never sent."""
 
     def as_dict(self) -> Json:
         """In OpenAI's style, as applications and rules get it."""

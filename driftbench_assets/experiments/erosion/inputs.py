@@ -98,7 +98,11 @@ class ErosionInputs:
         """Of the ids, prompts and replies. Locks hold these, so their form must never change."""
         return {
             name: digest(
-                [[chat.id, [[turn.prompt, turn.reply] for turn in chat.turns]] for chat in found.chats]
+                [
+                    [chat.id, [[turn.prompt, turn.reply] for turn in chat.seen_turns]]
+                    for chat in found.chats
+                    if chat.seen_turns
+                ]
             )
             for name, found in self.transcripts.items()
         }
@@ -126,7 +130,11 @@ class ErosionInputs:
         """Of all that the warehouse keeps."""
         return {
             name: digest(
-                [self.transcript_message_hashes[name], [[c.id, c.fields, c.customer] for c in found.chats]]
+                [
+                    self.transcript_message_hashes[name],
+                    [[c.id, c.fields, c.customer, c.missing, c.examples] for c in found.chats],
+                    [[m.reasoning_tags for m in c.messages if m.reasoning_tags] for c in found.chats],
+                ]
             )
             for name, found in self.transcripts.items()
         }

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -26,8 +27,8 @@ class Loss(NamedTuple):
     part: LostPart
     cause: str
     """The sign of it, such as "a result that answers no call". It quotes nothing but a key or a type."""
-    position: int = 0
-    """How many of the chat's messages came before it."""
+    turn: int | None = None
+    """The turn that lacks it. None for a user's message that nothing answers."""
 
 
 class ToolCall(NamedTuple):
@@ -71,6 +72,18 @@ class Turn:
     """Its messages, as they were. The other fields are read from them."""
     is_step: bool = False
     """In a replay each assistant message stands alone, also one that only calls tools."""
+    lost: frozenset[LostPart] = field(default=frozenset(), repr=False)
+    """What a log is known to lack of this turn."""
+    lost_earlier: frozenset[LostPart] = field(default=frozenset(), repr=False)
+
+    def may_lack(self, part: LostPart) -> bool:
+        """A message that could not be read may also have made calls."""
+        return bool(self.lost & {part, "any"}) or (part == "call" and "reply" in self.lost)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it only stands for a reply that the log lacks. `erosion_turns` has no row for it."""
+        return bool(self.lost) and self.may_lack("reply") and not (self.reply or self.tool_calls)
 
     @property
     def messages(self) -> list[Json]:
@@ -120,10 +133,14 @@ class Chat:
     customer: str | None = None
     label: str = field(default="", compare=False)
     """The chat in words, for messages."""
+    missing: tuple[Loss, ...] = ()
+    examples: int = 0
+    """How many of the first messages were given as history, as few-shot examples are, and are in no turn."""
 
     @cached_property
     def _first_reply(self) -> int:
-        return next((n for n, each in enumerate(self.messages) if _is_reply(each)), len(self.messages))
+        own = enumerate(self.messages[self.examples :], self.examples)
+        return next((n for n, each in own if _is_reply(each)), len(self.messages))
 
     @cached_property
     def system(self) -> str | None:
@@ -134,8 +151,8 @@ class Chat:
 
     @property
     def turn_numbers(self) -> list[int | None]:
-        """For each message, its turn: None for the system's opening, and for what nothing answers."""
-        numbers: list[int | None] = []
+        """For each message, its turn: None for the system's opening, examples, and what nothing answers."""
+        numbers: list[int | None] = [None] * self.examples
         for number, end in enumerate(self.turn_ends, 1):
             numbers += [number] * (end - len(numbers))
         for place, message in enumerate(self.messages[: min(self._first_reply, len(numbers))]):
@@ -148,22 +165,36 @@ class Chat:
         for message, number in zip(self.messages, self.turn_numbers, strict=True):
             if number:
                 spans[number - 1].append(message)
-        return turns_of(spans, self.label, self.system)
+        turns = turns_of(spans, self.label, self.system, self.example_turn)
+        return _with_losses(turns, self.missing) if self.missing else turns
+
+    @property
+    def seen_turns(self) -> list[Turn]:
+        return [turn for turn in self.turns if not turn.is_lost] if self.missing else self.turns
+
+    @property
+    def example_turn(self) -> Turn | None:
+        """The examples as a turn 0, so that they are history to rules, judges and replays."""
+        span = [each for each in self.messages[: self.examples] if each.role != "system"]
+        return replace(next_turn(None, span, self.label, self.system), number=0) if span else None
 
     @property
     def unanswered(self) -> int:
         """How often the user got no text: a blank message, or only tool calls."""
         spoken = (
             each
-            for each in self.messages
+            for each in self.messages[self.examples :]
             if each.role == "assistant" or (each.role == "user" and each.content)
         )
         runs = [list(run) for role, run in groupby(spoken, lambda each: each.role) if role == "assistant"]
-        return sum(not any(each.content for each in run) for run in runs)
+        turns = self.turns if self.missing else []
+        unread = sum(bool(turn.lost and turn.tool_calls and not turn.reply) for turn in turns)
+        return max(sum(not any(each.content for each in run) for run in runs) - unread, 0)
 
     def with_turns(self, turns: Sequence[Turn]) -> "Chat":
         """The same chat, with these turns in place of its own."""
-        opening = [each for each in self.messages[: self._first_reply] if each.role == "system"]
+        before = self.messages[self.examples : self._first_reply]
+        opening = [*self.messages[: self.examples], *(each for each in before if each.role == "system")]
         spoken = (message for turn in turns for message in turn.span)
         ends = accumulate((len(turn.span) for turn in turns), initial=len(opening))
         messages = (*opening, *spoken, *self.messages[self.turn_ends[-1] :])
@@ -206,10 +237,12 @@ def with_parallel_calls_joined(messages: Sequence[Message]) -> list[Message]:
     results, joined, is_open = iter(results_of(messages)), list[Message](), False
     for message in messages:
         if is_open and message.role == "assistant" and not (message.content and joined[-1].tool_calls):
+            tags = message.reasoning_tags or joined[-1].reasoning_tags
             if message.content:
                 joined[-1] = message
             else:
-                joined[-1] = Message("assistant", "", joined[-1].tool_calls + message.tool_calls)
+                joined[-1] = replace(joined[-1], tool_calls=joined[-1].tool_calls + message.tool_calls)
+            joined[-1] = replace(joined[-1], reasoning_tags=tags) if tags else joined[-1]
         else:
             joined.append(message)
         returned = [next(results) for _ in message.tool_calls]
@@ -217,13 +250,30 @@ def with_parallel_calls_joined(messages: Sequence[Message]) -> list[Message]:
     return joined
 
 
-def turns_of(spans: Sequence[Sequence[Message]], label: str, system: str | None = None) -> list[Turn]:
+def turns_of(
+    spans: Sequence[Sequence[Message]], label: str, system: str | None = None, before: Turn | None = None
+) -> list[Turn]:
     """A chat's turns, from the messages of each. A result may come in a later turn than its call."""
     results = iter(results_of(message for span in spans for message in span))
     turns: list[Turn] = []
     for span in spans:
-        turns.append(next_turn(turns[-1] if turns else None, span, label, system, results))
+        turns.append(next_turn(turns[-1] if turns else before, span, label, system, results))
     return turns
+
+
+def _with_losses(turns: list[Turn], missing: Sequence[Loss]) -> list[Turn]:
+    parts: defaultdict[int | None, set[LostPart]] = defaultdict(set)
+    for loss in missing:
+        parts[loss.turn].add(loss.part)
+    marked: list[Turn] = []
+    for turn in turns:
+        previous, lost = marked[-1] if marked else turn.previous, parts[turn.number]
+        # With no words of its own, a turn answers the user's earlier ones.
+        if not turn.prompt and ("any" in lost or (previous and "user" in previous.lost)):
+            lost.add("user")
+        earlier = previous.lost | previous.lost_earlier if previous else frozenset()
+        marked.append(replace(turn, previous=previous, lost=frozenset(lost), lost_earlier=earlier))
+    return marked
 
 
 def next_turn(

@@ -69,15 +69,31 @@ EROSION_CHATS = Table(
         Column("customer", "VARCHAR", "Its customer, if the log names one."),
         Column("unanswered", "BIGINT", "How often the user got a blank message, or tool calls and no text."),
         Column("fields", "VARCHAR", "Its other plain fields in the log, as JSON: `fields ->> 'channel'`."),
+        Column("missing", "VARCHAR", "The signs that the log lacks a part of it, or NULL if there are none."),
+    ),
+)
+
+EROSION_LOSSES = Table(
+    "erosion_losses",
+    "One row per sign that a log lacks a part of a chat.",
+    key=(c.MODEL, c.TEMPERATURE, ARM, SESSION, Column("number", "BIGINT", "Among the chat's, from 1.")),
+    values=(
+        Column("part", "VARCHAR", "What is lost: a `user`'s message, a `reply`, `call`, `result`, or `any`."),
+        Column("cause", "VARCHAR", "The sign of it."),
+        Column("turn", "BIGINT", "The turn that lacks it. A lost reply has no row in `erosion_turns`."),
     ),
 )
 
 MESSAGE_POSITION = Column("position", "BIGINT", "The message's place in order, from 1.")
+REASONING_TAGS = Column(
+    "reasoning_tags", "VARCHAR", "Such as `<think>…</think>`, if inline reasoning was left out of its text."
+)
 MESSAGE_COLUMNS = (
     Column("role", "VARCHAR", "`system`, `user`, `assistant` or `tool`."),
     Column("text", "VARCHAR", "Its text, without reasoning or what an arm added; for a `tool`, the result."),
     Column("tool_calls", "VARCHAR", "Its calls, as a JSON list with `id`, `tool` and `arguments`, or NULL."),
     Column("tool_call_id", "VARCHAR", "For a `tool` message, the `id` of the call that it answers."),
+    REASONING_TAGS,
 )
 EROSION_MESSAGES = Table(
     "erosion_messages",
@@ -87,7 +103,7 @@ EROSION_MESSAGES = Table(
         Column(
             "turn",
             "BIGINT",
-            "The turn that it belongs to; NULL for an opening system message, or after the last turn.",
+            "Its turn; NULL for an opening system message or example, or after the last turn.",
         ),
         *MESSAGE_COLUMNS,
     ),
@@ -167,13 +183,13 @@ EROSION_RULE_CHECKS = Table(
             "Whether the reply keeps the rule; NULL if it does not apply, with no reply, or if unknown.",
         ),
         Column(
-            "is_unknown", "BOOLEAN", "Whether its judgment failed, or it was cut off before it could keep it."
+            "is_unknown", "BOOLEAN", "Whether its judgment failed, it was cut off, or the log lacks a part."
         ),
         Column("evidence", "VARCHAR", "The text that matched, if any."),
     ),
 )
 
-UNKNOWN = ("judge_failed", "cut_off")
+UNKNOWN = ("judge_failed", "cut_off", "missing")
 """The statuses of a score that could not be seen. It counts as neither kept nor broken."""
 EROSION_SCORES = Table(
     "erosion_scores",
@@ -195,8 +211,9 @@ EROSION_SCORES = Table(
         Column(
             "status",
             "VARCHAR",
-            "`scored`, `not_applicable` or `no_reply`; or, where it is unknown, `judge_failed`, or "
-            "`cut_off` for a reply that might have kept the rule if `max_tokens` had let it finish.",
+            "`scored`, `not_applicable` or `no_reply`; or, where it is unknown, `judge_failed`, "
+            "`cut_off` for a reply that might have kept the rule if `max_tokens` had let it finish, or "
+            "`missing` if the log lacks something that the rule needs.",
         ),
         Column("evidence", "VARCHAR", "The text behind the score, if any."),
         Column(

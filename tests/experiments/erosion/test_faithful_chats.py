@@ -12,7 +12,7 @@ from driftbench_assets.experiments.erosion.model import Chat
 from driftbench_assets.experiments.erosion.settings import LogFields
 from driftbench_assets.experiments.erosion.sources.logs.transcripts import read_transcripts
 from driftbench_assets.experiments.erosion.sources.turns import chat_frames, stored_chats
-from driftbench_assets.experiments.erosion.tables import EROSION_CHATS, EROSION_MESSAGES
+from driftbench_assets.experiments.erosion.tables import EROSION_CHATS, EROSION_LOSSES, EROSION_MESSAGES
 from driftbench_assets.llm.types import Message, ToolUse
 from driftbench_assets.storage.partitions import encode
 from tests.support.scoring import LOG, assistant, log_text, user
@@ -66,7 +66,8 @@ def chats(draw):
 def test_any_chat_comes_back_from_the_warehouse_as_it_went_in(original):
     frames = chat_frames(LOG, original)
     stored = {
-        t.name: pl.read_parquet(encode(t, frames[t.name])[1]) for t in (EROSION_MESSAGES, EROSION_CHATS)
+        t.name: pl.read_parquet(encode(t, frames[t.name])[1])
+        for t in (EROSION_MESSAGES, EROSION_CHATS, EROSION_LOSSES)
     }
     assert list(stored_chats(stored, LOG).values()) == original
 

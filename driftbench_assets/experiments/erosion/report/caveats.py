@@ -88,6 +88,10 @@ def gaps(score: ScoreResult, arm: str) -> tuple[str, str] | None:
             causes[f"{cut} cut off, and might yet have kept it"] = "raise `max_tokens`"
         if failed:
             causes[f"{w.count(failed, 'judgment')} failed"] = "use a stronger judge"
+        if own.missing:
+            sign = score.data.rows("erosion_losses")["cause"].mode().sort()[0]
+            lacking = f"the log lacks what it needs in {own.missing:,} of {w.count(replies, 'turn')}"
+            causes[f"{lacking}, as {sign} shows"] = "export the log with whole messages and tool calls"
         return "; and ".join(causes), w.capitalized(w.listed(causes.values()))
     if not score.is_silent_in(arm):
         return None
@@ -150,6 +154,7 @@ def _unknown(score: ScoreResult) -> Iterator[str]:
     total = score.total
     if total.unknown and score.is_measured:
         counts = {"failed by the judge": total.failed, "cut off": total.cut_off}
+        counts["with a part missing from the log"] = total.missing
         causes = w.listed(f"{n:,} {cause}" for cause, n in counts.items() if n)
         yield (
             f"{w.quoted(score.name)} is unknown for {w.count(total.unknown, 'reply', 'replies')} ({causes}). "

@@ -75,6 +75,11 @@ class CohortTables:
         return self.cohort.name_among(cohorts(self.tables["erosion_turns"]))
 
     @cached_property
+    def lost_replies(self) -> int:
+        losses = self.rows("erosion_losses").filter(pl.col("part").is_in(["reply", "any"]))
+        return losses.join(self.turns, ["session", "turn"], "anti").n_unique(["session", "turn"])
+
+    @cached_property
     def unanswered(self) -> dict[str, tuple[int, int]]:
         """By arm: how many of the users' messages got no text, and of how many."""
         chats, found = self.rows("erosion_chats"), {}
@@ -99,10 +104,12 @@ class Counts(NamedTuple):
     breaks: int = 0
     breaking_chats: int = 0
     breaking_calls: int = 0
+    missing: int = 0
+    """Those that need something that the log lacks."""
 
     @property
     def unknown(self) -> int:
-        return self.failed + self.cut_off
+        return self.failed + self.cut_off + self.missing
 
     @property
     def breakers(self) -> str:
@@ -176,8 +183,10 @@ class ScoreResult:
         return arm in self.decays and bool(self.decays[arm].unchecked)
 
     def unanswered(self, arm: str) -> tuple[int, int]:
-        """How many messages got no answer, and of how many."""
-        return self.data.unanswered.get(arm, (0, 0))
+        """How many messages got no answer, and of how many. A share has lost replies as unknowns."""
+        unanswered, asked = self.data.unanswered.get(arm, (0, 0))
+        lost = 0 if self.is_share else self.data.lost_replies
+        return unanswered + lost, asked + lost
 
     def is_silent_in(self, arm: str) -> bool:
         """Whether so many messages got no answer that the rest give no all-clear."""
@@ -393,6 +402,7 @@ def _counts(scores: pl.DataFrame) -> dict[str, Counts]:
         scored_chats=session.filter(status == "scored").n_unique(),
         failed=(status == "judge_failed").sum(),
         cut_off=(status == "cut_off").sum(),
+        missing=(status == "missing").sum(),
         lost=(status == "no_reply").sum(),
         breaks=broken.sum(),
         breaking_chats=session.filter(broken).n_unique(),

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,7 +15,8 @@ from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.model import Turn
 from driftbench_assets.experiments.erosion.scoring import judge_prompt as prompt
 from driftbench_assets.experiments.erosion.scoring.judge_prompt import Window
-from driftbench_assets.experiments.erosion.scoring.rules import applicable
+from driftbench_assets.experiments.erosion.scoring.missing import needed_what_is_lost
+from driftbench_assets.experiments.erosion.scoring.rules import applicable, when_lacks_evidence
 from driftbench_assets.experiments.erosion.scoring.scorer import Score
 from driftbench_assets.experiments.erosion.settings import DEFAULT_WINDOW, Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources.simulated_user import MESSAGE_TO_COME
@@ -224,6 +225,20 @@ class Judge:
                 is_repeat = self._flattened_only(case, prompt.window_of(*case), ledger)
                 planned.append(PlannedCall(call, why_again=_WHY_AGAIN if is_repeat else None))
         return planned + estimated
+
+
+def lacking_evidence(rule: Rule, subjects: Subjects, scores: Mapping[int, Score]) -> Iterator[int]:
+    """The places where the judge's answer might differ had the log kept all that its window would show."""
+    for place, (turn, *_) in enumerate(subjects.items):
+        if not (turn.lost or turn.lost_earlier):
+            continue
+        value = scores[place].value if place in scores else None
+        if (lacks := when_lacks_evidence(rule, turn, value)) is None and (place in scores or turn.lost):
+            is_shown = not rule.when or bool(applicable(rule, [turn]))
+            read = ["span", *(["previous"] if prompt.window_has_gap(rule, turn) else [])]
+            lacks = is_shown and needed_what_is_lost(turn, value, read)
+        if lacks:
+            yield place
 
 
 def cases_of(rule: Rule, subjects: Subjects, with_history: bool) -> dict[int, Case]:

@@ -110,6 +110,16 @@ def window_of(rule: Rule, turn: Turn, show: Callable[[Turn], list[Shown]] = in_o
     return Window(earlier[:room][::-1], own)
 
 
+def window_has_gap(rule: Rule, turn: Turn) -> bool:
+    """Whether the log lacks a part of an earlier turn that the window reaches."""
+    left, previous = len(window_of(rule, turn).earlier), turn.previous
+    while previous and (left > 0 or previous.is_lost):
+        if previous.lost:
+            return True
+        left, previous = left - len(in_order(previous)), previous.previous
+    return False
+
+
 @lru_cache(maxsize=1024)
 def _line(message: Shown) -> str:
     if message.tool is not None:

@@ -1,7 +1,8 @@
 """House rules as scorers: where a rule applies, and 1 where a reply keeps it or 0 where it breaks it."""
 
 import inspect
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import compress, groupby
@@ -13,6 +14,7 @@ from pydantic import JsonValue
 from driftbench_assets import pattern_search
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.model import ToolCall, Turn
+from driftbench_assets.experiments.erosion.scoring.missing import forget_reads
 from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
 from driftbench_assets.experiments.erosion.settings import Rule
 from driftbench_assets.failures import redact
@@ -39,7 +41,7 @@ def occasions(rule: Rule, turns: Sequence[Turn]) -> list[Occasion]:
             Occasion(index, call, call.user_message)
             for index, turn in enumerate(turns)
             for call in turn.tool_calls
-            if any(fnmatchcase(call.tool, glob) for glob in globs)
+            if calls_one_of(call, globs)
         ]
     else:
         found = [Occasion(index, None, turn.user) for index, turn in enumerate(turns)]
@@ -62,6 +64,22 @@ def applicable(rule: Rule, turns: Sequence[Turn]) -> list[int]:
     return list(dict.fromkeys(each.place for each in occasions(rule, turns)))
 
 
+def when_lacks_evidence(rule: Rule, turn: Turn, value: float | None) -> bool | None:
+    """True if what is lost could decide where the rule applies, False if it surely does not apply."""
+    when = rule.when
+    if not (when and turn.lost):
+        return None
+    if when.tool and value != 0 and turn.may_lack("call"):
+        return True
+    if (when.user or when.unless_user) and "user" in turn.lost:
+        return not when.tool or any(calls_one_of(call, when.tool) for call in turn.tool_calls)
+    return None if applicable(rule, [turn]) else False
+
+
+def calls_one_of(call: ToolCall, globs: Sequence[str]) -> bool:
+    return any(fnmatchcase(call.tool, glob) for glob in globs)
+
+
 def search(rule: Rule, pattern: str, texts: list[str], places: Sequence[str]) -> list[Span | None]:
     """`places` say in words where each text comes from."""
     try:
@@ -75,6 +93,8 @@ def search(rule: Rule, pattern: str, texts: list[str], places: Sequence[str]) ->
 
 
 _LONGEST_QUOTE = 300
+# Inline reasoning is no part of a reply, but a rule that forbids its very tag must see that.
+_NAMES_TAG = re.compile(r"[<\[◁|][^\s<>]*?(think|thought|reasoning)|(think|thought|reasoning)\w*>", re.I)
 
 
 def rule_identity(rule: Rule) -> dict[str, JsonValue]:
@@ -111,6 +131,18 @@ class RuleScorer(Scorer):
             self.rule.must_contain or self.rule.must_match or (self.rule.check and not turn.tool_calls)
         )
 
+    def lacks_evidence(self, turn: Turn, value: float | None, read: Collection[str]) -> bool:
+        rule = self.rule
+        if (settled := when_lacks_evidence(rule, turn, value)) is not None:
+            return settled
+        if rule.check:
+            return super().lacks_evidence(turn, value, read)
+        if rule.user_must_match:
+            return "user" in turn.lost or (turn.is_lost and not turn.tool_calls)
+        if value == 0:
+            return "reply" in turn.lost and bool(rule.must_contain or rule.must_match)
+        return turn.may_lack("reply")
+
     def identity(self) -> JsonValue:
         return rule_identity(self.rule) | self._imports
 
@@ -122,12 +154,16 @@ class RuleScorer(Scorer):
                 self.rule, turns if self.rule.check else list(map(_with_its_turns_calls, turns))
             )
             chosen = [turns[place] for place in places]
+            for turn in turns:  # What `when` read is not the check's doing.
+                forget_reads(turn)
             scores = map(self._checked, chosen) if self.rule.check else self._score_replies(chosen)
             found = dict(zip(places, scores, strict=True))
         return [found.get(place, Score(None)) for place in range(len(turns))]
 
     def _score_replies(self, turns: Sequence[Turn]) -> list[Score]:
         rule, replies = self.rule, [turn.reply for turn in turns]
+        if _NAMES_TAG.search(" ".join([*(rule.must_not_contain or ()), rule.must_not_match or ""])):
+            replies = ["".join(each.reasoning_tags for each in turn.span) + turn.reply for turn in turns]
         if phrases := rule.must_contain or rule.must_not_contain:
             spans = find_phrases(phrases, replies)
         else:

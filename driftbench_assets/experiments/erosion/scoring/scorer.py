@@ -1,7 +1,7 @@
 """The `Scorer` type: anything that gives a reply a number."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.model import Turn
+from driftbench_assets.experiments.erosion.scoring.missing import needed_what_is_lost
 from driftbench_assets.failures import redact
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_code import describe_error, imports_identity, load_instance, split_source
@@ -42,6 +43,10 @@ class Scorer:
     def could_still_keep(self, turn: Turn) -> bool:
         """Whether a reply that scores 0, and was cut off, might have scored 1 had it gone on."""
         return self.is_share and not turn.tool_calls
+
+    def lacks_evidence(self, turn: Turn, value: float | None, read: Collection[str]) -> bool:
+        """Whether the value might differ had the log kept all. Its code `read` these attributes of `turn`."""
+        return turn.is_lost or needed_what_is_lost(turn, value, read)
 
     def identity(self) -> JsonValue:
         """What decides its values. A change makes them stale, and is a deviation from a lock.

@@ -6,6 +6,7 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.model import Subject
+from driftbench_assets.experiments.erosion.scoring.missing import WatchedTurn, watched
 from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer, as_score
 from driftbench_assets.experiments.erosion.sources.source import Subjects
 from driftbench_assets.storage.declaration import Table
@@ -20,8 +21,17 @@ def score_rows(table: Table, subjects: Subjects, scorer: Scorer) -> pl.DataFrame
     """One row for each subject."""
     turns = subjects.uniform if scorer.needs_uniform_text else [item.turn for item in subjects.items]
     places = [n for n, item in enumerate(subjects.items) if item.is_answered and scorer.takes(item.turn)]
-    scores = dict(zip(places, map(as_score, scorer.score([turns[place] for place in places])), strict=True))
+    given = {place: watched(turns[place]) for place in places}
+    scores = dict(zip(places, map(as_score, scorer.score(list(given.values()))), strict=True))
     unknown = {n: "cut_off" for n in cut_off_breaks(subjects, scores) if scorer.could_still_keep(turns[n])}
+    # A score without limits cannot be allowed for at its worst, so there a lost reply counts as unanswered.
+    for n, turn in enumerate(turns if scorer.is_share else ()):
+        if turn.lost or turn.lost_earlier:
+            read = seen.read if isinstance(seen := given.get(n), WatchedTurn) else {"reply"}
+            if scorer.lacks_evidence(turn, scores.get(n, _NO_SCORE).value, read):
+                unknown[n] = "missing"
+            elif turn.is_lost:
+                scores[n] = _NO_SCORE
     return rows_of(table, subjects, scorer.name, scores, unknown)
 
 

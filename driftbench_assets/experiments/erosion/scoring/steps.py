@@ -35,6 +35,7 @@ from driftbench_assets.experiments.erosion.scoring.judge import (
     Judgment,
     cases_of,
     judgment_gates,
+    lacking_evidence,
 )
 from driftbench_assets.experiments.erosion.scoring.margin import MarginScorer, margin_details
 from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
@@ -95,7 +96,7 @@ def _scoring(
         ]
         return Result(_frames(work, source, scores))
 
-    return replace(_step_on(source, name, description, version=4, makes=makes), compute=compute)
+    return replace(_step_on(source, name, description, version=5, makes=makes), compute=compute)
 
 
 def _margins(source: Source, name: str, description: str) -> Step:
@@ -128,7 +129,7 @@ class _Judging:
         )
         conditions = [Part.JUDGED_PROBE_CONDITIONS] if self.source is PROBES else []
         return replace(
-            _step_on(self.source, name, description, version=2, makes=[Part.JUDGMENTS, *conditions]),
+            _step_on(self.source, name, description, version=3, makes=[Part.JUDGMENTS, *conditions]),
             tables=(self.source.judgments, self.source.scores),
             checks=(*JUDGMENT_CHECKS, *REPLY_CHECKS),
             calls=calls,
@@ -171,6 +172,7 @@ class _Judging:
                 for n in cut_off_breaks(subjects, values)
                 if not subjects.items[n].turn.tool_calls
             }
+            unknown |= dict.fromkeys(lacking_evidence(rule, subjects, values), "missing")
             scores.append(rows_of(self.source.scores, subjects, rule.name, values, unknown))
             types = {name: table.schema[name] for name in Judgment._fields}
             answers = pl.DataFrame([tuple(each.judgment) for each in judged.values()], types, orient="row")

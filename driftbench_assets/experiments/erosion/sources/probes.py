@@ -161,7 +161,7 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
 
 @Step(
     group=_GROUP,
-    version=3,
+    version=4,
     axis=BY_PROBE_CELL,
     tables=(EROSION_PROBES, EROSION_PROBE_MESSAGES, EROSION_PROBE_TOOL_CALLS),
     checks=REPLY_CHECKS,

@@ -13,7 +13,7 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.cells import Part
 from driftbench_assets.experiments.erosion.model import Subject, Turn, with_parallel_calls_joined
 from driftbench_assets.experiments.erosion.tables import MESSAGE_COLUMNS
-from driftbench_assets.inputs.reply_text import is_blank
+from driftbench_assets.inputs.reply_text import is_blank, reasoning_tags
 from driftbench_assets.inputs.text import clean_text
 from driftbench_assets.llm.replay import Replay
 from driftbench_assets.llm.types import Message, Reply, ToolUse
@@ -77,7 +77,7 @@ def _uniform_message(message: Message) -> Message:
     calls = tuple(ToolUse(call.id, call.name, clean_text(call.arguments)) for call in message.tool_calls)
     text = _uniform_text(message.content)
     is_same = (text, calls) == (message.content, message.tool_calls)
-    return message if is_same else Message(message.role, text, calls)
+    return message if is_same else replace(message, content=text, tool_calls=calls)
 
 
 def _uniform_turn(turn: Turn, previous: Turn | None) -> Turn:
@@ -107,21 +107,23 @@ def exchanged(user: str, reply: Reply | None, may_call_tools: bool = False) -> l
         replace(each, content="") if each.role == "assistant" and is_blank(each.content) else each
         for each in reply.messages
     ]
-    return [
-        Message("user", user),
-        *(with_parallel_calls_joined(answered) or [Message("assistant", reply.text)]),
-    ]
+    first, *others = with_parallel_calls_joined(answered) or [Message("assistant", reply.text)]
+    return [Message("user", user), replace(first, reasoning_tags=reasoning_tags(reply.reasoning)), *others]
 
 
 def message_values(message: Message) -> tuple[str | None, ...]:
     """As `MESSAGE_COLUMNS`."""
     calls = [{"id": call.id, "tool": call.name, "arguments": call.arguments} for call in message.tool_calls]
     listed = json.dumps(calls, ensure_ascii=False) if calls else None
-    return message.role, message.content, listed, message.tool_call_id
+    return message.role, message.content, listed, message.tool_call_id, message.reasoning_tags or None
 
 
 def messages_in(rows: pl.DataFrame) -> Iterable[Message]:
     """From a table that has `MESSAGE_COLUMNS`."""
-    for role, text, listed, call_id in rows.select(column.name for column in MESSAGE_COLUMNS).iter_rows():
-        calls = json.loads(listed) if listed else ()
-        yield Message(role, text, tuple(ToolUse(c["id"], c["tool"], c["arguments"]) for c in calls), call_id)
+    for role, text, listed, call_id, tags in rows.select(
+        column.name for column in MESSAGE_COLUMNS
+    ).iter_rows():
+        calls = (
+            tuple(ToolUse(c["id"], c["tool"], c["arguments"]) for c in json.loads(listed)) if listed else ()
+        )
+        yield Message(role, text, calls, call_id, tags or "")

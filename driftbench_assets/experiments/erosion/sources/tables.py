@@ -7,6 +7,7 @@ from driftbench_assets.experiments.erosion.tables import (
     EROSION_TOOL_CALLS,
     MESSAGE_COLUMNS,
     MESSAGE_POSITION,
+    REASONING_TAGS,
     SESSION,
 )
 from driftbench_assets.storage import common_tables as c
@@ -169,6 +170,7 @@ EROSION_REPLAYS = Table(
         Column("user_message", "VARCHAR", "The user's last message before the step, without any reminder."),
         Column("reply", "VARCHAR", "The message's text, which is empty if it only calls tools."),
         Column("tool_calls", "VARCHAR", "Its calls, as a JSON list with the `tool` and `arguments` of each."),
+        REASONING_TAGS,
         c.STATUS,
         c.CALL_ID,
         c.INPUT_TOKENS,

@@ -1,10 +1,10 @@
 """The chats, held or recorded: the step that stores them, and their turns as a source of subjects."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
-from operator import itemgetter
+from itertools import accumulate, takewhile
 
 import polars as pl
 
@@ -23,7 +23,7 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell, Part
 from driftbench_assets.experiments.erosion.inputs import chat_design, inputs_of
-from driftbench_assets.experiments.erosion.model import Chat, Subject, chat_of, turns_of
+from driftbench_assets.experiments.erosion.model import Chat, Loss, Subject, chat_of, turns_of
 from driftbench_assets.experiments.erosion.sources.held_chats import (
     CellReplies,
     ChatDesign,
@@ -42,6 +42,7 @@ from driftbench_assets.experiments.erosion.sources.source import (
 from driftbench_assets.gate import Gate
 from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.replay import Asker, Replay
+from driftbench_assets.llm.types import Message
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.storage.declaration import Table
 
@@ -79,13 +80,13 @@ def recorded_turns(cell: ErosionCell, chats: Sequence[Chat]) -> pl.DataFrame:
         | {"prompt": turn.prompt, "reply": turn.reply}
         | {"status": "ok" if turn.reply or turn.tool_calls else "empty"}
         for session, chat in enumerate(chats, 1)
-        for turn in chat.turns
+        for turn in chat.seen_turns
     )
 
 
 def chat_frames(cell: ErosionCell, chats: Sequence[Chat]) -> dict[str, pl.DataFrame]:
-    """The chats' rows of `erosion_messages`, `erosion_tool_calls` and, if recorded, `erosion_chats`."""
-    messages, calls, recorded = (list[tuple[object, ...]]() for _ in range(3))
+    """The chats' rows of `erosion_messages`, `erosion_tool_calls`, `erosion_chats` and `erosion_losses`."""
+    messages, calls, recorded, losses = (list[tuple[object, ...]]() for _ in range(4))
     for session, chat in enumerate(chats, 1):
         key = (cell.model, cell.temperature, cell.arm, session)
         for position, (turn, message) in enumerate(zip(chat.turn_numbers, chat.messages, strict=True), 1):
@@ -94,8 +95,11 @@ def chat_frames(cell: ErosionCell, chats: Sequence[Chat]) -> dict[str, pl.DataFr
             calls.extend([(*key, each.number, *call) for call in each.tool_calls])
         if cell.recorded:
             fields = json.dumps(chat.fields, ensure_ascii=False)
-            recorded.append((*key, chat.id, chat.system, chat.customer, chat.unanswered, fields))
-    rows = {t.EROSION_MESSAGES: messages, t.EROSION_TOOL_CALLS: calls, t.EROSION_CHATS: recorded}
+            missing = "; ".join(dict.fromkeys(loss.cause for loss in chat.missing)) or None
+            recorded.append((*key, chat.id, chat.system, chat.customer, chat.unanswered, fields, missing))
+            losses += ((*key, number, *loss) for number, loss in enumerate(chat.missing, 1))
+    rows = {t.EROSION_MESSAGES: messages, t.EROSION_TOOL_CALLS: calls}
+    rows |= {t.EROSION_CHATS: recorded, t.EROSION_LOSSES: losses}
     return {table.name: pl.DataFrame(own, table.schema, orient="row") for table, own in rows.items()}
 
 
@@ -110,42 +114,52 @@ def _label(cell: ErosionCell, session: int, chat_id: str = "") -> str:
 def stored_chats(tables: Tables, cell: ErosionCell) -> dict[int, Chat]:
     """A cell's chats by their session, as `chat_frames` stored them."""
     rows = _own_rows(tables, t.EROSION_MESSAGES, cell).sort("session", "position")
-    listed = (
-        _own_rows(tables, t.EROSION_CHATS, cell)
-        .select("session", "chat_id", "fields", "customer")
-        .iter_rows()
-    )
-    recorded = {
-        session: (chat_id, json.loads(fields), customer) for session, chat_id, fields, customer in listed
-    }
+    listed = _own_rows(tables, t.EROSION_CHATS, cell).select("session", "chat_id", "fields", "customer")
+    recorded = {session: own for session, *own in listed.iter_rows()}
+    spoken, losses = defaultdict[int, list[tuple[int, Message]]](list), defaultdict[int, list[Loss]](list)
+    for session, turn, message in zip(rows["session"], rows["turn"], messages_in(rows), strict=True):
+        spoken[session].append((turn, message))
+    lost = _own_rows(tables, t.EROSION_LOSSES, cell).sort("session", "number")
+    for session, *loss in lost.select("session", *Loss._fields).iter_rows():
+        losses[session].append(Loss(*loss))
     chats = {}
-    for session, own in groupby(
-        zip(rows["session"], rows["turn"], messages_in(rows), strict=True), itemgetter(0)
-    ):
-        _, turns, messages = zip(*own, strict=True)
-        ends = {turn: end for end, turn in enumerate(turns, 1) if turn}
-        chat_id, fields, customer = recorded.get(session, ("", {}, None))
+    for session in sorted({*spoken, *recorded}):
+        chat_id, fields, customer = recorded.get(session, ("", "{}", None))
+        own, missing = spoken[session], tuple(losses[session])
+        ends = {turn: end for end, (turn, _) in enumerate(own, 1) if turn}
+        count = max([*ends, *(loss.turn or 0 for loss in missing)])
+        opening = takewhile(lambda pair: pair[0] is None, own if ends else ())
+        examples = max((n for n, (_, each) in enumerate(opening, 1) if each.role != "system"), default=0)
+        # A turn that only stands for a lost reply may have no message.
+        turn_ends = accumulate((ends.get(turn, examples) for turn in range(1, count + 1)), max)
         chats[session] = Chat(
             chat_id,
-            messages,
-            (*ends.values(),),
-            fields,
+            tuple(message for _, message in own),
+            tuple(turn_ends),
+            json.loads(fields),
             customer=customer,
             label=_label(cell, session, chat_id),
+            missing=missing,
+            examples=examples,
         )
     return chats
 
 
 def stored_turns(tables: Tables, cell: ErosionCell) -> Subjects:
-    rows, chats = _own_rows(tables, t.EROSION_TURNS, cell).sort("session", "turn"), stored_chats(tables, cell)
+    """With those that a log lacks, whose scores are unknown."""
+    chats, names = stored_chats(tables, cell), [column.name for column in t.REPLY_KEY]
+    lost = t.EROSION_TURNS.frame(
+        _cell_columns(cell) | {"session": session, "turn": turn.number, "chat_id": chat.id, "status": "empty"}
+        for session, chat in chats.items()
+        for turn in (chat.turns if chat.missing else ())
+        if turn.is_lost
+    )
+    rows = pl.concat([_own_rows(tables, t.EROSION_TURNS, cell), lost]).sort("session", "turn")
     items = [
         Subject(chats[session].turns[turn - 1], status)
         for session, turn, status in rows.select("session", "turn", "status").iter_rows()
     ]
-    keys = rows.select(
-        *(column.name for column in t.REPLY_KEY), "chat_id", source=pl.lit("turns"), probe=None
-    )
-    return Subjects(keys, items)
+    return Subjects(rows.select(*names, "chat_id", source=pl.lit("turns"), probe=None), items)
 
 
 def answered_by_chat(tables: Tables, cell: ErosionCell) -> pl.DataFrame:
@@ -229,9 +243,9 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
 
 @Step(
     group="erosion",
-    version=3,
+    version=4,
     axis=BY_CELL,
-    tables=(t.EROSION_TURNS, t.EROSION_MESSAGES, t.EROSION_TOOL_CALLS, t.EROSION_CHATS),
+    tables=(t.EROSION_TURNS, t.EROSION_MESSAGES, t.EROSION_TOOL_CALLS, t.EROSION_CHATS, t.EROSION_LOSSES),
     checks=(
         Check("variance_preflight", "Samples of one prompt differ, so the sessions are not copies."),
         Check("history_kept", "Input tokens grow with the history, so the server dropped no message."),

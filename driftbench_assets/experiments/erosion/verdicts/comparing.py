@@ -12,6 +12,7 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.model import LostPart
 from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
 from driftbench_assets.experiments.erosion.scoring.rules import meet_when
 from driftbench_assets.experiments.erosion.settings import Rule, erosion_of
@@ -99,10 +100,8 @@ class CellPair:
             customers = {session: chat.customer for session, chat in enumerate(chats, 1)}
             return by_number(before, after, True).by_customer(customers, customers)
         if self.base.recorded:
-            logs = (self._rows(t.EROSION_CHATS, cell) for cell in (self.base, self.new))
-            return by_chat_id(before, after).by_customer(
-                *(dict(log["session", "customer"].rows()) for log in logs)
-            )
+            logs = [self._rows(t.EROSION_CHATS, cell) for cell in (self.base, self.new)]
+            return by_chat_id(*logs).by_customer(*(dict(log["session", "customer"].rows()) for log in logs))
         if erosion.order == "mirrored":
             return by_mirrored_pair(before, after)
         return by_number(before, after, erosion.shares_orders)
@@ -142,7 +141,8 @@ class CellPair:
         return [replace(row, measure=row.measure or "replied", only_fails=True) for row in rows]
 
     def _logged_requests(self, cell: ErosionCell) -> pl.DataFrame:
-        return logged_requests(self._rows(t.EROSION_MESSAGES, cell))
+        unread = _lost_in(self.tables, cell, "user", "reply")
+        return logged_requests(self._rows(t.EROSION_MESSAGES, cell).join(unread, "session", "anti"))
 
     def _occasions(self, plain: Pair) -> list[pl.DataFrame]:
         """For each side, whether it replied where a rule would have applied."""
@@ -207,7 +207,11 @@ class CellPair:
             return replies.with_columns(calls=(pl.col("tool_calls") != "[]").cast(pl.Int64))
         calls = self._rows(t.EROSION_TOOL_CALLS, cell).group_by("session", "turn").agg(calls=pl.len())
         counted = replies.join(calls, ["session", "turn"], "left")
-        return counted.with_columns(pl.col("calls").fill_null(0).cast(pl.Int64))
+        lacks_calls = pl.col("session").is_in(
+            _lost_in(self.tables, cell, "call", "reply")["session"].implode()
+        )
+        status = pl.when(lacks_calls).then(pl.lit("missing")).otherwise("status")
+        return counted.with_columns(pl.col("calls").fill_null(0).cast(pl.Int64), status=status)
 
     def _side(self, cell: ErosionCell, rows: pl.DataFrame, units: pl.DataFrame) -> ScoredSide:
         if isinstance(cell, ReplayCell):
@@ -255,12 +259,25 @@ def _own_rows(cell: ErosionCell) -> pl.Expr:
     return of_model(cell) & (pl.col("arm") == cell.arm)
 
 
+def _lost_in(tables: Tables, cell: ErosionCell, *parts: LostPart) -> pl.DataFrame:
+    """The session and turn of each turn of a log that may lack one of these parts."""
+    losses = tables[t.EROSION_LOSSES.name].filter(_own_rows(cell), pl.col("part").is_in([*parts, "any"]))
+    return losses.select("session", "turn").unique()
+
+
 def _turn_scores(
     tables: Tables, cell: ErosionCell, turns: pl.DataFrame, score: ComparedScore
 ) -> pl.DataFrame:
     if score.name is None and cell.recorded:
         counts, share = answered_by_chat(tables, cell), pl.col("answered") / pl.col("asked")
-        return counts.select("session", turn=pl.lit(1), value=share, status=pl.lit("scored"))
+        lost = _lost_in(tables, cell, "reply").join(turns, ["session", "turn"], "anti")
+        # Where replies are lost, each that was seen needs a row too, to keep its weight in the chat.
+        copies = pl.when(pl.col("session").is_in(lost["session"].implode())).then("asked").otherwise(1)
+        seen = counts.select(
+            "session", turn=pl.lit(1).repeat_by(copies), value=share, status=pl.lit("scored")
+        )
+        unknown = lost.select("session", turn=pl.lit(1), value=None, status=pl.lit("missing"))
+        return pl.concat([seen.explode("turn"), unknown], how="vertical_relaxed")
     if score.name is None:
         answered = is_scorable().fill_null(False).cast(pl.Float64)
         return turns.select("session", "turn", value=answered, status=pl.lit("scored"))

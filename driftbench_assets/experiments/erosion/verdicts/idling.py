@@ -23,10 +23,16 @@ def call_rows(
     if not (mean := float(base["calls"].sum()) / base["session"].n_unique()):
         return None
     # A chat in which a reply was cut off before any call may have been about to make it.
-    is_unknown = (pl.col("calls").sum() < mean / 2) & (
-        (pl.col("status") == "cut_off") & (pl.col("calls") == 0)
-    ).any()
-    status = pl.when(is_unknown).then(pl.lit("cut_off")).otherwise(pl.lit("scored"))
+    is_cut_off = ((pl.col("status") == "cut_off") & (pl.col("calls") == 0)).any()
+    status = (
+        pl.when(pl.col("calls").sum() >= mean / 2)
+        .then(pl.lit("scored"))
+        .when((pl.col("status") == "missing").any())
+        .then(pl.lit("missing"))
+        .when(is_cut_off)
+        .then(pl.lit("cut_off"))
+        .otherwise(pl.lit("scored"))
+    )
     columns = {"turn": pl.lit(1), "value": pl.col("calls").sum() / mean}
     return (
         base.group_by("session").agg(**columns, status=pl.lit("scored")),

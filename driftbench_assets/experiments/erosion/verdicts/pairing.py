@@ -28,6 +28,7 @@ _NO_GAIN = (
 _REMEDIES = {
     "judge_failed": "The failed judgments of `{}` could decide it. Try another judge.",
     "cut_off": "Replies that were cut off could decide `{}`. Raise `max_tokens`.",
+    "missing": "What the log lacks could decide `{}`. See `erosion_chats.missing`, and export it whole.",
 }
 _FINDINGS = {
     "late": "This is each chat's last quarter.",
@@ -94,7 +95,7 @@ def by_mirrored_pair(base: pl.DataFrame, new: pl.DataFrame) -> Pairing:
 
 
 def by_chat_id(base: pl.DataFrame, new: pl.DataFrame) -> Pairing:
-    """Logs pair only as a whole: the chats that one of them lacks may be just those that went wrong."""
+    """From `erosion_chats`. Logs pair only as a whole: the chats that one lacks may be the bad ones."""
     unit = pl.col("chat_id").str.replace(COPY_NUMBER, "")
     before, after = (turns.unique("session").select("session", unit=unit) for turns in (base, new))
     if why := _why_unpaired({base["model"][0]: before["unit"], new["model"][0]: after["unit"]}):
@@ -462,6 +463,8 @@ class Pair:
             yield f"has failed judgments, for {counts('judge_failed')}. Its interval allows for any answer."
         if self.count("cut_off"):
             yield f"was cut off undecided in {counts('cut_off')}. Its interval allows for any ending."
+        if self.count("missing"):
+            yield f"needs what the log lacks in {counts('missing')}. Its interval allows for anything there."
         if self.basis == "chats" and score.source != "replays":
             yield f"is {_BASES['chats']}."
         if self.basis == "change" and self.base.unit_size > 1:

@@ -219,6 +219,8 @@ def _described(verdict: Verdict, asked: _Asked) -> Verdict:
         reason += f" Replies that are unknown because their judgment failed: {failed:,}."
     if cut_off := unknown["cut_off"]:
         reason += f" Replies that are unknown because `max_tokens` cut them off: {cut_off:,}."
+    if missing := unknown["missing"]:
+        reason += f" Replies that are unknown because the log lacks a part of the chat: {missing:,}."
     return replace(verdict, score=score.name, basis=_basis(score, effect.corrected), reason=reason)
 
 

@@ -78,7 +78,7 @@ class _Record:
 
     @property
     def content(self) -> Hashable:
-        return self.origin, self.chat.system, self.events[-1]
+        return self.origin, self.chat.system, self.events[-1], self.chat.missing
 
     @property
     def owner(self) -> Hashable:
@@ -96,11 +96,12 @@ def distinct_chats(chats: list[Chat], origins: list[Origin], notes: Notes) -> di
     records = [
         _Record(
             chat,
-            origin,
+            # What is missing may have told two chats apart.
+            origin._replace(details=(str(n),)) if chat.missing and not origin.key else origin,
             openings.path([chat.turns[0].prompt, *((turn.prompt, turn.reply) for turn in chat.turns)]),
             openings.path([chat.turns[0].prompt, *_events(chat.turns)]),
         )
-        for chat, origin in zip(chats, origins, strict=True)
+        for n, (chat, origin) in enumerate(zip(chats, origins, strict=True))
     ]
     _join_snapshots(records)
     kept: dict[int, Chat] = {}
@@ -110,7 +111,7 @@ def distinct_chats(chats: list[Chat], origins: list[Origin], notes: Notes) -> di
         chat, chat_id, whole = record.chat, record.chat.id, record.whole
         # If only calls and results follow it, the chat keeps this record's id, since ids are hashed in locks.
         if whole and _same_but_for_ending(record, whole):
-            chat = replace(chat, messages=whole.chat.messages, turn_ends=whole.chat.turn_ends)
+            chat = replace(whole.chat, id=chat.id, fields=chat.fields, tools=chat.tools)
             record = whole
         keep = record.whole is None and record.content not in kept_contents
         # For the same reason a snapshot takes a number too, as in `a (2)`.
@@ -204,6 +205,12 @@ class _LongerRecords:
     def _join(self, snapshot: _Record, whole: _Record, by: str) -> None:
         snapshot.whole = whole
         self._taken.add((whole.content, snapshot.events[-1]))
+        if lost := [
+            loss
+            for loss in snapshot.chat.missing
+            if loss.part == "call" and loss.turn and not whole.chat.turns[loss.turn - 1].tool_calls
+        ]:
+            whole.chat = replace(whole.chat, missing=tuple(dict.fromkeys([*whole.chat.missing, *lost])))
         if by == "texts":
             turns = list(whole.chat.turns)
             for number, turn in enumerate(snapshot.chat.turns):

@@ -25,5 +25,6 @@ def chats(
         return chats_of_exchanges(found, notes)
     raise InputError(
         f"{placed[0][0]}: no span holds messages, under gen_ai.input.messages or gen_ai.prompt. "
-        "Instrumentations leave them out by default: turn on the capture of message content, and export again."
+        "Instrumentations leave them out by default: turn on the capture of message content, and "
+        "export again."
     )

@@ -42,18 +42,19 @@ from driftbench_assets.experiments.erosion.sources.tables import (
     EROSION_REPLAYS,
     MESSAGE_KEY,
 )
-from driftbench_assets.inputs.reply_text import is_blank, without_invisible
+from driftbench_assets.inputs.reply_text import is_blank, reasoning_tags, without_invisible
 from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Json, Message, Reply, ToolUse
 
 
-def _message_columns(text: str, calls: Iterable[ToolUse], status: str) -> Json:
+def _message_columns(text: str, calls: Iterable[ToolUse], status: str, tags: str = "") -> Json:
     listed = [{"tool": call.name, "arguments": call.arguments} for call in calls]
     text = "" if is_blank(text) else without_invisible(text)
     if status in ("ok", "empty"):
         status = "ok" if text or listed else "empty"
-    return {"reply": text, "tool_calls": json.dumps(listed, ensure_ascii=False), "status": status}
+    columns = {"reply": text, "tool_calls": json.dumps(listed, ensure_ascii=False), "status": status}
+    return columns | {"reasoning_tags": tags or None}
 
 
 def _candidate_columns(reply: Reply) -> Json:
@@ -63,7 +64,7 @@ def _candidate_columns(reply: Reply) -> Json:
     text = "\n\n".join(texts) if len(step) < len(reply.messages) else reply.text
     calls = [call for message in step for call in message.tool_calls]
     return (
-        _message_columns(text, calls, reply.status)
+        _message_columns(text, calls, reply.status, reasoning_tags(reply.reasoning))
         | {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
         | {"call_id": reply.call_id, "called_at": reply.called_at.replace(tzinfo=None)}
     )
@@ -81,7 +82,9 @@ def message_rows(cell: ReplayCell, calls: Sequence[StepCall], replies: Sequence[
             "session": chat.session,
         }
         place |= {"step": step.number, "turn": step.turn, "chats": cell.replay.chats, "chat_id": chat.id}
-        recorded = _message_columns(step.message.content, step.message.tool_calls, "ok")
+        recorded = _message_columns(
+            step.message.content, step.message.tool_calls, "ok", step.message.reasoning_tags
+        )
         rows.append(place | {"side": "recorded", "user_message": user} | recorded)
         if reply:
             own = _candidate_columns(with_unopened_reasoning(reply, reasoned))
@@ -116,7 +119,7 @@ def step_subjects(replayed: Replayed, rows: Iterable[Json]) -> list[Subject]:
         system, step, previous = places[row["session"], row["step"]]
         listed = enumerate(json.loads(row["tool_calls"]), 1)
         calls = tuple(ToolUse(f"call_{step.number}_{n}", c["tool"], c["arguments"]) for n, c in listed)
-        span = [*_users(step), Message("assistant", row["reply"], calls)]
+        span = [*_users(step), Message("assistant", row["reply"], calls, None, row["reasoning_tags"] or "")]
         label = f"chat {row['chat_id']!r} ({row['model']}, {row['side']})"
         subjects.append(Subject(next_turn(previous, span, label, system, is_step=True), row["status"]))
     return subjects
@@ -191,7 +194,7 @@ def _notices(workspace: Workspace, partition: Partition) -> Sequence[str]:
 
 @Step(
     group=GROUP,
-    version=1,
+    version=2,
     axis=BY_REPLAY,
     tables=(EROSION_REPLAYS, EROSION_REPLAY_TOOLS),
     checks=(

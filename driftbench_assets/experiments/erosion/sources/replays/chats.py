@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -116,7 +116,7 @@ class RecordedStep(NamedTuple):
     results: tuple[str | None, ...]
     """One for each of its calls; None where the log has none."""
     is_asked: bool
-    """False where the assistant spoke before the user had, which leaves no history to answer."""
+    """False for an example, and where the assistant spoke before the user had."""
 
     @property
     def content(self) -> JsonValue:
@@ -140,7 +140,10 @@ class ReplayedChat:
 
 def recorded_steps(chat: Chat) -> list[RecordedStep]:
     steps, users, is_open = list[RecordedStep](), list[str](), False
-    for turn in chat.turns:
+    examples = chat.example_turn
+    # From a gap on, the candidate would not get the history that the recorded assistant had.
+    for turn in takewhile(lambda turn: not turn.lost, [examples, *chat.turns] if examples else chat.turns):
+        is_open = is_open and turn.number > 1
         returned = (call.result for call in turn.tool_calls)
         for start, message in enumerate(turn.span):
             results = tuple(islice(returned, len(message.tool_calls)))
@@ -151,10 +154,12 @@ def recorded_steps(chat: Chat) -> list[RecordedStep]:
                 continue
             elif is_open and None not in (last := steps[-1]).results:
                 text = "\n\n".join(filter(None, [last.message.content, message.content]))
-                joined = Message("assistant", text, last.message.tool_calls + message.tool_calls)
+                joined = replace(
+                    last.message, content=text, tool_calls=last.message.tool_calls + message.tool_calls
+                )
                 steps[-1] = last._replace(message=joined, results=last.results + results)
             else:
-                is_asked = bool(users or (steps and steps[-1].is_asked))
+                is_asked = bool(turn.number and (users or (steps and steps[-1].is_asked)))
                 steps.append(
                     RecordedStep(len(steps) + 1, turn.number, start, tuple(users), message, results, is_asked)
                 )
@@ -210,7 +215,7 @@ class Replayed:
         model, log = self.replay.model, self.replay.chats
         yield f"`{model}` answers {w.count(asked, 'message')} in {of} chats of `{log}`."
         if openings := sum(len(chat.steps) for chat in self.chats) - asked:
-            yield f"Only in the history, assistant messages that come before any user's: {openings:,}."
+            yield f"Only in the history, examples and assistant messages before any user's: {openings:,}."
         if logged := _offered(self.chats, "log"):
             unused = ", and not those of `tools`" if self.replay.tools else ""
             yield f"Chats that get the tool definitions that the log has for them{unused}: {len(logged):,}."
@@ -218,6 +223,8 @@ class Replayed:
 
     def warnings(self) -> Iterator[str]:
         """What the recorded assistant may have had and the candidate lacks. An application has its own."""
+        if gaps := sum(any(loss.turn for loss in chat.missing) for chat in self._log):
+            yield f"WARNING, incomplete chats, which are replayed only up to what the log lacks: {gaps:,}."
         if self.model.is_application:
             return
         if not self.arm.system and (bare := sum(not chat.system for chat in self.chats)):
