@@ -1,10 +1,13 @@
 """Refusing files that are missing, damaged or far larger than any real input."""
 
+import gzip
 import io
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 
 from driftbench_assets.errors import InputError
@@ -19,15 +22,59 @@ MAX_JSON_DEPTH = 100
 MAX_FOLDER_ENTRIES = 100_000
 
 
+class CutFileError(InputError):
+    """The file stops short, as one does that is being written. All that it holds has been given."""
+
+
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES, first: int = -1) -> bytes:
     """The content of a regular file within the size limit, or its first bytes."""
-    try:
+    with file_errors(path):
         check_bytes(str(path), path.stat().st_size, limit)
         if not path.is_file():
             kind = "a folder" if path.is_dir() else "a pipe or a device"
             raise InputError(f"{path} is {kind}. Give the path of a file.")
         with path.open("rb") as file:
             return file.read(first)
+
+
+def read_chunks(path: Path, limit: int) -> Iterator[bytes]:
+    """The content a megabyte at a time. Gzip is unpacked, and measured before any of it is given."""
+    if read_bytes(path, limit, first=2) != b"\x1f\x8b":
+        with file_errors(path), path.open("rb") as file:
+            yield from iter(lambda: file.read(MEGABYTE), b"")
+        return
+    with suppress(CutFileError):
+        for size in accumulate(map(len, _unpacked(path))):
+            check_bytes(f"{path}, unpacked,", size, limit)
+    yield from _unpacked(path)
+
+
+def _unpacked(path: Path) -> Iterator[bytes]:
+    chunk = bytearray()
+    with file_errors(path), gzip.open(path) as file:
+        try:
+            while part := file.read1(MEGABYTE):  # `read` would drop what it had, where the file is cut.
+                chunk += part
+                if len(chunk) >= MEGABYTE:
+                    yield bytes(chunk)
+                    chunk.clear()
+        except EOFError:
+            yield bytes(chunk)
+            raise CutFileError(f"{path} is cut short. Compress or copy it again.") from None
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"{path} is a damaged gzip file ({error}). Compress or copy it again.") from None
+    yield bytes(chunk)
+
+
+def format_suffix(path: Path) -> str:
+    """`.csv` for both `a.CSV` and `a.csv.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def file_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except OSError as error:

@@ -5,10 +5,10 @@ import io
 import math
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import polars as pl
@@ -16,7 +16,7 @@ import polars as pl
 from driftbench_assets.errors import InputError
 from driftbench_assets.inputs import grids, limits
 from driftbench_assets.inputs.grids import GridRow
-from driftbench_assets.inputs.text import label, read_text, unfenced
+from driftbench_assets.inputs.text import EmptyFileError, label, read_text, unfenced
 from driftbench_assets.masking import head
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".json", ".jsonl", ".ndjson", ".parquet")
@@ -93,18 +93,40 @@ def read_table(path: Path, required: Sequence[str] = ()) -> TextTable:
         return _table(path, _from_header(_choose_sheet(path, required), required), required)
     if signature == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path} is an old .xls workbook or has a password. Save it as plain .xlsx or CSV.")
-    text = unfenced(read_text(path))
+    return text_table(read_text(path), path, required)
+
+
+def text_table(text: str, path: Path, required: Sequence[str] = ()) -> TextTable:
+    text = unfenced(text)
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
         return _table(path, grids.json_rows(text, path), required)
-    if declared := re.match(r'"?sep=([,;\t|])"?[,;\t|]*(?=\n)', text, re.IGNORECASE):
-        text, delimiter = text[declared.end() :], declared[1]
-    else:
-        candidates = "\t" + _DELIMITERS if path.suffix.lower() == ".tsv" else _DELIMITERS
-        delimiter = max(candidates, key=lambda candidate: _delimiter_score(text, candidate, required))
+    text, delimiter = _with_delimiter(text, path, required)
     # Separators inside quotes count too: prose within the file size limit has far too few to matter.
     limits.check_cells(path, text.count(delimiter) + text.count("\n"))
     rows = list(grids.delimited_rows(text, delimiter, path))
     return _table(path, _from_header(rows, required), required, delimiter)
+
+
+def _with_delimiter(text: str, path: Path, required: Sequence[str]) -> tuple[str, str]:
+    if declared := re.match(r'"?sep=([,;\t|])"?[,;\t|]*(?=\n)', text, re.IGNORECASE):
+        return text[declared.end() :], declared[1]
+    candidates = "\t" + _DELIMITERS if limits.format_suffix(path) == ".tsv" else _DELIMITERS
+    return text, max(candidates, key=lambda candidate: _delimiter_score(text, candidate, required))
+
+
+def ends_inside_a_row(text: str, path: Path) -> bool:
+    """Whether the last line has no line end, and an open quote or fewer cells than the rows before it."""
+    before, _, last = text.rpartition("\n")
+    if not (before and last.strip()) or last.startswith(("# ", "```")):
+        return False
+    text, delimiter = _with_delimiter(text, path, ())
+    reader = csv.reader(chain(io.StringIO(text), ["\n"]), delimiter=delimiter, skipinitialspace=True)
+    rows = deque(((reader.line_num, cells) for cells in reader if cells), maxlen=_SAMPLE_ROWS)
+    _, cells = rows.pop()
+    # A quote that was opened on an earlier line may have swallowed the rest of the file.
+    if not rows or rows[-1][0] != text.count("\n"):
+        return False
+    return cells[-1].endswith("\n") or len(cells) < min(len(cells) for _, cells in rows)
 
 
 def _key(name: str) -> str:
@@ -162,7 +184,7 @@ def _table(
     path: Path, rows: list[GridRow], required: Sequence[str], delimiter: str | None = None
 ) -> TextTable:
     if not rows or not any(rows[0].cells):
-        raise InputError(f"{path} is empty. It needs a header and at least one row.")
+        raise EmptyFileError(f"{path} is empty. It needs a header and at least one row.")
     header = rows[0]
     names = _column_names(path, header, required)
     body = [row for row in rows[1:] if any(row.cells) and row.cells != header.cells]
@@ -170,7 +192,7 @@ def _table(
     if delimiter and width > 1:
         body = [row for row in body if not (len(row.cells) == 1 and row.cells[0].startswith("# "))]
     if not body:
-        raise InputError(f"{path} has a header but no rows. Add at least one.")
+        raise EmptyFileError(f"{path} has a header but no rows. Add at least one.")
     for row in body:
         if delimiter and len(row.cells) == 1 < width:
             raise InputError(

@@ -1,11 +1,13 @@
 """Text, JSON and YAML files, in UTF-8, UTF-16 or UTF-32."""
 
+import codecs
 import json
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,12 @@ _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 _FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _LIST_OF_OBJECTS = re.compile(r"\[\s*(?=\{)")
 _COMMA = re.compile(r"\s*,\s*")
+_TOKEN = re.compile(r"[\w.+\\-]*")
 _NON_SPACE = re.compile(r"[^\s\ufeff]")
+
+
+class EmptyFileError(InputError):
+    """A file with no record in it, which among the files of a log is only a new one."""
 
 
 def read_text(path: Path, encodings: Sequence[str] = TEXT_ENCODINGS) -> str:
@@ -46,16 +53,36 @@ def read_prose(path: Path) -> str:
 
 
 def read_lines(path: Path, limit: int) -> Iterator[str]:
-    """The same text a line at a time, for a file that is too large to hold."""
-    encoding = _encoding(limits.read_bytes(path, limit), TEXT_ENCODINGS)
+    """The same text a line at a time, for a file that is too large to hold. It may be compressed."""
+    rest: list[str] = []
+    line, cut = 1, None
+    chunks = limits.read_chunks(path, limit)
+    sample = next(chunks, b"")
+    # Decoding is strict, so the start need only tell UTF-8 from UTF-16 and UTF-32.
+    encoding = _encoding(sample[:_SAMPLE], TEXT_ENCODINGS).replace("ascii", "utf-8")
+    decoder = codecs.getincrementaldecoder(encoding)()
     try:
-        with path.open(encoding=encoding, newline="\n") as file:
-            _check_is_text(clean_text(file.read(_SAMPLE)).rstrip(_END_OF_FILE), path)
-            file.seek(0)
-            yield from (clean_text(line).rstrip(_END_OF_FILE) for line in file)
-    except UnicodeDecodeError:
-        _decoded(limits.read_bytes(path, limit), encoding, path)  # A stream's error does not tell the line.
-        raise
+        for chunk in chain([sample], chunks):
+            text = decoder.decode(chunk)
+            if chunk is sample:
+                _check_is_text(clean_text(text[:_SAMPLE]).rstrip(_END_OF_FILE), path)
+            *ended, started = text.split("\n")
+            for end in ended:
+                yield (whole := clean_text("".join([*rest, end, "\n"])))
+                line, rest = line + whole.count("\n"), []
+            rest.append(started)
+        decoder.decode(b"", final=True)
+    except limits.CutFileError as error:
+        cut = error
+    except UnicodeDecodeError as error:
+        cause = _undecodable(error, encoding, path, line, "".join(rest))
+        if error.reason not in ("unexpected end of data", "truncated data"):
+            raise InputError(cause) from None
+        cut = limits.CutFileError(cause)
+    if last := clean_text("".join(rest)).rstrip(_END_OF_FILE):
+        yield last
+    if cut:
+        raise cut
 
 
 def _encoding(data: bytes, encodings: Sequence[str]) -> str:
@@ -72,13 +99,18 @@ def _decoded(data: bytes, encoding: str, path: Path) -> str:
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        before = clean_text(error.object[: error.start].decode(encoding, "replace"))
-        line, words = before.count("\n") + 1, before.rpartition("\n")[2]
-        raise InputError(
-            f"{path}, line {line}: character {len(words) + 1} is not {error.encoding.upper()} (byte "
-            f"0x{error.object[error.start]:02X}). If it is damaged, retype it. If the file is in another "
-            'encoding, such as Windows-1252, save it as UTF-8: in Excel, as "CSV UTF-8".'
-        ) from None
+        raise InputError(_undecodable(error, encoding, path)) from None
+
+
+def _undecodable(error: UnicodeDecodeError, encoding: str, path: Path, line: int = 1, start: str = "") -> str:
+    """The bytes that were being decoded follow `start`, on `line`."""
+    before = clean_text(start + error.object[: error.start].decode(encoding, "replace"))
+    line, words = line + before.count("\n"), before.rpartition("\n")[2]
+    return (
+        f"{path}, line {line}: character {len(words) + 1} is not {error.encoding.upper()} (byte "
+        f"0x{error.object[error.start]:02X}). If it is damaged, retype it. If the file is in another "
+        'encoding, such as Windows-1252, save it as UTF-8: in Excel, as "CSV UTF-8".'
+    )
 
 
 def _check_is_text(sample: str, path: Path) -> None:
@@ -130,15 +162,31 @@ def json_values(lines: Iterator[str], path: Path) -> Iterator[tuple[int, Any]]:
     line, is_empty = 1, True
     for text in lines:
         if _NON_SPACE.search(text):
-            is_empty = False
             try:
                 values = parse_json_values(text, path, line)
-            except InputError:
+            except InputError as error:
+                is_document = is_empty and (limits.format_suffix(path) == ".json" or text[0] != "{")
+                if not is_document and _is_unfinished(text):
+                    raise limits.CutFileError(str(error)) from None
                 values = parse_json_values(unfenced(text + "".join(lines)), path, line)
+            is_empty = False
             yield from values
         line += text.count("\n")
     if is_empty:
-        raise InputError(f"{path} is empty. Check that it was saved.")
+        raise EmptyFileError(f"{path} is empty. Check that it was saved.")
+
+
+def _is_unfinished(line: str) -> bool:
+    """Whether it has no line end, and more text could make it an object or a list."""
+    if "\n" in line or not line.lstrip().startswith(("{", "[")):
+        return False
+    try:
+        json.JSONDecoder(strict=False).raw_decode(line.lstrip())
+    except json.JSONDecodeError as error:
+        return error.msg.startswith("Unterminated") or bool(_TOKEN.fullmatch(error.doc, error.pos))
+    except (ValueError, RecursionError):
+        pass
+    return False
 
 
 def parse_json_values(text: str, path: Path, first_line: int = 1) -> list[tuple[int, Any]]:

@@ -8,6 +8,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from driftbench_assets import bundled
 from driftbench_assets.atomic import write_atomically
 from driftbench_assets.errors import InputError
 from driftbench_assets.hashing import digest
+from driftbench_assets.inputs.folders import files_at
 from driftbench_assets.inputs.text import read_text
 from driftbench_assets.inputs.user_modules import UserModules
 from driftbench_assets.masking import head
@@ -102,14 +104,14 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 def _files(paths: Iterable[Path]) -> Iterator[Path]:
     yield from _PACKAGE.rglob("*.py")  # An upgrade can make results stale too.
     for path in paths:
-        if path.is_dir():
-            yield from path.rglob("*")
-        elif ".py:" in path.name:  # `file.py:name`, which may import its neighbours.
+        if ".py:" in path.name:  # `file.py:name`, which may import its neighbours.
             yield from path.parent.glob("*.py")
             file = path.with_name(path.name.rpartition(":")[0])
             yield from (file.parent / name for name in UserModules(file).hashes())
         else:
-            yield path
+            yield from path.rglob("*") if path.is_dir() else ()
+            with suppress(InputError):  # The run says what is wrong with the path.
+                yield from files_at(path)
 
 
 def stamp_of(paths: Iterable[Path]) -> str:

@@ -89,7 +89,7 @@ class ErosionInputs:
     def transcripts(self) -> dict[str, ReadLog]:
         replayed = {replay.chats for replay in self.erosion.replays}
         return {
-            chats.name: read_transcripts(chats.path, chats.fields, to_replay=chats.name in replayed)
+            chats.name: read_transcripts(chats.path, chats.fields, chats.name in replayed, chats.reader)
             for chats in self.erosion.transcripts
         }
 

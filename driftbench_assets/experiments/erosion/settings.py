@@ -114,9 +114,21 @@ class Transcripts(Section):
     name: Name
     """Your name for the log. In the tables it stands as the model, with the arm `observed`."""
     path: InputPath
-    """The log file."""
+    """The log: a file, a folder, or a glob such as `logs/*.jsonl`. Files may be compressed with gzip."""
     fields: LogFields = LogFields()
     """The log's own key names."""
+    reader: InputPath | None = None
+    """Your function for a log of any other layout, as `read.py:chats`. Given the path of each file, it
+    yields a dict for each chat: `id`, `messages` in OpenAI's form, `time` and any other fields."""
+
+    @model_validator(mode="after")
+    def _is_read_one_way(self) -> Self:
+        own = self.fields
+        if self.reader and (own.messages or own.chat or own.role or own.text):
+            raise ValueError(
+                "a `reader` gives the chats itself, so take messages, chat, role and text out of `fields`"
+            )
+        return self
 
 
 class ErosionReplay(Section):

@@ -159,7 +159,7 @@ _CHATS = (
         names=lambda w: [log.name for log in _erosion(w).transcripts],
         locked=lambda w, log: inputs_of(w).transcript_hashes[log],
         addable=True,
-        keys="transcripts.name transcripts.path transcripts.fields.*",
+        keys="transcripts.name transcripts.path transcripts.reader transcripts.fields.*",
         label="the recorded chats",
     ),
     Setting(

@@ -7,15 +7,21 @@ from pathlib import Path
 from typing import cast
 
 from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.settings import LogFields
 from driftbench_assets.experiments.erosion.sources.logs.fields import (
     as_number,
     as_seconds,
     chat_names,
     has_day_and_month,
     kind_of,
+    shared_values,
 )
-from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedMessage, Notes
-from driftbench_assets.experiments.erosion.sources.logs.messages import CONTENT_KEYS, SPEAKER_KEYS
+from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedChat, LoggedMessage, Notes
+from driftbench_assets.experiments.erosion.sources.logs.messages import (
+    CONTENT_KEYS,
+    SPEAKER_KEYS,
+    with_instructions_once,
+)
 
 # These come before other spellings, since the ids that they give are hashed in locks.
 _FIRST_KEYS = ("chat_id", "conversation_id", "session_id")
@@ -26,15 +32,26 @@ _REMEDY = (
 )
 
 
-def group_rows(rows: list[LoggedMessage], path: Path, notes: Notes) -> list[tuple[str, list[LoggedMessage]]]:
+def flat_chats(
+    rows: list[LoggedMessage], path: Path, own: LogFields, notes: Notes, default_key: str = ""
+) -> Iterator[LoggedChat]:
+    spoken = (*SPEAKER_KEYS, *CONTENT_KEYS, "parts", "name", "tool_call_id", (own.text or "").lower())
+    for number, (key, chat) in enumerate(_group_rows(rows, path, notes), 1):
+        name = key.strip() if key else default_key or f"chat-{number}"
+        ordered = _ordered_rows(chat, name, bool(key), f"{path}, chat {name!r}", notes)
+        fields = shared_values([row.fields for row in chat], spoken)
+        yield LoggedChat(name, key or default_key or None, with_instructions_once(ordered), fields)
+
+
+def _group_rows(rows: list[LoggedMessage], path: Path, notes: Notes) -> list[tuple[str, list[LoggedMessage]]]:
     """Each chat's name, which is empty where its rows have none, and its rows."""
-    chats = _grouped(rows, _chat_name)
+    chats = _grouped(rows, chat_name)
     if unnamed := chats.get(""):
         _check_one_chat(unnamed, path, notes, f"chat-{list(chats).index('') + 1}", alone=len(chats) == 1)
     return [part for name, chat in chats.items() for part in _chats_of_session(name, chat, notes)]
 
 
-def _chat_name(row: LoggedMessage) -> str:
+def chat_name(row: LoggedMessage) -> str:
     first = next((str(row.fields[key]) for key in _FIRST_KEYS if row.fields.get(key) is not None), None)
     return first or next(filter(None, chat_names(row.fields).values()), "")
 
@@ -108,10 +125,10 @@ def ordered_list(messages: list[LoggedMessage], name: str, notes: Notes) -> list
     column = next(_columns(messages, "time", day_first=False), None)
     if column is None or _direction(column) >= 0 or _direction(_first_time(messages, day_first=True)) > 0:
         return messages
-    return ordered_rows(messages, name, True, f"Chat {name!r}", notes)
+    return _ordered_rows(messages, name, True, f"Chat {name!r}", notes)
 
 
-def ordered_rows(
+def _ordered_rows(
     rows: list[LoggedMessage], name: str, named: bool, where: str, notes: Notes
 ) -> list[LoggedMessage]:
     """The rows of one chat of a flat log, which may be in any order."""

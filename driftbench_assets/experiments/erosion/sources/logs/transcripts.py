@@ -38,11 +38,13 @@ class ReadLog:
     """The chats and turns read, then one line for each cause of leaving something out."""
 
 
-def read_transcripts(path: Path, fields: LogFields | None = None, to_replay: bool = False) -> ReadLog:
+def read_transcripts(
+    path: Path, fields: LogFields | None = None, to_replay: bool = False, reader: Path | None = None
+) -> ReadLog:
     """Each assistant message with text is a turn; its prompt is the user's text since the last turn."""
     notes, fields = Notes(), fields or LogFields()
     chats, origins, left_out = [], [], []
-    for record in read_logged_chats(path, fields, notes):
+    for record in read_logged_chats(path, fields, notes, reader):
         chat, causes = _chat_of(record, to_replay)
         if chat.turn_ends:
             chats.append(chat)

@@ -82,7 +82,7 @@ def test_a_flat_log_is_grouped_by_chat(save):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ('{"messages": [', "not valid JSON"),
+        ('{"messages": [,', "not valid JSON"),
         ('{"log": []}', "no list of messages"),
         ('{"messages": ["hi"]}', "message 1: the message has no role"),
         ('{"messages": [{"role": "pilot", "content": "a"}]}', "unknown role 'pilot'"),
