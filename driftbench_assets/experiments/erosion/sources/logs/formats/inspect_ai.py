@@ -56,6 +56,8 @@ def _samples(path: Path) -> Iterator[dict[str, Any]]:
         starts = defaultdict(list)
         for chunk in filter(None, map(_CHUNK.fullmatch, names)):
             starts[chunk[1]].append(int(chunk[2]))
+            if (shell := f"{chunk[1].rpartition('/')[0]}/sample.json") not in names:
+                raise InputError(f"{path} lacks {shell}. Copy the log again.")
 
         def sequence(folder: str) -> Iterator[Any]:
             count = 0
