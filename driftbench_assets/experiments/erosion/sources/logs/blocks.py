@@ -75,10 +75,12 @@ def result_blocks(content: object) -> list[dict[str, Any]] | None:
     if not isinstance(content, list):
         return None
     blocks = [bedrock_block(block) or block for block in map(lower_keys, content)]
-    types = [str(block.get("type")) for block in blocks]
-    results = [block for block, name in zip(blocks, types, strict=True) if _kind_of(name) == "result"]
-    others = [name for name in types if _kind_of(name) != "result" and not name.startswith("tool-approval")]
-    if not blocks or len(others) == len(blocks):
-        return None
-    # Any other block then stands for a result that could not be read.
-    return results + [block for block, name in zip(blocks, types, strict=True) if name in others]
+    blocks = [block for block in blocks if not str(block.get("type")).startswith("tool-approval")]
+    if content and not blocks:
+        return []
+    # Beside a result, any other block stands for a result that could not be read.
+    return blocks if any(map(_is_result, blocks)) else None
+
+
+def _is_result(block: dict[str, Any]) -> bool:
+    return _kind_of(str(block.get("type"))) == "result" or "toolcallid" in block

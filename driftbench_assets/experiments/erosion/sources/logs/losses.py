@@ -52,7 +52,7 @@ _DEFINITIONS = ("tools", "functions")
 
 
 @lru_cache(maxsize=4096)
-def _names_calls(key: str) -> bool:
+def names_calls(key: str) -> bool:
     return _CALL_NAME.search(bare_key(key)) is not None
 
 
@@ -68,7 +68,7 @@ def holds_call(value: object, depth: int = 5) -> bool:
 
 def _key_of_call(fields: dict[str, object], depth: int) -> str | None:
     for key, value in fields.items():
-        if _names_calls(key):
+        if names_calls(key):
             # A count or a flag is no call. A table's cell holds its calls as JSON.
             if isinstance(inner := parsed(value), list | dict) and inner:
                 return key

@@ -31,11 +31,13 @@ from driftbench_assets.experiments.erosion.sources.logs.losses import (
     PLACEHOLDER,
     is_cut_json,
     is_placeholder,
+    names_calls,
     unread_block,
     unread_call,
 )
 from driftbench_assets.experiments.erosion.sources.logs.tools import (
     CALL_KEYS,
+    UNREAD_RESULT,
     calls_in_row,
     is_call,
     is_definition,
@@ -65,6 +67,8 @@ _BESIDE_CONTENT = frozenset((*SPEAKER_KEYS, "name", "id", "finish_reason"))
 _SIGNS_OF_A_FORM = frozenset(
     ("parts", "type", "toolinvocations", "tool_invocations", "message_data", "raw_item", "rawitem")
 )
+_NOT_PLAIN = _SIGNS_OF_A_FORM | {*_TEXT_KEYS[1:], "finish_reason", "stop_reason", EXAMPLE}
+_NESTED = frozenset((list, dict))
 
 
 class UnknownKeysError(InputError):
@@ -106,11 +110,8 @@ def _usual_forms(fields: dict[str, Any]) -> list[dict[str, Any]]:
 
 def read_messages(value: object, where: str) -> list[LoggedMessage]:
     """The messages in one item of a log. Most items are one, but some formats put several steps in one."""
-    # Nearly every message of a long log is of this shape.
-    if isinstance(value, dict) and len(value) == 2 and value.get("role") in ("user", "assistant"):
-        text = value.get("content")
-        if isinstance(text, str) and not is_placeholder(text := text.strip()):
-            return [LoggedMessage(value["role"], text, value)]
+    if isinstance(value, dict) and (plain := _plain_message(value)):
+        return [plain]
     fields = lower_keys(value)
     messages = [_read(form, where) for form in _usual_forms(fields)]
     if EXAMPLE in fields:
@@ -119,6 +120,20 @@ def read_messages(value: object, where: str) -> list[LoggedMessage]:
     if is_reply and not (messages[0].calls or messages[0].lost) and (lost := unread_call(fields)):
         return [replace(messages[0], lost=lost)]
     return [message for message in messages if message.role != "lost" or message.lost]
+
+
+def _plain_message(value: dict[str, Any]) -> LoggedMessage | None:
+    """A shortcut for nearly every message of a long log: a role, a text, and perhaps an id or a time."""
+    role, text = value.get("role"), value.get("content")
+    if role not in ("user", "assistant") or not isinstance(text, str) or is_placeholder(text := text.strip()):
+        return None
+    is_plain = len(value) == 2 or (_are_plain(*value) and _NESTED.isdisjoint(map(type, value.values())))
+    return LoggedMessage(role, text, value) if is_plain else None
+
+
+@lru_cache(maxsize=256)
+def _are_plain(*keys: str) -> bool:
+    return all(key == key.strip().lower() and key not in _NOT_PLAIN and not names_calls(key) for key in keys)
 
 
 def read_message(value: object, where: str) -> LoggedMessage:
@@ -182,7 +197,10 @@ def _of_tool(fields: dict[str, Any], speaker: str) -> LoggedMessage:
         calls = read_calls(listed_calls(fields), lost) or calls_in_row(fields, content, lost)
         lost += [] if calls else [Loss("call", "a call that could not be read")]
         return LoggedMessage("tool", "", fields, tuple(calls), (), tuple(lost))
-    blocks = result_blocks(fields.get("content"))
+    blocks = result_blocks(content := fields.get("content"))
+    is_text = isinstance(content, str) or all(one.get("type") == "text" for one in objects(content, {}))
+    if blocks is None and isinstance(fields.get("parts"), list) and not is_text:
+        return LoggedMessage("tool", "", fields, lost=(UNREAD_RESULT,))
     results = tuple([read_result(holder, lost) for holder in ([fields] if blocks is None else blocks)])
     return LoggedMessage("tool", "", fields, (), results, tuple(lost))
 

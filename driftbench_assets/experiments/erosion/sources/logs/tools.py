@@ -12,6 +12,7 @@ from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedCall
 from driftbench_assets.experiments.erosion.sources.logs.losses import is_placeholder
 from driftbench_assets.masking import head
 
+UNREAD_RESULT = Loss("result", "a result that could not be read")
 CALL_KEYS = ("tool_calls", "function_call", "toolcalls", "functioncall", "toolCalls", "functionCall")
 _ARGUMENTS = ("arguments", "input", "args", "parameters", "toolinput", "toolargs")
 _RESULTS = ("content", "value", "text", "output", "result", "response")
@@ -81,7 +82,7 @@ def read_result(holder: dict[str, Any], lost: list[Loss]) -> LoggedResult:
     key = next((key for key in _RESULTS if key in known), None)
     text = _result_text(known[key]) if key else ""
     if key is None and known.keys() - {"role", "type", "name", "tooluseid", "toolcallid", "iserror"}:
-        lost.append(Loss("result", "a result that could not be read"))
+        lost.append(UNREAD_RESULT)
     elif is_placeholder(text):
         lost.append(Loss("result", "a placeholder for a tool's result"))
     return LoggedResult(_id(call_id), as_text(known.get("name") or known.get("toolname")), text)

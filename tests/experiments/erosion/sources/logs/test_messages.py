@@ -119,6 +119,8 @@ UNDETECTABLE = {
     "Vercel 5": [(2,), (2, "parts"), (2, "parts", 1)],
     "Vercel 5, dynamic": [(2,), (2, "parts"), (2, "parts", 0)],
     "pydantic-ai, built in": [(1,), (1, "parts")],
+    # What is left reads as a result that is an empty list.
+    "Vercel's ModelMessage": [(3, "content", 0)],
     # Arguments, where the format lets a call have none.
     "Gemini": [(2, "parts", 0, "functionCall", "args")],
     "OpenTelemetry": [(2, "parts", 0, "arguments")],
@@ -128,8 +130,9 @@ UNDETECTABLE = {
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_damaged_log_is_read_the_same_or_marked_or_refused(read, name):
     def undetectable(path, change):
-        is_an_argument = path[-1] in DAY  # A call with other arguments is as valid.
-        return is_an_argument or (change == "removed" and path[2:] in UNDETECTABLE.get(name, ()))
+        # Arguments and results may be any JSON, so one that was changed inside is as valid.
+        is_inside = path[-1] in DAY or path[-2:-1] == ("output",) or path[5:8] == ("toolResult", "content", 0)
+        return is_inside or (change == "removed" and path[2:] in UNDETECTABLE.get(name, ()))
 
     assert silent_changes(read, [{"messages": FORMATS[name]}], undetectable) == []
 

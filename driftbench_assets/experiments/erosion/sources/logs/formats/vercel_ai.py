@@ -3,12 +3,18 @@
 Its `ModelMessage` needs no reader: its blocks are Anthropic's under other names.
 """
 
+import re
 from typing import Any
 
 from driftbench_assets.experiments.erosion.model import Loss
 from driftbench_assets.experiments.erosion.sources.logs.fields import bare_keys, objects, parsed
 from driftbench_assets.experiments.erosion.sources.logs.formats.message_forms import in_steps
+from driftbench_assets.experiments.erosion.sources.logs.tools import UNREAD_RESULT
 
+_KNOWN = re.compile(
+    r"type|state|step|title|tool(callid|name)|(raw)?input|args|output|result|errortext|approval|preliminary"
+    r"|providerexecuted|.*metadata"
+)
 _OF_MODEL_MESSAGES = ("tool-call", "tool-result", "tool-approval-request", "tool-approval-response")
 
 
@@ -50,5 +56,7 @@ def _tool_blocks(part: dict[str, Any]) -> list[object]:
         results = [bare_keys(call.get("approval")).get("reason") or "Denied."]
     if results or state in ("result", "output-available", "output-error"):
         # A tool that returns nothing leaves no `output`.
+        if not results and any(not _KNOWN.fullmatch(key) for key in call):
+            return [*blocks, UNREAD_RESULT]
         blocks.append({"type": "tool_result", "tool_use_id": call_id, "content": next(iter(results), None)})
     return blocks
