@@ -1,6 +1,7 @@
 """Reads a message in any format, and the messages in a request or a response that a trace recorded."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -97,7 +98,7 @@ def _usual_forms(fields: dict[str, Any]) -> list[dict[str, Any]]:
     if not has_speaker and isinstance(item := item_inside(fields), dict):
         beside = {key: value for key, value in fields.items() if item_inside({key: value}) is None}
         return _usual_forms(lower_keys(item) | beside | {"type": item.get("type")})
-    readers = [from_vercel]
+    readers: list[Callable[[dict[str, Any]], list[dict[str, Any]] | None]] = [from_vercel]
     if isinstance(fields.get("parts"), list) and not any(map(fields.get, _TEXT_KEYS[:3])):
         readers += [from_pydantic_ai, from_gemini, from_otel]
     elif not has_speaker or fields.get("type") == "additional_tools":
@@ -185,9 +186,9 @@ def _read(fields: dict[str, Any], where: str) -> LoggedMessage:
         lost += [] if has_content else [_UNREAD["user"]]
         lost = [loss._replace(part="user") if loss.part == "reply" else loss for loss in lost]
     # A message may give each call twice, in its list and as a block.
-    calls = (listed and read_calls(listed, lost)) or (content.calls and read_calls(content.calls, lost))
+    calls = (read_calls(listed, lost) if listed else []) or read_calls(content.calls, lost)
     results = [read_result(block, lost) for block in content.results]
-    return LoggedMessage(role, text, fields, tuple(calls or ()), tuple(results), tuple(lost))
+    return LoggedMessage(role, text, fields, tuple(calls), tuple(results), tuple(lost))
 
 
 def _of_tool(fields: dict[str, Any], speaker: str) -> LoggedMessage:

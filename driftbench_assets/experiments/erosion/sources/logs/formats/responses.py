@@ -14,8 +14,8 @@ def from_responses(item: dict[str, Any]) -> list[dict[str, Any]] | None:
     kind, own_id = str(item.get("type")), item.get("call_id") or item.get("callid")
     call_id = own_id or item.get("id")
     if kind.endswith(("_call_output", "_call_result")) or (kind.endswith("_output") and own_id):
-        result = next(({"content": item[key]} for key in _RESULTS if key in item), {})
-        return [{"role": "tool", "tool_call_id": call_id, **result}]
+        content = next(({"content": item[key]} for key in _RESULTS if key in item), {})
+        return [{"role": "tool", "tool_call_id": call_id, **content}]
     if kind.endswith("_call") or (kind == "program" and own_id):
         blocks = [{"type": "tool_use", "id": call_id, **_call(kind, item)}]
         if result := item.get("output") or item.get("results") or item.get("outputs") or item.get("error"):
