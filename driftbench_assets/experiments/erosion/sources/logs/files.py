@@ -62,9 +62,10 @@ class FileValues:
         if signature in (_ZIP, _PARQUET, _OLD_WORKBOOK):
             self.form = "parquet" if signature == _PARQUET else "workbook"
             return self._rows(None)
-        lines = self._lines(limits.MAX_LOG_BYTES)
+        is_table = suffix in (".csv", ".tsv")
+        lines = self._lines(limits.MAX_FILE_BYTES if is_table else limits.MAX_LOG_BYTES)
         opening = list(islice(lines, 100))
-        is_json = r'\s*(\[\s*)*\{\s*"' if suffix in (".csv", ".tsv") else r"\s*([\[{`]|\Z)"
+        is_json = r'\s*(\[\s*)*\{\s*"' if is_table else r"\s*([\[{`]|\Z)"
         if suffix not in (".json", ".jsonl", ".ndjson") and not re.match(is_json, "".join(opening)):
             self.form = "delimited"
             return self._rows(self._whole_rows())
