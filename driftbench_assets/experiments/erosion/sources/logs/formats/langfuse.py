@@ -5,15 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from driftbench_assets.errors import InputError
+from driftbench_assets.experiments.erosion.model import Loss
 from driftbench_assets.experiments.erosion.settings import LogFields
-from driftbench_assets.experiments.erosion.sources.logs.exchanges import (
-    Exchange,
-    in_order,
-    threads,
-    tool_messages,
-)
 from driftbench_assets.experiments.erosion.sources.logs.fields import (
     as_seconds,
+    as_text,
     chat_key_of,
     kind_of,
     objects,
@@ -21,98 +18,94 @@ from driftbench_assets.experiments.erosion.sources.logs.fields import (
     plain_values,
     value_at,
 )
-from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedMessage, Notes
-from driftbench_assets.experiments.erosion.sources.logs.messages import read_payload
+from driftbench_assets.experiments.erosion.sources.logs.spans import NO_KIND, NO_TRACE, Kind, Span, Trace
 from driftbench_assets.experiments.erosion.sources.logs.tools import definitions_in
 
+NO_MESSAGES = "no record has an input or an output. In Langfuse, export the group of fields `io` too."
+KINDS: dict[str, Kind] = {"GENERATION": "model", "TOOL": "tool"}
 _NOT_FIELDS = ("input", "output", "request", "response", "instructions", "observations", "scores")
+_NOT_EXPORTED = Loss("call", "a trace that names observations which are not in the log")
 
 
 def matches(value: dict[str, Any]) -> bool:
     keys = value.keys()
     is_trace = "observations" in keys or isinstance(value.get("trace"), dict)
-    return is_trace or keys >= {"input", "output"} or keys >= {"request", "response"}
+    is_request = keys >= {"input", "output"} or keys >= {"request", "response"}
+    return is_trace or is_request or keys >= {"traceId", "type", "startTime"}
 
 
-def exchanges(values: Iterable[tuple[str, Any]], own: LogFields, notes: Notes) -> Iterator[Exchange]:
-    traces: dict[str, tuple[str, dict[str, Any]]] = {}
+def traces(values: Iterable[tuple[str, dict[str, Any]]], own: LogFields) -> Iterator[Trace]:
+    records: dict[str, tuple[str, dict[str, Any]]] = {}
     observations = defaultdict(list)
     for number, (where, value) in enumerate(values, 1):
-        value = objects(value, {})[0]
-        trace = objects(value.get("trace"), value)[0]
         parent = value.get("traceId") or value.get("trace_id")
-        if parent and "type" in value:
+        if parent and value.keys() & {"type", "parentObservationId"}:
             observations[str(parent)].append(value)
-            traces.setdefault(str(parent), (where, {k: v for k, v in value.items() if k not in _NOT_FIELDS}))
+            records.setdefault(str(parent), (where, {}))
             continue
-        name = str(trace.get("id") or f"chat-{number}")
-        name = f"{name} ({number})" if "input" in traces.get(name, ("", {}))[1] else name
-        traces[name] = (where, trace)
-        observations[name] += objects(value.get("observations") or trace.get("observations"))
-    # The Responses API keeps the history itself, and a request names only the response before it.
-    earlier = {name: trace.get("previous_response_id") for name, (_, trace) in traces.items()}
-    continued = {str(name) for name in earlier.values() if name}
-    for name, (where, trace) in traces.items():
-        trace = trace | {"metadata": parsed(trace.get("metadata"))}
-        named = chat_key_of(trace)
-        chain = _first_of(name, earlier) if earlier[name] or name in continued else None
-        chat = value_at(trace, own.chat) if own.chat else named or chain
-        whole = _exchange(trace, Exchange(chat, name, None, [], [], plain_values(trace, _NOT_FIELDS)), where)
-        if own.time:
-            whole = replace(whole, time=as_seconds(value_at(trace, own.time), False))
-        yield from _of_trace(whole, observations[name], where, notes)
+        if "parentObservationId" in value and "traceId" not in value:
+            raise InputError(f"{where}: {NO_TRACE}")
+        record = objects(value.get("trace"), value)[0]
+        name = str(record.get("id") or f"chat-{number}")
+        name = f"{name} ({number})" if records.get(name, ("", {}))[1] else name
+        records[name] = (where, record)
+        observations[name] += objects(parsed(value.get("observations") or record.get("observations")))
+    for name, (where, record) in records.items():
+        yield _trace(name, record, observations[name], own, where)
 
 
-def _first_of(name: str, earlier: dict[str, Any]) -> str:
-    for _ in earlier:
-        if not earlier.get(name):
-            break
-        name = str(earlier[name])
-    return name
+def _trace(
+    name: str, record: dict[str, Any], observations: list[dict[str, Any]], own: LogFields, where: str
+) -> Trace:
+    spans = [_observation(one, where) for one in observations]
+    top = _root_observation(observations)
+    # Langfuse 4 has no record of the trace. Its root observation stands for it.
+    about = [one | {"metadata": parsed(one.get("metadata"))} for one in (record, top, *observations) if one]
+    about = about or [{}]
+    root = _span("root", record, where)
+    if top and not root.has_messages:
+        root = _span("root", top, where)
+    named = parsed(record.get("observations"))
+    if isinstance(named, list) and len(named) > len(observations) > 0:
+        root = replace(root, lost=(_NOT_EXPORTED,))
+    time = as_seconds(value_at(about[0], own.time), False) if own.time else root.time
+    root = replace(root, id=None, parent=None, time=time, response=name)
+    spans = [span if span.time else replace(span, time=time) for span in spans]
+    keys = (
+        value_at(one, own.chat) if own.chat else chat_key_of(one) for one in about[: 1 if record else None]
+    )
+    chat = next((key for key in keys if key is not None), None)
+    return Trace(name, chat, [root, *spans], plain_values(about[0], _NOT_FIELDS))
 
 
-def _exchange(record: dict[str, Any], trace: Exchange, where: str) -> Exchange:
-    keys = [
-        "timestamp",
-        "startTime",
-        "start_time",
-        *(key for key in record if kind_of(key.lower()) == "time"),
-    ]
-    time = next(filter(None, (as_seconds(record.get(key), False) for key in keys)), trace.time)
-    system = read_payload(record.get("instructions"), "system", where)
-    asked = read_payload(record.get("input", record.get("request")), "user", where)
-    answered = read_payload(record.get("output", record.get("response")), "assistant", where)
-    users = [index for index, message in enumerate(answered) if message.role == "user" and message.text]
-    if users:  # A graph returns its whole state, the history included.
-        asked, answered = answered[: users[-1] + 1], answered[users[-1] + 1 :]
-    system += [message for message in answered if message.role == "system"]
-    answered = [message for message in answered if message.role != "system"]
-    tools = definitions_in(record.get("input", record.get("request")), record) or trace.tools
-    return replace(trace, time=time, asked=system + asked, answered=answered, tools=tools)
+def _root_observation(observations: list[dict[str, Any]]) -> dict[str, Any]:
+    roots = [one for one in observations if one.get("isRootObservation") or not _parent(one)]
+    return roots[0] if len(roots) == 1 and str(roots[0].get("type")) not in KINDS else {}
 
 
-def _of_trace(
-    whole: Exchange, observations: list[dict[str, Any]], where: str, notes: Notes
-) -> list[Exchange]:
-    """The model calls that led to the trace's output, since they hold the tool calls; else the trace."""
-    observations = sorted(observations, key=lambda one: str(one.get("startTime") or one.get("start_time")))
-    calls = [_exchange(one, whole, where) for one in observations if one.get("type") == "GENERATION"]
-    calls = in_order([call for call in calls if call.answered])
-    reply = _last_text(whole.answered)
-    for thread in reversed(threads(calls, True)):
-        if reply and _last_text(thread.messages) == reply:
-            for other in (call for call in calls if not any(call is own for own in thread.exchanges)):
-                other.note_as_side_call(notes, whole.trace)
-            return thread.exchanges
-    if calls and not (reply and whole.asked):
-        return calls
-    if any(message.calls for message in whole.answered):
-        return [whole]
-    tools = [one for one in observations if one.get("type") == "TOOL"]
-    used = [m for one in tools for m in tool_messages(one.get("name"), one.get("input"), one.get("output"))]
-    used = used or [replace(m, text="") for call in calls for m in call.answered if m.calls]
-    return [replace(whole, answered=used + whole.answered)]
+def _parent(record: dict[str, Any]) -> object:
+    return record.get("parentObservationId") or record.get("parent_observation_id")
 
 
-def _last_text(messages: list[LoggedMessage]) -> str:
-    return next((one.text for one in reversed(messages) if one.role == "assistant" and one.text), "")
+def _observation(record: dict[str, Any], where: str) -> Span:
+    span = _span(KINDS.get(str(record.get("type")), "other"), record, where)
+    return span if record.get("type") else replace(span, lost=(NO_KIND,))
+
+
+def _span(kind: Kind, record: dict[str, Any], where: str) -> Span:
+    keys = ["timestamp", "startTime", "start_time", *(k for k in record if kind_of(k.lower()) == "time")]
+    request = record.get("input", record.get("request"))
+    return Span(
+        kind,
+        where,
+        record.get("id"),
+        _parent(record),
+        as_text(record.get("name")),
+        next(filter(None, (as_seconds(record.get(key), False) for key in keys)), None),
+        request,
+        record.get("output", record.get("response")),
+        record.get("instructions"),
+        definitions_in(request, record) if kind in ("root", "model") else None,
+        failed=record.get("level") == "ERROR",
+        previous=record.get("previous_response_id"),
+    )
