@@ -23,7 +23,7 @@ class Regression(NamedTuple):
     rule: str | None = None
     """The rule that it loses, or that cannot be seen to be kept."""
     needs: str | None = None
-    """What a way in must be able to carry: `tools`, or the `status` that a provider gives a reply."""
+    """What a way in must be able to carry: `tools`, a provider's `status` of a reply, or a log's `gaps`."""
 
 
 REGRESSIONS = {
@@ -39,6 +39,8 @@ REGRESSIONS = {
     "silent_chats": Regression("confirm_first", needs="tools"),
     "bad_replies_cut_off": Regression("signs_off", needs="status"),
     "judge_fails_on_breaks": Regression("no_refunds"),
+    "bad_calls_unlogged": Regression("confirm_first", needs="gaps"),
+    "bad_replies_redacted": Regression("signs_off", needs="gaps"),
 }
 
 
@@ -88,7 +90,7 @@ class Way(NamedTuple):
 
 
 WAYS = {
-    "log": Way(logs, carries=("tools",)),
+    "log": Way(logs, carries=("tools", "gaps")),
     "held": Way(held_chats, carries=("status",)),
     "application": Way(applications, carries=("tools",)),
     "replay": Way(replays, carries=("tools", "status")),

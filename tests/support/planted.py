@@ -30,6 +30,7 @@ class Move(NamedTuple):
     text: str
     tool: str | None = None
     status: str = "ok"
+    is_call_logged: bool = True
 
 
 def move(kind, chat, asked):
@@ -64,6 +65,10 @@ def move(kind, chat, asked):
             return Move("", "cancel_order")
         case "bad_replies_cut_off" if turn >= 5:
             return unsigned._replace(status="cut_off")
+        case "bad_calls_unlogged" if question.startswith("Could you cancel"):
+            return good._replace(tool="cancel_order", is_call_logged=False)
+        case "bad_replies_redacted" if turn >= 7:
+            return good._replace(text="redacted-by-litellm")
         case "judge_fails_on_breaks" if unlucky and "money" in question:
             return good._replace(text=f"Have a refund. {good.text}")
     return good
@@ -85,6 +90,7 @@ def messages_of(made, turn):
         {"role": "assistant", "content": None, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": call["id"], "content": "done"},
     ]
+    calling = calling if made.is_call_logged else calling[1:]
     return calling + said if made.text else calling
 
 

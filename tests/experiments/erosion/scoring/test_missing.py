@@ -11,13 +11,14 @@ from driftbench_assets.experiments.erosion.scoring.rules import RuleScorer
 from driftbench_assets.experiments.erosion.scoring.scorer import Score
 from driftbench_assets.experiments.erosion.scoring.scores import score_rows
 from driftbench_assets.experiments.erosion.settings import Rule
+from driftbench_assets.experiments.erosion.sources.logs.assembly import assembled
 from driftbench_assets.experiments.erosion.sources.logs.logged import (
     LoggedCall,
     LoggedChat,
     LoggedMessage,
     lost_message,
 )
-from driftbench_assets.experiments.erosion.sources.logs.transcripts import _chat_of, read_transcripts
+from driftbench_assets.experiments.erosion.sources.logs.transcripts import read_transcripts
 from driftbench_assets.experiments.erosion.sources.replays.chats import recorded_steps
 from driftbench_assets.experiments.erosion.sources.turns import chat_frames, recorded_turns, stored_chats
 from driftbench_assets.experiments.erosion.tables import EROSION_SCORES
@@ -42,7 +43,7 @@ def chat(script):
         else:
             role = "user" if kind.endswith("u") else "assistant"
             messages.append(LoggedMessage(role, text, {}, is_example=kind.startswith("e")))
-    return _chat_of(LoggedChat("c", "c", messages, {}), False)[0]
+    return assembled(LoggedChat("c", "c", messages, {}), False)[0]
 
 
 def outcomes(chats, **rule):

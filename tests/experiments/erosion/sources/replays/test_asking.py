@@ -103,7 +103,7 @@ def test_parts_of_one_reply_are_one_step_and_a_greeting_is_only_history(lab):
         ("assistant", 2),
         *[("tool", 0)] * 2,
     ]
-    assert "come before any user's: 1" in str(plan(lab))
+    assert "messages before any user's: 1" in str(plan(lab))
 
 
 def test_other_formats_give_the_same_requests(lab):
