@@ -86,7 +86,7 @@ class Thread:
         if self.exchanges and calls_in((last := self.exchanges[-1]).answered[-1:]):
             # Results may stand between parallel calls, or in a request that does not repeat the call.
             results = Counter(_results_in(last_turn(exchange.asked[:known])))
-            results -= Counter(_results_in(last_turn(last.asked) + last.answered))
+            results -= Counter(_results_in(last_turn(last.asked)) + _results_in(last.answered))
             new = replace(last, results=tuple(results.elements())).result_messages + new
             if last.results and not any(result.text for result in _results_in(new)):
                 new = last.result_messages + [replace(m, results=()) for m in new if m.text or not m.results]
@@ -101,7 +101,16 @@ def calls_in(messages: list[LoggedMessage]) -> list[LoggedCall]:
 
 
 def _results_in(messages: list[LoggedMessage]) -> list[LoggedResult]:
-    return [result for message in messages for result in message.results]
+    """One without an id gets that of a lone call just before it, since the two may be moved apart."""
+    results: list[LoggedResult] = []
+    calls: list[LoggedCall] = []
+    for message in messages:
+        calls += message.calls
+        for result in message.results:
+            is_known = result.id is None and len(calls) == 1
+            results.append(LoggedResult(calls[0].id, calls[0].tool, result.text) if is_known else result)
+            calls = []
+    return results
 
 
 def call_key(call: LoggedCall) -> tuple[str, str]:

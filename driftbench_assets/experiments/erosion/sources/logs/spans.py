@@ -91,7 +91,9 @@ _BEFORE_A_TOOL = re.compile(r"^(execute_tool |running tool: |tool\.)")
 
 
 def exchanges_of(trace: Trace, notes: Notes) -> Iterator[Exchange]:
-    for root, spans in _under_roots(trace.spans):
+    # Exports may overlap.
+    distinct = {(str(span.id), span.time, span.kind) if span.id else id(span): span for span in trace.spans}
+    for root, spans in _under_roots(list(distinct.values())):
         whole = _exchange(root, trace, None) if root else None
         requests = _requests(spans, whole, trace, notes)
         main, side = _main_and_side(requests, whole)
@@ -239,7 +241,7 @@ def _main_and_side(requests: list[Exchange], whole: Exchange | None) -> tuple[li
 
 
 def _run(span: Span) -> _Run:
-    call_id, result = span.call_id, None if span.output is None else as_text(span.output)
+    call_id, result = span.call_id, None if span.output in (None, "null") else as_text(span.output)
     message = objects(parsed(span.output), {})[0]
     if message.get("type") in ("tool", "constructor") and is_message(message):  # As LangChain's tools answer.
         for own in (own for one in read_messages(message, span.where) for own in one.results):

@@ -332,6 +332,22 @@ def test_a_last_request_without_output_is_a_loss(read, name):
     assert ([turn.reply for turn in chat.seen_turns], [loss.turn for loss in chat.missing]) == ([A1], [2])
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_overlapping_exports_are_read_once(read, name):
+    assert_sailing(read(logs_of([STEPS[0], CLASSIFIER, *STEPS[1:]])[name] * 2))
+
+
+def test_a_trace_that_is_exported_twice_is_read_once(read):
+    assert turns(read([trace(0, Q1, A1, sessionId="s"), trace(1, Q2, A2, sessionId="s")] * 2)) == [SAILING]
+
+
+def test_results_between_parallel_calls_stay_with_their_calls(read):
+    first, second = (said("assistant", None, tool_calls=[{"id": n, "name": n, "args": {}}]) for n in "ab")
+    told = [*ASKS, first, said("tool", "A"), second, said("tool", "B")]
+    log = [trace(0, ASKS, [first, second]), trace(1, told, SAYS)]
+    assert calls(read(log).chats[0]) == [("a", "A"), ("b", "B")]
+
+
 def test_one_trace_may_have_an_agent_span_for_each_turn(read):
     log = logs_of([STEPS[0], CLASSIFIER, *STEPS[1:]])["otel"]
     assert_sailing(read([one | {"traceId": "t"} for one in log]))

@@ -47,6 +47,8 @@ def traces(values: Iterable[tuple[str, dict[str, Any]]], own: LogFields) -> Iter
             raise InputError(f"{where}: {NO_TRACE}")
         record = objects(value.get("trace"), value)[0]
         name = str(record.get("id") or f"chat-{number}")
+        if records.get(name, ("", None))[1] == record:  # Exports may overlap.
+            continue
         name = f"{name} ({number})" if records.get(name, ("", {}))[1] else name
         records[name] = (where, record)
         observations[name] += objects(parsed(value.get("observations") or record.get("observations")))
@@ -80,7 +82,8 @@ def _trace(
 
 def _root_observation(observations: list[dict[str, Any]]) -> dict[str, Any]:
     roots = [one for one in observations if one.get("isRootObservation") or not _parent(one)]
-    return roots[0] if len(roots) == 1 and str(roots[0].get("type")) not in KINDS else {}
+    is_alone = roots and all(one == roots[0] for one in roots)
+    return roots[0] if is_alone and str(roots[0].get("type")) not in KINDS else {}
 
 
 def _parent(record: dict[str, Any]) -> object:
