@@ -17,6 +17,7 @@ from driftbench_assets.experiments.erosion.sources.logs.fields import (
     value_at,
 )
 from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedMessage, lost_message
+from driftbench_assets.experiments.erosion.sources.logs.losses import tool_called
 from driftbench_assets.experiments.erosion.sources.logs.messages import read_payload
 from driftbench_assets.experiments.erosion.sources.logs.tools import read_calls
 from driftbench_assets.masking import head
@@ -76,7 +77,6 @@ _CALLS = re.compile(
 )
 _STEPS = re.compile(r"(agent)?(steps|actions?|calls|invocations)")
 _EXPECTED = re.compile(r"expected|reference|gold|groundtruth|target")  # What a test says should be called.
-_TOOL_NAMES, _ARGUMENTS = {"tool", "toolname", "function", "functionname"}, {"args", "arguments"}
 
 
 def call_keys(record: object, depth: int = 2) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -87,16 +87,10 @@ def call_keys(record: object, depth: int = 2) -> Iterator[tuple[tuple[str, ...],
             continue
         is_setting = name == "functioncall" and isinstance(value, dict) and value.keys() == {"name"}
         is_named = _CALLS.fullmatch(name) or (_STEPS.fullmatch(name) and objects(value))
-        if (is_named and not is_setting) or any(map(_is_call, objects(value))):
+        if (is_named and not is_setting) or any(map(tool_called, objects(value))):
             yield (key,), value
         elif depth > 1:
             yield from (((key, *keys), inner) for keys, inner in call_keys(value, depth - 1))
-
-
-def _is_call(value: dict[str, Any]) -> bool:
-    keys = set(map(bare_key, value))
-    has_arguments = keys & _ARGUMENTS or (keys & _TOOL_NAMES and keys & {"input", "params", "toolinput"})
-    return bool(has_arguments and keys & {"name", *_TOOL_NAMES})
 
 
 def is_call_row(row: dict[str, Any]) -> bool:

@@ -7,16 +7,16 @@ from typing import Any
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.model import Loss
-from driftbench_assets.experiments.erosion.sources.logs.fields import bare_key, lower_keys
+from driftbench_assets.experiments.erosion.sources.logs.fields import bare_key, lower_keys, objects, parsed
 from driftbench_assets.experiments.erosion.sources.logs.formats.bedrock import bedrock_block
-from driftbench_assets.experiments.erosion.sources.logs.losses import unread_block
+from driftbench_assets.experiments.erosion.sources.logs.losses import is_json_about_tools, unread_block
 
 _KINDS = {
     "text": r"(input|output)?text|refusal",
     # By their ending, which takes in `server_tool_use` and `mcp_tool_result`.
     "call": r".*(tooluse|toolcall)|functioncall",
     "result": r".*toolresult",
-    "unseen": r"(?!.*call$).*(image|audio|video|file|document|reasoning|thinking|citation|compaction).*"
+    "unseen": r"(?!.*call$|tool).*(image|audio|video|file|document|reasoning|thinking|citation|compaction).*"
     r"|(source|data|toolapproval|cachepoint).*|binary|blob|uri|media|searchresult|containerupload|stepstart",
 }
 
@@ -66,8 +66,17 @@ class Content:
             self.calls.append(block)
         elif kind == "result":
             self.results.append(block)
+        elif kind and isinstance(block.get("transcript"), str):
+            self.add(block["transcript"], where)
         elif kind is None:
             self.add(unread_block(block, str(block["type"])), where)
+
+
+def blocks_in(content: object, role: str) -> object:
+    """A table's cell holds blocks as JSON. Only a call or a result among them shows that they are no text."""
+    blocks = parsed(content, "[") if is_json_about_tools(content) else None
+    kinds = (_kind_of(str((bedrock_block(block) or block).get("type"))) for block in objects(blocks))
+    return blocks if role != "system" and ("result" if role == "user" else "call") in kinds else content
 
 
 def result_blocks(content: object) -> list[dict[str, Any]] | None:

@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections.abc import Collection
 from functools import lru_cache
+from typing import Any
 
 from driftbench_assets.experiments.erosion.model import Loss
-from driftbench_assets.experiments.erosion.sources.logs.fields import bare_key, parsed
+from driftbench_assets.experiments.erosion.sources.logs.fields import as_text, bare_key, bare_keys, parsed
 from driftbench_assets.masking import head
 
 PLACEHOLDER = "a placeholder for a whole message"
@@ -46,9 +48,9 @@ _CALL_NAME = re.compile(
     r"(tool|function|fn)s?(call|use|invocation|request|execution)(?!.*(id|count|token|choice|config|mode))"
     r"|^(tool)?calls?$"
 )
-_NAMES = frozenset(("name", "tool", "toolname", "function", "functionname"))
-_ARGUMENTS = frozenset(("arguments", "args", "input", "toolinput", "toolargs", "params"))
-_DEFINITIONS = ("tools", "functions")
+_TOOL_NAMES = frozenset(("tool", "toolname", "function", "functionname"))
+_ARGUMENTS = frozenset(("arguments", "args", "toolinput", "toolargs"))
+_ABOUT_TOOLS = re.compile(r'\s*[\[{].*?(tool|function|"arg)', re.IGNORECASE | re.DOTALL)
 
 
 @lru_cache(maxsize=4096)
@@ -56,31 +58,64 @@ def names_calls(key: str) -> bool:
     return _CALL_NAME.search(bare_key(key)) is not None
 
 
-def holds_call(value: object, depth: int = 5) -> bool:
-    """Whether anything in it has a call's key, or a name beside arguments."""
+def names_tool(key: str) -> bool:
+    return bare_key(key) in _TOOL_NAMES
+
+
+def is_json_about_tools(value: object) -> bool:
+    """A table's cell holds its calls as JSON, which may be cut."""
+    return isinstance(value, str) and _ABOUT_TOOLS.match(value) is not None
+
+
+def tool_called(value: dict[str, Any], under: str = "") -> str | None:
+    """The tool's name, if the object looks like a call or its result. `under` is the key that holds it."""
+    held = {bare_key(key): item for key, item in value.items() if isinstance(item, str | list | dict)}
+    tool = next((held[key] for key in held if key in _TOOL_NAMES and held[key]), None)
+    is_action = re.search("tool|action|step", under, re.IGNORECASE) and "description" not in held
+    # A model's or an experiment's settings have a name and parameters too, and so has a definition.
+    is_listed = under in ("tools", "functions")
+    signs = {*_ARGUMENTS} if is_listed else {"input", *_ARGUMENTS}
+    signs |= {"params", "output", "result"} if tool or is_action else set()
+    signs |= {"parameters"} if is_action and "type" not in bare_keys(held.get("parameters")) else set()
+    name, is_definition = tool or held.get("name"), is_listed and "description" in held
+    return as_text(name) if name and signs & held.keys() and not is_definition else None
+
+
+def holds_call(value: object, known: Collection[str] = (), under: str = "", depth: int = 5) -> bool:
+    """Whether anything in it looks like a call, other than one of the `known` tools."""
+    if is_json_about_tools(value):
+        value = parsed(value)
     if isinstance(value, list):
-        return depth > 0 and any(holds_call(item, depth - 1) for item in value)
+        return depth > 0 and any(holds_call(item, known, under, depth - 1) for item in value)
     if not isinstance(value, dict) or depth <= 0:
         return False
-    keys = {bare_key(key) for key, item in value.items() if item is not None}
-    return bool(keys & _NAMES and keys & _ARGUMENTS) or _key_of_call(value, depth) is not None
+    if name := tool_called(value, under):
+        return name not in known
+    return _key_of_call(value, known, depth) is not None
 
 
-def _key_of_call(fields: dict[str, object], depth: int) -> str | None:
+def _key_of_call(fields: dict[str, Any], known: Collection[str], depth: int) -> str | None:
     for key, value in fields.items():
-        if names_calls(key):
-            # A count or a flag is no call. A table's cell holds its calls as JSON.
-            if isinstance(inner := parsed(value), list | dict) and inner:
+        if names_calls(key) and not known:
+            # A count or a flag is no call, and neither is a tally of none.
+            inner = parsed(value)
+            is_cut = isinstance(inner, str) and inner.lstrip().startswith(("[", "{"))
+            is_tally = isinstance(inner, dict) and not any(inner.values())
+            if is_cut or (isinstance(inner, list | dict) and inner and not is_tally):
                 return key
-        elif isinstance(value, list | dict) and key not in _DEFINITIONS and holds_call(value, depth - 1):
+        elif holds_call(value, known, key, depth - 1):
             return key
     return None
 
 
-def unread_call(fields: dict[str, object]) -> tuple[Loss, ...]:
-    """For a message in which no call was read."""
-    if key := _key_of_call(fields, 6):
+def unread_call(fields: dict[str, Any], known: Collection[str] = ()) -> tuple[Loss, ...]:
+    """For a message's unread keys. They may repeat its calls that were read, whose tools are `known`."""
+    if key := _key_of_call(fields, known, 6):
         return (Loss("call", f"an unread key that looks like a call, {head(key, 40)!r}"),)
+    if known:
+        return ()
+    if tool_called({key: value for key, value in fields.items() if key != "name" and value}):
+        return (Loss("call", "a message that names a tool call in a form that is not read"),)
     if (fields.get("finish_reason") or fields.get("stop_reason")) in ("tool_calls", "tool_call", "tool_use"):
         return (Loss("call", "a reply that stopped for a call that it does not hold"),)
     return ()

@@ -9,7 +9,7 @@ from typing import Any
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.model import Loss
-from driftbench_assets.experiments.erosion.sources.logs.blocks import Content, result_blocks
+from driftbench_assets.experiments.erosion.sources.logs.blocks import Content, blocks_in, result_blocks
 from driftbench_assets.experiments.erosion.sources.logs.fields import (
     as_text,
     leaves,
@@ -17,6 +17,7 @@ from driftbench_assets.experiments.erosion.sources.logs.fields import (
     message_list_key,
     objects,
     parsed,
+    value_at,
 )
 from driftbench_assets.experiments.erosion.sources.logs.formats.inspect_ai import EXAMPLE
 from driftbench_assets.experiments.erosion.sources.logs.formats.message_forms import (
@@ -31,8 +32,10 @@ from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedMess
 from driftbench_assets.experiments.erosion.sources.logs.losses import (
     PLACEHOLDER,
     is_cut_json,
+    is_json_about_tools,
     is_placeholder,
     names_calls,
+    names_tool,
     unread_block,
     unread_call,
 )
@@ -40,6 +43,7 @@ from driftbench_assets.experiments.erosion.sources.logs.tools import (
     CALL_KEYS,
     UNREAD_RESULT,
     calls_in_row,
+    further_calls,
     is_call,
     is_definition,
     listed_calls,
@@ -69,6 +73,7 @@ _SIGNS_OF_A_FORM = frozenset(
     ("parts", "type", "toolinvocations", "tool_invocations", "message_data", "raw_item", "rawitem")
 )
 _NOT_PLAIN = _SIGNS_OF_A_FORM | {*_TEXT_KEYS[1:], "finish_reason", "stop_reason", EXAMPLE}
+_HOLDERS_OF_CALLS = _SIGNS_OF_A_FORM | {*_TEXT_KEYS, *CALL_KEYS}
 _NESTED = frozenset((list, dict))
 
 
@@ -94,6 +99,8 @@ def _usual_forms(fields: dict[str, Any]) -> list[dict[str, Any]]:
     """The record's messages in OpenAI's or Anthropic's form, each with the record's other fields."""
     if _SIGNS_OF_A_FORM.isdisjoint(fields):
         return [fields]
+    if isinstance(fields.get("parts"), str):
+        fields = fields | {"parts": parsed(fields["parts"], "[")}
     has_speaker = any(map(fields.get, SPEAKER_KEYS))
     if not has_speaker and isinstance(item := item_inside(fields), dict):
         beside = {key: value for key, value in fields.items() if item_inside({key: value}) is None}
@@ -117,10 +124,23 @@ def read_messages(value: object, where: str) -> list[LoggedMessage]:
     messages = [_read(form, where) for form in _usual_forms(fields)]
     if EXAMPLE in fields:
         return [replace(message, is_example=True) for message in messages]
-    is_reply = len(messages) == 1 and messages[0].role == "assistant"
-    if is_reply and not (messages[0].calls or messages[0].lost) and (lost := unread_call(fields)):
-        return [replace(messages[0], lost=lost)]
+    if messages and not any(message.lost for message in messages):
+        messages[0] = _with_unread_call(messages, fields)
     return [message for message in messages if message.role != "lost" or message.lost]
+
+
+def _with_unread_call(messages: list[LoggedMessage], fields: dict[str, Any]) -> LoggedMessage:
+    """The first of an item's messages, marked if the item holds a call that none of them has."""
+    first, known = messages[0], {call.tool for message in messages for call in message.calls}
+    if first.role != "assistant" and (first.role != "user" or any(one.results for one in messages)):
+        return first
+    is_read = known or first.role == "user"
+    unread = {
+        key: value
+        for key, value in fields.items()
+        if not (key in _HOLDERS_OF_CALLS and is_read) and not (key in _TEXT_KEYS and isinstance(value, str))
+    }
+    return replace(first, lost=lost) if (lost := unread_call(unread, known)) else first
 
 
 def _plain_message(value: dict[str, Any]) -> LoggedMessage | None:
@@ -129,20 +149,14 @@ def _plain_message(value: dict[str, Any]) -> LoggedMessage | None:
     if role not in ("user", "assistant") or not isinstance(text, str) or is_placeholder(text := text.strip()):
         return None
     is_plain = len(value) == 2 or (_are_plain(*value) and _NESTED.isdisjoint(map(type, value.values())))
+    is_plain = is_plain and not any(map(is_json_about_tools, value.values()))
     return LoggedMessage(role, text, value) if is_plain else None
 
 
 @lru_cache(maxsize=256)
 def _are_plain(*keys: str) -> bool:
-    return all(key == key.strip().lower() and key not in _NOT_PLAIN and not names_calls(key) for key in keys)
-
-
-def read_message(value: object, where: str) -> LoggedMessage:
-    """For an item that is known to be one message."""
-    messages = read_messages(value, where)
-    if len(messages) != 1:
-        raise InputError(f"{where}: one message was expected, but this holds {len(messages)}. {SHAPE}")
-    return messages[0]
+    is_usual = all(key == key.strip().lower() and key not in _NOT_PLAIN for key in keys)
+    return is_usual and not any(names_calls(key) or names_tool(key) for key in keys)
 
 
 def with_instructions_once(messages: list[LoggedMessage]) -> list[LoggedMessage]:
@@ -174,8 +188,10 @@ def _read(fields: dict[str, Any], where: str) -> LoggedMessage:
         raise UnknownKeysError('the message has no "content"')
     content, text = Content(), ""
     for key in _TEXT_KEYS:
-        if key in fields and (text := content.add(fields[key], where).text):
+        if key in fields and (text := content.add(blocks_in(fields[key], role), where).text):
             break
+    if not text and "audio" in fields:
+        text = content.add(value_at(fields["audio"], "transcript"), where).text
     if role == "system":
         # Thousands of chats may have one long system text, which is then held once.
         return LoggedMessage(role, sys.intern(text), fields)
@@ -185,8 +201,12 @@ def _read(fields: dict[str, Any], where: str) -> LoggedMessage:
     if role == "user":
         lost += [] if has_content else [_UNREAD["user"]]
         lost = [loss._replace(part="user") if loss.part == "reply" else loss for loss in lost]
-    # A message may give each call twice, in its list and as a block.
-    calls = (read_calls(listed, lost) if listed else []) or read_calls(content.calls, lost)
+    calls = read_calls(listed, lost) if listed else []
+    for other in (
+        content.calls,
+        *(fields[key] for key in CALL_KEYS if fields.get(key, listed) is not listed),
+    ):
+        calls += further_calls(other, calls, lost) if other else []
     results = [read_result(block, lost) for block in content.results]
     return LoggedMessage(role, text, fields, tuple(calls), tuple(results), tuple(lost))
 
@@ -228,7 +248,16 @@ def system_text(record: dict[str, Any], where: str) -> str:
     return Content().add(given, where).text if given else ""
 
 
-_HOLDERS = ("messages", "contents", "choices", "candidates", "message", "content", "new_message")
+_HOLDERS: tuple[str, ...] = (
+    "messages",
+    "contents",
+    "choices",
+    "candidates",
+    "message",
+    "content",
+    "new_message",
+)
+_HOLDERS += ("inputBodyJson", "outputBodyJson")  # Of Bedrock's invocation logs.
 _TEXTS = {
     "user": ("input", "question", "query", "prompt", "user_input", "text"),
     "assistant": ("output", "answer", "response", "reply", "completion", "result", "text"),

@@ -13,6 +13,7 @@ from driftbench_assets.experiments.erosion.sources.logs.losses import is_placeho
 from driftbench_assets.masking import head
 
 UNREAD_RESULT = Loss("result", "a result that could not be read")
+DENIED = "Denied."
 CALL_KEYS = ("tool_calls", "function_call", "toolcalls", "functioncall", "toolCalls", "functionCall")
 _ARGUMENTS = ("arguments", "input", "args", "parameters", "toolinput", "toolargs")
 _RESULTS = ("content", "value", "text", "output", "result", "response")
@@ -42,6 +43,21 @@ def read_calls(value: object, lost: list[Loss]) -> list[LoggedCall]:
     if is_placeholder(arguments := as_text(arguments)):
         lost.append(Loss("call", "a placeholder for a call's arguments"))
     return [LoggedCall(_id(call_id), as_text(name), arguments)]
+
+
+def further_calls(value: object, known: list[LoggedCall], lost: list[Loss]) -> list[LoggedCall]:
+    """Those that are not `known`. A message may give each call twice, as in its list and as a block."""
+    losses: list[Loss] = []
+    calls = [call for call in read_calls(value, losses) if not any(_is_same(call, one) for one in known)]
+    lost += losses if calls else []
+    return calls
+
+
+def _is_same(call: LoggedCall, known: LoggedCall) -> bool:
+    if call.id and known.id:
+        is_equal = call.tool == known.tool and parsed(call.arguments) == parsed(known.arguments)
+        return call.id == known.id or is_equal
+    return call.tool in ("", known.tool)
 
 
 def _call_in_any_spelling(call: dict[str, Any], lost: list[Loss]) -> tuple[object, object, object]:
@@ -92,9 +108,12 @@ def _result_text(content: object) -> str:
     if isinstance(content, list) and content and all(map(_is_text_block, content)):
         return "\n\n".join(block["text"] for block in content)
     # Vercel's AI SDK wraps a result with its type.
-    is_wrapped = isinstance(content, dict) and content.keys() == {"type", "value"}
-    if isinstance(content, dict) and is_wrapped and content["type"] in _WRAPPED:
-        return _result_text(content["value"])
+    if isinstance(content, dict):
+        keys = content.keys() - {"providerOptions"}
+        if keys == {"type", "value"} and content["type"] in _WRAPPED:
+            return _result_text(content["value"])
+        if content.get("type") == "execution-denied":
+            return as_text(content.get("reason")) or DENIED
     return as_text(content)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from driftbench_assets.experiments.erosion.sources.logs.fields import bare_key, objects
 
 _UNSEEN = ("image", "document", "video", "audio", "reasoningcontent", "cachepoint", "searchresult")
+_SETTINGS = ("tooladdition", "toolremoval")
 
 
 def bedrock_block(block: dict[str, Any]) -> dict[str, Any] | None:
@@ -22,8 +23,8 @@ def bedrock_block(block: dict[str, Any]) -> dict[str, Any] | None:
             return {"type": "text", "text": inner.get("text")}
         if kind == "citationscontent":
             return {"type": "text", "text": inner.get("content")}
-        if kind in _UNSEEN and "text" not in block:
-            return {"type": kind}
+        if kind in (*_UNSEEN, *_SETTINGS) and "text" not in block:
+            return {"type": "text", "text": None}
     return None
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from driftbench_assets.experiments.erosion.model import Loss
 from driftbench_assets.experiments.erosion.sources.logs.fields import bare_keys, objects, parsed
 from driftbench_assets.experiments.erosion.sources.logs.formats.message_forms import in_steps
-from driftbench_assets.experiments.erosion.sources.logs.tools import UNREAD_RESULT
+from driftbench_assets.experiments.erosion.sources.logs.tools import DENIED, UNREAD_RESULT
 
 _KNOWN = re.compile(
     r"type|state|step|title|tool(callid|name)|(raw)?input|args|output|result|errortext|approval|preliminary"
@@ -27,7 +27,8 @@ def from_vercel(message: dict[str, Any]) -> list[dict[str, Any]] | None:
         if not listed:
             return None
         parts = [{"type": "dynamic-tool"} | call for call in listed]
-        parts.append({"type": "text", "text": message.get("content")})
+    if not any(part.get("type") == "text" for part in objects(parts)) and message.get("content"):
+        parts = [*objects(parts), {"type": "text", "text": message["content"]}]
     blocks = [
         block
         for part in (parts if isinstance(parts, list) else [parts])
@@ -53,7 +54,7 @@ def _tool_blocks(part: dict[str, Any]) -> list[object]:
         return [*blocks, Loss("call", "a call whose arguments were still being written")]
     results = [call[key] for key in ("errortext", "output", "result") if call.get(key) is not None]
     if state == "output-denied":
-        results = [bare_keys(call.get("approval")).get("reason") or "Denied."]
+        results = [bare_keys(call.get("approval")).get("reason") or DENIED]
     if results or state in ("result", "output-available", "output-error"):
         # A tool that returns nothing leaves no `output`.
         if not results and any(not _KNOWN.fullmatch(key) for key in call):
