@@ -20,16 +20,20 @@ _NO_SCORE = Score(None)
 def score_rows(table: Table, subjects: Subjects, scorer: Scorer) -> pl.DataFrame:
     """One row for each subject."""
     turns = subjects.uniform if scorer.needs_uniform_text else [item.turn for item in subjects.items]
-    places = [n for n, item in enumerate(subjects.items) if item.is_answered and scorer.takes(item.turn)]
+    # What `takes` reads counts too: it may pass over a turn for want of the very call that is lost.
+    asked = {n: watched(item.turn) for n, item in enumerate(subjects.items) if item.is_answered}
+    places = [n for n, turn in asked.items() if scorer.takes(turn)]
     given = {place: watched(turns[place]) for place in places}
     scores = dict(zip(places, map(as_score, scorer.score(list(given.values()))), strict=True))
     unknown = {n: "cut_off" for n in cut_off_breaks(subjects, scores) if scorer.could_still_keep(turns[n])}
-    # A score without limits cannot be allowed for at its worst, so there a lost reply counts as unanswered.
-    for n, turn in enumerate(turns if scorer.is_share else ()):
+    for n, turn in enumerate(turns):
         if turn.lost or turn.lost_earlier:
-            read = seen.read if isinstance(seen := given.get(n), WatchedTurn) else {"reply"}
-            if scorer.lacks_evidence(turn, scores.get(n, _NO_SCORE).value, read):
+            read = seen.read if isinstance(seen := given.get(n, asked.get(n)), WatchedTurn) else {"reply"}
+            lacks = scorer.lacks_evidence(turn, scores.get(n, _NO_SCORE).value, read)
+            if lacks and scorer.is_share:
                 unknown[n] = "missing"
+            elif lacks:  # A score without limits cannot be allowed for at its worst: it counts as unanswered.
+                scores.pop(n, None)
             elif turn.is_lost:
                 scores[n] = _NO_SCORE
     return rows_of(table, subjects, scorer.name, scores, unknown)

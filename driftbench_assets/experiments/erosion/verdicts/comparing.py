@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import get_args
 
 import polars as pl
 
@@ -283,6 +284,13 @@ def _turn_scores(
         return turns.select("session", "turn", value=answered, status=pl.lit("scored"))
     wanted = _own_rows(cell) & (pl.col("source") == score.source) & (pl.col("score") == score.name)
     rows = required_rows(tables[t.EROSION_SCORES.name], wanted, cell, f"scores of `{score.name}`")
+    if cell.recorded and score.measure == "score" and not score.is_share:
+        # `answered` covers a lost reply, but not one that is there and lacks what the scorer reads.
+        seen = turns.filter(is_scorable()).select("session", "turn", is_seen=True)
+        lacks = pl.col("is_seen") & (pl.col("status") == "no_reply")
+        lacks &= pl.col("session").is_in(_lost_in(tables, cell, *get_args(LostPart))["session"].implode())
+        rows = rows.join(seen, ["session", "turn"], "left", maintain_order="left")
+        rows = rows.with_columns(status=pl.when(lacks).then(pl.lit("missing")).otherwise("status"))
     # A probe at depth 0 says nothing of a long chat.
     return rows.filter(pl.col("turn") > 0).select("session", "turn", "value", "status")
 

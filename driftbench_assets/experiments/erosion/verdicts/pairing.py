@@ -339,6 +339,8 @@ class Pair:
     def _doubt(self) -> str | None:
         """Why the row cannot pass, whatever its interval."""
         score, base, new = self.score, self.base, self.new
+        if not score.is_share and score.measure == "score" and base.count("missing") + new.count("missing"):
+            return _REMEDIES["missing"].format(score.item)
         # Elsewhere a missing reply is left out, and `answered` covers it.
         if (score.source != "turns" or self.basis == "chats") and 2 * new.count("no_reply") > len(new.rows):
             where = {"probes": "to most probes", "replays": "at most steps", "turns": "at most turns"}
