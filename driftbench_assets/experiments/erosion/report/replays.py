@@ -9,11 +9,11 @@ from itertools import chain
 import polars as pl
 
 from driftbench_assets.engine.contrasts import points
-from driftbench_assets.experiments.erosion.model import chat_of
+from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.report import quotes
 from driftbench_assets.experiments.erosion.sources import tables as t
 from driftbench_assets.experiments.erosion.sources.replays.chats import recorded_steps
-from driftbench_assets.experiments.erosion.sources.source import messages_in
+from driftbench_assets.experiments.erosion.sources.turns import stored_chats
 from driftbench_assets.experiments.erosion.verdicts.comparing import CAVEAT, TWO_REPLAYS
 from driftbench_assets.llm.types import Message, ToolUse
 from driftbench_assets.report import wording as w
@@ -142,13 +142,14 @@ def _new_breaks(tables: Tables, name: str, rule: str) -> Iterator[Block]:
 
 def _before_step(tables: Tables, recorded: Row) -> list[Message]:
     """The log's messages before a step, from the user's last one on."""
-    rows = (
-        Cohort(recorded["chats"], None).rows(tables["erosion_messages"]).filter(session=recorded["session"])
-    )
-    spans = [list(messages_in(own)) for own in rows.drop_nulls("turn").sort("position").partition_by("turn")]
-    if not spans:  # A replay does not wait for the step that stores its log.
+    log, session = Cohort(recorded["chats"], None), recorded["session"]
+    names = ("erosion_messages", "erosion_chats", "erosion_losses")
+    rows = {name: log.rows(tables[name]).filter(session=session) for name in names}
+    if rows["erosion_messages"].is_empty():  # A replay does not wait for the step that stores its log.
         return [Message("user", recorded["user_message"])]
-    step = recorded_steps(chat_of(spans))[recorded["step"] - 1]
+    cell = ErosionCell(recorded["chats"], None, rows["erosion_messages"]["arm"][0])
+    chat = stored_chats(rows, cell)[session]
+    step, spans = recorded_steps(chat)[recorded["step"] - 1], [turn.span for turn in chat.turns]
     before = [*chain(*spans[: step.turn - 1]), *spans[step.turn - 1][: step.start]]
     users = [place for place, each in enumerate(before) if each.role == "user" and each.content]
     return before[max(users, default=0) :]

@@ -47,3 +47,27 @@ def test_examples_are_no_turns():
 def test_replies_that_an_agent_was_handed_are_turns(read):
     messages = [message | {"source": "input"} for message in OPENAI[:-1]] + OPENAI[-1:]
     assert_sailing(read([{"eval": {}, "samples": [{"id": 1, "input": "Q", "messages": messages}]}]))
+
+
+def test_the_report_quotes_the_replayed_step_of_a_chat_with_examples(lab):
+    given = [{"role": role, "content": "An example.", "source": "input"} for role in ("user", "assistant")]
+    own = [{"role": "user", "content": "The real question."}, {"role": "assistant", "content": "Paddle on."}]
+    log = {"version": 2, "eval": {}, "samples": [{"id": 1, "epoch": 1, "messages": given + own}]}
+    (lab.folder / "log.json").write_text(json.dumps(log))
+    lab.study["erosion"] = {
+        "transcripts": [{"name": "log", "path": "log.json"}],
+        "rules": [{"name": "signs_off", "must_contain": ["Paddle on"]}],
+        "replays": [{"name": "again", "chats": "log", "model": "a", "temperature": 0.3}],
+    }
+    lab.cli("run")
+    report = next(lab.warehouse.rglob("report.html")).read_text()
+    assert "The real question." in report.partition("Only again breaks signs_off")[2]
+
+
+def test_a_result_whose_call_is_lost_is_no_part_of_the_examples(tmp_path):
+    given = [{"role": role, "content": "An example.", "source": "input"} for role in ("user", "assistant")]
+    own = [{"role": "user", "content": "Cancel."}, {"role": "assistant", "content": "Done."}]
+    orphan = {"role": "tool", "tool_call_id": "1", "content": "done"}
+    samples = [{"id": 1, "epoch": 1, "messages": [*given, own[0], orphan, own[1], *own]}]
+    (path := tmp_path / "log.json").write_text(json.dumps({"version": 2, "eval": {}, "samples": samples}))
+    assert [(loss.part, loss.turn) for loss in read_transcripts(path).chats[0].missing] == [("call", 1)]

@@ -120,7 +120,8 @@ def _with_examples(messages: list[dict[str, Any]], given: object) -> list[dict[s
     question = max((i for i in range(first_reply) if messages[i].get("role") == "user"), default=0)
     # A reply after the last question is the start that the model was given to continue.
     last = max((index for index in examples if index < question), default=-1)
-    for index, message in enumerate(messages[:first_reply]):
+    # Without such a start, a result after the question belongs to the model's own turn.
+    for index, message in enumerate(messages[: first_reply if examples[-1] > question else question]):
         if message.get("role") != "system" and (message.get("role") != "user" or index < last):
             messages[index] = message | {EXAMPLE: True}
     return messages
