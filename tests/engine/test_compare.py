@@ -28,7 +28,13 @@ TABLES = (
     schema.SCHEMA_DISTRIBUTIONS,
     schema.SCHEMA_LABELS,
 )
-OTHERS = (schema.SCHEMA_PROMPTS, erosion.EROSION_CHATS, erosion.EROSION_TOOL_CALLS, erosion.EROSION_MESSAGES)
+OTHERS = (
+    schema.SCHEMA_PROMPTS,
+    erosion.EROSION_LOSSES,
+    erosion.EROSION_CHATS,
+    erosion.EROSION_TOOL_CALLS,
+    erosion.EROSION_MESSAGES,
+)
 HEALTHY = {"margin": 0.2, "decay": 0.0, "compliance": 1.0, "answered": 1.0, "accuracy": 0.9, "validity": 1.0}
 SETTINGS = settings_class(
     {each.name: each.settings for each in BUILT_IN},
@@ -74,6 +80,7 @@ def simulate(study, prompts=250, order_effect=0.0, noise=0.02, where=lambda cell
             if cell.recorded:
                 rows["erosion_chats"].append(
                     {"model": cell.model, "arm": cell.arm, "session": session, "unanswered": 0}
+                    | {"chat_id": f"{cell.model} {session}"}
                 )
             for turn in range(1, length + 1):
                 key = {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm}
@@ -245,7 +252,7 @@ def test_logs_pair_by_the_same_real_ids(may, june, note):
     tables = simulate(study, prompts=2, order_effect=0.3)
     other = pl.format(june, "session") if june else pl.format(may, pl.col("session") + 1)
     ids = pl.when(model="may").then(pl.format(may, "session")).otherwise(other)
-    tables["erosion_turns"] = tables["erosion_turns"].with_columns(chat_id=ids)
+    tables["erosion_chats"] = tables["erosion_chats"].with_columns(chat_id=ids)
     found = compare_models(study, tables, "may", "june", ["margin"])
     assert note in found.summary
     assert found.verdict == ("ok" if "are paired" in note else "inconclusive")

@@ -112,7 +112,9 @@ def assert_same_rows(replayed, table):
         labelled = stored.filter("judged", measure="compliance").select("measure", "item")
         stored, rebuilt = (each.join(labelled, ["measure", "item"], "anti") for each in (stored, rebuilt))
     order = [name for name, kind in stored.schema.items() if not kind.is_nested()]
-    assert_frame_equal(stored.sort(order), rebuilt.sort(order), rel_tol=1e-4, abs_tol=1e-6)
+    # Processors differ in a margin's last digit, which a t statistic near zero magnifies.
+    relative = 1e-3 if table == "erosion_results" else 1e-4
+    assert_frame_equal(stored.sort(order), rebuilt.sort(order), rel_tol=relative, abs_tol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -183,10 +183,12 @@ class ScoreResult:
         return arm in self.decays and bool(self.decays[arm].unchecked)
 
     def unanswered(self, arm: str) -> tuple[int, int]:
-        """How many messages got no answer, and of how many. A share has lost replies as unknowns."""
+        """How many messages got no answer, and of how many. Only a share has unknowns for what a log lacks."""
         unanswered, asked = self.data.unanswered.get(arm, (0, 0))
-        lost = 0 if self.is_share else self.data.lost_replies
-        return unanswered + lost, asked + lost
+        if self.is_share or not self.cohort.recorded:
+            return unanswered, asked
+        lost = self.data.lost_replies
+        return max(unanswered + lost, self.counts.get(arm, Counts()).lost), asked + lost
 
     def is_silent_in(self, arm: str) -> bool:
         """Whether so many messages got no answer that the rest give no all-clear."""

@@ -90,7 +90,7 @@ def _columns(records: Iterable[object], kind: Any) -> dict[Keys, list[Any]]:
 
 
 def _guess(records: list[Any]) -> _Guess:
-    calls = {keys for record in records for keys, _ in call_keys(record, depth=3)}
+    calls = {keys for record in records for keys, _ in call_keys(record)}
     lists = {
         keys: [row for value in values for row in objects(value)]
         for keys, values in _columns(records, list).items()
@@ -102,7 +102,7 @@ def _guess(records: list[Any]) -> _Guess:
     rows = lists[holder] if holder else objects(records)
     role = _role(rows)
     time = next((k for k, v in _columns(rows, str).items() if all(map(_MOMENT.fullmatch, v))), ())
-    calls |= {keys for row in rows for keys, _ in call_keys(row, depth=3)}
+    calls |= {keys for row in rows for keys, _ in call_keys(row)}
     texts = {
         keys: values
         for keys, values in _columns(rows, str).items()
@@ -190,7 +190,7 @@ def _optional(start: str, keys: Keys) -> str:
 def _messages(guess: _Guess, row: str) -> Iterator[str]:
     """The lines that turn a row into messages."""
     sides = {side_of(keys[-1]): keys for keys in reversed(guess.texts)}
-    calls = list(dict.fromkeys(keys for each in guess.rows for keys, _ in call_keys(each, depth=3)))
+    calls = list(dict.fromkeys(keys for each in guess.rows for keys, _ in call_keys(each)))
     made = f', "tool_calls": {_optional(row, calls[0])}' if calls else ""
     if sides.keys() >= {"user", "assistant"}:
         speakers = [('"user"', sides["user"], ""), ('"assistant"', sides["assistant"], made)]

@@ -79,7 +79,7 @@ _STEPS = re.compile(r"(agent)?(steps|actions?|calls|invocations)")
 _EXPECTED = re.compile(r"expected|reference|gold|groundtruth|target")  # What a test says should be called.
 
 
-def call_keys(record: object, depth: int = 2) -> Iterator[tuple[tuple[str, ...], Any]]:
+def call_keys(record: object, depth: int = 4) -> Iterator[tuple[tuple[str, ...], Any]]:
     """The values that look like tool calls, by their key or their shape, each after the keys to it."""
     for key, given in record.items() if isinstance(record, dict) else ():
         value, name = parsed(given), bare_key(key)

@@ -137,7 +137,7 @@ def _messages(item: object, own: LogFields, where: str) -> list[LoggedMessage]:
         raise UnknownKeysError(f"the message has two speakers' texts, under {own.text!r} and {other!r}")
     if any(one.calls or one.lost for one in messages) or messages[0].role == "system":
         return messages
-    if found := next(call_keys(item, depth=3), None):
+    if found := next(call_keys(item), None):
         cause = unread_key(found[0])
     elif messages[0].role == "assistant" and is_call_row(item):
         cause = "a message that names a tool call in a form that is not read"
