@@ -183,7 +183,7 @@ class ScoreResult:
         return arm in self.decays and bool(self.decays[arm].unchecked)
 
     def unanswered(self, arm: str) -> tuple[int, int]:
-        """How many messages got no answer, and of how many. Only a share has unknowns for what a log lacks."""
+        """How many messages got no answer, and of how many. What a log lacks counts, but for a share."""
         unanswered, asked = self.data.unanswered.get(arm, (0, 0))
         if self.is_share or not self.cohort.recorded:
             return unanswered, asked

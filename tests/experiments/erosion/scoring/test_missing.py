@@ -175,13 +175,9 @@ def test_lost_calls_get_no_all_clear(lab):
     )
     lab.study["erosion"]["scorers"] = ["calls.py:Calls"]
     findings = " ".join(lab.cli("run").out.split())
-    head, *rows = (
-        line for line in (lab.warehouse / "findings.md").read_text().split("\n") if line[:2] == "| "
+    assert "“few_calls” could not be checked in “new”" in (lab.warehouse / "report.md").read_text().replace(
+        "\\", ""
     )
-    labels = next(
-        dict(zip(head.split(" | "), row.split(" | "), strict=True)) for row in rows if "| new" in row
-    )
-    assert next(label for name, label in labels.items() if "few" in name).startswith("Not checked")
     assert "the log lacks what it needs in 60 of 120 turns" in findings
     assert lab.rows("SELECT model, count(missing) FROM erosion_chats GROUP BY 1 ORDER BY 1") == [
         ("new", 60),
