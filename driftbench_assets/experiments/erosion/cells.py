@@ -39,6 +39,7 @@ class Part(StrEnum):
     MARGIN_VERDICTS = auto()
     FIXES = auto()
     REPLAY_RESULTS = auto()
+    WATCHING = auto()
 
 
 @dataclass(frozen=True)

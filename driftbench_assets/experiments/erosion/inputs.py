@@ -18,6 +18,7 @@ from driftbench_assets.experiments.erosion.sources.arms import (
     read_script,
 )
 from driftbench_assets.experiments.erosion.sources.held_chats import ChatDesign
+from driftbench_assets.experiments.erosion.sources.logs.segments import check_by
 from driftbench_assets.experiments.erosion.sources.logs.transcripts import ReadLog, read_transcripts
 from driftbench_assets.experiments.erosion.sources.simulated_user import SimulatedUser
 from driftbench_assets.experiments.erosion.sources.users import Script, User
@@ -132,7 +133,10 @@ class ErosionInputs:
             name: digest(
                 [
                     self.transcript_message_hashes[name],
-                    [[c.id, c.fields, c.customer, c.missing, c.examples] for c in found.chats],
+                    [
+                        [c.id, c.fields, c.customer, str(c.started_at), c.missing, c.examples]
+                        for c in found.chats
+                    ],
                     [[m.reasoning_tags for m in c.messages if m.reasoning_tags] for c in found.chats],
                 ]
             )
@@ -172,6 +176,8 @@ class ErosionInputs:
         }
         sources |= {f"The chats {name}": found.notes for name, found in self.transcripts.items()}
         notes = [f"{source}: {note}" for source, notes in sources.items() for note in notes]
+        for log in self.erosion.transcripts:
+            check_by(log.name, self.transcripts[log.name].index, log.by)
         notes += self._goal_notes()
         if self.erosion.arms and self.erosion.uses_judge and not self.erosion.context:
             notes.append(

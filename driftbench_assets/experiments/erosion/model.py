@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from itertools import accumulate, groupby
 from typing import Any, Literal, NamedTuple
@@ -133,6 +134,8 @@ class Chat:
     customer: str | None = None
     label: str = field(default="", compare=False)
     """The chat in words, for messages."""
+    started_at: datetime | None = None
+    """In UTC."""
     missing: tuple[Loss, ...] = ()
     examples: int = 0
     """How many of the first messages were given as history, as few-shot examples are, and are in no turn."""

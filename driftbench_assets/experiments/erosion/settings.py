@@ -101,7 +101,7 @@ class LogFields(Section):
     text: Name | None = None
     """The key with a message's text."""
     time: Name | None = None
-    """The key with a message's time."""
+    """The key with the time at which the chat began, or else with each message's."""
     customer: Name | None = None
     """The key with the chat's customer, whose chats then count as one piece of evidence. By default it
     is a key such as `customer_id` or `user_id`, and a value that over a fifth of the chats have, such as
@@ -120,6 +120,9 @@ class Transcripts(Section):
     reader: InputPath | None = None
     """Your function for a log of any other layout, as `read.py:chats`. Given the path of each file, it
     yields a dict for each chat: `id`, `messages` in OpenAI's form, `time` and any other fields."""
+    by: list[Name] = []
+    """The fields to break results down by, such as a customer's tier or the prompt's version. Dots lead into
+    nested objects."""
 
     @model_validator(mode="after")
     def _is_read_one_way(self) -> Self:

@@ -437,9 +437,17 @@ _VERDICTS = (
         locked=False,
     ),
     Setting(
+        "the fields in `by`",
+        on(Part.WATCHING, where=_own_model),
+        lambda w, name: next(log.by for log in _erosion(w).transcripts if log.name == name) or None,
+        names=lambda w: [log.name for log in _erosion(w).transcripts],
+        locked=False,
+        keys="transcripts.by",
+    ),
+    Setting(
         "the customers",
         on(Part.REPLAY_RESULTS),
-        lambda w, _: digest([[c.customer for c in log.chats] for log in inputs_of(w).transcripts.values()]),
+        lambda w, _: digest([log.index["customer"].to_list() for log in inputs_of(w).transcripts.values()]),
         locked=False,
     ),
     Setting(

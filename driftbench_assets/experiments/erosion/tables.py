@@ -69,6 +69,7 @@ EROSION_CHATS = Table(
         Column("customer", "VARCHAR", "Its customer, if the log names one."),
         Column("unanswered", "BIGINT", "How often the user got a blank message, or tool calls and no text."),
         Column("fields", "VARCHAR", "Its other plain fields in the log, as JSON: `fields ->> 'channel'`."),
+        Column("started_at", "TIMESTAMP", "When it began, in UTC, if the log says."),
         Column("missing", "VARCHAR", "The signs that the log lacks a part of it, or NULL if there are none."),
     ),
 )

@@ -96,7 +96,9 @@ def chat_frames(cell: ErosionCell, chats: Sequence[Chat]) -> dict[str, pl.DataFr
         if cell.recorded:
             fields = json.dumps(chat.fields, ensure_ascii=False)
             missing = "; ".join(dict.fromkeys(loss.cause for loss in chat.missing)) or None
-            recorded.append((*key, chat.id, chat.system, chat.customer, chat.unanswered, fields, missing))
+            recorded.append(
+                (*key, chat.id, chat.system, chat.customer, chat.unanswered, fields, chat.started_at, missing)
+            )
             losses += ((*key, number, *loss) for number, loss in enumerate(chat.missing, 1))
     rows = {t.EROSION_MESSAGES: messages, t.EROSION_TOOL_CALLS: calls}
     rows |= {t.EROSION_CHATS: recorded, t.EROSION_LOSSES: losses}
@@ -114,7 +116,9 @@ def _label(cell: ErosionCell, session: int, chat_id: str = "") -> str:
 def stored_chats(tables: Tables, cell: ErosionCell) -> dict[int, Chat]:
     """A cell's chats by their session, as `chat_frames` stored them."""
     rows = _own_rows(tables, t.EROSION_MESSAGES, cell).sort("session", "position")
-    listed = _own_rows(tables, t.EROSION_CHATS, cell).select("session", "chat_id", "fields", "customer")
+    listed = _own_rows(tables, t.EROSION_CHATS, cell).select(
+        "session", "chat_id", "fields", "customer", "started_at"
+    )
     recorded = {session: own for session, *own in listed.iter_rows()}
     spoken, losses = defaultdict[int, list[tuple[int, Message]]](list), defaultdict[int, list[Loss]](list)
     for session, turn, message in zip(rows["session"], rows["turn"], messages_in(rows), strict=True):
@@ -124,7 +128,7 @@ def stored_chats(tables: Tables, cell: ErosionCell) -> dict[int, Chat]:
         losses[session].append(Loss(*loss))
     chats = {}
     for session in sorted({*spoken, *recorded}):
-        chat_id, fields, customer = recorded.get(session, ("", "{}", None))
+        chat_id, fields, customer, started_at = recorded.get(session, ("", "{}", None, None))
         own, missing = spoken[session], tuple(losses[session])
         ends = {turn: end for end, (turn, _) in enumerate(own, 1) if turn}
         count = max([*ends, *(loss.turn or 0 for loss in missing)])
@@ -139,6 +143,7 @@ def stored_chats(tables: Tables, cell: ErosionCell) -> dict[int, Chat]:
             json.loads(fields),
             customer=customer,
             label=_label(cell, session, chat_id),
+            started_at=started_at,
             missing=missing,
             examples=examples,
         )

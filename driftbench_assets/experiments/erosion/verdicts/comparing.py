@@ -97,8 +97,8 @@ class CellPair:
     def units(self) -> Pairing:
         erosion, (before, after) = erosion_of(self.workspace.study), self.replies
         if isinstance(self.base, ReplayCell):  # It does not wait for the step that stores its log.
-            chats = inputs_of(self.workspace).transcripts[self.base.replay.chats].chats
-            customers = {session: chat.customer for session, chat in enumerate(chats, 1)}
+            chats = inputs_of(self.workspace).transcripts[self.base.replay.chats].index
+            customers = dict(chats["session", "customer"].rows())
             return by_number(before, after, True).by_customer(customers, customers)
         if self.base.recorded:
             logs = [self._rows(t.EROSION_CHATS, cell) for cell in (self.base, self.new)]

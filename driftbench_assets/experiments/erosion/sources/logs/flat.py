@@ -115,7 +115,7 @@ def _check_one_chat(rows: list[LoggedMessage], path: Path, notes: Notes, name: s
 
 SortKeys = list[float | None]
 _SPEAKERS = ("user", "assistant")
-_SMALLEST_UNIX_TIME = 1e8
+SMALLEST_UNIX_TIME = 1e8
 _DAY_SECONDS = 86_400
 _FEWEST_ROWS_TO_TRUST_IDS = 6  # fewer random ids often fall throughout
 
@@ -167,7 +167,7 @@ def _ordered_rows(
 def _holds_moments(time: SortKeys) -> bool:
     """False for what may be a duration, a zero in place of a time, or the date of a booking."""
     known = [value for value in time if value is not None]
-    return any(value % _DAY_SECONDS for value in known) and min(known) > _SMALLEST_UNIX_TIME
+    return any(value % _DAY_SECONDS for value in known) and min(known) > SMALLEST_UNIX_TIME
 
 
 def _numbers_messages(rows: list[LoggedMessage], position: SortKeys | None) -> bool:
@@ -198,7 +198,7 @@ def _columns(rows: list[LoggedMessage], kind: str, day_first: bool = False) -> I
         column = [as_seconds(v, day_first) if kind == "time" else as_number(v) for v in values]
         distinct = {value for value in column if value is not None}
         # A small number under `time` may be how long the reply took.
-        if len(distinct) > 1 and (key != "time" or max(distinct) > _SMALLEST_UNIX_TIME or _direction(column)):
+        if len(distinct) > 1 and (key != "time" or max(distinct) > SMALLEST_UNIX_TIME or _direction(column)):
             yield column
 
 

@@ -1,9 +1,14 @@
 """Chats recorded elsewhere, with a count of what was read and what was left out."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property
 from pathlib import Path
+
+import polars as pl
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.model import Chat
@@ -16,6 +21,9 @@ from driftbench_assets.experiments.erosion.sources.logs.logged import (
 )
 from driftbench_assets.experiments.erosion.sources.logs.messages import SHAPE
 from driftbench_assets.experiments.erosion.sources.logs.repeats import distinct_chats, origin_of
+from driftbench_assets.experiments.erosion.sources.logs.times import start_of, start_times
+from driftbench_assets.experiments.erosion.tables import EROSION_CHATS
+from driftbench_assets.hashing import digest
 from driftbench_assets.masking import head
 from driftbench_assets.report import wording as w
 
@@ -26,19 +34,41 @@ class ReadLog:
     notes: list[str]
     """The chats and turns read, then one line for each cause of leaving something out."""
 
+    @cached_property
+    def index(self) -> pl.DataFrame:
+        """Each chat's `session`, `chat_id`, `customer`, `started_at` and `fields`, without its messages."""
+        rows = [
+            (n, c.id, c.customer, c.started_at, json.dumps(c.fields)) for n, c in enumerate(self.chats, 1)
+        ]
+        names = ("session", "chat_id", "customer", "started_at", "fields")
+        return pl.DataFrame(rows, {name: EROSION_CHATS.schema[name] for name in names}, orient="row")
+
+    @cached_property
+    def days(self) -> dict[date, str]:
+        """Each day on which a chat began, oldest first, with a hash that changes if one of its chats does."""
+        days = sorted({c.started_at.date() for c in self.chats if c.started_at})
+        return {
+            d: digest([repr(c) for c in self.chats if c.started_at and c.started_at.date() == d])
+            for d in days
+        }
+
+    def chats_in(self, sessions: Collection[int]) -> dict[int, Chat]:
+        return {session: self.chats[session - 1] for session in sorted(sessions)}
+
 
 def read_transcripts(
     path: Path, fields: LogFields | None = None, to_replay: bool = False, reader: Path | None = None
 ) -> ReadLog:
     """Each assistant message with text is a turn; its prompt is the user's text since the last turn."""
     notes, fields = Notes(), fields or LogFields()
-    chats, origins, left_out = [], [], []
+    chats, origins, left_out, starts = [], [], [], []
     for record in read_logged_chats(path, fields, notes, reader):
         chat, causes = assembled(record, to_replay)
         if chat.turn_ends:
             chats.append(chat)
             origins.append(origin_of(record))
             left_out.append(causes)
+            starts.append(start_of(record, fields.time))
         else:
             notes.add("Left out, chats in which the assistant says nothing", record.name)
     _check_mostly_whole(chats, path)
@@ -52,7 +82,11 @@ def read_transcripts(
             notes.add(cause, chat.id, count)
     turns = sum(len(chat.seen_turns) for chat in kept.values())
     read = f"Read {w.count(len(kept), 'chat')} with {w.count(turns, 'turn')}."
-    return ReadLog(_with_customers(list(kept.values()), fields.customer, path), [read, *notes.lines()])
+    times, untimed = start_times([starts[index] for index in kept], fields.time)
+    timed = [replace(chat, started_at=time) for chat, time in zip(kept.values(), times, strict=True)]
+    return ReadLog(
+        _with_customers(timed, fields.customer, path), [read, *notes.lines(), *filter(None, [untimed])]
+    )
 
 
 def _check_mostly_whole(chats: Sequence[Chat], path: Path) -> None:
