@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import accumulate, takewhile
 
@@ -150,8 +150,11 @@ def stored_chats(tables: Tables, cell: ErosionCell) -> dict[int, Chat]:
     return chats
 
 
-def stored_turns(tables: Tables, cell: ErosionCell) -> Subjects:
-    """With those that a log lacks, whose scores are unknown."""
+def stored_turns(tables: Tables, cell: ErosionCell, sessions: Collection[int] | None = None) -> Subjects:
+    """With those that a log lacks, whose scores are unknown. By default of all sessions."""
+    if sessions is not None:
+        read = (t.EROSION_TURNS, t.EROSION_MESSAGES, t.EROSION_CHATS, t.EROSION_LOSSES)
+        tables = {x.name: tables[x.name].filter(pl.col("session").is_in(list(sessions))) for x in read}
     chats, names = stored_chats(tables, cell), [column.name for column in t.REPLY_KEY]
     lost = t.EROSION_TURNS.frame(
         _cell_columns(cell) | {"session": session, "turn": turn.number, "chat_id": chat.id, "status": "empty"}
