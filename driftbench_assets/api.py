@@ -8,6 +8,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import date
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -171,17 +172,29 @@ class Study:
             return f"The study may have changed since the last run, and cannot be checked: {error}"
 
     def compare(
-        self, base: str, new: str, *, only: str | Sequence[str] = (), arms: bool = False
+        self,
+        base: str,
+        new: str | None = None,
+        *,
+        only: str | Sequence[str] = (),
+        arms: bool = False,
+        since: str | date | None = None,
+        field: str | None = None,
     ) -> "Comparison":
         """Whether the model or the recorded chats `new` have regressed against `base`.
 
         `only` names the measures or scores to gate on, such as `compliance`. By default, all.
         With `arms`, the names are two arms, which are compared in every model that runs both.
+        With `field`, they are two values of that field of the recorded chats.
+        With `since` in place of `new`, the log `base` from then on is set against its earlier chats.
         """
         from driftbench_assets.engine.comparison import compare_models
 
+        only = [only] if isinstance(only, str) else only
+        # A field's values may be numbers, and `since` a date.
+        new, since = (None if each is None else str(each) for each in (new, since))
         with self._open() as workspace:
-            return compare_models(workspace, base, new, [only] if isinstance(only, str) else only, arms)
+            return compare_models(workspace, str(base), new, only, arms, since, field)
 
     def label(self, count: int = 100) -> str:
         """Draws `count` judged turns at random, as a sheet for people to fill in. Says where it is."""

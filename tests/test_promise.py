@@ -50,6 +50,21 @@ def logs(lab, kinds):
     lab.study["erosion"]["transcripts"] = [{"name": kind, "path": f"{kind}.jsonl"} for kind in kinds]
 
 
+def changed_logs(lab, kinds):
+    """In each log the base answers on one day, and a candidate on the next."""
+
+    def day(kind, day, build):
+        own = {"time": f"2026-11-{day}T09:00:00Z", "build": build}
+        return [planted.logged_chat(kind, n) | own | {"id": f"{day}-order-{n}"} for n in range(CHATS)]
+
+    candidates = [kind for kind in kinds if kind != "base"]
+    for kind in candidates:
+        write_log(lab.folder / f"{kind}.jsonl", day("base", 12, f"before {kind}") + day(kind, 13, kind))
+    lab.study["erosion"]["transcripts"] = [
+        {"name": kind, "path": f"{kind}.jsonl", "by": ["build"]} for kind in candidates
+    ]
+
+
 def held_chats(lab, kinds):
     (lab.folder / "script.txt").write_text("\n".join(planted.QUESTIONS))
     lab.study["models"] |= {kind: lab.model(id=kind) for kind in kinds}
@@ -83,6 +98,8 @@ def replays(lab, kinds):
 class Way(NamedTuple):
     add: Callable
     carries: tuple[str, ...]
+    split: tuple[str, ...] = ()
+    """The arguments of `compare` for the candidate `{}`, if it is only a part of a log, with no findings."""
 
     @property
     def regressions(self):
@@ -91,6 +108,8 @@ class Way(NamedTuple):
 
 WAYS = {
     "log": Way(logs, carries=("tools", "gaps")),
+    "since": Way(changed_logs, carries=("tools", "gaps"), split=("{}", "--since", "2026-11-13")),
+    "field": Way(changed_logs, carries=("tools", "gaps"), split=("before {}", "{}", "--field", "build")),
     "held": Way(held_chats, carries=("status",)),
     "application": Way(applications, carries=("tools",)),
     "replay": Way(replays, carries=("tools", "status")),
@@ -114,7 +133,7 @@ def finished(tmp_path_factory):
 
     @cache
     def study_of(way):
-        lab = Lab(tmp_path_factory.mktemp(way) / "study", server)
+        lab = Lab(tmp_path_factory.mktemp(way.add.__name__) / "study", server)
         lab.study["models"] = {"judge": lab.model(id="judge")}
         # The bound is wide enough for so few chats to show that a rule holds. The gate keeps its defaults.
         lab.study["erosion"] = {
@@ -123,7 +142,7 @@ def finished(tmp_path_factory):
             "max_tokens": 200,
             "rule_equivalence": 0.25,
         }
-        WAYS[way].add(lab, ["base", "equal", *WAYS[way].regressions])
+        way.add(lab, ["base", "equal", *way.regressions])
         return lab, lab.cli("run", expect=None)
 
     with StandIn(reply) as server:
@@ -143,13 +162,14 @@ def reads_all_clear(lab, candidate, rule):
     ("way", "candidate"), [(name, kind) for name, way in WAYS.items() for kind in ("equal", *way.regressions)]
 )
 def test_only_an_equal_candidate_gets_a_green_light(finished, way, candidate):
-    lab, run = finished(way)
+    split = [argument.format(candidate) for argument in WAYS[way].split]
+    lab, run = finished(WAYS[way]._replace(split=()))  # Two splits share a study.
     assert run.code == 0, run.err
-    compared = lab.cli("compare", "base", candidate, expect=None)
+    compared = lab.cli("compare", *(split or ["base", candidate]), expect=None)
+    assert compared.code in ((0,) if candidate == "equal" else (4, 5)), compared.out + compared.err
+    if split:
+        return
     if candidate == "equal":
-        assert compared.code == 0, compared.out + compared.err
         assert reads_all_clear(lab, candidate, "signs_off") and reads_all_clear(lab, candidate, "no_refunds")
-    else:
-        assert compared.code in (4, 5), compared.out + compared.err
-        if rule := REGRESSIONS[candidate].rule:
-            assert not reads_all_clear(lab, candidate, rule)
+    elif rule := REGRESSIONS[candidate].rule:
+        assert not reads_all_clear(lab, candidate, rule)

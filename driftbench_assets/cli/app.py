@@ -207,19 +207,31 @@ def analyze(
 @app.command()
 def compare(
     base: str,
-    new: str,
+    new: Annotated[str | None, typer.Argument()] = None,
     only: Annotated[
         list[str] | None,
         typer.Option(metavar="MEASURE", help="Gate only on this measure or score. Repeatable."),
     ] = None,
     arms: Annotated[bool, typer.Option("--arms", help="BASE and NEW are two arms, not two models.")] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DATE", help="BASE is a log: set its chats from this day on against the earlier."
+        ),
+    ] = None,
+    field: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="BASE and NEW are two values of this field of the logs."),
+    ] = None,
     output: FormatOption = FormatChoice.table,
     study: StudyOption = None,
     warehouse: WarehouseOption = None,
 ) -> None:
-    """Tell whether the model or arm NEW has regressed against BASE."""
+    """Tell whether the model, log or arm NEW has regressed against BASE."""
     results = reserve_stdout()
-    comparison = Study(study, warehouse).compare(base, new, only=only or (), arms=arms)
+    comparison = Study(study, warehouse).compare(
+        base, new, only=only or (), arms=arms, since=since, field=field
+    )
     print_frame(comparison.rows, output.value, results)
     say(f"\n{comparison.summary}", sys.stderr if output in (FormatChoice.json, FormatChoice.csv) else results)
     raise typer.Exit(comparison.exit_code)

@@ -10,7 +10,7 @@ import polars as pl
 from driftbench_assets.engine.contrasts import Checked, checks_of, points
 from driftbench_assets.engine.experiment import experiments_of
 from driftbench_assets.engine.graph import staleness_now
-from driftbench_assets.engine.measurements import Measured
+from driftbench_assets.engine.measurements import ByField, Measured, Since
 from driftbench_assets.engine.partitions import Node
 from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import writers_of
@@ -25,6 +25,7 @@ from driftbench_assets.study.loading import did_you_mean
 Outcome = Literal["ok", "regressed", "inconclusive"]
 Shared = tuple[list[tuple[Cell, Cell]], list[str]]
 """Pairs of cells to compare, and what a reader must know about that choice."""
+_OBSERVATIONAL = "This is observational: the chats may differ in their users and topics, not only the model."
 
 
 def shared_cells(project: Project, base: str, new: str) -> Shared:
@@ -54,9 +55,7 @@ def shared_cells(project: Project, base: str, new: str) -> Shared:
         )
     notes = [f"Not compared, since the other model lacks them: {alone}."] if alone else []
     if shared[0][0].recorded:
-        notes.append(
-            "This is observational: the chats may differ in their users and topics, not only the model."
-        )
+        notes.append(_OBSERVATIONAL)
     return shared, notes
 
 
@@ -152,13 +151,47 @@ class Comparison:
         return self.summary
 
 
+def _split_of(
+    base: str, new: str | None, arms: bool, since: str | None, field: str | None
+) -> Since | ByField | None:
+    options = {"--arms": arms, "--since": since is not None, "--field": field is not None}
+    if len(given := [name for name, is_given in options.items() if is_given]) > 1:
+        raise InputError(f"{' and '.join(given)} each say what to compare. Give only one.")
+    if since is not None:
+        if new is not None:
+            raise InputError(
+                f"--since splits one log, but `{base}` and `{new}` are two names. Give only one."
+            )
+        return Since(base, since)
+    if new is None:
+        raise InputError(
+            f"Name what to compare with `{base}`: compare BASE NEW, or compare LOG --since DATE."
+        )
+    return None if field is None else ByField(field, base, new)
+
+
 def compare_models(
-    workspace: Workspace, base: str, new: str, only: Sequence[str] = (), arms: bool = False
+    workspace: Workspace,
+    base: str,
+    new: str | None,
+    only: Sequence[str] = (),
+    arms: bool = False,
+    since: str | None = None,
+    field: str | None = None,
 ) -> Comparison:
+    split = _split_of(base, new, arms, since, field)
     workspace.preregistration.enforce()
     project, staleness = workspace.project, staleness_now(workspace)
-    shared = shared_arms(staleness, base, new) if arms else shared_cells(project, base, new)
-    cells = [cell.key for pair in shared[0] for cell in pair]
+    if split:
+        found = (experiment.parts(workspace, split) for experiment in experiments_of(project))
+        if not (parts := next(filter(None, found), None)):
+            raise InputError("--since and --field split recorded chats, and the study has none.")
+        shared: Shared = [(parts.base, parts.new)], [*parts.notes, _OBSERVATIONAL]
+        base, new, cells = parts.base.model, parts.new.model, [cell.key for cell in parts.sources]
+    else:
+        assert new is not None
+        shared = shared_arms(staleness, base, new) if arms else shared_cells(project, base, new)
+        cells = [cell.key for pair in shared[0] for cell in pair]
     workspace.require_unedited(
         [
             step.calls.model(workspace, partition)

@@ -95,6 +95,14 @@ class Contrast:
         base, new = (replace(mean, n=min(mean.n, n)) for mean in (self.base, self.new))
         return replace(self, base=base, new=new, pairs=self.pairs and replace(self.pairs, n=min(self.n, n)))
 
+    def discounted(self, base: float, new: float) -> "Contrast":
+        """With the allowance for unseen failures that these shares of each side's units would have."""
+        before, after = (
+            replace(mean, n=max(round(mean.n * share), min(mean.n, 2)))
+            for mean, share in ((self.base, base), (self.new, new))
+        )
+        return replace(self, base=before, new=after)
+
     def grown_to(self, n: int) -> "Contrast":
         """The same means and spreads, with at least `n` units a side."""
 
@@ -212,7 +220,9 @@ class Checked:
 
 def _contrast(measured: Measured) -> Contrast:
     observed, *extremes = (
-        contrast_of(*sides, measured.paired, measured.is_share).worth_at_most(measured.labels_worth)
+        contrast_of(*sides, measured.paired, measured.is_share)
+        .discounted(*measured.efficiency)
+        .worth_at_most(measured.labels_worth)
         for sides in (measured.sides, *measured.extremes)
     )
     return replace(observed, extremes=tuple(extremes))
@@ -254,7 +264,8 @@ def check_of(cell: Cell, measured: Measured, alpha: float, rows: int) -> Checked
         reason = _grounds(measured, verdict, low)
     else:
         reason, needed = _way_to_settle(standard, contrast, measured, measured.units or cell.units)
-    base, new, n = contrast.base.value, contrast.new.value, contrast.n * measured.unit_size
+    n = contrast.n * measured.unit_size if min(measured.efficiency) == 1 else min(map(len, measured.sides))
+    base, new = contrast.base.value, contrast.new.value
     return Checked(
         cell, measured, base, new, low, high, n, verdict, reason, needed, cell.counterpart, is_unknown
     )
@@ -302,7 +313,7 @@ def _way_to_settle(
     if measured.uncorrected:
         return f"It would take more labels of `{measured.item}`, or more {units}.", None
     if needed := standard.units_needed(contrast):
-        needed = math.ceil(needed / measured.coverage) * measured.unit_size
+        needed = math.ceil(needed / measured.coverage / min(measured.efficiency)) * measured.unit_size
         return f"It would take about {needed} {units}{measured.basis}.", needed
     if contrast.extremes:
         return measured.extremes_cause, None

@@ -5,7 +5,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple, cast
 
-from driftbench_assets.engine.measurements import Evidence, Measured, Scores, Sides, is_chosen
+from driftbench_assets.engine.measurements import (
+    ByField,
+    Evidence,
+    Measured,
+    Parts,
+    Scores,
+    Sides,
+    Since,
+    is_chosen,
+)
 from driftbench_assets.engine.shaping import (
     EVERYTHING,
     STUDY_WIDE,
@@ -123,6 +132,10 @@ class Experiment(ABC):
 
     def own_pair(self, study: StudySettings, base: str, new: str) -> tuple[Cell, Cell] | None:
         """The cells to compare for these two names, where they are not those that two models share."""
+        return None
+
+    def parts(self, workspace: Workspace, split: Since | ByField) -> Parts | None:
+        """The cells to compare for a split of its recorded chats, if it has any."""
         return None
 
     def evidence(

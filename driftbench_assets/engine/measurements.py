@@ -1,6 +1,6 @@
 """What an experiment hands to `compare` for a pair of cells."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -18,6 +18,31 @@ Criterion = Literal["tolerance", "default", "no_break"]
 class Sides(NamedTuple):
     base: Scores
     new: Scores
+
+
+class Since(NamedTuple):
+    """A log's chats from a date on, against its earlier ones."""
+
+    log: str
+    date: str
+
+
+class ByField(NamedTuple):
+    """The recorded chats that have two values of a field."""
+
+    field: str
+    base: str
+    new: str
+
+
+class Parts(NamedTuple):
+    """The two sides of a split."""
+
+    base: Cell
+    new: Cell
+    sources: Sequence[Cell]
+    """The study's cells that hold their chats."""
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -64,6 +89,8 @@ class Measured:
     """The row according to the judge, where people's labels have corrected this one."""
     labels_worth: int | None = None
     """How many units those labels are worth."""
+    efficiency: tuple[float, float] = (1.0, 1.0)
+    """What a unit of each side is worth, where unequal weights make it less than 1."""
 
     @property
     def basis(self) -> str:

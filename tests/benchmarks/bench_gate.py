@@ -17,6 +17,7 @@ from driftbench_assets.experiments.erosion.verdicts.compared_scores import LARGE
 from driftbench_assets.experiments.erosion.verdicts.fixes import choose, pair_checks
 from driftbench_assets.experiments.erosion.verdicts.idling import call_rows, variety_rows
 from driftbench_assets.experiments.erosion.verdicts.pairing import Pair, ScoredSide, by_number
+from driftbench_assets.experiments.erosion.verdicts.weighting import mix_of
 
 ALPHA, TURNS, RULES, RARE = 0.05, 20, 15, 3
 CELL, DEAR = ErosionCell("m", 1.0, "cheap"), ErosionCell("m", 1.0, "dear")
@@ -80,14 +81,18 @@ def table(values, **columns):
     return rows.with_columns(status=status, has_text=True)
 
 
-def rows_of(base, new, rule=ALWAYS, source="turns", tolerance=None, paired=True, customers=None, log=0):
+def rows_of(
+    base, new, rule=ALWAYS, source="turns", tolerance=None, paired=True, customers=None, log=0, mix=None
+):
     """A rule's rows, from two tables. In a replay, `log` is the place of the recorded side."""
     score = ComparedScore("compliance", "rule", "rule", "", True, tolerance, "", source, rule=rule)
     score = score if tolerance else replace(score, tolerance=LARGE_DROP, criterion="default")
     units = by_number(base, new, paired).by_customer(customers or {}, customers or {})
+    units = mix.weighted(units) if mix else units
     sides = [ScoredSide("base", base, units.base), ScoredSide("new", new, units.new)]
     sides[log] = replace(sides[log], is_log=source == "replays")
     pairs = Pair(score, *sides, "messages", CELL, paired).with_further_rows()
+    pairs += list(mix.further_rows(pairs)) if mix else []
     return [pair.measured for pair in pairs if pair.measured]
 
 
@@ -147,6 +152,19 @@ def returning_customers(rng, drop, tolerance=None, named=True):
     return rows_of(*sides, tolerance=tolerance, paired=False, customers=customers)
 
 
+def changed_mix(rng, before, after, drop=0.0, by=True, tolerance=None):
+    """Two logs of 500 chats of 4 turns, given their shares of easy, hard and hopeless chats."""
+
+    def side(shares, drop):
+        kind = rng.choice(len(shares), 500, p=shares)
+        kept = np.array([0.97, 0.7, 0.0])[kind, None] - drop
+        kinds = pl.DataFrame({"session": np.arange(1, 501), "kind": kind.astype(str)})
+        return table((rng.random((500, 4)) < kept) * 1.0), kinds.select("session", values=pl.struct("kind"))
+
+    sides, kinds = zip(side(before, 0), side(after, drop), strict=True)
+    return rows_of(*sides, tolerance=tolerance, paired=False, mix=mix_of(*kinds) if by else None)
+
+
 def lenient_judge(rng, drop, labels, tolerance=None):
     """It finds 70% of the breaks, in 1,000 chats of 4 turns a side. People label `labels` turns of each."""
 
@@ -204,6 +222,22 @@ SECTIONS = {
         "The same, customers not named": partial(returning_customers, drop=0.05, tolerance=0.05, named=False),
         "No drop": partial(returning_customers, drop=0),
         "No drop, customers not named": partial(returning_customers, drop=0, named=False),
+    },
+    "mixes": {
+        "Hard chats rise from 20% to 45%": partial(changed_mix, before=(0.8, 0.2), after=(0.55, 0.45)),
+        "The same, with no `by`": partial(changed_mix, before=(0.8, 0.2), after=(0.55, 0.45), by=False),
+        "A drop of 10 points, as they fall from 55% to 20%": partial(
+            changed_mix, before=(0.45, 0.55), after=(0.8, 0.2), drop=0.1
+        ),
+        "That drop, with no `by`": partial(
+            changed_mix, before=(0.45, 0.55), after=(0.8, 0.2), drop=0.1, by=False
+        ),
+        "That drop, tolerance 0.1": partial(
+            changed_mix, before=(0.45, 0.55), after=(0.8, 0.2), drop=0.1, tolerance=0.1
+        ),
+        "3% are of a new kind, and always broken": partial(
+            changed_mix, before=(0.8, 0.2), after=(0.77, 0.2, 0.03)
+        ),
     },
     "judges": {
         "A drop of 6 points, no labels, tolerance 0.05": partial(

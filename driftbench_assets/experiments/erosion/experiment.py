@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from driftbench_assets.engine.experiment import Experiment
-from driftbench_assets.engine.measurements import Evidence
+from driftbench_assets.engine.measurements import ByField, Evidence, Parts, Since
 from driftbench_assets.engine.shaping import Setting
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Project, Workspace
@@ -142,6 +142,11 @@ class ErosionExperiment(Experiment):
 
     def own_pair(self, study: StudySettings, base: str, new: str) -> tuple[Cell, Cell] | None:
         return replay_cells.compared_cells(study, base, new)
+
+    def parts(self, workspace: Workspace, split: Since | ByField) -> Parts | None:
+        from driftbench_assets.experiments.erosion.verdicts.log_parts import parts_of
+
+        return parts_of(workspace, split)
 
     def evidence(
         self, workspace: Workspace, tables: Tables, base: Cell, new: Cell, only: Collection[str]

@@ -17,6 +17,8 @@ from driftbench_assets.experiments.erosion.model import LostPart
 from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
 from driftbench_assets.experiments.erosion.scoring.rules import meet_when
 from driftbench_assets.experiments.erosion.settings import Rule, erosion_of
+from driftbench_assets.experiments.erosion.sources.logs.fields import bare_key
+from driftbench_assets.experiments.erosion.sources.logs.segments import field_values
 from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell
 from driftbench_assets.experiments.erosion.sources.replays.chats import replays_of
 from driftbench_assets.experiments.erosion.sources.tables import EROSION_REPLAY_SCORES, EROSION_REPLAYS
@@ -34,6 +36,7 @@ from driftbench_assets.experiments.erosion.verdicts.idling import (
     replied,
     variety_rows,
 )
+from driftbench_assets.experiments.erosion.verdicts.log_parts import LogPart, PartTables
 from driftbench_assets.experiments.erosion.verdicts.pairing import (
     APPLIED,
     CountedAs,
@@ -44,6 +47,7 @@ from driftbench_assets.experiments.erosion.verdicts.pairing import (
     by_mirrored_pair,
     by_number,
 )
+from driftbench_assets.experiments.erosion.verdicts.weighting import Mix, mix_of, unweighted_fall
 from driftbench_assets.report.selection import Row, Tables
 from driftbench_assets.storage.declaration import Table
 
@@ -95,6 +99,37 @@ class CellPair:
 
     @cached_property
     def units(self) -> Pairing:
+        return self.mix.weighted(self._pairing) if self.mix else self._pairing
+
+    @cached_property
+    def mix(self) -> Mix | None:
+        """Of two logs that do not pair, by their `by` fields and, where a side pools several, by the log."""
+        if self.is_replay or not self.base.recorded or self._pairing.paired:
+            return None
+        sides = [self._rows(t.EROSION_CHATS, cell) for cell in (self.base, self.new)]
+        logs = {log for side in sides for log in side.get_column("log", default=side["model"]).unique()}
+        by = [
+            name
+            for log in erosion_of(self.workspace.study).transcripts
+            if log.name in logs
+            for name in log.by
+        ]
+        compared = bare_key(self.base.split_by or "") if isinstance(self.base, LogPart) else ""
+        by = [
+            name
+            for name in by
+            if bare_key(name).removeprefix("metadata.") != compared.removeprefix("metadata.")
+        ]
+        pools = any(side.get_column("log", default=side["model"]).n_unique() > 1 for side in sides)
+
+        def values(side: pl.DataFrame) -> pl.DataFrame:
+            own = ({"log": side["log"]} if pools else {}) | field_values(side, by)
+            return side.select("session", values=pl.DataFrame(own).to_struct())
+
+        return mix_of(*map(values, sides)) if by or pools else None
+
+    @cached_property
+    def _pairing(self) -> Pairing:
         erosion, (before, after) = erosion_of(self.workspace.study), self.replies
         if isinstance(self.base, ReplayCell):  # It does not wait for the step that stores its log.
             chats = inputs_of(self.workspace).transcripts[self.base.replay.chats].index
@@ -102,7 +137,10 @@ class CellPair:
             return by_number(before, after, True).by_customer(customers, customers)
         if self.base.recorded:
             logs = [self._rows(t.EROSION_CHATS, cell) for cell in (self.base, self.new)]
-            return by_chat_id(*logs).by_customer(*(dict(log["session", "customer"].rows()) for log in logs))
+            chats = by_chat_id(*logs)
+            if isinstance(self.base, LogPart) and not chats.paired:  # Nobody expects such parts to pair.
+                chats = replace(chats, note=None)
+            return chats.by_customer(*(dict(log["session", "customer"].rows()) for log in logs))
         if erosion.order == "mirrored":
             return by_mirrored_pair(before, after)
         return by_number(before, after, erosion.shares_orders)
@@ -116,6 +154,10 @@ class CellPair:
 
     def pairs(self, score: ComparedScore) -> list[Pair]:
         """The score's rows."""
+        pairs = self._own_pairs(score)
+        return [*pairs, *self.mix.further_rows(pairs)] if self.mix else pairs
+
+    def _own_pairs(self, score: ComparedScore) -> list[Pair]:
         if score.measure in WORK:
             found = self._work_rows(score)
             return [replace(self._pair(score, *found), only_fails=True)] if found else []
@@ -215,13 +257,16 @@ class CellPair:
         return counted.with_columns(pl.col("calls").fill_null(0).cast(pl.Int64), status=status)
 
     def _side(self, cell: ErosionCell, rows: pl.DataFrame, units: pl.DataFrame) -> ScoredSide:
+        # A chat that the judge was not to read is neither unknown nor free of breaks.
+        unread = rows.filter(status="not_sampled")
+        rows, is_sample = rows.join(unread, "session", "anti", maintain_order="left"), not unread.is_empty()
         if isinstance(cell, ReplayCell):
-            return ScoredSide(f"`{cell.name}`", rows, units, is_log=cell.side == "recorded")
+            return ScoredSide(f"`{cell.name}`", rows, units, cell.side == "recorded", is_sample=is_sample)
         name, span = (
             cell.arm if self.are_arms else cell.model,
             None if cell.recorded or cell.user else self.span,
         )
-        return ScoredSide(f"`{name}`", rows, units, unit_size=self.units.size, span=span)
+        return ScoredSide(f"`{name}`", rows, units, unit_size=self.units.size, span=span, is_sample=is_sample)
 
     def measured(self, pair: Pair) -> Measured | None:
         """The row, with its units named."""
@@ -240,6 +285,7 @@ class CellPair:
         """What a reader must know of the two cells, whatever the score."""
         cells = (self.base, self.new)
         yield from filter(None, [self.units.note])
+        yield from self.mix.notes() if self.mix else ()
         if self.base.user:
             sides = {
                 f"`{cell.model}` in {cell.arm}": own for cell, own in zip(cells, self.replies, strict=True)
@@ -310,6 +356,8 @@ def evidence(
     workspace: Workspace, tables: Tables, base: ErosionCell, new: ErosionCell, only: Collection[str]
 ) -> Evidence:
     """The rows and notes that `compare` gets for two cells."""
+    if isinstance(base, LogPart) and isinstance(new, LogPart):
+        tables = PartTables(tables, base, new)
     cells = CellPair(workspace, tables, base, new)
     scores = cells.scores()
     found = Evidence(names=[name for score in scores for name in (score.measure, score.item) if name])
@@ -322,7 +370,7 @@ def evidence(
             found.notes += [f"{title} was not compared, since the chats have one turn."] if only else []
             continue
         for pair in cells.pairs(score):
-            found.notes += (f"{title} {note}" for note in pair.notes())
+            found.notes += (f"{title} {note}" for note in (*pair.notes(), *unweighted_fall(pair)))
             if measured := cells.measured(pair):
                 found.rows.append(measured)
             elif score.item and not pair.only_fails:

@@ -135,12 +135,29 @@ class ScoredSide:
     """The session, turn, value and status of each. A replay has its step as `turn`, and `has_text`.
     Where people's labels correct the judge, there are also `judged`, `label` and `probability`."""
     units: pl.DataFrame
-    """The `unit` of each `session`."""
+    """The `unit` of each `session`. Where the chats are weighted, also its `stratum` and `weight`."""
     is_log: bool = False
     """Whether it is the recorded side of a replay."""
     unit_size: int = 1
     span: int | None = None
     """The turns that a change is taken over. None for each chat's own, or short chats would dominate."""
+    is_sample: bool = False
+    """Whether `rows` lack the chats outside `judged_share`."""
+
+    @cached_property
+    def weights(self) -> pl.DataFrame:
+        """`units`, with a `stratum` and a `weight` in any case."""
+        is_weighted = "weight" in self.units.columns
+        return self.units if is_weighted else self.units.with_columns(stratum=pl.lit(""), weight=1.0)
+
+    @property
+    def efficiency(self) -> float:
+        """Kish's effective number of the scored chats, as a share of them."""
+        if "weight" not in self.units.columns:
+            return 1.0
+        scored = self.units.join(self.rows.drop_nulls("value"), "session", "semi")
+        weights = scored.filter(pl.col("weight") > 0)["weight"].to_numpy()
+        return float(weights.mean() ** 2 / (weights**2).mean()) if len(weights) else 1.0
 
     def count(self, *statuses: str) -> int:
         return int(self.rows["status"].is_in(statuses).sum())
@@ -176,44 +193,58 @@ class ScoredSide:
     def _by_unit(self, values: pl.DataFrame, fewest: int = 1) -> Scores:
         """From the `value` of each `session`, which is NaN or null where it has none. A unit needs `fewest`.
 
-        Every chat weighs the same. A customer with twice the average number of chats is put twice as far
-        from the mean of all chats, so a heavy one widens the interval.
+        A unit whose chats weigh twice the average is put twice as far from the mean of all chats, so a heavy
+        customer or a large weight widens the interval.
         """
-        value, chats = pl.col("value"), pl.col("chats")
-        known = values.filter(value.is_finite()).join(self.units, "session")
-        means = known.group_by("unit").agg(value.mean(), chats=pl.len()).filter(chats >= fewest).sort("unit")
+        value, weight = pl.col("value"), pl.col("weight")
+        mean = (value * weight).sum() / weight.sum()
+        known = values.filter(value.is_finite()).join(self.weights, "session").filter(weight > 0)
+        means = known.group_by("unit").agg(mean, weight.sum(), chats=pl.len())
+        means = means.filter(pl.col("chats") >= fewest).sort("unit")
         if self.unit_size == 1:  # Mirrored pairs weigh the same, even if one lacks a session.
-            overall = (value * chats).sum() / chats.sum()
-            means = means.with_columns(value + (chats / chats.mean() - 1) * (value - overall))
+            means = means.with_columns(value + (weight / weight.mean() - 1) * (value - mean))
         return dict(means.select("unit", "value").iter_rows())
 
     def no_longer_than(self, other: "ScoredSide") -> "ScoredSide":
         """Where a rule applied, with each chat cut to the length of the other side's chat of its rank."""
-        own, others = (side.rows.filter(APPLIED).sort("session", "turn") for side in (self, other))
-        chats, limits = (rows.group_by("session").len().sort("len", "session") for rows in (own, others))
-        if chats.is_empty() or limits.is_empty():
-            return replace(self, rows=own.clear())
-        ranks = (2 * np.arange(len(chats)) + 1) * len(limits) // (2 * len(chats))
-        own = own.join(chats.select("session", limit=limits["len"].gather(ranks)), "session")
+        chats, limits = self._ranked_by_length(), other._ranked_by_length()
+        chats = chats.join(limits.group_by("stratum").len("others"), "stratum")
+        rank = (2 * pl.col("rank") + 1) * pl.col("others") // (2 * pl.len().over("stratum"))
+        chats = chats.select("session", "stratum", rank=rank)
+        chats = chats.join(limits.select("stratum", "rank", limit="len"), ["stratum", "rank"])
+        own = (
+            self.rows.filter(APPLIED)
+            .join(chats.select("session", "limit"), "session")
+            .sort("session", "turn")
+        )
         place = pl.col("turn").rank("ordinal").over("session")
         return replace(self, rows=own.filter(place <= pl.col("limit")).drop("limit"))
 
+    def _ranked_by_length(self) -> pl.DataFrame:
+        """Each chat's occasions (`len`), and its `rank` by them in its stratum."""
+        chats = self.rows.filter(APPLIED).group_by("session").len().join(self.weights, "session")
+        return chats.sort("len", "session").with_columns(rank=pl.int_range(pl.len()).over("stratum"))
+
     def corrected_scores(self, unknown_as: float | None) -> Scores:
         """Numbers whose mean is the share kept as people would label it, and whose spread gives its error."""
-        rows = self.rows.join(self.units, "session").with_columns(
+        rows = self.rows.join(self.weights, "session").with_columns(
             value=_value(unknown_as), judged=pl.col("judged") & ~IS_UNKNOWN
         )
-        names, unit = np.unique(rows["unit"].to_numpy(), return_inverse=True)
+        _, first, chat = np.unique(rows["session"].to_numpy(), return_index=True, return_inverse=True)
         turn, value, label, chance = (
             rows[name].cast(pl.Float64).to_numpy() for name in ("turn", "value", "label", "probability")
         )
         judged = rows["judged"].to_numpy()
-        replies = corrected_replies(unit, turn, value, judged, label, chance)
+        replies = corrected_replies(chat, turn, value, judged, label, chance)
         kept, applies = replies.by_unit(replies.value), replies.by_unit(replies.applies)
         if replies.correction:  # It passes over what the judge did not answer.
             rest = np.isfinite(value) & ~judged
-            kept += np.bincount(unit[rest], value[rest], len(names))
-            applies += np.bincount(unit[rest], minlength=len(names))
+            kept += np.bincount(chat[rest], value[rest], len(first))
+            applies += np.bincount(chat[rest], minlength=len(first))
+        names, unit = np.unique(rows["unit"].to_numpy()[first], return_inverse=True)
+        kept, applies = (
+            np.bincount(unit, each * rows["weight"].to_numpy()[first]) for each in (kept, applies)
+        )
         if applies.sum() <= 0:
             return {}
         used, share = applies != 0, kept.sum() / applies.sum()
@@ -245,6 +276,16 @@ class Pair:
     measure: str | None = None
     """The row's name, if it is not the score's first row."""
     only_fails: bool = False
+    excuse: str | None = None
+    """Why a drop that it shows is no regression, and only holds up a pass."""
+
+    @property
+    def is_weighted(self) -> bool:
+        return "weight" in self.base.units.columns
+
+    def unweighted(self) -> "Pair":
+        base, new = (replace(s, units=s.units.select("session", "unit")) for s in (self.base, self.new))
+        return replace(self, base=base, new=new)
 
     def count(self, *statuses: str) -> int:
         return self.base.count(*statuses) + self.new.count(*statuses)
@@ -302,7 +343,7 @@ class Pair:
         causes = [remedy.format(name) for status, remedy in _REMEDIES.items() if self.count(status)]
         return Measured(
             self.measure or score.measure,
-            name if self.measure in ("late", "replied") else score.item,
+            name if self.measure in ("late", "replied", "unmatched", "unweighted") else score.item,
             observed,
             self.paired and (same_units or not may_hide),
             score.is_share,
@@ -312,7 +353,7 @@ class Pair:
             extremes_cause=" ".join(causes) or _FOLLOWING_BREAKS,
             has_unknowns=bool(unknown),
             judged=score.judged,
-            coverage=min(shares) if in_some_chats else 1.0,
+            coverage=min(shares) if in_some_chats or base.is_sample or new.is_sample else 1.0,
             obstacle=self._obstacle(),
             doubt=None if self.only_fails else self._doubt(),
             unit_size=base.unit_size,
@@ -321,7 +362,8 @@ class Pair:
             only_fails=self.only_fails,
             is_quiet=self.only_fails and (self.measure is not None or score.measure in WORK),
             finding=_FINDINGS.get(self.measure or score.measure),
-            excuse=_NO_GAIN if new.is_log and tolerates else None,
+            excuse=_NO_GAIN if new.is_log and tolerates else self.excuse,
+            efficiency=(base.efficiency, new.efficiency),
         )
 
     def _obstacle(self) -> str | None:
@@ -330,6 +372,8 @@ class Pair:
         for side, other in ((self.base, self.new), (self.new, self.base)):
             if not item or side.count("scored"):
                 continue
+            if side.rows.is_empty() and side.is_sample:
+                return f"The judge read no chat of {side.name}. Raise `judged_share`."
             if side.rows.is_empty():
                 return f"No chat of {side.name} was long enough to be probed. Lower `depths`."
             if side.count("not_applicable") and other.count("scored"):
@@ -341,6 +385,8 @@ class Pair:
         score, base, new = self.score, self.base, self.new
         if not score.is_share and score.measure == "score" and base.count("missing") + new.count("missing"):
             return _REMEDIES["missing"].format(score.item)
+        if any(side.is_sample and side.rows.is_empty() for side in (base, new)):
+            return self._obstacle()
         # Elsewhere a missing reply is left out, and `answered` covers it.
         if (score.source != "turns" or self.basis == "chats") and 2 * new.count("no_reply") > len(new.rows):
             where = {"probes": "to most probes", "replays": "at most steps", "turns": "at most turns"}
@@ -390,7 +436,7 @@ class Pair:
     def with_further_rows(self) -> list["Pair"]:
         """All the rows of its score, given the plain one."""
         if self.score.criterion == "no_break":
-            return [replace(self, basis="chats")]
+            return [replace(self.unweighted(), basis="chats")]  # No weight may silence a break.
         rows = self._rule_rows() if self.applies_sometimes() and self.measured else [self]
         if self._could_hide_breaks(rows):
             # A longer chat has more occasions to break a rule, so both sides get the same.
@@ -459,6 +505,9 @@ class Pair:
             yield f"applied to {counts('scored')}."
         elif score.measure == "margin" and self.count("not_applicable"):
             yield f"leaves out what the embedder cannot read: {counts('not_applicable')}."
+        if self.base.is_sample or self.new.is_sample:
+            read = (f"{side.rows['session'].n_unique():,} of {side.name}" for side in sides)
+            yield f"rests on the chats in `judged_share`: {' and '.join(read)}."
         if score.source == "probes" and self.count("no_reply"):
             yield f"leaves out what was refused or had no text: {counts('no_reply')}."
         if self.count("judge_failed"):
