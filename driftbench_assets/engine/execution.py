@@ -37,7 +37,7 @@ def verified_work(staleness: Staleness, step: Step, partition: Partition) -> Wor
     # The `preregistration` step runs under a broken lock too, to report the difference as a failed check.
     if step is not preregistration or not workspace.preregistration.checked[1]:
         workspace.preregistration.enforce()
-    for node, state in staleness.states(step.required, partition).items():
+    for node, state in staleness.required(step, partition).items():
         if state.name == "refused":
             raise RefusedError(f"{step.name} cannot start. {state.reason}")
         if not state.fresh:
@@ -57,9 +57,14 @@ def verified_work(staleness: Staleness, step: Step, partition: Partition) -> Wor
     return Work(workspace, staleness.steps, step, partition, upstream, open_tables)
 
 
-def execute(workspace: Workspace, step: Step, partition: Partition) -> MadePartition:
-    """Calls no model: a paid step finds its replies in the ledger."""
-    staleness = staleness_now(workspace)
+def execute(
+    workspace: Workspace, step: Step, partition: Partition, staleness: Staleness | None = None
+) -> MadePartition:
+    """Calls no model: a paid step finds its replies in the ledger.
+
+    Partitions that do not depend on each other may share a `staleness`.
+    """
+    staleness = staleness or staleness_now(workspace)
     work, state = verified_work(staleness, step, partition), staleness.state(step, partition)
     if state.fresh and state.receipt:
         return stored_outcome(workspace, state.receipt)

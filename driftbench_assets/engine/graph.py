@@ -100,8 +100,9 @@ def warehouse(work: Work) -> Result:
         # Read under the lock, so that a publisher who waited never puts back older rows.
         states = Staleness(workspace, work.steps).states(work.step.needs)
         violations = publish(folder, StudyTables(workspace, states).sources())
-        for receipt in workspace.store.receipts():
-            if receipt.asset not in work.steps:  # The figures of an experiment that the study has dropped.
+        # The figures of an experiment that the study has dropped.
+        for asset in {path.name for path in folder.glob("partitions/*")} - work.steps.keys():
+            for receipt in workspace.store.receipts(asset):
                 workspace.store.remove_outputs(receipt.outputs)
     gates = [
         Gate(name, count == 0, count, 0, f"{count} rows violate sql/checks/{name}.sql.", blocking=False)

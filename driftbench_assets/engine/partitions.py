@@ -1,8 +1,10 @@
-"""How an asset is split into partitions (by cell or cohort, and perhaps by embedder), and their states."""
+"""How an asset is split into partitions (by cell, cohort, day or embedder), and their states."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeVar
+from datetime import date
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from driftbench_assets.storage.partitions import Receipt
 from driftbench_assets.study.cells import Cell, make_key
@@ -28,15 +30,23 @@ class Partition:
     cell: str | None = None
     cohort: str | None = None
     embedder: str | None = None
+    day: date | None = None
+    """Set if it holds only the chats that a log has for that day."""
 
-    @property
+    @cached_property
     def key(self) -> str:
         """As Dagster writes it."""
+        if self.day:
+            return f"{make_key(self.cells[0].model)}~{self.day}"
         return "|".join(filter(None, [self.cell or self.cohort, self.embedder and make_key(self.embedder)]))
 
     @property
     def model(self) -> str | None:
         return self.cells[0].model if self.cells else None
+
+    @property
+    def is_log(self) -> bool:
+        return bool(self.cells) and all(cell.recorded for cell in self.cells)
 
     @property
     def embedder_name(self) -> str:
@@ -61,8 +71,11 @@ class Axis:
     cells: Callable[[StudySettings], Sequence[Cell]] | None = None
     unit: Literal["cell", "cohort"] | None = None
     by_embedder: bool = False
+    days: Callable[[Any, Cell], Mapping[date, str]] | None = None
+    """Splits each cell further. Given the workspace, it reads the cell's days and the hash of each."""
 
     def partitions(self, study: StudySettings) -> list[Partition]:
+        """As far as the study file tells them, so not split into days."""
         units: dict[tuple[str | None, str | None], list[Cell]] = {} if self.cells else {(None, None): []}
         for cell in self.cells(study) if self.cells else []:
             units.setdefault((cell.key if self.unit == "cell" else None, cell.cohort), []).append(cell)

@@ -106,7 +106,7 @@ class Run:
                     readiness.check_calls(workspace, step, calls)
 
     def _is_chosen(self, step: Step, partition: Partition) -> bool:
-        if step.calls is None:
+        if step.calls is None or not step.is_paid(partition):
             return True
         if self.requested or step.on_request:
             return step.name == self.requested
@@ -123,9 +123,13 @@ class Run:
             return self._is_chosen(step, partition) and not (gate_failed or is_broken)
         # After bad input, the last report and database are worth more than new ones that lack it.
         return not step.partial or not any(
-            isinstance(error, InputError) and not self._steps[node.asset].calls
-            for node, error in self.failures.items()
+            isinstance(error, InputError) and not self._is_paid(node) for node, error in self.failures.items()
         )
+
+    def _is_paid(self, node: Node) -> bool:
+        step = self._steps[node.asset]
+        partitions = step.axis.partitions(self.workspace.study)
+        return any(step.is_paid(each) for each in partitions if each.key == node.key)
 
     def _phase_of(self, batches: list[Batch]) -> str:
         step = batches[0].steps[0]

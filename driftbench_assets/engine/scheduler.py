@@ -23,11 +23,13 @@ def stage_label(batches: Sequence[Batch]) -> str:
     """What the stage does, in the user's terms."""
     first = batches[0].steps[0]
     models = listed(dict.fromkeys(partition.model for _, partition in batches if partition.model), 3)
-    if first.calls and all(partition.cells and partition.cells[0].recorded for _, partition in batches):
+    if first.calls and not any(steps[0].is_paid(partition) for steps, partition in batches):
         return f"Reading the recorded chats ({models})"
     if first.calls:
         activities = dict.fromkeys(steps[0].calls.activity for steps, _ in batches if steps[0].calls)
         return capitalized(listed(activities)) + (f" ({models})" if models else "")
+    if first.axis.days:
+        return f"Counting by day ({models})"
     if first.partial:
         return "Writing the figures, the report and the database"
     return f"Scoring and analysing the replies ({models})" if models else "Checking the inputs"
@@ -89,10 +91,11 @@ class Scheduler:
         due: dict[str, Step] = {}
         for step in steps:
             state = staleness.state(step, partition)
+            if state.fresh and due.keys().isdisjoint(step.needs):
+                continue
             if Node(step.name, partition.key) in self.tried or not self.may_start(step, partition, state):
                 continue
-            required = staleness.states(step.required, partition)
-            ready = all(parent.fresh or node.asset in due for node, parent in required.items())
-            if ready and (due.keys() & set(step.needs) or not state.fresh):
+            required = staleness.required(step, partition)
+            if all(parent.fresh or node.asset in due for node, parent in required.items()):
                 due[step.name] = step
         return list(due.values())

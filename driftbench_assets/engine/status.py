@@ -69,7 +69,7 @@ def heading(workspace: Workspace) -> Iterator[str]:
 def partition_lines(staleness: Staleness) -> Iterator[str]:
     rows = []
     for name in staleness.steps:
-        if not (states := staleness.states([name]).values()) and staleness.steps[name].on_request:
+        if not (states := staleness.states([name]).values()):
             continue
         counts = Counter[str](state.name for state in states)
         stale = next((state.reason for state in states if state.name == "stale"), "")

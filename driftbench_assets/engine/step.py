@@ -97,6 +97,10 @@ class Step:
     """The steps that only come first."""
     partial: bool = False
     """Works on those upstream partitions that are fresh, where other steps need them all."""
+    spares: tuple[str, ...] = ()
+    """Those of its `needs` that it does without for a log, while they wait for a paid call."""
+    reads_logs: bool = False
+    """Though it has `calls`, it makes a log's partition from the log alone."""
     makes: tuple[str, ...] = ()
     """The parts of the work that it does. It is stale once a `Setting` that shapes one of them changes."""
     shaped_by: tuple[Setting, ...] = ()
@@ -119,6 +123,9 @@ class Step:
     def __call__(self, compute: Callable[["Work"], Result]) -> "Step":
         description = " ".join((inspect.getdoc(compute) or "").split())
         return replace(self, name=compute.__name__, description=description, compute=compute)
+
+    def is_paid(self, partition: Partition) -> bool:
+        return self.calls is not None and not (self.reads_logs and partition.is_log)
 
     @property
     def on_request(self) -> bool:

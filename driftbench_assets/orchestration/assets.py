@@ -1,7 +1,7 @@
 """Turns each step into an asset, with its checks and resources, for the UI, the sensor and the workers."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
@@ -43,8 +43,9 @@ class PartitionIOManager(dg.ConfigurableIOManager):
 
     warehouse: str
 
-    def handle_output(self, context: dg.OutputContext, obj: MadePartition) -> None:
-        PartitionStore(Path(self.warehouse)).write(obj.receipt, obj.contents)
+    def handle_output(self, context: dg.OutputContext, obj: list[MadePartition]) -> None:
+        for made in obj:
+            PartitionStore(Path(self.warehouse)).write(made.receipt, made.contents)
 
     def load_input(self, context: dg.InputContext) -> NoReturn:
         raise dg.Failure("Steps read their inputs through receipts. Query the published database instead.")
@@ -72,20 +73,22 @@ class WarningsInLog(Progress):
         self._log.warning(text)
 
 
-def _make(workspace: Workspace, name: str, key: str, log: logging.Logger) -> MadePartition:
+def _make(workspace: Workspace, name: str, keys: Sequence[str], log: logging.Logger) -> list[MadePartition]:
     """Goes by the study as it is now, which may have changed since the definitions were loaded."""
     staleness = staleness_now(workspace)
     step = staleness.steps.get(name)
-    partition = next((each for each in staleness.partitions(step) if each.key == key), None) if step else None
-    if step is None or partition is None:
+    partitions = {each.key: each for each in staleness.partitions(step)} if step else {}
+    gone = next((key for key in keys if key not in partitions), None)
+    if step is None or gone is not None:
         raise InputError(
-            f"The study has no {f'partition {key}' if step else name} any more. Reload the definitions."
+            f"The study has no {f'partition {gone}' if step else name} any more. Reload the definitions."
         )
     if step.calls:
         log.setLevel(logging.INFO)  # dagster.yaml raises the level, to keep terminals quiet.
-        for error in make_calls(workspace, [(step, partition)], WarningsInLog(log), log).values():
+        tasks = [(step, partitions[key]) for key in keys]
+        for error in make_calls(workspace, tasks, WarningsInLog(log), log).values():
             raise error
-    return execute(workspace, step, partition)
+    return [execute(workspace, step, partitions[key], staleness) for key in keys]
 
 
 def build_asset(step: Step, steps: Steps, study: StudySettings, pooled: bool) -> dg.AssetsDefinition:
@@ -113,6 +116,7 @@ def build_asset(step: Step, steps: Steps, study: StudySettings, pooled: bool) ->
         ],
         # Without the settings: the UI keeps the version that it loaded, and a run can see newer inputs.
         code_version=str(step.version),
+        backfill_policy=dg.BackfillPolicy.single_run() if step.axis.days else None,
         metadata=metadata.definition_metadata(step),
         pool="publisher" if pooled and step.name == warehouse.name else None,
         required_resource_keys={"study"},
@@ -122,19 +126,21 @@ def build_asset(step: Step, steps: Steps, study: StudySettings, pooled: bool) ->
         if context.run.is_finished or is_orphan(context.run, Path(context.instance.root_directory)):
             raise dg.Failure("The run has ended, so this step does not start.", allow_retries=False)
         workspace: Workspace = context.resources.study
+        keys = context.partition_keys if partitions else [""]
         try:
-            outcome = _make(workspace, step.name, context.partition_key if partitions else "", context.log)
+            outcomes = _make(workspace, step.name, keys, context.log)
         except Exception as error:
             raise failure_of(error, workspace) from error
+        outcome = outcomes[0]  # Only days come several to a run, and they have no checks.
         if refusal := outcome.refusal:
             # The verdict is stored, since a blocking check alone would not stop a later run.
             workspace.store.write(outcome.receipt, outcome.contents)
             yield from metadata.check_results(workspace.study.report, step, outcome.gates, refused=True)
             raise failure_of(refusal, workspace)
-        shown = metadata.materialization_metadata(workspace, step, outcome)
-        yield dg.Output(
-            outcome, metadata=shown, data_version=dg.DataVersion(metadata.data_version(step, outcome))
-        )
+        for key, each in zip(keys, outcomes, strict=True):
+            shown = metadata.materialization_metadata(workspace, step, each)
+            context.add_asset_metadata(shown, partition_key=key if step.axis.days else None)
+        yield dg.Output(outcomes, data_version=dg.DataVersion(metadata.data_version(step, outcome)))
         yield from metadata.check_results(workspace.study.report, step, outcome.gates, refused=False)
 
     return asset

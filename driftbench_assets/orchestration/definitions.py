@@ -16,6 +16,7 @@ from driftbench_assets.orchestration.assets import PartitionIOManager, StudyReso
 from driftbench_assets.orchestration.following import build_sensor
 from driftbench_assets.orchestration.in_process import build_model_jobs
 from driftbench_assets.orchestration.instance import BROKER, CELERY_SETTINGS, broker_url
+from driftbench_assets.orchestration.log_job import build_log_job
 
 
 def load_definitions() -> dg.Definitions:
@@ -74,10 +75,11 @@ def build_definitions(project: Project, offline: bool = False, pooled: bool = Tr
     steps, warehouse = build_graph(project), str(project.warehouse)
     for category in (dg.PreviewWarning, dg.BetaWarning):  # Partitioned checks and mappings.
         warnings.filterwarnings("ignore", category=category)
+    log_job = build_log_job(project, offline, pooled)
     return dg.Definitions(
         assets=[build_asset(step, steps, project.study, pooled) for step in steps.values()],
-        jobs=[*_jobs(steps), *build_model_jobs(project, offline, pooled)],
-        sensors=[build_sensor(project, steps)],
+        jobs=[*_jobs(steps), *build_model_jobs(project, offline, pooled), *([log_job] if log_job else [])],
+        sensors=[build_sensor(project, steps, log_job)],
         resources={
             "study": StudyResource(study=str(project.file), warehouse=warehouse, offline=offline),
             "io_manager": PartitionIOManager(warehouse=warehouse),

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache, partial
+from itertools import groupby
 from multiprocessing.pool import IMapIterator
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -16,9 +17,11 @@ from typing import NamedTuple
 import dagster as dg
 
 from driftbench_assets.engine.calling import prepare_to_pay
-from driftbench_assets.engine.partitions import Node
+from driftbench_assets.engine.graph import staleness_now
+from driftbench_assets.engine.partitions import Node, Partition
 from driftbench_assets.engine.run import Phase
 from driftbench_assets.engine.scheduler import Batch, stage_label
+from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
 from driftbench_assets.experiments import open_project
@@ -26,7 +29,12 @@ from driftbench_assets.orchestration.assets import EXIT_CODE
 from driftbench_assets.orchestration.definitions import build_definitions
 from driftbench_assets.orchestration.in_process import in_process_driver
 from driftbench_assets.orchestration.instance import QUIET, broker_url, dagster_home, driving
-from driftbench_assets.orchestration.partitions import partitions_of
+from driftbench_assets.orchestration.partitions import (
+    in_dagsters_order,
+    partitions_of,
+    register_days,
+    run_tags,
+)
 
 Failures = dict[Node, Exception]
 _RUNS_AT_ONCE = 16
@@ -38,7 +46,7 @@ class _Order(NamedTuple):
 
     arguments: dict[str, object]
     tags: dict[str, str]
-    key: str
+    keys: list[str]
 
 
 @lru_cache(maxsize=8)
@@ -56,8 +64,10 @@ def _error_of(event: dg.DagsterEvent) -> DriftBenchError:
     return DriftBenchError(f"{event.step_key} failed on a worker.\n{failure.error_display_string}")
 
 
-def _failures(events: Sequence[dg.DagsterEvent], key: str) -> Failures:
-    failures: Failures = {Node(str(e.step_key), key): _error_of(e) for e in events if e.is_step_failure}
+def _failures(events: Sequence[dg.DagsterEvent], keys: Sequence[str]) -> Failures:
+    failures: Failures = {
+        Node(str(e.step_key), key): _error_of(e) for e in events if e.is_step_failure for key in keys
+    }
     if not failures and (ended := next((e for e in events if e.is_job_failure), None)):
         raise DriftBenchError(
             "A worker could not start a step. Check that it sees the study and the warehouse at the same "
@@ -84,13 +94,27 @@ def _run_on_workers(home: Path, order: _Order) -> Failures:
         # On the main thread, Dagster would take over SIGTERM, and this process could not be ended.
         running = thread.submit(dg.execute_job, job, instance, run_config=QUIET, tags=order.tags)
         try:
-            return _failures(running.result().all_events, order.key)
+            return _failures(running.result().all_events, order.keys)
         except dg.DagsterError as error:  # Some cannot be unpickled, and the pool would wait for ever.
             raise DriftBenchError(str(error)) from None
 
 
-def _order(workspace: Workspace, tags: dict[str, str], batch: Batch) -> _Order:
-    project, (steps, partition) = workspace.project, batch
+def _groups(
+    workspace: Workspace, batches: list[Batch], instance: dg.DagsterInstance
+) -> list[tuple[Sequence[Step], list[Partition]]]:
+    """What each run makes: one batch, or neighbouring days, since a run costs far more than a day."""
+    steps = batches[0].steps
+    if not steps[0].axis.days:
+        return [(each.steps, [each.partition]) for each in batches]
+    due = {each.partition.key for each in batches}
+    days = in_dagsters_order(staleness_now(workspace), steps[0], instance)
+    return [(steps, list(group)) for is_due, group in groupby(days, lambda day: day.key in due) if is_due]
+
+
+def _order(
+    workspace: Workspace, tags: dict[str, str], steps: Sequence[Step], group: list[Partition]
+) -> _Order:
+    project = workspace.project
     arguments = {
         "study": str(project.file),
         "warehouse": str(project.warehouse),
@@ -98,9 +122,8 @@ def _order(workspace: Workspace, tags: dict[str, str], batch: Batch) -> _Order:
         "assets": " ".join(step.name for step in steps),
         "driver": " ".join(tags.values()),
     }
-    if (partitions := partitions_of(steps[0].axis, project.study)) is not None:
-        tags = {**tags, **partitions.get_tags_for_partition_key(partition.key)}
-    return _Order(arguments, tags, partition.key)
+    aimed = run_tags(partitions_of(steps[0].axis, project.study), group)
+    return _Order(arguments, {**tags, **aimed}, [each.key for each in group])
 
 
 def _next_result(results: "IMapIterator[Failures]", children: Sequence[BaseProcess]) -> Failures:
@@ -129,8 +152,8 @@ def worker_driver(workspace: Workspace) -> Iterator[Callable[[Phase], None]]:
             except DriftBenchError as error:
                 phase.failures.update({Node(step.name, partition.key): error for step, partition in tasks})
                 return
-        phase.progress.begin(stage_label(batches), len(batches))
-        orders = [_order(workspace, tags, batch) for batch in batches]
+        orders = [_order(workspace, tags, *group) for group in _groups(workspace, batches, instance)]
+        phase.progress.begin(stage_label(batches), len(orders))
         with processes.Pool(min(len(orders), _RUNS_AT_ONCE), _prepare_process, [dict(os.environ)]) as pool:
             results, children = pool.imap_unordered(run, orders), multiprocessing.active_children()
             for _ in orders:
@@ -139,10 +162,11 @@ def worker_driver(workspace: Workspace) -> Iterator[Callable[[Phase], None]]:
 
     def run_phase(phase: Phase) -> None:
         phase.progress.say(f"{phase.name} goes to the Celery workers, and waits until one is free.")
+        register_days(staleness_now(workspace), instance)
         for batches in phase.stages:
             make_stage(batches, phase)
 
-    with driving(workspace.project) as (_, tags):
+    with driving(workspace.project) as (instance, tags):
         yield run_phase
 
 

@@ -1,106 +1,30 @@
-"""The sensor that brings everything free up to date, and makes the UI agree with the receipts.
+"""The sensor that brings everything free up to date."""
 
-A partition is then green if, and only if, it is fresh. Dagster goes by its history of runs: it cannot see a
-change to one partition's settings, nor that a partition is intact after a run on it was refused.
-"""
-
-from collections.abc import Iterator
-from itertools import chain
+import os
+import time
+from pathlib import Path
 
 import dagster as dg
 from pydantic import BaseModel
 
-from driftbench_assets.engine.execution import stored_outcome
 from driftbench_assets.engine.graph import staleness_now
 from driftbench_assets.engine.partitions import Node, Partition, State
 from driftbench_assets.engine.scheduler import Scheduler
-from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import Step, Steps
 from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.experiments import open_project
 from driftbench_assets.hashing import digest
-from driftbench_assets.orchestration.history import MARKING_TAG, AssetEvents, History, mark_failed
-from driftbench_assets.orchestration.in_process import MODEL_JOB, model_calling
+from driftbench_assets.orchestration.colours import mark_outdated, restore_fresh
+from driftbench_assets.orchestration.history import MARKING_TAG
 from driftbench_assets.orchestration.instance import (
-    QUIET,
     UNFINISHED,
     close_orphans,
     dagster_home,
     is_being_driven,
 )
-from driftbench_assets.storage.partitions import Receipt
-from driftbench_assets.study.cells import make_key
+from driftbench_assets.orchestration.ui import REPORT_URL
 from driftbench_assets.study.locating import stamp_of
-
-
-def _cause(staleness: Staleness, step: Step, partition: Partition) -> tuple[Step, Partition]:
-    """The earliest partition that keeps this one from being fresh, which may be itself."""
-    for parent in (staleness.steps[name] for name in step.needs):
-        for each in staleness.partitions(parent):
-            if partition.overlaps(each) and not staleness.state(parent, each).fresh:
-                return _cause(staleness, parent, each)
-    return step, partition
-
-
-def _reason(staleness: Staleness, step: Step, partition: Partition) -> str:
-    """In short lines, since a wide preview below it keeps the UI from wrapping them."""
-    state = staleness.state(step, partition)
-    lines = [f"Needs a run: {str(state.reason).rstrip('.')} ({step.name})."]
-    if step.calls is None:
-        lines += ["Mend the gate or step that failed, and press Reload."]
-    elif model := model_calling(staleness.workspace, step, partition):
-        lines += [
-            f"Launch {MODEL_JOB} from its Launchpad, with the partition “{make_key(model)}”.",
-            f"Or materialize “Failed and missing” in the job {step.calls.job}.",
-        ]
-    else:
-        lines += [f"Materialize it with the job {step.calls.job}."]
-    return "\n".join(lines)
-
-
-def mark_outdated(staleness: Staleness, instance: dg.DagsterInstance, paid_only: bool) -> None:
-    """Marks them as failed, since the UI selects only the failed and the missing, and none can be wiped."""
-    history, reasons = History(instance, staleness), {}
-    for step in (step for step in staleness.steps.values() if not step.partial):
-        outdated = [each for each in staleness.partitions(step) if not staleness.state(step, each).fresh]
-        green = history.materialized(step) if outdated else set()
-        for partition in (each for each in outdated if each.key in green):
-            cause, where = _cause(staleness, step, partition)
-            if cause.calls or not paid_only:
-                reasons[Node(step.name, partition.key)] = _reason(staleness, cause, where)
-    mark_failed(staleness, reasons, instance)
-
-
-def _wrongly_shown(staleness: Staleness, history: History) -> Iterator[tuple[Step, Partition, Receipt]]:
-    """The fresh partitions that the UI shows as failed, missing or unsynced."""
-    for step in staleness.steps.values():
-        green = history.materialized(step)
-        for partition in staleness.partitions(step):
-            state, gates = staleness.state(step, partition), staleness.states(step.gated_by, partition)
-            # Behind a gate that does not pass, a failure still holds.
-            if not (state.receipt and state.fresh and all(gate.fresh for gate in gates.values())):
-                continue
-            if partition.key not in green or history.is_unsynced(step, partition):
-                yield step, partition, state.receipt
-
-
-def restore_fresh(staleness: Staleness, instance: dg.DagsterInstance) -> None:
-    """In a run, since Dagster stores only one result outside runs for each check of a partition."""
-    wrong = _wrongly_shown(staleness, History(instance, staleness))
-    if (first := next(wrong, None)) is None:
-        return
-
-    @dg.op
-    def report_again(context: dg.OpExecutionContext) -> None:
-        events = AssetEvents(staleness.workspace, context)
-        for step, partition, receipt in chain([first], wrong):
-            events.report(step, partition, stored_outcome(staleness.workspace, receipt))
-        events.finish()
-
-    job = dg.GraphDefinition("driftbench_still_fresh", node_defs=[report_again]).to_job()
-    job.execute_in_process(QUIET, instance, tags={MARKING_TAG: "true"})
-
 
 SENSOR = "follow"
 
@@ -108,7 +32,7 @@ SENSOR = "follow"
 class _Round(BaseModel):
     """The work that one cause sets off."""
 
-    cause: str
+    cause: str = ""
     tried: set[Node] = set()
     done: bool = False
 
@@ -130,21 +54,31 @@ def _is_busy(instance: dg.DagsterInstance, project: Project) -> bool:
     return False
 
 
-def _follow(context: dg.SensorEvaluationContext, project: Project, loaded_inputs: str) -> dg.SensorResult:
-    instance = context.instance
+def _other_runs(instance: dg.DagsterInstance) -> int:
     own = (dg.RunsFilter(tags={"dagster/sensor_name": SENSOR}), dg.RunsFilter(tags={MARKING_TAG: "true"}))
     own_runs = sum(map(instance.get_runs_count, own))
-    if not (other_runs := instance.get_runs_count() - own_runs):
+    return instance.get_runs_count() - own_runs
+
+
+def _hindrance(instance: dg.DagsterInstance, project: Project) -> str | None:
+    if _is_busy(instance, project):
+        return "Waiting for the runs under way. Terminate any that crashed."
+    if repr(open_project(str(project.file), project.warehouse).study) != repr(project.study):
+        return "The study has changed. Reload the definitions."
+    return None
+
+
+def _follow(context: dg.SensorEvaluationContext, project: Project, loaded_inputs: str) -> dg.SensorResult:
+    instance = context.instance
+    if not (other_runs := _other_runs(instance)):
         return dg.SensorResult(skip_reason="Nothing has been run yet. Start with the `gates` job.")
     current = _Round(cause=digest([other_runs, loaded_inputs]))
     if context.cursor and (stored := _Round.model_validate_json(context.cursor)).cause == current.cause:
         current = stored
     if current.done:
         return dg.SensorResult(skip_reason="Nothing new to follow.")
-    if _is_busy(instance, project):
-        return dg.SensorResult(skip_reason="Waiting for the runs under way. Terminate any that crashed.")
-    if repr(open_project(str(project.file), project.warehouse).study) != repr(project.study):
-        return dg.SensorResult(skip_reason="The study has changed. Reload the definitions.")
+    if hindrance := _hindrance(instance, project):
+        return dg.SensorResult(skip_reason=hindrance)
     with Workspace(project, offline=True) as workspace:
         is_first = not current.tried
         batches = Scheduler(workspace, _may_start, current.tried).next_batches()
@@ -164,20 +98,71 @@ def _follow(context: dg.SensorEvaluationContext, project: Project, loaded_inputs
     return dg.SensorResult(requests, cursor=current.model_dump_json())
 
 
-def build_sensor(project: Project, steps: Steps) -> dg.SensorDefinition:
-    loaded_inputs = stamp_of(project.input_paths)
+QUIET_SECONDS = 5
+"""Changed files are read once they have stood still for this long,"""
+LONGEST_WAIT_SECONDS = 300
+"""or once they have gone on changing for this long,"""
+LEAST_GAP_SECONDS = 30
+"""but no sooner than this after the last run began."""
+
+
+class _Watch(BaseModel):
+    cause: str = ""
+    """All but the files that the last run answered."""
+    files_read: str = ""
+    read_at: float = 0
+    files_seen: str = ""
+    first_change: float = 0
+    last_change: float = 0
+
+    def see(self, files: str, now: float) -> None:
+        if files != self.files_seen:
+            if self.files_seen == self.files_read:
+                self.first_change = now
+            self.files_seen, self.last_change = files, now
+
+    def is_ripe(self, now: float) -> bool:
+        has_settled = now - self.last_change >= QUIET_SECONDS
+        is_overdue = now - self.first_change >= LONGEST_WAIT_SECONDS
+        return (has_settled or is_overdue) and now - self.read_at >= LEAST_GAP_SECONDS
+
+
+def _watch(context: dg.SensorEvaluationContext, project: Project, paths: list[Path]) -> dg.SensorResult:
+    """Never opens a log: a large one would outlast the tick, and a growing one is never up to date."""
+    watch, now = _Watch.model_validate_json(context.cursor or "{}"), time.time()
+    watch.see(stamp_of(paths), now)
+    # The report's address is new at each start of the UI, whose last stop may have ended a run.
+    cause = digest([_other_runs(context.instance), repr(project.study), os.environ.get(REPORT_URL)])
+    if cause == watch.cause and watch.files_seen == watch.files_read:
+        waiting: str | None = "Nothing new to follow."
+    elif cause == watch.cause and not watch.is_ripe(now):
+        waiting = "A file has changed. Waiting for it to stand still."
+    else:
+        waiting = _hindrance(context.instance, project)
+    if waiting:
+        return dg.SensorResult(skip_reason=waiting, cursor=watch.model_dump_json())
+    watch.cause, watch.files_read, watch.read_at = cause, watch.files_seen, now
+    return dg.SensorResult([dg.RunRequest()], cursor=watch.model_dump_json())
+
+
+def build_sensor(project: Project, steps: Steps, log_job: dg.JobDefinition | None) -> dg.SensorDefinition:
+    """With `log_job`, it watches the study's files too, and leaves all the work to that job."""
+    paths = project.input_paths
+    loaded_inputs = "" if log_job else stamp_of(paths)
+    free = [dg.AssetKey(step.name) for step in steps.values() if step.calls is None]
 
     @dg.sensor(
         name=SENSOR,
-        description="After each run or reload, brings every asset that calls no model up to date, and marks "
-        "the partitions that need a paid run as failed.",
-        asset_selection=[dg.AssetKey(step.name) for step in steps.values() if step.calls is None],
+        description="After each run or reload, and when a log changes, brings all that calls no model up to "
+        "date, and marks the partitions that need a paid run as failed.",
+        job=log_job,
+        asset_selection=None if log_job else free,
         minimum_interval_seconds=3,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         try:
-            return _follow(context, project, loaded_inputs)
+            return _watch(context, project, paths) if log_job else _follow(context, project, loaded_inputs)
         except DriftBenchError as error:
             return dg.SensorResult(skip_reason=project.study.report.masked(str(error)))
 

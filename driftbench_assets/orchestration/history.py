@@ -20,7 +20,13 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.orchestration import metadata
 from driftbench_assets.orchestration.instance import QUIET
 from driftbench_assets.orchestration.metadata import outline
-from driftbench_assets.orchestration.partitions import dagster_key, mapping_between, partitions_of
+from driftbench_assets.orchestration.partitions import (
+    dagster_key,
+    in_dagsters_order,
+    mapping_between,
+    partitions_of,
+    run_tags,
+)
 from driftbench_assets.study.settings import StudySettings
 
 CODE_VERSION = "dagster/code_version"
@@ -46,9 +52,8 @@ def tags_of(record: dg.EventLogRecord | None) -> Mapping[str, str]:
 def keys_with_status(instance: dg.DagsterInstance, step: Step, study: StudySettings, status: str) -> set[str]:
     if (partitions := partitions_of(step.axis, study)) is None:
         return set()
-    found = instance.get_status_by_partition(
-        dg.AssetKey(step.name), partitions.get_partition_keys(), partitions
-    )
+    keys = partitions.get_partition_keys(dynamic_partitions_store=instance)
+    found = instance.get_status_by_partition(dg.AssetKey(step.name), keys, partitions)
     return {key for key, each in (found or {}).items() if each and each.name == status}
 
 
@@ -71,6 +76,8 @@ class History:
 
     def is_unsynced(self, step: Step, partition: Partition) -> bool:
         """Dagster says so after any change to a parent, even to a gate that passes again."""
+        if partition.day:  # Dagster knows of no parent partitions of a day.
+            return False
         tags = self._latest_tags(step.name, partition.key)
         recorded_parents = {tag.removeprefix(INPUT_VERSION) for tag in tags if tag.startswith(INPUT_VERSION)}
         if tags.get(CODE_VERSION) != str(step.version) or recorded_parents != set(step.parents):
@@ -85,6 +92,8 @@ class History:
 
     def _mapped_keys(self, parent: Step, step: Step, partition: Partition) -> list[str]:
         """At least those that Dagster takes for the partition's parents."""
+        if parent.axis.days:  # All days have one data version, so the latest stands for them.
+            return [""]
         mapping = mapping_between(parent.axis, step.axis, self._staleness.workspace.study)
         within = Partition() if isinstance(mapping, dg.AllPartitionMapping) else replace(partition, cell=None)
         if parent.axis == step.axis:
@@ -103,7 +112,7 @@ _MARKING_JOB, _CLEARING_JOB = "driftbench_needs_a_run", "driftbench_clear_failur
 
 
 def _ranges(
-    staleness: Staleness, axis: Axis, reasons: Mapping[Node, str]
+    staleness: Staleness, axis: Axis, reasons: Mapping[Node, str], instance: dg.DagsterInstance
 ) -> Iterator[tuple[list[Partition], dict[str, str]]]:
     """Neighbours with the same reasons share a run, so that a bad key does not cost a run a cell."""
     names = [name for name, step in staleness.steps.items() if step.axis == axis]
@@ -112,18 +121,10 @@ def _ranges(
         nodes = (Node(name, partition.key) for name in names)
         return partition.embedder, {node.asset: reasons[node] for node in nodes if node in reasons}
 
-    for (_, by_asset), group in groupby(axis.partitions(staleness.workspace.study), described):
+    partitions = in_dagsters_order(staleness, staleness.steps[names[0]], instance)
+    for (_, by_asset), group in groupby(partitions, described):
         if by_asset:
             yield list(group), by_asset
-
-
-def _target(partitions: "dg.PartitionsDefinition | None", group: list[Partition]) -> Mapping[str, str]:
-    if partitions is None:
-        return {}
-    if len(group) == 1:
-        return partitions.get_tags_for_partition_key(group[0].key)
-    prefix = "dagster/asset_partition_range"
-    return {f"{prefix}_start": group[0].key, f"{prefix}_end": group[-1].key}
 
 
 def _marking_assets(
@@ -151,10 +152,10 @@ def _run_marks(
     """The runs fail with the reasons, or succeed if those are empty."""
     for axis in dict.fromkeys(staleness.steps[node.asset].axis for node in reasons):
         partitions = partitions_of(axis, staleness.workspace.study)
-        for group, by_asset in _ranges(staleness, axis, reasons):
+        for group, by_asset in _ranges(staleness, axis, reasons, instance):
             assets = [_marking_assets(partitions, group, by_asset)]
             job = dg.Definitions(assets, jobs=[dg.define_asset_job(name)]).resolve_job_def(name)
-            tags = {MARKING_TAG: "true", **_target(partitions, group)}
+            tags = {MARKING_TAG: "true", **run_tags(partitions, group)}
             job.execute_in_process(QUIET, instance, raise_on_error=False, tags=tags)
 
 

@@ -19,6 +19,7 @@ from driftbench_assets.engine.graph import staleness_now
 from driftbench_assets.engine.partitions import Node, Partition
 from driftbench_assets.engine.run import Phase, Run
 from driftbench_assets.engine.scheduler import Batch, stage_label
+from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.errors import InputError
@@ -27,12 +28,14 @@ from driftbench_assets.failures import as_one_error, explain
 from driftbench_assets.orchestration.assets import WarningsInLog, failure_of
 from driftbench_assets.orchestration.history import AssetEvents, mark_failed
 from driftbench_assets.orchestration.instance import QUIET, driving
+from driftbench_assets.orchestration.partitions import register_days
 from driftbench_assets.study.cells import make_key
 
 
 class PhaseRunner:
     def __init__(self, workspace: Workspace, phase: Phase, context: dg.OpExecutionContext) -> None:
         self._workspace, self._phase, self._log = workspace, phase, context.log
+        register_days(staleness_now(workspace), context.instance)
         self._events = AssetEvents(workspace, context)
         self._log.setLevel(logging.INFO)  # dagster.yaml raises the level, to keep terminals quiet.
 
@@ -50,18 +53,19 @@ class PhaseRunner:
             except Exception as error:  # Nothing was paid for, or the ledger failed: it holds for them all.
                 failures |= {Node(step.name, partition.key): error for step, partition in tasks}
         progress.begin(stage_label(batches), len(batches))
+        days = staleness_now(self._workspace) if batches[0].partition.day else None
         for steps, partition in batches:
             for step in steps:
                 node = Node(step.name, partition.key)
-                if error_of_step := failures.get(node) or self._make(step, partition):
+                if error_of_step := failures.get(node) or self._make(step, partition, days):
                     failures[node] = error_of_step
                     self._log.error(f"{node}: {self._workspace.study.report.masked(explain(error_of_step))}")
                     break
             progress.advance()
 
-    def _make(self, step: Step, partition: Partition) -> Exception | None:
+    def _make(self, step: Step, partition: Partition, shared: Staleness | None) -> Exception | None:
         try:
-            outcome = execute(self._workspace, step, partition)
+            outcome = execute(self._workspace, step, partition, shared)
             self._workspace.store.write(outcome.receipt, outcome.contents)
         except Exception as error:
             return error
@@ -122,6 +126,7 @@ def _models(workspace: Workspace) -> dict[str, str]:
     names = (
         model_calling(workspace, step, partition)
         for step in staleness.steps.values()
+        if step.calls  # The others' partitions may come from the logs, which loading must not read.
         for partition in staleness.partitions(step)
     )
     return {make_key(name): name for name in names if name}
@@ -132,7 +137,9 @@ class _ModelRun(Run):
     under_test: str = ""
 
     def _is_chosen(self, step: Step, partition: Partition) -> bool:
-        return step.calls is None or model_calling(self.workspace, step, partition) == self.under_test
+        return (
+            not step.is_paid(partition) or model_calling(self.workspace, step, partition) == self.under_test
+        )
 
 
 def _run_model(workspace: Workspace, context: dg.OpExecutionContext) -> None:
@@ -142,13 +149,17 @@ def _run_model(workspace: Workspace, context: dg.OpExecutionContext) -> None:
     if context.partition_key not in models:
         raise InputError(f"The study has no model {context.partition_key} any more. Reload the definitions.")
 
-    def make(phase: Phase) -> None:
-        PhaseRunner(workspace, phase, context).make_stages()
+    under_test = models[context.partition_key]
+    finish_in_op(_ModelRun(workspace, WarningsInLog(context.log), under_test=under_test), context)
 
-    run = _ModelRun(workspace, WarningsInLog(context.log), under_test=models[context.partition_key])
+
+def finish_in_op(run: Run, context: dg.OpExecutionContext) -> None:
+    def make(phase: Phase) -> None:
+        PhaseRunner(run.workspace, phase, context).make_stages()
+
     if errors := run.finish(make):
         reasons = {node: explain(error) for node, error in run.failures.items()}
-        mark_failed(staleness_now(workspace), reasons, context.instance)
+        mark_failed(staleness_now(run.workspace), reasons, context.instance)
         raise as_one_error(errors)
 
 

@@ -82,6 +82,8 @@ def _columns(table: Table) -> dg.TableSchema:
 
 
 def data_version(step: Step, outcome: MadePartition) -> str:
+    if step.axis.days:  # One run makes many days, and can give them only one version.
+        return "by day"
     # The inputs only come after the lock, so a new lock must not mark them as unsynced.
     return "holds" if step is preregistration else outcome.receipt.version
 

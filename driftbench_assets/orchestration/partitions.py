@@ -1,13 +1,61 @@
-"""Four axes in two dimensions: model, temperature and arm form a cell, crossed with the embedder."""
+"""Four axes in two dimensions: model, temperature and arm form a cell, crossed with the embedder.
+
+A log's days come from its data, so Dagster keeps their keys itself, as dynamic partitions.
+"""
+
+from collections.abc import Mapping, Sequence
 
 import dagster as dg
 
 from driftbench_assets.engine.partitions import UNPARTITIONED, Axis, Partition
+from driftbench_assets.engine.staleness import Staleness
+from driftbench_assets.engine.step import Step
+from driftbench_assets.storage.partitions import safe_name
 from driftbench_assets.study.cells import make_key
 from driftbench_assets.study.settings import StudySettings
 
 
+def _days_name(study: StudySettings) -> str:
+    """Several studies may share one Dagster instance."""
+    return f"days_of_{safe_name(study.name)}"
+
+
+def register_days(staleness: Staleness, instance: dg.DagsterInstance) -> None:
+    """Gives Dagster the days that the logs have now, and takes away those that they have lost."""
+    name = _days_name(staleness.workspace.study)
+    for step in (step for step in staleness.steps.values() if step.axis.days):
+        keys, known = (
+            [day.key for day in staleness.partitions(step)],
+            set(instance.get_dynamic_partitions(name)),
+        )
+        if new := [key for key in keys if key not in known]:
+            instance.add_dynamic_partitions(name, new)
+        for key in known.difference(keys):
+            instance.delete_dynamic_partition(name, key)
+
+
+def in_dagsters_order(staleness: Staleness, step: Step, instance: dg.DagsterInstance) -> list[Partition]:
+    """That of a range of keys. Days are in the order in which they came."""
+    if not step.axis.days:
+        return staleness.partitions(step)
+    register_days(staleness, instance)
+    days = {day.key: day for day in staleness.partitions(step)}
+    return [days[key] for key in instance.get_dynamic_partitions(_days_name(staleness.workspace.study))]
+
+
+def run_tags(partitions: "dg.PartitionsDefinition | None", group: Sequence[Partition]) -> Mapping[str, str]:
+    """Those that aim a run at these neighbours."""
+    if partitions is None:
+        return {}
+    if len(group) == 1:
+        return partitions.get_tags_for_partition_key(group[0].key)
+    prefix = "dagster/asset_partition_range"
+    return {f"{prefix}_start": group[0].key, f"{prefix}_end": group[-1].key}
+
+
 def partitions_of(axis: Axis, study: StudySettings) -> "dg.PartitionsDefinition | None":
+    if axis.days:
+        return dg.DynamicPartitionsDefinition(name=_days_name(study))
     dimensions: dict[str, dg.StaticPartitionsDefinition] = {}
     if axis.unit:
         keys = dict.fromkeys(getattr(partition, axis.unit) for partition in axis.partitions(study))
@@ -46,6 +94,8 @@ def mapping_between(upstream: Axis, downstream: Axis, study: StudySettings) -> d
     """None leaves it to Dagster: the same partition, or all of them."""
     if upstream == downstream or UNPARTITIONED in (upstream, downstream):
         return None
+    if downstream.days:  # Or Dagster would call every old day unsynced whenever the log grows.
+        return dg.SpecificPartitionsPartitionMapping([])
     if upstream.unit is None and downstream.by_embedder:
         return dg.MultiToSingleDimensionPartitionMapping("embedder")
     if upstream.cells != downstream.cells and not (upstream.by_embedder or downstream.by_embedder):

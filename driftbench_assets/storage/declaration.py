@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 import polars as pl
 
-SqlType = Literal["VARCHAR", "BIGINT", "DOUBLE", "BOOLEAN", "TIMESTAMP", "FLOAT[]"]
+SqlType = Literal["VARCHAR", "BIGINT", "DOUBLE", "BOOLEAN", "DATE", "TIMESTAMP", "FLOAT[]"]
 _DTYPES: dict[SqlType, pl.DataType] = {
     "VARCHAR": pl.String(),
     "BIGINT": pl.Int64(),
     "DOUBLE": pl.Float64(),
     "BOOLEAN": pl.Boolean(),
+    "DATE": pl.Date(),
     "TIMESTAMP": pl.Datetime("us"),  # always UTC; a zoned type would make DuckDB's Python client need pytz
     "FLOAT[]": pl.List(pl.Float32),
 }

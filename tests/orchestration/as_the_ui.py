@@ -1,12 +1,14 @@
 """Does in this process what the UI and its daemon do, and reads what the UI would show."""
 
 from contextlib import contextmanager
+from unittest import mock
 
 import dagster as dg
 from dagster._core.definitions.data_version import CachingStaleStatusResolver, StaleStatus
 from dagster._core.loader import LoadingContextForTest
 from dagster._core.storage.partition_status_cache import AssetPartitionStatus
 
+from driftbench_assets.orchestration import following
 from driftbench_assets.orchestration.definitions import build_definitions
 from driftbench_assets.orchestration.instance import QUIET, open_instance
 
@@ -56,20 +58,47 @@ def follow(lab, instance):
             materialize(lab, names, request.partition_key, instance, {"dagster/sensor_name": "follow"})
 
 
+class Watcher:
+    """The sensor of a study with a log, on a clock of its own."""
+
+    def __init__(self, lab, instance):
+        self.instance, self.cursor, self.now = instance, None, 1e9
+        self.definitions = build_definitions(lab.project(), pooled=False)
+
+    def asks(self, after=3):
+        """Whether a tick, so many seconds after the last, asks for a run."""
+        self.now += after
+        context = dg.build_sensor_context(self.instance, cursor=self.cursor, definitions=self.definitions)
+        with mock.patch.object(following, "time", mock.Mock(time=lambda: self.now)):
+            tick = self.definitions.resolve_sensor_def("follow").evaluate_tick(context)
+        self.cursor = tick.cursor
+        return bool(tick.run_requests)
+
+    def catch_up(self):
+        """Does the one run that the sensor must ask for. Returns the failures' messages."""
+        assert self.asks() or self.asks(after=60)
+        job, tags = self.definitions.resolve_job_def("read_logs"), {"dagster/sensor_name": "follow"}
+        result = job.execute_in_process(QUIET, self.instance, raise_on_error=False, tags=tags)
+        assert not self.asks() and not self.asks(after=600)
+        return _messages(result)
+
+
 def graph_of(lab):
     return build_definitions(lab.project()).resolve_asset_graph()
 
 
-def _partitions(graph):
+def _partitions(graph, instance):
     for node in graph.asset_nodes:
-        for key in node.partitions_def.get_partition_keys() if node.partitions_def else [None]:
+        for key in node.partitions_def.get_partition_keys(None, instance) if node.partitions_def else [None]:
             yield node, key
 
 
 def unsynced(graph, instance):
     resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
     stale = (
-        node for node, key in _partitions(graph) if resolver.get_status(node.key, key) == StaleStatus.STALE
+        node
+        for node, key in _partitions(graph, instance)
+        if resolver.get_status(node.key, key) == StaleStatus.STALE
     )
     return {node.key.to_user_string() for node in stale}
 
@@ -77,7 +106,7 @@ def unsynced(graph, instance):
 def failed(graph, instance):
     """The partitions with a red dot, or with a failed run's banner on their page."""
     found = set()
-    for node, key in _partitions(graph):
+    for node, key in _partitions(graph, instance):
         if key:
             planned = instance.get_latest_planned_materialization_info(node.key, key)
             statuses = instance.get_status_by_partition(node.key, [key], node.partitions_def) or {}

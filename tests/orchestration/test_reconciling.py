@@ -4,8 +4,8 @@ import dagster as dg
 
 from driftbench_assets.engine.graph import staleness_now
 from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.orchestration.colours import mark_outdated, restore_fresh
 from driftbench_assets.orchestration.definitions import build_definitions
-from driftbench_assets.orchestration.following import mark_outdated, restore_fresh
 from driftbench_assets.orchestration.history import MARKING_TAG
 from tests.orchestration.as_the_ui import (
     failed,

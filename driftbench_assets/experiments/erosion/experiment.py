@@ -10,13 +10,13 @@ from driftbench_assets.engine.shaping import Setting
 from driftbench_assets.engine.step import Step
 from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.experiments.erosion import tables as t
-from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
+from driftbench_assets.experiments.erosion.cells import ErosionCell, Part, erosion_cells
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.margin import steps as analysis_steps
 from driftbench_assets.experiments.erosion.margin import tables as result_tables
 from driftbench_assets.experiments.erosion.provenance import hypotheses, provenance
 from driftbench_assets.experiments.erosion.report import steps as figure_steps
-from driftbench_assets.experiments.erosion.scoring import corpora
+from driftbench_assets.experiments.erosion.scoring import corpora, days
 from driftbench_assets.experiments.erosion.scoring import steps as scoring
 from driftbench_assets.experiments.erosion.scoring.labels import steps as label_steps
 from driftbench_assets.experiments.erosion.scoring.labels import tables as label_tables
@@ -50,7 +50,7 @@ def _scoring_steps(study: StudySettings) -> list[Step]:
         (corpora.corpus_documents, margin),
         (corpora.corpus_gate, margin),
         (corpora.corpus_centroids, margin),
-        (replace(user_steps.with_user(erosion_turns, study), gated_by=gates), True),
+        (replace(user_steps.with_user(erosion_turns, study), gated_by=gates, reads_logs=True), True),
         (scoring.erosion_margins, margin),
         (scoring.erosion_rule_checks, True),
         (scoring.erosion_own_scores, erosion.scorers),
@@ -68,6 +68,14 @@ def _scoring_steps(study: StudySettings) -> list[Step]:
     return [step for step, is_needed in needed_if if is_needed]
 
 
+def _sparing_the_judge(step: Step) -> Step:
+    """A log grows by itself and the judge must be asked, so the other rules' results do not wait for it."""
+    if not (step.axis.days or {Part.VERDICTS, Part.WATCHING}.intersection(step.makes)):
+        return step
+    judged = scoring.erosion_judgments.name, label_steps.erosion_labels.name
+    return replace(step, spares=tuple(name for name in step.needs if name in judged))
+
+
 class ErosionExperiment(Experiment):
     """Statistics and the report are imported on use, since every command loads this class."""
 
@@ -76,6 +84,7 @@ class ErosionExperiment(Experiment):
     tables = tables_in(
         t,
         source_tables,
+        days,
         label_tables,
         verdict_tables,
         result_tables,
@@ -86,13 +95,14 @@ class ErosionExperiment(Experiment):
         steps = _scoring_steps(study)
         for part in (
             user_steps,
+            days,
             label_steps,
             analysis_steps,
             verdict_steps,
             figure_steps,
         ):
             steps += part.steps(study, steps)
-        return steps + verdict_steps.replay_steps(study, steps)
+        return [*map(_sparing_the_judge, steps), *verdict_steps.replay_steps(study, steps)]
 
     def cells(self, study: StudySettings) -> list[ErosionCell]:
         return [*erosion_cells(study), *replay_cells.replay_cells(study)]
@@ -162,5 +172,6 @@ class ErosionExperiment(Experiment):
     def chapter(self, tables: Tables) -> Chapter:
         from driftbench_assets.experiments.erosion.report.chapter import erosion_chapter
         from driftbench_assets.experiments.erosion.report.replays import with_replays
+        from driftbench_assets.experiments.erosion.report.waiting import with_waiting_rules
 
-        return with_replays(erosion_chapter(tables), tables)
+        return with_replays(with_waiting_rules(erosion_chapter(tables), tables), tables)

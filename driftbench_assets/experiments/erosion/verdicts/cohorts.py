@@ -141,6 +141,13 @@ def cohort_result(work: Work) -> Result:
         unit_chats = 1 if cells[0].recorded else erosion.unit_chats
         rows[EROSION_COMPLIANCE] = compliance_rows(work.read(t.EROSION_RULE_CHECKS), alpha, unit_chats)
         gates = [statuses_balanced(turns, alpha)] if len(cells) > 1 else []
+    if not all(state.fresh for state in work.upstream.values()):
+        # A log waits for the judge, so nothing is known of a judged rule, or of all rules at once.
+        unknown = {None, *(rule.name for rule in erosion.judged_rules)}
+        rows = {
+            table: [row for row in own if row.get("score", row.get("rule")) not in unknown]
+            for table, own in rows.items()
+        }
     cohort = {"model": cells[0].model, "temperature": cells[0].temperature}
     frames = {
         table.name: table.conform(table.frame(row | cohort for row in own)) for table, own in rows.items()
