@@ -51,17 +51,20 @@ def logs(lab, kinds):
 
 
 def changed_logs(lab, kinds):
-    """In each log the base answers on one day, and a candidate on the next."""
+    """In each log the base answers on one day, and a candidate on the next, which has more guests."""
 
     def day(kind, day, build):
         own = {"time": f"2026-11-{day}T09:00:00Z", "build": build}
-        return [planted.logged_chat(kind, n) | own | {"id": f"{day}-order-{n}"} for n in range(CHATS)]
+        return [
+            planted.logged_chat(kind, n) | own | {"id": f"{day}-order-{n}", "guest": n < day}
+            for n in range(CHATS)
+        ]
 
     candidates = [kind for kind in kinds if kind != "base"]
     for kind in candidates:
         write_log(lab.folder / f"{kind}.jsonl", day("base", 12, f"before {kind}") + day(kind, 13, kind))
     lab.study["erosion"]["transcripts"] = [
-        {"name": kind, "path": f"{kind}.jsonl", "by": ["build"]} for kind in candidates
+        {"name": kind, "path": f"{kind}.jsonl", "by": ["build", "guest"]} for kind in candidates
     ]
 
 

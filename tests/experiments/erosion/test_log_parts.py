@@ -69,6 +69,13 @@ def test_a_field_that_changed_on_the_day_is_not_adjusted_away(lab):
     assert "Not weighted by `bot`" in out
 
 
+def test_two_whole_logs_are_weighted_by_the_fields_of_either(lab):
+    found = load_study(lab.file).compare("shop", "desk")
+    # Only members are on both sides, and those of `shop` never meet a break.
+    assert found.verdict == "regressed" and rule_row(found) == pytest.approx((1, 0.75, 80))
+    assert "few or no chats with 'tier = guest' and 'tier = staff'" in found.summary
+
+
 def test_two_values_of_a_field_are_compared_across_the_logs(lab):
     study = load_study(lab.file)
     assert rule_row(study.compare(1, 2, field="bot")) == (1, 0.5, 40)

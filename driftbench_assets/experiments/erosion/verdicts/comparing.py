@@ -137,10 +137,10 @@ class CellPair:
             return by_number(before, after, True).by_customer(customers, customers)
         if self.base.recorded:
             logs = [self._rows(t.EROSION_CHATS, cell) for cell in (self.base, self.new)]
-            chats = by_chat_id(*logs)
-            if isinstance(self.base, LogPart) and not chats.paired:  # Nobody expects such parts to pair.
-                chats = replace(chats, note=None)
-            return chats.by_customer(*(dict(log["session", "customer"].rows()) for log in logs))
+            units = by_chat_id(*logs)
+            if isinstance(self.base, LogPart) and not units.paired:  # Nobody expects such parts to pair.
+                units = replace(units, note=None)
+            return units.by_customer(*(dict(log["session", "customer"].rows()) for log in logs))
         if erosion.order == "mirrored":
             return by_mirrored_pair(before, after)
         return by_number(before, after, erosion.shares_orders)

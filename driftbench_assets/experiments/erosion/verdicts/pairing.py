@@ -242,9 +242,8 @@ class ScoredSide:
             kept += np.bincount(chat[rest], value[rest], len(first))
             applies += np.bincount(chat[rest], minlength=len(first))
         names, unit = np.unique(rows["unit"].to_numpy()[first], return_inverse=True)
-        kept, applies = (
-            np.bincount(unit, each * rows["weight"].to_numpy()[first]) for each in (kept, applies)
-        )
+        weight = rows["weight"].to_numpy()[first]
+        kept, applies = (np.bincount(unit, each * weight).astype(np.float64) for each in (kept, applies))
         if applies.sum() <= 0:
             return {}
         used, share = applies != 0, kept.sum() / applies.sum()
