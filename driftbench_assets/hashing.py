@@ -2,11 +2,23 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
+
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def digest(value: object) -> str:
     """SHA-256 of a JSON value. Key order counts, since a schema's field order is part of a request."""
-    return hashlib.sha256(json.dumps(value, separators=(",", ":")).encode()).hexdigest()
+    return hashlib.sha256(_compact(value).encode()).hexdigest()
+
+
+def digest_of_items(items: Iterable[object]) -> str:
+    """As `digest(list(items))`, without holding them all."""
+    found = hashlib.sha256(b"[")
+    for number, item in enumerate(items):
+        found.update(("," if number else "").encode() + _compact(item).encode())
+    found.update(b"]")
+    return found.hexdigest()
 
 
 def text_digest(text: str) -> str:

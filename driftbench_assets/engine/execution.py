@@ -1,7 +1,7 @@
 """Makes one partition: verify the lock and the gates, call the step's function, describe the outcome."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -71,7 +71,7 @@ def execute(
     # Taken before the work, so that whatever changes meanwhile leaves the partition stale.
     settings, versions = staleness.settings(step, partition), staleness.upstream_versions(step, partition)
     blank = Receipt(asset=step.name, key=partition.key, settings=settings, upstream=versions)
-    return _describe(workspace, step, step.compute(work), blank)
+    return _describe(workspace, step, step.compute(replace(work, settings=settings)), blank)
 
 
 def stored_outcome(workspace: Workspace, receipt: Receipt) -> MadePartition:
@@ -81,7 +81,9 @@ def stored_outcome(workspace: Workspace, receipt: Receipt) -> MadePartition:
 def _describe(workspace: Workspace, step: Step, result: Result, blank: Receipt) -> MadePartition:
     key = result.gates_key or blank.key
     failed = [gate for gate in result.gates if gate.blocking and not gate.passed]
-    frames = [] if failed else [(table, result.frames[table.name]) for table in step.tables]
+    pieces = [] if failed else list(result.pieces)
+    whole = [table for table in step.tables if not (failed or (pieces and table.name in pieces[0].files))]
+    frames = [(table, result.frames[table.name]) for table in whole]
     if result.gates:
         place = {"partition_key": key, "asset": step.name}
         rows = [
@@ -96,7 +98,11 @@ def _describe(workspace: Workspace, step: Step, result: Result, blank: Receipt) 
             "passed": not failed,
             "is_unfinished": result.is_unfinished,
             "files": {name: file for name, (file, _) in encoded.items()},
-            "rows": {table.name: frame.height for table, frame in frames},
+            "pieces": pieces,
+            "rows": {table.name: frame.height for table, frame in frames}
+            | {
+                name: sum(piece.rows[name] for piece in pieces) for first in pieces[:1] for name in first.rows
+            },
             "outputs": {
                 name: hashlib.sha256(content).hexdigest() for name, content in result.outputs.items()
             },

@@ -149,10 +149,9 @@ def _calls_in_warehouse(workspace: Workspace) -> set[str]:
     for step in (step for step in build_graph(workspace.project).values() if step.calls):
         for receipt in store.receipts(step.name):
             if receipt.passed and store.is_whole(receipt):
-                for table in (
-                    t.name for t in step.tables if "call_id" in t.schema and t.name in receipt.files
-                ):
-                    rows = pl.read_parquet(store.path(receipt, table).read_bytes(), columns=["call_id"])
+                tables = (table.name for table in step.tables if "call_id" in table.schema)
+                for path in (path for name in tables for path in store.paths(receipt, name)):
+                    rows = pl.read_parquet(path, columns=["call_id"], glob=False)
                     calls.update(rows["call_id"].drop_nulls())
     # The database also knows the calls of unfinished and dropped cells. It may be missing or damaged.
     with suppress(InputError):

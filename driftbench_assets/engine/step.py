@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from typing import TypeVar
 
@@ -14,10 +14,11 @@ from driftbench_assets.engine.shaping import CALLS, EVERYTHING, Setting
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.event_loop import run_coroutine
 from driftbench_assets.gate import Gate
+from driftbench_assets.hashing import digest
 from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Call, Reply
 from driftbench_assets.storage.declaration import Table
-from driftbench_assets.storage.partitions import Receipt
+from driftbench_assets.storage.partitions import Piece, Receipt
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Result:
     """What a step's function returns."""
 
     frames: Mapping[str, pl.DataFrame] = field(default_factory=dict)
-    """One for each of the step's tables, by name."""
+    """One for each of the step's tables that is not in `pieces`, by name."""
     gates: Sequence[Gate] = ()
     outputs: Mapping[str, bytes] = field(default_factory=dict)
     """Files for people, by their path within the warehouse."""
@@ -41,6 +42,7 @@ class Result:
     """The `partition_key` of the gates, where it is not the partition's own."""
     is_unfinished: bool = False
     """Offline it made do without replies, which the next run that may call models gets."""
+    pieces: Sequence[Piece] = ()
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,8 @@ class Work:
     upstream: Mapping[Node, State]
     """The partitions of the steps in `needs`. Unless the step is partial, all are fresh."""
     open_tables: Callable[[Mapping[Node, State]], Mapping[str, pl.DataFrame]]
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """The hash of each setting that shapes the partition."""
 
     @cached_property
     def tables(self) -> Mapping[str, pl.DataFrame]:
@@ -191,6 +195,38 @@ class Work:
 
     def read(self, table: Table) -> pl.DataFrame:
         return self.tables[table.name]
+
+    @cached_property
+    def _stored_pieces(self) -> dict[str, Piece]:
+        store = self.workspace.store
+        old = store.receipt(self.step.name, self.partition.key)
+        return {piece.key: piece for piece in old.pieces} if old and store.is_whole(old) else {}
+
+    def piece(self, inputs: object, make: Callable[[], Mapping[Table, pl.DataFrame]]) -> Piece:
+        """The stored piece that was made from these inputs, or else a new one."""
+        key = digest([self.step.version, inputs])[:32]
+        return self._stored_pieces.get(key) or self.workspace.store.write_piece(
+            self.step.name, self.partition.key, key, make()
+        )
+
+    def by_piece(self, make: Callable[["Work"], Mapping[Table, pl.DataFrame]]) -> list[Piece]:
+        """One for each piece of its only parent, which is all that `make` then sees. Or else one in all."""
+        upstreams = [self.upstream]
+        for node, state in self.upstream.items() if len(self.upstream) == 1 else ():
+            if state.receipt and state.receipt.pieces:
+                alone = (state.receipt.model_copy(update={"pieces": [one]}) for one in state.receipt.pieces)
+                upstreams = [{node: replace(state, receipt=receipt)} for receipt in alone]
+        works = (replace(self, upstream=upstream) for upstream in upstreams)
+        return [
+            self.piece([self.settings, [each.version for each in work.receipts]], partial(make, work))
+            for work in works
+        ]
+
+    def read_pieces(self, pieces: Sequence[Piece], table: Table) -> pl.DataFrame:
+        own = Receipt(
+            asset=self.step.name, key=self.partition.key, settings={}, upstream={}, pieces=[*pieces]
+        )
+        return self.workspace.store.read(own, table.name)
 
     def replay(self, ask: Callable[["Work", Asker], Awaitable[T]]) -> T:
         """What `ask` returns when the ledger answers every call."""

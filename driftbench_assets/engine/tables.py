@@ -122,13 +122,21 @@ class StudyTables(Mapping[str, pl.DataFrame]):
         )
 
     def _stored(self, name: str) -> pl.DataFrame:
-        # Diagonal, since a partition from an earlier release lacks the columns that were added since.
-        frames = [pl.read_parquet(path.read_bytes()) for path in self._files(name)]
-        return pl.concat([self._declared[name].frame(), *frames], how="diagonal")
+        return self.scan(name).collect()
+
+    def scan(self, name: str) -> pl.LazyFrame:
+        """For a stored table of which only some rows or columns are needed."""
+        self._check(table := self._declared[name])
+        if name in self._loaded or not (files := self._files(name)):
+            return self._loaded.get(name, table.frame()).lazy()
+        # A partition from an earlier release lacks the columns that were added since.
+        return pl.scan_parquet(
+            files, glob=False, hive_partitioning=False, schema=table.schema, missing_columns="insert"
+        )
 
     def _files(self, name: str) -> list[Path]:
         receipts = [state.receipt for state in self._states.values() if state.receipt]
-        return [self._workspace.store.path(receipt, name) for receipt in receipts if name in receipt.files]
+        return [path for receipt in receipts for path in self._workspace.store.paths(receipt, name)]
 
     def sources(self) -> list[TableToPublish]:
         sources = []

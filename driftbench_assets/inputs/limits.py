@@ -18,7 +18,7 @@ MAX_LOG_BYTES = 1024 * MEGABYTE
 # A sheet of MAX_TABLE_CELLS cells unpacks to more than this, so it is refused without being opened.
 MAX_UNPACKED_BYTES = 512 * MEGABYTE
 MAX_TABLE_CELLS = 20_000_000
-MAX_JSON_DEPTH = 100
+MAX_JSON_DEPTH = 200  # jiter's own limit
 MAX_FOLDER_ENTRIES = 100_000
 
 

@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import jiter
 import yaml
 
 from driftbench_assets.errors import InputError
@@ -52,11 +53,11 @@ def read_prose(path: Path) -> str:
     raise InputError(f"{path} is empty. Write the text in it, or leave its key out of the study.")
 
 
-def read_lines(path: Path, limit: int) -> Iterator[str]:
-    """The same text a line at a time, for a file that is too large to hold. It may be compressed."""
+def read_lines(path: Path, limit: int, part: bytes | None = None) -> Iterator[str]:
+    """The same text a line at a time, of a file that may be large or compressed, or of a `part` of one."""
     rest: list[str] = []
     line, cut = 1, None
-    chunks = limits.read_chunks(path, limit)
+    chunks = limits.read_chunks(path, limit) if part is None else iter([part])
     sample = next(chunks, b"")
     # Decoding is strict, so the start need only tell UTF-8 from UTF-16 and UTF-32.
     encoding = _encoding(sample[:_SAMPLE], TEXT_ENCODINGS).replace("ascii", "utf-8")
@@ -163,7 +164,7 @@ def json_values(lines: Iterator[str], path: Path) -> Iterator[tuple[int, Any]]:
     for text in lines:
         if _NON_SPACE.search(text):
             try:
-                values = parse_json_values(text, path, line)
+                values = _plain_line(text, line) or parse_json_values(text, path, line)
             except InputError as error:
                 is_document = is_empty and (limits.format_suffix(path) == ".json" or text[0] != "{")
                 if not is_document and _is_unfinished(text):
@@ -174,6 +175,15 @@ def json_values(lines: Iterator[str], path: Path) -> Iterator[tuple[int, Any]]:
         line += text.count("\n")
     if is_empty:
         raise EmptyFileError(f"{path} is empty. Check that it was saved.")
+
+
+def _plain_line(text: str, line: int) -> list[tuple[int, Any]]:
+    """A shortcut for nearly every line of a long log: one strictly valid value."""
+    try:
+        value = jiter.from_json(text.encode(), catch_duplicate_keys=True)
+    except ValueError:
+        return []
+    return [(line, clean_value(value) if "\\u" in text or "\\r" in text else value)]
 
 
 def _is_unfinished(line: str) -> bool:

@@ -153,7 +153,9 @@ def materialization_metadata(workspace: Workspace, step: Step, outcome: MadePart
         metadata["findings"] = dg.MetadataValue.md(outline(list(map(settings.masked, receipt.notes))))
     if step.tables:
         name = step.tables[0].name
-        head = pl.read_parquet(io.BytesIO(content(workspace.store.path(receipt, name))), n_rows=_PREVIEW_ROWS)
+        head = pl.read_parquet(
+            io.BytesIO(content(workspace.store.paths(receipt, name)[0])), n_rows=_PREVIEW_ROWS
+        )
         count = "dagster/partition_row_count" if receipt.key else "dagster/row_count"
         metadata |= {count: receipt.rows[name], "preview": _preview(head, settings)}
     for picture in (warehouse / name for name in receipt.outputs if name.endswith(".png")):

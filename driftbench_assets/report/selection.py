@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import polars as pl
 
@@ -36,9 +36,23 @@ class Cohort:
         """The model's name alone, where that tells it from the others."""
         return self.label if any(c.model == self.model and c != self for c in others) else self.model
 
+    @property
+    def is_own(self) -> pl.Expr:
+        own = pl.col("temperature").eq_missing(self.temperature) & (pl.col("model") == self.model)
+        return own & (pl.col("method") == self.method) if self.method else own
+
     def rows(self, frame: pl.DataFrame) -> pl.DataFrame:
-        own = frame.filter(pl.col("temperature").eq_missing(self.temperature), model=self.model)
-        return own.filter(method=self.method) if self.method else own
+        return frame.filter(self.is_own)
+
+
+@runtime_checkable
+class _Scannable(Protocol):
+    def scan(self, name: str) -> pl.LazyFrame: ...
+
+
+def scan(tables: Tables, name: str) -> pl.LazyFrame:
+    """For a table that may be too large to hold, such as a log's messages."""
+    return tables.scan(name) if isinstance(tables, _Scannable) else tables[name].lazy()
 
 
 def cohort_of(row: Row) -> Cohort:

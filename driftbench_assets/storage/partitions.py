@@ -22,6 +22,14 @@ def safe_name(text: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_.~-]+', '_', text)[:80].lstrip('.') or 'all'}-{text_digest(text)[:8]}"
 
 
+class Piece(BaseModel):
+    """Some of a partition's rows, which are kept for as long as what they were made from stays the same."""
+
+    key: str
+    files: dict[str, str]
+    rows: dict[str, int]
+
+
 class Receipt(BaseModel):
     format: int = WAREHOUSE_FORMAT
     asset: str
@@ -35,6 +43,8 @@ class Receipt(BaseModel):
     """It was made offline without some replies. It stands until a run may call models."""
     files: dict[str, str] = {}
     """Each table's file. The name holds the hash of the content."""
+    pieces: list[Piece] = []
+    """Further files of the tables, in order."""
     rows: dict[str, int] = {}
     outputs: dict[str, str] = {}
     """Figures and reports by their path within the warehouse, each with its hash."""
@@ -43,7 +53,13 @@ class Receipt(BaseModel):
 
     @property
     def version(self) -> str:
-        return digest([self.files, self.outputs, self.notes, self.passed])[:32]
+        pieces = (piece.files for piece in self.pieces)
+        return digest([self.files, self.outputs, self.notes, self.passed, *pieces])[:32]
+
+    def files_of(self, table: str | None = None) -> list[str]:
+        """By default, those of every table."""
+        every = (self.files, *(piece.files for piece in self.pieces))
+        return [file for files in every for name, file in files.items() if table in (None, name)]
 
 
 def encode(table: Table, frame: pl.DataFrame) -> tuple[str, bytes]:
@@ -94,16 +110,26 @@ class PartitionStore:
     def path(self, receipt: Receipt, table: str) -> Path:
         return self._folder(receipt.asset, receipt.key) / receipt.files[table]
 
+    def paths(self, receipt: Receipt, table: str | None = None) -> list[Path]:
+        folder = self._folder(receipt.asset, receipt.key)
+        return [folder / file for file in receipt.files_of(table)]
+
     def is_whole(self, receipt: Receipt) -> bool:
         """Whether each of its files is there, with the content that was written."""
         hashes = {self.warehouse / name: sha256 for name, sha256 in receipt.outputs.items()}
-        for table, file in receipt.files.items():
-            hashes[self.path(receipt, table)] = Path(file).stem.rpartition("-")[2]
+        hashes |= {path: path.stem.rpartition("-")[2] for path in self.paths(receipt)}
         return all(path.is_file() and _sha256(path).startswith(start) for path, start in hashes.items())
 
     def read(self, receipt: Receipt, table: str) -> pl.DataFrame:
-        # Bytes, because Polars would read a path with * or [ in it as a pattern.
-        return pl.read_parquet(self.path(receipt, table).read_bytes())
+        return pl.read_parquet(self.paths(receipt, table), glob=False, hive_partitioning=False)
+
+    def write_piece(self, asset: str, key: str, own_key: str, frames: Mapping[Table, pl.DataFrame]) -> Piece:
+        """At once, so that a large partition is never held whole. It counts once a receipt lists it."""
+        files = {}
+        for table, frame in frames.items():
+            files[table.name], content = encode(table, frame)
+            write_atomically(self._folder(asset, key) / files[table.name], content)
+        return Piece(key=own_key, files=files, rows={table.name: len(own) for table, own in frames.items()})
 
     def write(self, receipt: Receipt, contents: Mapping[Path, bytes]) -> None:
         """The receipt goes last, so a kill at any point leaves the old partition or the new one."""
@@ -114,9 +140,8 @@ class PartitionStore:
             self._folder(receipt.asset, receipt.key) / "receipt.json", receipt.model_dump_json().encode()
         )
         if old:
-            for table in old.files:
-                if old.files[table] != receipt.files.get(table):
-                    self.path(old, table).unlink(missing_ok=True)
+            for path in set(self.paths(old)) - set(self.paths(receipt)):
+                path.unlink(missing_ok=True)
             self.remove_outputs(old.outputs.keys() - receipt.outputs.keys())
 
     def remove_outputs(self, names: Iterable[str]) -> None:

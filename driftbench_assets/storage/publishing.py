@@ -15,12 +15,14 @@ import polars as pl
 from driftbench_assets import bundled
 from driftbench_assets.atomic import sync
 from driftbench_assets.errors import DriftBenchError
+from driftbench_assets.hashing import digest
 from driftbench_assets.storage.database import DATABASE, WAREHOUSE_FORMAT, refuse_newer
 from driftbench_assets.storage.declaration import Table
 
 # The old storage format lets older DuckDB clients open the file.
-_COMPATIBLE: dict[str, Any] = {"storage_compatibility_version": "v1.0.0"}
+_COMPATIBLE: dict[str, Any] = {"storage_compatibility_version": "v1.0.0", "memory_limit": "768MB"}
 SNAPSHOTS_KEPT = 3
+_LARGE_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -102,19 +104,25 @@ def _load_changed(
         "CREATE SCHEMA IF NOT EXISTS meta",
         f"CREATE OR REPLACE TABLE meta.format AS SELECT {WAREHOUSE_FORMAT} AS version",
         "CREATE TABLE IF NOT EXISTS meta.sources (name VARCHAR PRIMARY KEY, version VARCHAR)",
+        "CREATE TABLE IF NOT EXISTS meta.files (name VARCHAR, files VARCHAR[])",
     ]
     connection.execute(";".join(statements))
     changed = [source for source in sources if loaded.get(source.table.name) != source.version]
     for source in changed:
-        _load(connection, source.table, source.content())
+        content = source.content()
+        if isinstance(content, pl.DataFrame):
+            _create(connection, source.table)
+            connection.register("incoming", source.table.conform(content).to_arrow())
+            connection.execute(f"INSERT INTO {source.table.name} BY NAME SELECT * FROM incoming")
+            connection.unregister("incoming")
+        else:
+            _load_files(connection, source.table, content)
     if versions := ", ".join(f"({_literal(s.table.name)}, {_literal(s.version)})" for s in changed):
         connection.execute(f"INSERT OR REPLACE INTO meta.sources VALUES {versions}")
     connection.execute("COMMIT")
 
 
-def _load(
-    connection: duckdb.DuckDBPyConnection, table: Table, content: Sequence[Path] | pl.DataFrame
-) -> None:
+def _create(connection: duckdb.DuckDBPyConnection, table: Table) -> None:
     columns = ", ".join(f'"{column.name}" {column.type}' for column in table.columns)
     statements = [
         f"CREATE OR REPLACE TABLE {table.name} ({columns})",
@@ -122,14 +130,30 @@ def _load(
         *(f'COMMENT ON COLUMN {table.name}."{c.name}" IS {_literal(c.description)}' for c in table.columns),
     ]
     connection.execute(";".join(statements))
-    if isinstance(content, pl.DataFrame):
-        connection.register("incoming", table.conform(content).to_arrow())
-        connection.execute(f"INSERT INTO {table.name} BY NAME SELECT * FROM incoming")
-        connection.unregister("incoming")
-    elif content:
+
+
+def _load_files(connection: duckdb.DuckDBPyConnection, table: Table, paths: Sequence[Path]) -> None:
+    """Of a large table, the rows of the files that were loaded before stay. A file's name is its hash."""
+    name, files = table.name, "read_parquet(?, hive_partitioning = false, union_by_name = true)"
+    declared, loaded = digest(repr(table)), set[str]()
+    if is_large := sum(path.stat().st_size for path in paths) > _LARGE_BYTES:
+        found = connection.execute("SELECT files FROM meta.files WHERE name = ?", [name]).fetchone()
+        loaded = set(found[0][1:]) if found and found[0][0] == declared else loaded
+    kept = [glob.escape(str(path)) for path in paths if path.name in loaded]
+    if not kept:
+        _create(connection, table)
+    elif loaded - {path.name for path in paths}:
+        key = ", ".join(f'"{column.name}"' for column in table.key)
+        stay = f"SELECT {key} FROM {files}"
+        same = " AND ".join(f'old."{c.name}" IS NOT DISTINCT FROM stay."{c.name}"' for c in table.key)
+        gone = f"SELECT old.rowid FROM {name} AS old ANTI JOIN ({stay}) AS stay ON {same}"
+        connection.execute(f"DELETE FROM {name} WHERE rowid IN ({gone})", [kept])
+    if new := [glob.escape(str(path)) for path in paths if path.name not in loaded]:
+        connection.execute(f"INSERT INTO {name} BY NAME SELECT * FROM {files}", [new])
+    connection.execute(f"DELETE FROM meta.files WHERE name = {_literal(name)}")
+    if is_large:
         connection.execute(
-            f"INSERT INTO {table.name} BY NAME SELECT * FROM read_parquet(?, hive_partitioning = false)",
-            [[glob.escape(str(path)) for path in content]],
+            "INSERT INTO meta.files VALUES (?, ?)", [name, [declared, *(p.name for p in paths)]]
         )
 
 

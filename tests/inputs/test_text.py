@@ -89,7 +89,7 @@ def test_json_escapes_cannot_bring_in_invalid_text(save):
         ("", "empty"),
         ('{"a": 1, "a": 2}', "two values"),
         ("[1]\n[2]", "line 2: a second"),
-        pytest.param("[" * 200 + "]" * 200, "nested", id="deep"),
+        pytest.param("[" * 300 + "]" * 300, "nested", id="deep"),
         pytest.param("[" * 100_000, "nested", id="very deep"),
     ],
 )

@@ -9,7 +9,8 @@ from driftbench_assets.experiments.erosion.model import chat_of
 from driftbench_assets.experiments.erosion.scoring.margin import MarginScorer, margin_details
 from driftbench_assets.experiments.erosion.scoring.rules import RuleScorer
 from driftbench_assets.experiments.erosion.scoring.scores import rule_checks, score_rows
-from driftbench_assets.experiments.erosion.sources.turns import chat_frames, recorded_turns, stored_turns
+from driftbench_assets.experiments.erosion.sources.chat_rows import in_cell, rows_of
+from driftbench_assets.experiments.erosion.sources.turns import stored_turns
 from driftbench_assets.experiments.erosion.tables import EROSION_SCORES
 from driftbench_assets.llm.types import Message
 
@@ -34,8 +35,12 @@ def log_text(*chats):
     return "".join(json.dumps({"id": f"c{n}", "messages": each}) + "\n" for n, each in enumerate(chats, 1))
 
 
+def chat_frames(cell, chats):
+    return {table.name: rows for table, rows in in_cell(cell, rows_of(chats, cell.recorded)).items()}
+
+
 def logged_subjects(chats):
-    return stored_turns({"erosion_turns": recorded_turns(LOG, chats), **chat_frames(LOG, chats)}, LOG)
+    return stored_turns(chat_frames(LOG, chats), LOG)
 
 
 def check_rules(turns, rules):
@@ -46,7 +51,7 @@ def check_rules(turns, rules):
         chat_of([[Message("user", p or ""), Message("assistant", r)] for p, r in zip(*texts, strict=True)])
         for _, *texts in held.iter_rows()
     ]
-    subjects = stored_turns({"erosion_turns": turns, **chat_frames(cell, chats)}, cell)
+    subjects = stored_turns(chat_frames(cell, chats) | {"erosion_turns": turns}, cell)
     scores = pl.concat(score_rows(EROSION_SCORES, subjects, RuleScorer(rule)) for rule in rules)
     return rule_checks(scores.sort("session", "turn", maintain_order=True))
 

@@ -22,23 +22,20 @@ from driftbench_assets.experiments.erosion.sources.logs.segments import check_by
 from driftbench_assets.experiments.erosion.sources.logs.transcripts import ReadLog, read_transcripts
 from driftbench_assets.experiments.erosion.sources.simulated_user import SimulatedUser
 from driftbench_assets.experiments.erosion.sources.users import Script, User
-from driftbench_assets.hashing import digest, text_digest
+from driftbench_assets.hashing import text_digest
 from driftbench_assets.inputs.corpus import Corpus, check_disjoint, needs_download, read_corpus
 from driftbench_assets.inputs.text import read_prose
 from driftbench_assets.llm.edits import records_imports
-from driftbench_assets.llm.types import Call, Message, Reply
+from driftbench_assets.llm.types import Call, Reply
+from driftbench_assets.storage.partitions import safe_name
 from driftbench_assets.study.loading import repeated
-
-
-def _content(message: Message) -> tuple[object, ...]:
-    calls = [(call.id, call.name, call.arguments) for call in message.tool_calls]
-    return message.role, message.content, calls, message.tool_call_id
 
 
 class ErosionInputs:
     def __init__(self, workspace: Workspace) -> None:
         self.erosion = erosion_of(workspace.study)
         self._downloads, self._offline = workspace.project.downloads, workspace.offline
+        self._logs = workspace.project.warehouse / "logs"
         self._embedders = list(workspace.study.embedders)
         self._corpora: dict[Path, Corpus] = {}
 
@@ -90,57 +87,10 @@ class ErosionInputs:
     def transcripts(self) -> dict[str, ReadLog]:
         replayed = {replay.chats for replay in self.erosion.replays}
         return {
-            chats.name: read_transcripts(chats.path, chats.fields, chats.name in replayed, chats.reader)
-            for chats in self.erosion.transcripts
-        }
-
-    @cached_property
-    def transcript_hashes(self) -> dict[str, str]:
-        """Of the ids, prompts and replies. Locks hold these, so their form must never change."""
-        return {
-            name: digest(
-                [
-                    [chat.id, [[turn.prompt, turn.reply] for turn in chat.seen_turns]]
-                    for chat in found.chats
-                    if chat.seen_turns
-                ]
+            log.name: read_transcripts(
+                log.path, log.fields, log.name in replayed, log.reader, self._logs / safe_name(log.name)
             )
-            for name, found in self.transcripts.items()
-        }
-
-    @cached_property
-    def transcript_detail_hashes(self) -> dict[str, str]:
-        """Of the system messages and the tool calls. Stored locks hold these, so their form must stay."""
-        return {
-            name: digest([digest([c.system, [turn.tool_calls for turn in c.turns]]) for c in found.chats])
-            for name, found in self.transcripts.items()
-        }
-
-    @cached_property
-    def transcript_message_hashes(self) -> dict[str, str]:
-        """Of all that scorers see."""
-        return {
-            name: digest(
-                [digest([chat.turn_ends, list(map(_content, chat.messages))]) for chat in found.chats]
-            )
-            for name, found in self.transcripts.items()
-        }
-
-    @cached_property
-    def transcript_content_hashes(self) -> dict[str, str]:
-        """Of all that the warehouse keeps."""
-        return {
-            name: digest(
-                [
-                    self.transcript_message_hashes[name],
-                    [
-                        [c.id, c.fields, c.customer, str(c.started_at), c.missing, c.examples]
-                        for c in found.chats
-                    ],
-                    [[m.reasoning_tags for m in c.messages if m.reasoning_tags] for c in found.chats],
-                ]
-            )
-            for name, found in self.transcripts.items()
+            for log in self.erosion.transcripts
         }
 
     @cached_property
@@ -166,6 +116,10 @@ class ErosionInputs:
             raise InputError(f"Two scores are named `{taken[0]}`. Rename the rule, probe or scorer.")
         return scorers
 
+    def _check_by(self, name: str, by: list[str]) -> None:
+        log = self.transcripts[name]
+        log.once(["checked", by], lambda: [check_by(name, log.index, by)])
+
     def read_all(self) -> list[str]:
         """Says what was read and left out. A corpus that must be fetched is left until it is needed."""
         _ = self.materials, self.rule_scorers, self.probe_scorers, self.own_scorers
@@ -177,7 +131,7 @@ class ErosionInputs:
         sources |= {f"The chats {name}": found.notes for name, found in self.transcripts.items()}
         notes = [f"{source}: {note}" for source, notes in sources.items() for note in notes]
         for log in self.erosion.transcripts:
-            check_by(log.name, self.transcripts[log.name].index, log.by)
+            self._check_by(log.name, log.by)
         notes += self._goal_notes()
         if self.erosion.arms and self.erosion.uses_judge and not self.erosion.context:
             notes.append(

@@ -73,7 +73,7 @@ def provenance(workspace: Workspace) -> dict[str, object]:
             "erosion.order": None,
             "hash.goals": digest(inputs.goals),
         }
-    rows |= {f"hash.transcripts.{name}": hashed for name, hashed in inputs.transcript_hashes.items()}
+    rows |= {f"hash.transcripts.{name}": log.turns_hash for name, log in inputs.transcripts.items()}
     return rows
 
 

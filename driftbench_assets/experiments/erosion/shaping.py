@@ -77,9 +77,9 @@ def _logs_read_in_detail(w: Workspace) -> list[str]:
 
 def _locked_messages(w: Workspace, log: str) -> str:
     """A log that was locked by its calls alone holds, and gains its messages when it is amended."""
-    details = inputs_of(w).transcript_detail_hashes[log]
+    details = inputs_of(w).transcripts[log].calls_hash
     is_as_locked = (_lock(w) or {}).get(f"erosion.tool_calls.{log}") == details
-    return details if is_as_locked else inputs_of(w).transcript_message_hashes[log]
+    return details if is_as_locked else inputs_of(w).transcripts[log].messages_hash
 
 
 def _replayed_chats(w: Workspace, key: str) -> JsonValue:
@@ -155,9 +155,9 @@ _CHATS = (
     Setting(
         "erosion.transcripts",
         on(Part.CHATS, where=_own_model),
-        lambda w, log: inputs_of(w).transcript_content_hashes[log],
+        lambda w, log: inputs_of(w).transcripts[log].version,
         names=lambda w: [log.name for log in _erosion(w).transcripts],
-        locked=lambda w, log: inputs_of(w).transcript_hashes[log],
+        locked=lambda w, log: inputs_of(w).transcripts[log].turns_hash,
         addable=True,
         keys="transcripts.name transcripts.path transcripts.reader transcripts.fields.*",
         label="the recorded chats",

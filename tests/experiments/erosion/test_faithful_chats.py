@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from driftbench_assets.experiments.erosion.model import Chat
 from driftbench_assets.experiments.erosion.settings import LogFields
 from driftbench_assets.experiments.erosion.sources.logs.transcripts import read_transcripts
-from driftbench_assets.experiments.erosion.sources.turns import chat_frames, stored_chats
+from driftbench_assets.experiments.erosion.sources.turns import stored_chats
 from driftbench_assets.experiments.erosion.tables import EROSION_CHATS, EROSION_LOSSES, EROSION_MESSAGES
 from driftbench_assets.llm.types import Message, ToolUse
 from driftbench_assets.storage.partitions import encode
-from tests.support.scoring import LOG, assistant, log_text, user
+from tests.support.scoring import LOG, assistant, chat_frames, log_text, user
 from tests.support.stand_in import Answer
 
 RETAIL = Path(__file__).parents[4] / "shared/data/retail-chats/base.jsonl"

@@ -31,7 +31,7 @@ from driftbench_assets.experiments.erosion.verdicts.deciding import AT_THE_END
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
 from driftbench_assets.report.document import Block, Paragraph
-from driftbench_assets.report.selection import Tables, facts
+from driftbench_assets.report.selection import Tables, facts, scan
 
 _LIKENESS = "Likeness to your documents"
 _ABOUT_LIKENESS = (
@@ -124,7 +124,8 @@ def _without_the_calls(score: ScoreResult, answer: Answer, results: Results) -> 
     others = [each for each in results.turns if each.name == score.name and each.total.breaking_calls]
     if not others or score.total.lost or not isinstance(score, TurnsResult):
         return answer
-    called = set(score.data.rows("erosion_tool_calls")["tool"])
+    calls = scan(score.data.tables, "erosion_tool_calls").filter(score.cohort.is_own)
+    called = set(calls.select("tool").unique().collect()["tool"])
     breaks = others[0].data.rows("erosion_scores").filter(score=score.name, value=0)["evidence"].drop_nulls()
     calls_them = any(called.intersection(quotes.tools_at_fault(evidence)) for evidence in breaks)
     # A log with no calls at all may have been exported without them.

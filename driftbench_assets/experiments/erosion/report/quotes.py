@@ -12,12 +12,12 @@ from driftbench_assets.experiments.erosion.report.results import (
     falls,
     own_rows,
 )
-from driftbench_assets.experiments.erosion.sources.source import messages_in
+from driftbench_assets.experiments.erosion.sources.chat_rows import messages_in
 from driftbench_assets.llm.types import Message
 from driftbench_assets.masking import widened
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Paragraph, QuotedTurn, QuotedTurns, Utterance
-from driftbench_assets.report.selection import Row, facts, in_order
+from driftbench_assets.report.selection import Row, facts, in_order, scan
 
 BROKEN = "Breaks the rule"
 _QUOTES_PER_RULE, _OPEN_QUOTES = 6, 2
@@ -37,7 +37,10 @@ def tools_at_fault(evidence: str) -> list[str]:
 def _turn_messages(data: CohortTables, arm: str, session: int, turn: int) -> list[Message]:
     return list(
         messages_in(
-            data.rows("erosion_messages").filter(arm=arm, session=session, turn=turn).sort("position")
+            scan(data.tables, "erosion_messages")
+            .filter(data.cohort.is_own, arm=arm, session=session, turn=turn)
+            .sort("position")
+            .collect()
         )
     )
 

@@ -27,7 +27,7 @@ from driftbench_assets.report.document import (
     QuotedTurns,
     grid,
 )
-from driftbench_assets.report.selection import Cohort, Row, Tables
+from driftbench_assets.report.selection import Row, Tables
 from driftbench_assets.report.study_sections import statuses
 from driftbench_assets.report.wording import role_of
 
@@ -142,13 +142,10 @@ def _new_breaks(tables: Tables, name: str, rule: str) -> Iterator[Block]:
 
 def _before_step(tables: Tables, recorded: Row) -> list[Message]:
     """The log's messages before a step, from the user's last one on."""
-    log, session = Cohort(recorded["chats"], None), recorded["session"]
-    names = ("erosion_messages", "erosion_chats", "erosion_losses")
-    rows = {name: log.rows(tables[name]).filter(session=session) for name in names}
-    if rows["erosion_messages"].is_empty():  # A replay does not wait for the step that stores its log.
+    log, session = ErosionCell(recorded["chats"], None, "observed"), recorded["session"]
+    # A replay does not wait for the step that stores its log.
+    if not (chat := stored_chats(tables, log, [session]).get(session)):
         return [Message("user", recorded["user_message"])]
-    cell = ErosionCell(recorded["chats"], None, rows["erosion_messages"]["arm"][0])
-    chat = stored_chats(rows, cell)[session]
     step, spans = recorded_steps(chat)[recorded["step"] - 1], [turn.span for turn in chat.turns]
     before = [*chain(*spans[: step.turn - 1]), *spans[step.turn - 1][: step.start]]
     users = [place for place, each in enumerate(before) if each.role == "user" and each.content]

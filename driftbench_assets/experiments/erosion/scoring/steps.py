@@ -53,6 +53,7 @@ from driftbench_assets.experiments.erosion.sources.turns import TURNS
 from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Call, Reply
+from driftbench_assets.storage.declaration import Table
 
 
 def _about(subjects: Subjects, name: str, erosion: Erosion) -> Subjects:
@@ -88,13 +89,17 @@ def _scoring(
     scorers: Callable[[ErosionInputs], Sequence[Scorer]],
 ) -> Step:
 
-    def compute(work: Work) -> Result:
+    def scored(work: Work) -> dict[Table, pl.DataFrame]:
         inputs, subjects = inputs_of(work.workspace), source.read(work)
         scores = [
             score_rows(source.scores, _about(subjects, scorer.name, inputs.erosion), scorer)
             for scorer in scorers(inputs)
         ]
-        return Result(_frames(work, source, scores))
+        frames = _frames(work, source, scores)
+        return {table: frames[table.name] for table in work.step.tables}
+
+    def compute(work: Work) -> Result:
+        return Result(pieces=work.by_piece(scored))
 
     return replace(_step_on(source, name, description, version=5, makes=makes), compute=compute)
 

@@ -11,6 +11,7 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import BY_CELL, ErosionCell
 from driftbench_assets.experiments.erosion.sources.turns import is_scorable
 from driftbench_assets.gate import Gate
+from driftbench_assets.storage.declaration import Table
 
 CHECK = "chats_do_not_loop"
 _SAME_WORDS = 0.8
@@ -62,6 +63,13 @@ def repeats_gate(counts: dict[str, int]) -> Gate:
     return Gate(CHECK, passed, share, _MOST_REPEATED, detail, blocking=False)
 
 
+_BY_PIECE = Table("repeats_by_piece", "", t.EROSION_REPEATS.values, (), published=False)
+
+
+def _counted(work: Work) -> dict[Table, pl.DataFrame]:
+    return {_BY_PIECE: _BY_PIECE.frame([count_repeats(work.read(t.EROSION_TURNS))])}
+
+
 @Step(
     group="erosion",
     version=1,
@@ -72,6 +80,8 @@ def repeats_gate(counts: dict[str, int]) -> Gate:
 )
 def erosion_repeats(work: Work) -> Result:
     """How many replies say again what their chat has said."""
-    cell, counts = work.partition.cell_as(ErosionCell), count_repeats(work.read(t.EROSION_TURNS))
+    cell, pieces = work.partition.cell_as(ErosionCell), work.by_piece(_counted)
+    counts = work.read_pieces(pieces, _BY_PIECE).sum().row(0, named=True)
     row = {"model": cell.model, "temperature": cell.temperature, "arm": cell.arm, **counts}
-    return Result({t.EROSION_REPEATS.name: t.EROSION_REPEATS.frame([row])}, [repeats_gate(counts)])
+    frames = {t.EROSION_REPEATS.name: t.EROSION_REPEATS.frame([row])}
+    return Result(frames, [repeats_gate(counts)], pieces=pieces)

@@ -15,6 +15,7 @@ from driftbench_assets.experiments.erosion.cells import ErosionCell, Part, erosi
 from driftbench_assets.experiments.erosion.inputs import chat_design
 from driftbench_assets.experiments.erosion.model import Subject, next_turn
 from driftbench_assets.experiments.erosion.sources.arms import Arm, SentBack, sent_back, user_message
+from driftbench_assets.experiments.erosion.sources.chat_rows import message_values, messages_in
 from driftbench_assets.experiments.erosion.sources.held_chats import (
     ChatDesign,
     ExpectedChat,
@@ -27,8 +28,6 @@ from driftbench_assets.experiments.erosion.sources.source import (
     Source,
     Subjects,
     exchanged,
-    message_values,
-    messages_in,
 )
 from driftbench_assets.experiments.erosion.sources.tables import (
     EROSION_PROBE_JUDGMENTS,

@@ -1,7 +1,6 @@
 """The `Source` type, which gives subjects to score, and messages as rows of the warehouse."""
 
-import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +11,6 @@ from driftbench_assets.engine.step import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.cells import Part
 from driftbench_assets.experiments.erosion.model import Subject, Turn, with_parallel_calls_joined
-from driftbench_assets.experiments.erosion.tables import MESSAGE_COLUMNS
 from driftbench_assets.inputs.reply_text import is_blank, reasoning_tags
 from driftbench_assets.inputs.text import clean_text
 from driftbench_assets.llm.replay import Replay
@@ -29,10 +27,14 @@ class Subjects:
     keys: pl.DataFrame
     """A row for each item, with the columns by which the source's tables know it."""
     items: Sequence[Subject]
+    is_uniform: bool = False
+    """Whether their text is so already, as a log's is."""
 
     @cached_property
     def uniform(self) -> list[Turn]:
         """The items' turns, with a model's text made uniform as a log's is, so that both score alike."""
+        if self.is_uniform:
+            return [item.turn for item in self.items]
         done: dict[int, Turn] = {}
         for item in self.items:
             waiting: list[Turn] = []
@@ -109,21 +111,3 @@ def exchanged(user: str, reply: Reply | None, may_call_tools: bool = False) -> l
     ]
     first, *others = with_parallel_calls_joined(answered) or [Message("assistant", reply.text)]
     return [Message("user", user), replace(first, reasoning_tags=reasoning_tags(reply.reasoning)), *others]
-
-
-def message_values(message: Message) -> tuple[str | None, ...]:
-    """As `MESSAGE_COLUMNS`."""
-    calls = [{"id": call.id, "tool": call.name, "arguments": call.arguments} for call in message.tool_calls]
-    listed = json.dumps(calls, ensure_ascii=False) if calls else None
-    return message.role, message.content, listed, message.tool_call_id, message.reasoning_tags or None
-
-
-def messages_in(rows: pl.DataFrame) -> Iterable[Message]:
-    """From a table that has `MESSAGE_COLUMNS`."""
-    for role, text, listed, call_id, tags in rows.select(
-        column.name for column in MESSAGE_COLUMNS
-    ).iter_rows():
-        calls = (
-            tuple(ToolUse(c["id"], c["tool"], c["arguments"]) for c in json.loads(listed)) if listed else ()
-        )
-        yield Message(role, text, calls, call_id, tags or "")

@@ -20,9 +20,9 @@ from driftbench_assets.experiments.erosion.sources.logs.logged import (
 )
 from driftbench_assets.experiments.erosion.sources.logs.transcripts import read_transcripts
 from driftbench_assets.experiments.erosion.sources.replays.chats import recorded_steps
-from driftbench_assets.experiments.erosion.sources.turns import chat_frames, recorded_turns, stored_chats
+from driftbench_assets.experiments.erosion.sources.turns import stored_chats
 from driftbench_assets.experiments.erosion.tables import EROSION_SCORES
-from tests.support.scoring import LOG, assistant, log_text, logged_subjects, user
+from tests.support.scoring import LOG, assistant, chat_frames, log_text, logged_subjects, user
 
 STRAY = {"role": "tool", "tool_call_id": "gone", "content": "cancelled"}
 SIGNS_OFF = {"must_contain": ["Bye"]}
@@ -86,7 +86,7 @@ def test_the_warehouse_gives_an_incomplete_chat_back(script):
     read = chat(script)
     [stored] = stored_chats(chat_frames(LOG, [read]), LOG).values()
     assert stored == read
-    assert recorded_turns(LOG, [read])["reply"].to_list() == [
+    assert chat_frames(LOG, [read])["erosion_turns"]["reply"].to_list() == [
         turn.reply for turn in read.turns if turn.reply or turn.tool_calls
     ]
 

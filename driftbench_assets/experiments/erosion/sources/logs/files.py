@@ -35,10 +35,12 @@ Lined = Iterator[tuple[int, Any]]
 class FileValues:
     """Gives each value after its place in words. The attributes are known once it has been gone through."""
 
-    def __init__(self, path: Path, own: LogFields) -> None:
-        self.path, self._own = path, own
+    def __init__(self, path: Path, own: LogFields, part: bytes | None = None) -> None:
+        """`part` is some of its lines, to be read in place of all."""
+        self.path, self._own, self._part = path, own, part
         self.form: Literal["lines", "document", "delimited", "parquet", "workbook"] = "lines"
         self.delimiter = ","
+        self.count = 0
         self.document: Any = None
         """The value of a file that has only one."""
         self.is_unfinished = False
@@ -50,6 +52,7 @@ class FileValues:
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         try:
             for line, value in self._values():
+                self.count += 1
                 yield f"{self.path}, line {line}" if line else str(self.path), value
         except EmptyFileError as error:
             self.empty = error
@@ -71,11 +74,11 @@ class FileValues:
             return self._rows(self._whole_rows())
         values = self._whole_values(chain(opening, lines))
         first = list(islice(values, 2))
-        return self._items(*first[0]) if len(first) == 1 else chain(first, values)
+        return self._items(*first[0]) if len(first) == 1 and self._part is None else chain(first, values)
 
     def _lines(self, limit: int) -> Iterator[str]:
         try:
-            yield from read_lines(self.path, limit)
+            yield from read_lines(self.path, limit, self._part)
         except limits.CutFileError:
             self.is_unfinished = True
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,14 +16,13 @@ from driftbench_assets.experiments.erosion.sources.logs.files import FileValues
 from driftbench_assets.experiments.erosion.sources.logs.flat import chat_name, flat_chats
 from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedChat, LoggedMessage, Notes
 from driftbench_assets.experiments.erosion.sources.logs.messages import is_message
-from driftbench_assets.experiments.erosion.sources.logs.own_reader import OwnReader
 from driftbench_assets.experiments.erosion.sources.logs.records import (
     UnknownLayoutError,
     Values,
     chat_records,
     flat_rows,
 )
-from driftbench_assets.inputs.folders import existing_part, files_at
+from driftbench_assets.inputs.folders import existing_part
 
 Record = TypeVar("Record")
 
@@ -37,42 +36,10 @@ class LogFile:
     chats: Iterable[LoggedChat] = ()
     rows: Iterable[LoggedMessage] = ()
     traces: Values = ()
+    holds_chats: bool = False
 
 
-def read_logged_chats(
-    path: Path, own: LogFields, notes: Notes, reader: Path | None = None
-) -> Iterator[LoggedChat]:
-    names = {file: _name(file, path) for file in files_at(path)}
-    if reader:
-        function = OwnReader(reader)
-        for file, name in names.items():
-            yield from function.chats(file, name and f"{name}:")
-        return
-    yield from joined(_read_files(names, own, notes), path, own, notes)
-
-
-def _read_files(names: dict[Path, str], own: LogFields, notes: Notes) -> Iterator[LogFile]:
-    empty, pages = [], []
-    for path, name in names.items():
-        yield read_file(file := FileValues(path, own), name, own, notes)
-        if file.is_unfinished:
-            cause = "Left for the next run, the last line of a file that is cut short or still being written"
-            notes.add(cause, name or path.name)
-        if file.empty:
-            empty.append(str(file.empty))
-        elif file.next_page:
-            pages.append(f"{path} is one page of several, as its {file.next_page!r} says.")
-    if len(empty) == len(names):
-        raise InputError(empty[0])
-    if len(empty) + len(pages) == len(names):
-        raise InputError(f"{pages[-1]} Export the other pages too, and give their folder as the `path`.")
-
-
-def _name(file: Path, log: Path) -> str:
-    return "" if file == log else file.relative_to(existing_part(log)).as_posix().removesuffix(".gz")
-
-
-def read_file(file: FileValues, name: str, own: LogFields, notes: Notes) -> LogFile:
+def read_file(file: FileValues, name: str, own: LogFields, notes: Notes, first: int = 1) -> LogFile:
     """An unknown layout is refused, with advice."""
 
     def tried(fields: LogFields) -> Iterator[LoggedChat]:
@@ -85,11 +52,11 @@ def read_file(file: FileValues, name: str, own: LogFields, notes: Notes) -> LogF
         except UnknownLayoutError as error:
             raise InputError(f"{error} {advice(FileValues(file.path, own), own, tried)}") from None
 
-    found = _by_layout(file, name, own, notes)
-    return LogFile(name, advised(found.chats), advised(found.rows), found.traces)
+    found = _by_layout(file, name, own, notes, first)
+    return replace(found, chats=advised(found.chats), rows=advised(found.rows))
 
 
-def _by_layout(file: FileValues, name: str, own: LogFields, notes: Notes) -> LogFile:
+def _by_layout(file: FileValues, name: str, own: LogFields, notes: Notes, number: int = 1) -> LogFile:
     """The file's first value tells its layout."""
     rest = iter(file)
     opening = list(islice(rest, 1))
@@ -99,7 +66,9 @@ def _by_layout(file: FileValues, name: str, own: LogFields, notes: Notes) -> Log
             return LogFile(name, rows=flat_rows(values, own))
         if traces.matches(first):
             return LogFile(name, traces=values)
-    return LogFile(name, chats=chat_records(values, own, name and f"{name}:", notes))
+    return LogFile(
+        name, chats=chat_records(values, own, name and f"{name}:", notes, number), holds_chats=True
+    )
 
 
 def joined(files: Iterable[LogFile], path: Path, own: LogFields, notes: Notes) -> Iterator[LoggedChat]:

@@ -1,6 +1,7 @@
 """What the readers of logs give: chats and messages as a log has them, and notes on what was left out."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +9,8 @@ from driftbench_assets.experiments.erosion.model import Loss, LostPart
 from driftbench_assets.masking import head
 
 _EXAMPLES = 3
+NoteRow = tuple[str, int, list[str]]
+"""A cause, how often it occurred, and its first chats."""
 
 
 class LoggedCall(NamedTuple):
@@ -68,6 +71,14 @@ class Notes:
         examples = self._chats[cause]
         if len(examples) <= _EXAMPLES and chat not in examples:
             examples.append(chat)
+
+    def rows(self) -> list[NoteRow]:
+        return [(cause, self._counts[cause], chats) for cause, chats in self._chats.items()]
+
+    def extend(self, rows: Iterable[NoteRow]) -> None:
+        for cause, count, chats in rows:
+            for place, chat in enumerate(chats):
+                self.add(cause, chat, 0 if place else count)
 
     def lines(self) -> list[str]:
         lines = []

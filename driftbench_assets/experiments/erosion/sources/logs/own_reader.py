@@ -16,16 +16,17 @@ from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedChat
 from driftbench_assets.experiments.erosion.sources.logs.messages import SHAPE, UnknownKeysError, read_messages
 from driftbench_assets.experiments.erosion.sources.logs.tools import definitions_in
 from driftbench_assets.inputs import limits
-from driftbench_assets.inputs.text import clean_value
+from driftbench_assets.inputs.text import clean_value, read_text
 from driftbench_assets.inputs.user_code import describe_error, load_object, split_source
 
 
 class OwnReader:
     def __init__(self, source: Path) -> None:
-        function, _ = load_object(source)
+        function, modules = load_object(source)
         if not callable(function):
             raise InputError(f"{source}, the log's reader, must be a function that takes a file's path.")
         self._source, self._function = source, function
+        self.identity = [source.name, read_text(split_source(source)[0]), modules.hashes()]
 
     def chats(self, path: Path, prefix: str) -> Iterator[LoggedChat]:
         """`prefix` starts the name of a chat that has no id."""

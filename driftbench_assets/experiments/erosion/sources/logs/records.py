@@ -62,9 +62,11 @@ class UnknownLayoutError(InputError):
         super().__init__(f"{where}: {cause}. The keys found are {_listed(record)}.")
 
 
-def chat_records(values: Values, own: LogFields, prefix: str, notes: Notes) -> Iterator[LoggedChat]:
-    """`prefix` starts the name of a chat that has no id."""
-    for number, (place, value) in enumerate(values, 1):
+def chat_records(
+    values: Values, own: LogFields, prefix: str, notes: Notes, first: int = 1
+) -> Iterator[LoggedChat]:
+    """`prefix` starts the name of a chat that has no id, and they are numbered from `first`."""
+    for number, (place, value) in enumerate(values, first):
         where = f"{place} (chat {number})"
         fields = lower_keys(value) if isinstance(value, dict) else {"messages": value}
         given = next((fields[key] for key in ID_KEYS if fields.get(key) not in (None, "")), None)

@@ -3,10 +3,12 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
+
+import polars as pl
 
 from driftbench_assets.experiments.erosion.model import Chat, Turn
 from driftbench_assets.experiments.erosion.sources.logs.fields import (
@@ -90,8 +92,26 @@ class _Record:
         return self.origin.key or (self.origin.id and (self.origin.id, self.owner))
 
 
-def distinct_chats(chats: list[Chat], origins: list[Origin], notes: Notes) -> dict[int, Chat]:
-    """The chats that are neither snapshots nor copies, by position, each with an id of its own."""
+class Fate(NamedTuple):
+    """What becomes of a record."""
+
+    left_out: str | None = None
+    """The cause, if it is."""
+    takes_number: bool = True
+    """A snapshot takes a number too, as in `a (2)`, since ids are hashed in locks."""
+    chat: Chat | None = None
+    """The chat, if other records have added to it."""
+
+
+def related(openings: pl.Series) -> list[int]:
+    """The places of the records that may repeat another, or be repeated. Most logs have few."""
+    rows = pl.DataFrame({"opening": openings}).with_row_index("place").explode("opening")
+    rows = rows.filter(pl.col("opening").is_in(openings.list.last().implode()))
+    return rows.filter(pl.col("place").n_unique().over("opening") > 1)["place"].unique().sort().to_list()
+
+
+def fates(chats: Sequence[Chat], origins: Sequence[Origin]) -> Iterator[Fate]:
+    """Snapshots and copies are left out."""
     openings = _Openings()
     records = [
         _Record(
@@ -104,34 +124,41 @@ def distinct_chats(chats: list[Chat], origins: list[Origin], notes: Notes) -> di
         for n, (chat, origin) in enumerate(zip(chats, origins, strict=True))
     ]
     _join_snapshots(records)
-    kept: dict[int, Chat] = {}
-    seen, kept_contents, ids, kept_names = set(), set(), set(), set()
-    uses: Counter[str] = Counter()
-    for index, record in enumerate(records):
-        chat, chat_id, whole = record.chat, record.chat.id, record.whole
+    seen, kept = set(), set()
+    for record, own in zip(records, chats, strict=True):
+        chat, whole = record.chat, record.whole
         # If only calls and results follow it, the chat keeps this record's id, since ids are hashed in locks.
         if whole and _same_but_for_ending(record, whole):
-            chat = replace(whole.chat, id=chat.id, fields=chat.fields, tools=chat.tools)
+            chat = replace(whole.chat, id=chat.id, fields=chat.fields)
             record = whole
-        keep = record.whole is None and record.content not in kept_contents
-        # For the same reason a snapshot takes a number too, as in `a (2)`.
-        if keep or (chat.system, record.texts[-1]) not in seen:
-            while chat_id in ids:
-                uses[chat.id] += 1
-                chat_id = f"{chat.id} ({uses[chat.id] + 1})"
-            ids.add(chat_id)
-        seen.add((chat.system, record.texts[-1]))
-        if keep:
-            if chat.id in kept_names:
-                notes.add("Different chats with one id, told apart by a number", chat_id)
-            kept[index] = chat if chat_id == chat.id else replace(chat, id=chat_id)
-            kept_contents.add(record.content)
-            kept_names.add(chat.id)
-        elif record.whole:
-            notes.add("Left out, snapshots of a chat that a longer record continues", chat.id)
+        texts = chat.system, record.texts[-1]
+        if record.whole:
+            yield Fate("Left out, snapshots of a chat that a longer record continues", texts not in seen)
+        elif record.content in kept:
+            yield Fate("Left out, chats that repeat an earlier one exactly", texts not in seen)
         else:
-            notes.add("Left out, chats that repeat an earlier one exactly", chat.id)
-    return kept
+            kept.add(record.content)
+            yield Fate(chat=None if chat is own else chat)
+        seen.add(texts)
+
+
+def own_ids(names: Iterable[str], known: Mapping[int, Fate], notes: Notes) -> Iterator[str | None]:
+    """For each record an id that no other has, or None if it is left out. `known` are by place."""
+    ids, kept, uses, usual = set(), set(), Counter[str](), Fate()
+    for place, name in enumerate(names):
+        chat_id, fate = name, known.get(place, usual)
+        if fate.takes_number:
+            while chat_id in ids:
+                uses[name] += 1
+                chat_id = f"{name} ({uses[name] + 1})"
+            ids.add(chat_id)
+        if fate.left_out:
+            notes.add(fate.left_out, name)
+        elif name in kept:
+            notes.add("Different chats with one id, told apart by a number", chat_id)
+        else:
+            kept.add(name)
+        yield None if fate.left_out else chat_id
 
 
 def _same_but_for_ending(snapshot: _Record, whole: _Record) -> bool:

@@ -4,7 +4,8 @@ import pytest
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.settings import LogFields
-from driftbench_assets.experiments.erosion.sources.logs.layouts import read_logged_chats
+from driftbench_assets.experiments.erosion.sources.logs.files import FileValues
+from driftbench_assets.experiments.erosion.sources.logs.layouts import joined, read_file
 from driftbench_assets.experiments.erosion.sources.logs.logged import Notes
 from driftbench_assets.experiments.erosion.sources.logs.transcripts import read_transcripts
 from tests.experiments.erosion.sources.logs.test_files import chat, lines
@@ -19,7 +20,8 @@ def logged(save):
     """What the assistant said in a log of one chat, and the parts that are marked as lost."""
 
     def logged(*records, **fields):
-        (found,) = read_logged_chats(save("a.jsonl", lines(*records)), LogFields(**fields), Notes())
+        path, own = save("a.jsonl", lines(*records)), LogFields(**fields)
+        (found,) = joined([read_file(FileValues(path, own), "", own, Notes())], path, own, Notes())
         replies = [one.text for one in found.messages if one.role == "assistant" and one.text]
         return replies, {loss.part for one in found.messages for loss in one.lost}
 
