@@ -26,6 +26,7 @@ class Check:
     name: str
     description: str
     blocking: bool = True
+    when_skipped: str = "Does not apply here."
 
 
 @dataclass(frozen=True)

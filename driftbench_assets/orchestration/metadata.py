@@ -182,4 +182,4 @@ def check_results(
     # Dagster wants a result for every declared check of a step that succeeds.
     for check in () if refused else step.checks:
         if check.name not in {gate.name for gate in gates}:
-            yield dg.AssetCheckResult(check_name=check.name, passed=True, description="Does not apply here.")
+            yield dg.AssetCheckResult(check_name=check.name, passed=True, description=check.when_skipped)

@@ -47,6 +47,7 @@ def _records(frame: pl.DataFrame) -> list[Row]:
         frame.sort(frame.columns)
         .with_columns(pl.when(pl.col(name).is_finite()).then(name) for name in floats)
         .with_columns(pl.col(pl.Datetime).dt.strftime("%Y-%m-%dT%H:%M:%SZ"))
+        .with_columns(pl.col(pl.Date).cast(pl.String))
         .to_dicts()
     )
 
@@ -72,7 +73,7 @@ def _document(tables: Tables, chapters: Sequence[Chapter], figures: Mapping[str,
 def _answer(tables: Tables, chapters: Sequence[Chapter]) -> Iterator[Block]:
     blocks = [*answers.first_screen(printed.answers_in(chapters)), *printed.unanswered(chapters)]
     checks = printed.trust_in(tables, chapters)
-    if checks.concerns or len(tables["gates"]):
+    if checks.verdict:
         yield checks
     yield from blocks or [Paragraph(printed.NO_RESULTS)]
 

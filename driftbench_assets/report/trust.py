@@ -14,6 +14,8 @@ from driftbench_assets.storage.database import ON_REQUEST
 
 
 class Gravity(IntEnum):
+    FINDING = 0
+    """The check carries a result to Dagster's alerts, and says nothing of the study's set-up."""
     SLIGHT = 1
     INCOMPLETE = 2
     HIDING = 3
@@ -54,12 +56,15 @@ OF_ANY_CALL = {
 
 
 def trust(tables: Tables, meanings: Mapping[str, Meaning], has_all_clear: bool) -> Trust:
-    found = [*_failed_checks(tables, {**OF_ANY_CALL, **meanings}), *_missing(tables), *_amendments(tables)]
+    findings = [name for name, meaning in meanings.items() if meaning.gravity == Gravity.FINDING]
+    gates = tables["gates"].filter(~pl.col("gate").is_in(findings))
+    found = [*_failed_checks(gates, {**OF_ANY_CALL, **meanings}), *_missing(tables), *_amendments(tables)]
     if not has_all_clear:
         found = [c._replace(gravity=Gravity.SLIGHT) if c.gravity == Gravity.HIDING else c for c in found]
     concerns = sorted(found, key=lambda concern: -concern.gravity)
     if not concerns:
-        return Trust("sound", f"The study's own set-up was checked: {checks_passed(tables['gates'])}", [])
+        checked = f"The study's own set-up was checked: {checks_passed(gates)}"
+        return Trust("sound", checked if len(gates) else "", [])
     gravest = concerns[0].gravity
     return Trust(gravest.name.lower(), _VERDICTS[gravest], [(c.plain, c.technical) for c in concerns])
 
@@ -84,8 +89,8 @@ def _sentence(keys: Iterable[str | None], text: str) -> str:
     return f"For {models}, {text}" if models else w.capitalized(text)
 
 
-def _failed_checks(tables: Tables, meanings: Mapping[str, Meaning]) -> Iterator[_Concern]:
-    failed = tables["gates"].filter(~pl.col("passed")).sort(~pl.col("blocking"), "gate", "partition_key")
+def _failed_checks(gates: pl.DataFrame, meanings: Mapping[str, Meaning]) -> Iterator[_Concern]:
+    failed = gates.filter(~pl.col("passed")).sort(~pl.col("blocking"), "gate", "partition_key")
     for (blocking, gate), rows in failed.group_by("blocking", "gate", maintain_order=True):
         first, *others = rows["partition_key"].unique(maintain_order=True)
         place = f" on {first}" if first else ""

@@ -16,6 +16,7 @@ from driftbench_assets.experiments.erosion.report.results import (
 )
 from driftbench_assets.experiments.erosion.report.selection import set_up
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
+from driftbench_assets.experiments.erosion.verdicts.tables import NO_SHIFT
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import facts
 from driftbench_assets.report.trust import Gravity, Meaning
@@ -65,6 +66,7 @@ _DOUBTFUL = {
 WARNINGS = {
     name: Meaning(gravity, text)
     for gravity, texts in (
+        (Gravity.FINDING, {NO_SHIFT: ""}),
         (Gravity.SLIGHT, _SLIGHT),
         (Gravity.HIDING, _HIDING),
         (Gravity.DOUBTFUL, _DOUBTFUL),

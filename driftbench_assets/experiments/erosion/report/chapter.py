@@ -9,10 +9,12 @@ from driftbench_assets.experiments.erosion.report.caveats import WARNINGS
 from driftbench_assets.experiments.erosion.report.details import erosion_findings
 from driftbench_assets.experiments.erosion.report.figures.captions import captions
 from driftbench_assets.experiments.erosion.report.fixes import fix_tables, reminders
+from driftbench_assets.experiments.erosion.report.replays import with_replays
 from driftbench_assets.experiments.erosion.report.results import (
     primary_results,
 )
 from driftbench_assets.experiments.erosion.report.robustness import robustness, source_tests
+from driftbench_assets.experiments.erosion.report.watching import with_watching
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.report.study_sections import statuses
@@ -29,7 +31,7 @@ def erosion_chapter(tables: Tables) -> Chapter:
     results = primary_results(tables)
     findings = list(erosion_findings(tables, results))
     recorded = findings and tables["erosion_turns"]["temperature"].has_nulls()
-    return Chapter(
+    chapter = Chapter(
         findings=[*findings, *user_report.findings(tables)],
         answers=erosion_answers(tables, results),
         warnings=WARNINGS,
@@ -77,3 +79,4 @@ def erosion_chapter(tables: Tables) -> Chapter:
             "erosion_reminders",
         ),
     )
+    return with_watching(with_replays(chapter, tables), tables, results.turns)

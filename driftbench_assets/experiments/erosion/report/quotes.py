@@ -124,16 +124,19 @@ def _fault(score: TurnsResult | ProbesResult) -> str:
     return "" if not score.is_share else "The judge flags this" if score.judged else BROKEN
 
 
-def worst_turns(score: TurnsResult) -> Iterator[QuotedTurns]:
+def worst_turns(score: TurnsResult, sessions: Sequence[int] | None = None) -> Iterator[QuotedTurns]:
     """From the arm that the answer is about: breaks spread evenly over its chats, or its lowest scores."""
     scores = score.cohort.rows(own_rows(score.data.tables, "erosion_scores"))
     rows = scores.filter(score=score.name, status="scored", arm=score.arm).sort("value", *_REPLY)
+    if sessions is not None:
+        rows = rows.filter(pl.col("session").is_in(sessions))
     if score.is_share:
         rows = rows.filter(value=0)
         n = min(len(rows), _QUOTES_PER_RULE)
         unfolded_first = sorted(range(n), key=lambda index: index not in (0, n // 2))
         picked = [index * len(rows) // n for index in unfolded_first]
         caption = f"{min(n, _OPEN_QUOTES)} of the {len(rows):,} turns that break it"
+        caption += "" if sessions is None else " in these chats since that day"
     else:
         caption, picked = "The replies that score lowest", list(range(min(len(rows), _QUOTES_PER_RULE)))
     if not picked:

@@ -10,7 +10,7 @@ from driftbench_assets.experiments.erosion.cells import Part
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_RESULTS
 from driftbench_assets.experiments.erosion.report.figures import umap_layout
 from driftbench_assets.experiments.erosion.settings import erosion_of
-from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_MEANS
+from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_SCORE_MEANS, EROSION_SHIFTS
 from driftbench_assets.study.settings import StudySettings
 
 
@@ -29,7 +29,7 @@ def _load_drawing() -> None:
     kinds=("matplotlib",),
 )
 def erosion_figures(work: Work) -> Result:
-    """The probes by depth, rules by turn, the margin and its robustness, as PNG and PDF."""
+    """The probes by depth, rules by turn and day, the margin and its robustness, as PNG and PDF."""
     from driftbench_assets.experiments.erosion.report.figures import scores
 
     return as_figures(scores.erosion_figures(work.tables))
@@ -53,5 +53,5 @@ def erosion_map(work: Work) -> Result:
 
 def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
     drawn = (t.EROSION_TURNS, t.EROSION_MARGINS, t.EROSION_SCORES, EROSION_RESULTS, EROSION_SCORE_MEANS)
-    figures = replace(erosion_figures, needs=writers_of(earlier, *drawn))
+    figures = replace(erosion_figures, needs=writers_of(earlier, *drawn, EROSION_SHIFTS))
     return [figures, erosion_map] if erosion_of(study).has_margin else [figures]

@@ -1,11 +1,12 @@
-"""The steps that give every score its verdicts, choose the arm to ship, and compare a replay's sides."""
+"""The steps that give scores their verdicts, choose an arm, watch a log, and compare a replay's sides."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from driftbench_assets.engine.shaping import ROLES, TESTS
-from driftbench_assets.engine.step import Result, Step, Work, writers_of
+from driftbench_assets.engine.partitions import Axis
+from driftbench_assets.engine.shaping import RESAMPLING, ROLES, TESTS
+from driftbench_assets.engine.step import Check, Result, Step, Work, writers_of
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import (
     BY_COHORT,
@@ -32,6 +33,10 @@ from driftbench_assets.experiments.erosion.verdicts.tables import (
     EROSION_FIXES,
     EROSION_SCORE_MEANS,
     EROSION_SCORE_VERDICTS,
+    EROSION_SEGMENTS,
+    EROSION_SHIFT_TESTS,
+    EROSION_SHIFTS,
+    NO_SHIFT,
 )
 from driftbench_assets.study.settings import StudySettings
 
@@ -79,6 +84,32 @@ def erosion_fixes(work: Work) -> Result:
     return Result({table.name: table.frame(cohort | row for row in rows) for table, rows in found})
 
 
+def _logs(study: StudySettings) -> list[ErosionCell]:
+    return [cell for cell in erosion_cells(study) if cell.recorded]
+
+
+@Step(
+    group="erosion_verdicts",
+    version=1,
+    axis=Axis(_logs, "cohort"),
+    tables=(EROSION_SHIFTS, EROSION_SHIFT_TESTS, EROSION_SEGMENTS),
+    checks=(
+        Check(
+            NO_SHIFT,
+            "No rule is shown to be kept in fewer chats since some day.",
+            blocking=False,
+            when_skipped="Shifts could not be tested: that needs a rule, and chats with a time.",
+        ),
+    ),
+    makes=(TESTS, RESAMPLING, Part.VERDICTS, Part.RULE_VERDICTS, Part.WATCHING),
+)
+def erosion_shifts(work: Work) -> Result:
+    """For each rule in a log: since which day it is kept less, and in which segments it breaks most."""
+    from driftbench_assets.experiments.erosion.verdicts.watching import log_result
+
+    return log_result(work)
+
+
 @Step(
     group=GROUP,
     version=4,
@@ -95,14 +126,16 @@ def erosion_replay_results(work: Work) -> Result:
 
 
 def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
-    """The verdicts, and the fixes if the study has arms to choose from."""
+    """The verdicts, the fixes if the study has arms to choose from, and the shifts if it has a log."""
     verdicts = replace(erosion_score_verdicts, needs=writers_of(earlier, *_READ))
     if not erosion_of(study).has_margin:
         verdicts = replace(verdicts, tables=(*verdicts.tables, EROSION_COMPLIANCE), checks=(BALANCE,))
     fixes = replace(
         erosion_fixes, needs=writers_of(earlier, t.EROSION_TURNS, t.EROSION_SCORES, EROSION_LABELS)
     )
-    return [verdicts, fixes] if _rivals(erosion_cells(study)) else [verdicts]
+    shifts = replace(erosion_shifts, needs=writers_of(earlier, t.EROSION_CHATS, t.EROSION_SCORES))
+    needed_if = [(verdicts, True), (fixes, _rivals(erosion_cells(study))), (shifts, _logs(study))]
+    return [step for step, is_needed in needed_if if is_needed]
 
 
 def replay_steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:

@@ -182,3 +182,69 @@ EROSION_FIX_CHECKS = Table(
         Column("reason", "VARCHAR", "The grounds for the verdict, in words."),
     ),
 )
+
+NO_SHIFT = "no_shift"
+"""The name of the check on `erosion_shifts`."""
+_RULE = Column("score", "VARCHAR", "The name of the rule, or of a scorer that gives 0 or 1.")
+
+EROSION_SHIFTS = Table(
+    "erosion_shifts",
+    "One row per shift that was shown in a log: a day since which a rule is kept in fewer chats.",
+    key=(
+        c.MODEL,
+        _RULE,
+        Column("field", "VARCHAR", "The field of `by` that marks the segment; NULL for the whole log."),
+        Column("value", "VARCHAR", "Its value; NULL for the whole log."),
+        Column("since", "DATE", "The first day of the lower rate, in UTC. It is the best split of the days."),
+    ),
+    values=(
+        Column("kept_before", "DOUBLE", "The share with no break, of the chats that could be checked."),
+        Column("kept_after", "DOUBLE", "The same from that day on, or until it recovered."),
+        Column("chats_before", "BIGINT", "Chats behind `kept_before`: those in which the rule applies."),
+        Column("chats_after", "BIGINT", "Chats behind `kept_after`."),
+        Column("first_day", "DATE", "The first day behind `kept_before`."),
+        Column("recovered", "DATE", "The day from which the rate is back; NULL if it is not."),
+        Column("fall", "DOUBLE", "The fall that was tested: at the same mix, with unknown chats against it."),
+        Column("p_adjusted", "DOUBLE", "With Bonferroni's adjustment over splits, rules and segments."),
+        Column("changed", "VARCHAR", "The fields of `by` that changed around that day, in words; or NULL."),
+        Column("judged", "BOOLEAN", "Whether the row holds according to the judge."),
+    ),
+)
+
+EROSION_SHIFT_TESTS = Table(
+    "erosion_shift_tests",
+    "One row per log and rule: what the search for a shift found, or why there was none.",
+    key=(c.MODEL, _RULE),
+    values=(
+        Column(
+            "verdict",
+            "VARCHAR",
+            "`shift`; `unchecked` if unknown chats could hide one; `recovered`; `mix` if the fields of `by` "
+            "explain a fall; `none_shown`; or `not_tested`.",
+        ),
+        Column("reason", "VARCHAR", "The grounds for the verdict, in words."),
+    ),
+)
+
+EROSION_SEGMENTS = Table(
+    "erosion_segments",
+    "One row per log, rule and value of a field of `by`, over all of the log's chats.",
+    key=(
+        c.MODEL,
+        _RULE,
+        Column("field", "VARCHAR", "The field of `by`."),
+        Column("value", "VARCHAR", "Its value."),
+    ),
+    values=(
+        Column("chats", "BIGINT", "Chats with that value in which the rule applies and could be checked."),
+        Column("kept", "DOUBLE", "The share of them with no break."),
+        Column("kept_elsewhere", "DOUBLE", "The same of all other chats."),
+        Column(
+            "verdict",
+            "VARCHAR",
+            "`effect` if the rule is shown to break more here, `inconclusive` if not, or `not_applicable` "
+            "with fewer than 20 customers' chats here or elsewhere.",
+        ),
+        Column("p_adjusted", "DOUBLE", "From shuffles, adjusted for all of the log's segments and rules."),
+    ),
+)

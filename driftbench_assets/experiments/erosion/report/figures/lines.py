@@ -14,6 +14,7 @@ from driftbench_assets.report.selection import Tables, in_order
 from driftbench_assets.report.sheet import Look, PlotArea, as_shares, spare_looks
 
 MOST_LINES = 4
+FEWEST_CHATS = 5
 SHARE_LIMITS = (-0.07, 1.07)
 NUDGED = "Lines that would cover one another are drawn slightly apart."
 _LINE_GAP_INCHES = 0.032

@@ -7,10 +7,12 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion.report.figures import lines, margin
 from driftbench_assets.experiments.erosion.report.figures.captions import probe_pages, turn_pages
+from driftbench_assets.experiments.erosion.report.figures.lines import FEWEST_CHATS
 from driftbench_assets.experiments.erosion.report.figures.margin import (
     MARGIN_TITLE,
     margin_label,
 )
+from driftbench_assets.experiments.erosion.report.figures.shifts import shift_drawings
 from driftbench_assets.experiments.erosion.report.results import (
     ProbesResult,
     TurnsResult,
@@ -29,6 +31,7 @@ from driftbench_assets.report.wording import confidence
 def erosion_figures(tables: Tables) -> dict[str, bytes]:
     """PNG and PDF files by name. A figure with no data is left out."""
     drawings = {
+        **shift_drawings(tables),
         **compliance_drawings(tables),
         **retention_drawings(tables),
         "trajectory": margin.trajectory,
@@ -40,7 +43,6 @@ def erosion_figures(tables: Tables) -> dict[str, bytes]:
     return d.render(tables, drawings)
 
 
-FEWEST_CHATS = 5
 _FADED_STRETCH = 1.5
 _SPLIT = Look(MUTED)
 _BASES = {"corrected": ", corrected by people's labels", "judge": ", according to the judge"}
