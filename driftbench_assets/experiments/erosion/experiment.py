@@ -171,6 +171,5 @@ class ErosionExperiment(Experiment):
 
     def chapter(self, tables: Tables) -> Chapter:
         from driftbench_assets.experiments.erosion.report.chapter import erosion_chapter
-        from driftbench_assets.experiments.erosion.report.waiting import with_waiting_rules
 
-        return with_replays(with_waiting_rules(erosion_chapter(tables), tables), tables)
+        return erosion_chapter(tables)

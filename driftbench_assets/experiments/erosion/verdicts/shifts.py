@@ -243,7 +243,7 @@ class _Search:
                 "not_tested",
                 f"{name} could not be tested: it applies in {has}, and needs at least {needs}.",
             )
-        if cells["unknown_weight"].any():
+        if cells["unknown_weight"].sum():
             hidden = self.find(_days(segments, length).at_their_worst(), bounds=2)
             if ((hidden.p_adjusted < self.alpha) & (hidden.end == length)).any():
                 total, known = cells.select("chats", "known").sum().row(0)

@@ -41,6 +41,9 @@ def log_result(work: Work) -> Result:
     is_watched = pl.col("score").is_in([spec.name for spec in specs])
     outcomes = chat_outcomes(scores.filter(is_watched, source="turns"), chats, by)
     shifts, tests = shift_rows(outcomes, specs, study.alpha)
+    for spec, row in zip(specs, tests, strict=True):
+        if spec.judged and spec.name not in scores["score"]:
+            row["reason"] = f"{w.quoted(spec.name)} could not be tested: it is waiting for the judge."
     segments = [
         EROSION_SEGMENTS.conform(
             segment_rows(

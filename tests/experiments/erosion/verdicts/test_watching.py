@@ -165,6 +165,15 @@ def test_a_segment_is_named_on_many_customers_whatever_the_unknown_chats_were(gu
     assert rows.filter(value="member")["verdict"].item() != "effect"
 
 
+@pytest.mark.parametrize(
+    "fields", [{"status": "not_applicable"}, {"status": "missing"}, {"tier": None}, {"time": None}, {}]
+)
+def test_a_rule_or_a_field_with_nothing_to_compare_names_nothing(fields):
+    chats = outcomes(lambda day, n: {"kept": 0.9, "tier": "only"} | fields, days=8, a_day=10)
+    assert not shift_rows(chats, [ScoreSpec("rule", 0.05), ScoreSpec("other", 0.05)], 0.05)[0]
+    assert set(segment_rows(chats, 0.05, 0.05, 1, 1)["verdict"]) <= {"not_applicable"}
+
+
 def test_a_small_calibration():
     assert np.median(traffic.delays(0.1, 40)) <= 7
     assert (traffic.first_alarms(*traffic.Traffic().counts(100, 60)) > 0).mean() <= 0.02
