@@ -244,8 +244,9 @@ class _Search:
                 f"{name} could not be tested: it applies in {has}, and needs at least {needs}.",
             )
         if cells["unknown_weight"].sum():
-            hidden = self.find(_days(segments, length).at_their_worst(), bounds=2)
-            if ((hidden.p_adjusted < self.alpha) & (hidden.end == length)).any():
+            start = max((self.dates.index(row["recovered"]) for row in shifts), default=0)
+            at_worst = _days(segments, length).since(np.array([start])).at_their_worst()
+            if (self.find(at_worst, bounds=2).p_adjusted < self.alpha).any():
                 total, known = cells.select("chats", "known").sum().row(0)
                 lacking = f"{total - known:,} of {w.count(total, 'chat')} could not be checked for {name}"
                 return "unchecked", f"{lacking}, enough to hide a shift."
