@@ -151,8 +151,8 @@ def with_watching(chapter: Chapter, tables: Tables, turns: list[TurnsResult]) ->
     ]
     others = [_with_days_and_segments(answer, tests, segments) for answer in chapter.answers]
     lasting = [answer for answer in shifts if answer.tone == Tone.PROBLEM]
-    # A rule that now reads "Not checked" must not stay behind one that holds.
-    others.sort(key=lambda a: a.question == "erosion" and a.tone in (Tone.STEADY, Tone.OPEN))
+    if "unchecked" in tests["verdict"]:  # A rule that now reads "Not checked" must not follow one that holds.
+        others.sort(key=lambda each: each.question == "erosion" and each.tone in (Tone.STEADY, Tone.OPEN))
     return replace(
         chapter,
         answers=[*lasting, *others, *shifts[len(lasting) :]],

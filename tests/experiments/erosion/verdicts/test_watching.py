@@ -10,13 +10,18 @@ import polars as pl
 import pytest
 
 from driftbench_assets import load_study
+from driftbench_assets.experiments.erosion.report.watching import with_watching
 from driftbench_assets.experiments.erosion.verdicts.outcomes import chat_outcomes
 from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec
 from driftbench_assets.experiments.erosion.verdicts.segments import segment_rows
 from driftbench_assets.experiments.erosion.verdicts.shifts import shift_in_words, shift_rows
 from driftbench_assets.experiments.erosion.verdicts.watching import no_shift
+from driftbench_assets.report.answers import Answer, Tone
+from driftbench_assets.report.chapter import Chapter
 from tests.experiments.erosion.verdicts import traffic
+from tests.report.studies import warehouse
 
+pytestmark = pytest.mark.real_figures
 RETAIL = Path(__file__).parents[5] / "shared/data/retail-chats/base.jsonl"
 FIRST, FALL = datetime(2026, 11, 1, 9), date(2026, 11, 13)
 
@@ -178,6 +183,18 @@ def test_a_small_calibration():
     assert np.median(traffic.delays(0.1, 40)) <= 7
     assert (traffic.first_alarms(*traffic.Traffic().counts(100, 60)) > 0).mean() <= 0.02
     assert traffic.segments_named(10, longer=3)[0] <= 0.2
+
+
+def test_a_rule_whose_unknown_chats_surge_does_not_hold():
+    rows = [{"model": "log", "score": "b", "verdict": "unchecked", "reason": "Many are unknown."}]
+    texts = dict.fromkeys(("headline", "size", "certainty", "next_step"), "Nothing needs fixing.")
+    held = [
+        Answer(question="erosion", topic=n, model="log", tone=Tone.STEADY, label="Holds", **texts)
+        for n in "ab"
+    ]
+    first, second = with_watching(Chapter(answers=held), warehouse(erosion_shift_tests=rows), []).answers
+    assert (first.topic, first.label, first.headline) == ("b", "Not checked", "Many are unknown.")
+    assert "Nothing needs fixing" not in first.next_step and second == held[0]
 
 
 def run_on_daily_files(folder, messages, rule, a_day, guest="guest"):
