@@ -44,7 +44,7 @@ def worse_segments(
     shape = len(first), segments.max() + 1
     member = sparse.csr_array((np.ones(len(rows)), (rows, segments[first][rows, fields])), shape)
     in_band = bands[first] == np.unique(bands)[:, None]
-    known, breaks, unseen = (np.bincount(cell, each) for each in (~unknown, broken, unknown))
+    known, breaks, unseen = (np.bincount(cell, each).astype(float) for each in (~unknown, broken, unknown))
 
     sizes = known @ member
     is_tested = np.minimum(sizes, known.sum() - sizes) >= FEWEST_CHATS

@@ -81,7 +81,7 @@ def _spread(residuals: Floats, freedom: Floats) -> Floats:
     squares = np.einsum("sd,sd->s", residuals, residuals)
     lagged = np.einsum("sd,sd->s", residuals[:, 1:], residuals[:, :-1])
     memory = np.clip(lagged / np.maximum(squares, _TINY), 0, _MOST_MEMORY)
-    return np.maximum(squares / freedom * (1 + memory) / (1 - memory), _BINOMIAL_SPREAD)
+    return np.asarray(np.maximum(squares / freedom * (1 + memory) / (1 - memory), _BINOMIAL_SPREAD))
 
 
 def _clearest_rise(days: Days, tolerated: float) -> _Rise:
