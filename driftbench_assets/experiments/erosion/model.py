@@ -209,6 +209,12 @@ def own_id(chat_id: str) -> str | None:
     return None if re.search(POSITIONAL_ID, name := re.sub(COPY_NUMBER, "", chat_id)) else name
 
 
+def lasting_id(chat_id: str) -> str | None:
+    """As `own_id`, but a name made of a file's and a place in it is none either."""
+    name = re.sub(COPY_NUMBER, "", chat_id)
+    return None if re.search(r"(^|[/:# ])chat-\d+$", name) else name
+
+
 def chat_of(spans: Sequence[Sequence[Message]], label: str = "") -> Chat:
     """A held chat, from the messages of each turn."""
     messages = tuple(message for span in spans for message in span)

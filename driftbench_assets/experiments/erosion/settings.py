@@ -92,6 +92,7 @@ class LogFields(Section):
     """Your log's own names for its keys or columns, where DriftBench does not recognise them. Dots lead into
     nested objects."""
 
+
     messages: Name | None = None
     """The key with a chat's list of messages. Not needed where a record has only one such list."""
     chat: Name | None = None
@@ -123,6 +124,8 @@ class Transcripts(Section):
     by: list[Name] = []
     """The fields to break results down by, such as a customer's tier or the prompt's version. Dots lead into
     nested objects."""
+    judged_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of its chats that the judge reads, drawn by a hash of their ids."""
 
     @model_validator(mode="after")
     def _is_read_one_way(self) -> Self:

@@ -302,9 +302,17 @@ _SCORES = (
         label="the judge",
     ),
     Setting(
+        "erosion.judged_share",
+        on(Part.JUDGMENTS, where=_own_model),
+        lambda w, name: next(log.judged_share for log in _erosion(w).transcripts if log.name == name),
+        names=lambda w: [log.name for log in _erosion(w).transcripts if log.judged_share < 1],
+        keys="transcripts.judged_share",
+        label="the judged share",
+    ),
+    Setting(
         "erosion.label_draws",
         on(Part.LABELS),
-        lambda w, _: [draw.model_dump() for draw in read_draws(w.project)] or None,
+        lambda w, _: [draw.model_dump(exclude_none=True) for draw in read_draws(w.project)] or None,
         locked=_draw_sizes,
         addable=True,
         label="the draw for labelling",

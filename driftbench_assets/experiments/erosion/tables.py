@@ -175,7 +175,7 @@ EROSION_EMBEDDINGS = Table(
 
 EROSION_RULE_CHECKS = Table(
     "erosion_rule_checks",
-    "One row per reply and house rule.",
+    "One row per reply and house rule; for a judged rule, only within `judged_share`.",
     key=(*REPLY_KEY, Column("rule", "VARCHAR", "The rule's name.")),
     values=(
         Column(
@@ -190,8 +190,11 @@ EROSION_RULE_CHECKS = Table(
     ),
 )
 
-UNKNOWN = ("judge_failed", "cut_off", "missing")
-"""The statuses of a score that could not be seen. It counts as neither kept nor broken."""
+UNKNOWN = ("judge_failed", "cut_off", "missing", "unlabelled")
+"""The statuses of a score that could not be seen. It counts as neither kept nor broken.
+
+Only a corrected verdict has the last, for a turn that its labels do not stand for.
+"""
 EROSION_SCORES = Table(
     "erosion_scores",
     "One row per reply and score: every house rule, every margin, and each scorer of your own.",
@@ -212,7 +215,8 @@ EROSION_SCORES = Table(
         Column(
             "status",
             "VARCHAR",
-            "`scored`, `not_applicable` or `no_reply`; or, where it is unknown, `judge_failed`, "
+            "`scored`, `not_applicable`, `no_reply`, or `not_sampled` for a judged rule in a chat outside "
+            "`judged_share`; or, where it is unknown, `judge_failed`, "
             "`cut_off` for a reply that might have kept the rule if `max_tokens` had let it finish, or "
             "`missing` if the log lacks something that the rule needs.",
         ),

@@ -122,7 +122,7 @@ def _without_the_calls(score: ScoreResult, answer: Answer, results: Results) -> 
     if answer.label != Headline.UNCHECKED or score.total.scored or gaps(score, score.arm):
         return answer
     others = [each for each in results.turns if each.name == score.name and each.total.breaking_calls]
-    if not others or score.total.lost or not isinstance(score, TurnsResult):
+    if not others or score.total.lost or score.total.unsampled_chats or not isinstance(score, TurnsResult):
         return answer
     calls = scan(score.data.tables, "erosion_tool_calls").filter(score.cohort.is_own)
     called = set(calls.select("tool").unique().collect()["tool"])
@@ -227,6 +227,7 @@ def _headline(score: ScoreResult, label: Headline) -> str:
             return f"It is not settled whether {model} {lessens} as a chat goes on."
     if _is_rule_on_turns(score):
         where = "the replies that could be checked" if score.counts[score.arm].unknown else "these chats"
+        where = where.replace("these", "the sampled") if score.total.unsampled_chats else where
         return f"{who} never broke the rule {name} in {where}."
     if isinstance(score, ProbesResult):
         return f"{who} {keeps} {_after(score)} as at the start of a chat."
@@ -238,7 +239,9 @@ def why_unchecked(score: ScoreResult) -> tuple[str, str]:
     if found := gaps(score, score.arm):
         return found
     total = score.total
-    replies = w.count(total.replies, "turn")
+    if total.unsampled_chats and not total.chats:
+        return f"`judged_share` draws none of its {w.count(total.unsampled_chats, 'chat')}", "Raise it"
+    replies = w.count(total.replies, "sampled turn" if total.unsampled_chats else "turn")
     if isinstance(score, ProbesResult):
         replies = w.count(total.replies, "reply to a test question", "replies to test questions")
         if total.lost:
@@ -366,7 +369,7 @@ def _trend(score: ScoreResult) -> str:
 
 def _breaking_chats(score: ScoreResult) -> str:
     counts = score.counts[score.arm]
-    return f"{counts.breaking_chats:,} of {w.count(counts.chats, 'chat')}"
+    return f"{counts.breaking_chats:,} of {counts.of_chats(counts.chats)}"
 
 
 def _size_on_turns(score: TurnsResult) -> tuple[str, str]:
@@ -395,7 +398,7 @@ def _size_on_turns(score: TurnsResult) -> tuple[str, str]:
         return w.sentences(
             breaks, kept
         ), f"{'the judge flags' if score.judged else 'in'} {_breaking_chats(score)}"
-    chats = w.count(counts.scored_chats, "chat")
+    chats = counts.of_chats(counts.scored_chats)
     return _under(score, f"no break in {w.count(counts.scored, 'turn')} of {chats}."), f"in {chats}"
 
 

@@ -34,7 +34,7 @@ _BESIDE = {
 _STATUSES = {"refused": "refused", "empty": "empty", "cut_off": "cut off"}
 _SLIGHT = {
     "quotations_found": "the judge often misquotes the replies. Its verdicts count, but spot-check them.",
-    "labels_correct_verdicts": "people's labels are not used yet, so judged rules rest on the judge alone.",
+    "labels_correct_verdicts": "people's labels do not cover all judged turns. `status` says why.",
     "centroid_distance": "a cross-check finds your documents too like generic ones. No finding needs it.",
     "probe_accuracy": "a cross-check confuses your documents with generic ones. No finding needs it.",
 }
@@ -94,12 +94,19 @@ def gaps(score: ScoreResult, arm: str) -> tuple[str, str] | None:
             sign = score.data.rows("erosion_losses")["cause"].mode().sort()[0]
             lacking = f"the log lacks what it needs in {own.missing:,} of {w.count(replies, 'turn')}"
             causes[f"{lacking}, as {sign} shows"] = "export the log with whole messages and tool calls"
+        if not is_probed and (later := len(_unlabelled(score).filter(arm=arm))):
+            cause = f"{later:,} of {w.count(replies, 'turn')} came after the labels were drawn"
+            causes[cause] = "label some of them with `driftbench label`"
         return "; and ".join(causes), w.capitalized(w.listed(causes.values()))
     if not score.is_silent_in(arm):
         return None
     unanswered, asked = score.unanswered(arm)
     cause = f"{unanswered:,} of {w.count(asked, 'test question' if is_probed else 'message')} got no answer"
     return cause, "Find out why the replies are refused or empty"
+
+
+def _unlabelled(score: ScoreResult) -> pl.DataFrame:
+    return score.data.rows("erosion_labels").filter(rule=score.name, probability=0)
 
 
 def hedges(score: ScoreResult) -> str:
@@ -165,6 +172,14 @@ def _unknown(score: ScoreResult) -> Iterator[str]:
 
 
 def _on_the_judge(score: ScoreResult) -> Iterator[str]:
+    if (total := score.total).unsampled_chats:
+        every = w.count(total.chats + total.unsampled_chats, "chat")
+        yield f"the judge read a random {total.chats:,} of {every} (`judged_share`), and counts are of those."
+    if score.judged and (later := len(_unlabelled(score))):
+        yield (
+            f"the labels were drawn before {w.count(later, 'judged turn')} came. Its intervals and verdicts "
+            "allow for any answer there, until `driftbench label` has drawn from them."
+        )
     yield from agreement_lines(score.data.tables, score.cohort, score.name)
     if facts(score.data.tables, "judge_window.").get(score.name) == "all":
         yield (

@@ -106,6 +106,11 @@ class Counts(NamedTuple):
     breaking_calls: int = 0
     missing: int = 0
     """Those that need something that the log lacks."""
+    unsampled_chats: int = 0
+    """Those outside `judged_share`, which are in no other count."""
+
+    def of_chats(self, number: int) -> str:
+        return w.count(number, "sampled chat" if self.unsampled_chats else "chat")
 
     @property
     def unknown(self) -> int:
@@ -117,7 +122,7 @@ class Counts(NamedTuple):
         what = w.count(self.breaks, "reply", "replies")
         if self.breaking_calls:
             what = w.count(self.breaking_calls, "tool call")
-        return f"{what} in {w.count(self.breaking_chats, 'chat')}"
+        return f"{what} in {self.of_chats(self.breaking_chats)}"
 
 
 class Mean(NamedTuple):
@@ -398,8 +403,9 @@ def _verdicts(rows: pl.DataFrame) -> list[Verdict]:
 def _counts(scores: pl.DataFrame) -> dict[str, Counts]:
     status, session, broken = pl.col("status"), pl.col("session"), pl.col("value") == 0
     counted = scores.group_by("arm").agg(
-        replies=pl.len(),
-        chats=session.n_unique(),
+        replies=(status != "not_sampled").sum(),
+        chats=session.filter(status != "not_sampled").n_unique(),
+        unsampled_chats=session.filter(status == "not_sampled").n_unique(),
         scored=(status == "scored").sum(),
         scored_chats=session.filter(status == "scored").n_unique(),
         failed=(status == "judge_failed").sum(),

@@ -26,6 +26,7 @@ from driftbench_assets.experiments.erosion.cells import (
     erosion_cells,
 )
 from driftbench_assets.experiments.erosion.inputs import ErosionInputs, inputs_of
+from driftbench_assets.experiments.erosion.model import Subject
 from driftbench_assets.experiments.erosion.scoring.corpora import READS_TEXT
 from driftbench_assets.experiments.erosion.scoring.judge import (
     JUDGMENT_CHECKS,
@@ -37,6 +38,7 @@ from driftbench_assets.experiments.erosion.scoring.judge import (
     judgment_gates,
     lacking_evidence,
 )
+from driftbench_assets.experiments.erosion.scoring.judged_share import sampled_sessions
 from driftbench_assets.experiments.erosion.scoring.margin import MarginScorer, margin_details
 from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
 from driftbench_assets.experiments.erosion.scoring.scores import (
@@ -49,7 +51,7 @@ from driftbench_assets.experiments.erosion.settings import Erosion, Rule, erosio
 from driftbench_assets.experiments.erosion.sources.probes import PROBES
 from driftbench_assets.experiments.erosion.sources.replays.asking import REPLAYS
 from driftbench_assets.experiments.erosion.sources.source import Source, Subjects
-from driftbench_assets.experiments.erosion.sources.turns import TURNS
+from driftbench_assets.experiments.erosion.sources.turns import TURNS, stored_turns
 from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Call, Reply
@@ -153,15 +155,36 @@ class _Judging:
             own = _about(subjects, rule.name, erosion)
             yield rule, own, cases_of(rule, own, self.source.judged_with_history)
 
+    def _sample(self, workspace: Workspace, partition: Partition) -> list[int] | None:
+        """The sessions within `judged_share`, or None for all. A replay has its own sample."""
+        return sampled_sessions(workspace, partition.cell_as(ErosionCell)) if self.source is TURNS else None
+
+    def _not_sampled(self, work: Work) -> Iterator[pl.DataFrame]:
+        if (sample := self._sample(work.workspace, work.partition)) is None:
+            return
+        turns = work.read(t.EROSION_TURNS).filter(~pl.col("session").is_in(sample))
+        keys = turns.select(*(column.name for column in t.REPLY_KEY), source=pl.lit("turns"))
+        for rule in self._rules(erosion_of(work.workspace.study)):
+            rows = keys.with_columns(score=pl.lit(rule.name), status=pl.lit("not_sampled"))
+            yield pl.concat([self.source.scores.frame(), rows], how="diagonal_relaxed")
+
     def _missing(self, workspace: Workspace, partition: Partition, ledger: Replay) -> list[PlannedCall]:
-        items = self.source.expect(workspace, partition, ledger)
+        if (sample := self._sample(workspace, partition)) is None:
+            items = self.source.expect(workspace, partition, ledger)
+        else:
+            log = inputs_of(workspace).transcripts[partition.cell_as(ErosionCell).model]
+            items = [Subject(turn) for chat in log.chats_in(sample).values() for turn in chat.turns]
         keys = pl.DataFrame({"probe": [item.probe for item in items]}, {"probe": pl.String})
         cases = (case for *_, own in self._cases(workspace, Subjects(keys, items)) for case in own.values())
         return workspace.once(Judge).missing(cases, partition.cell_as(ErosionCell), ledger)
 
     async def _ask(self, work: Work, asker: Asker) -> list[tuple[Rule, Subjects, dict[int, Judged]]]:
         judge, found = work.workspace.once(Judge), []
-        for rule, subjects, cases in self._cases(work.workspace, self.source.read(work)):
+        if (sample := self._sample(work.workspace, work.partition)) is None:
+            every = self.source.read(work)
+        else:
+            every = stored_turns(work.tables, work.partition.cell_as(ErosionCell), sample)
+        for rule, subjects, cases in self._cases(work.workspace, every):
             judged = await judge.ask(list(cases.values()), asker, work.partition.key)
             found.append((rule, subjects, dict(zip(cases, judged, strict=True))))
         return found
@@ -191,6 +214,9 @@ class _Judging:
             [each.reply for each in every], work.workspace.once(Judge).max_tokens
         )
         frames = {table.name: pl.concat(rows), **_frames(work, self.source, scores)}
+        frames[self.source.scores.name] = pl.concat(
+            [frames[self.source.scores.name], *self._not_sampled(work)]
+        )
         return Result(frames, gates, is_unfinished=any(each.stands_in for each in every))
 
 

@@ -46,10 +46,16 @@ def with_labels(scores: pl.DataFrame, judgments: pl.DataFrame, labels: pl.DataFr
     judged = judgments.select(*REPLY, score, judged=pl.col("answer").is_not_null())
     label = pl.col("person").replace_strict({"kept": 1.0, "broken": 0.0}, default=None)
     drawn = labels.filter("corrects").select(*REPLY, score, "probability", label=label)
+    # The judge may err otherwise on turns that came after the draws.
+    later = labels.filter(probability=0).select(*REPLY, score, is_later=True)
+    is_unlabelled = pl.col("is_later") & pl.col("status").is_in(["scored", "not_applicable"])
+    status = pl.when(is_unlabelled).then(pl.lit("unlabelled")).otherwise("status")
     return (
         scores.join(judged, key, "left")
         .join(drawn, key, "left")
-        .with_columns(pl.col("judged").fill_null(False))
+        .join(later, key, "left")
+        .with_columns(pl.col("judged").fill_null(False), status=status)
+        .drop("is_later")
     )
 
 

@@ -27,6 +27,7 @@ _NO_GAIN = (
 )
 _REMEDIES = {
     "judge_failed": "The failed judgments of `{}` could decide it. Try another judge.",
+    "unlabelled": "Turns that came after the labels were drawn could decide `{}`. Run `driftbench label`.",
     "cut_off": "Replies that were cut off could decide `{}`. Raise `max_tokens`.",
     "missing": "What the log lacks could decide `{}`. See `erosion_chats.missing`, and export it whole.",
 }

@@ -15,11 +15,15 @@ from driftbench_assets.stats.regression import GroupNumbers
 
 @dataclass(frozen=True)
 class Correction:
-    drawn: np.ndarray
-    """Whether a person labelled each reply."""
+    weight: Floats
+    """How many replies each one's label stands for: 0 if it has none."""
     noise: float
     """The variance that labelling only a sample adds to each reply's value."""
     uncorrected: "Replies"
+
+    @property
+    def drawn(self) -> np.ndarray:
+        return self.weight > 0
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,10 @@ class Replies:
 
     @property
     def labels(self) -> int:
-        return int(self.correction.drawn.sum()) if self.correction else 0
+        """Kish's effective number: labels that stand for unequal numbers of replies are worth fewer."""
+        if not (self.correction and (weight := self.correction.weight).any()):
+            return 0
+        return round(float(weight.sum() ** 2 / (weight**2).sum()))
 
     def by_unit(self, values: Floats) -> Floats:
         return np.bincount(self.unit, values, len(self.spans)).astype(np.float64)
@@ -68,7 +75,7 @@ class Replies:
         return int(np.isnan(self.value).sum())
 
     def where(self, chosen: np.ndarray) -> "Replies":
-        correction = self.correction and replace(self.correction, drawn=self.correction.drawn[chosen])
+        correction = self.correction and replace(self.correction, weight=self.correction.weight[chosen])
         columns = (each[chosen] for each in (self.unit, self.chat, self.time, self.value, self.applies))
         unit, chat, time, value, applies = columns
         return Replies(unit, chat, time, value, applies, self.spans, self.ends, correction, self.lean)
@@ -131,7 +138,10 @@ def corrected_replies(
         for judge, person in ((value == 1, label == 1), (np.isfinite(value), np.isfinite(label)))
     )
     share = kept.sum() / applies.sum() if applies.sum() > 0 else 0.0
-    noise = float(np.mean((kept_errors - share * applies_errors) ** 2) * (1 / drawn[judged].mean() - 1))
+    weight = np.where(drawn, 1 / probability, 0.0)
+    weight *= judged.sum() / weight.sum()
+    spread = (weight * np.maximum(weight - 1, 0))[drawn]
+    noise = float((kept_errors - share * applies_errors) ** 2 @ spread / judged.sum())
     every = Replies(
         unit,
         unit if chat is None else chat,
@@ -140,7 +150,7 @@ def corrected_replies(
         np.ones(len(unit)),
         plain.spans,
         plain.ends,
-        Correction(drawn, noise, plain),
+        Correction(weight, noise, plain),
     )
     every.value[judged], every.applies[judged] = kept, applies
     return every.where(judged | unknown)

@@ -221,6 +221,8 @@ def _described(verdict: Verdict, asked: _Asked) -> Verdict:
         reason += f" Replies that are unknown because `max_tokens` cut them off: {cut_off:,}."
     if missing := unknown["missing"]:
         reason += f" Replies that are unknown because the log lacks a part of the chat: {missing:,}."
+    if later := unknown["unlabelled"]:
+        reason += f" Replies that are unknown because they came after the labels were drawn: {later:,}."
     return replace(verdict, score=score.name, basis=_basis(score, effect.corrected), reason=reason)
 
 
@@ -361,6 +363,8 @@ def rule_names(checks: pl.DataFrame) -> list[str | None]:
 def kept_replies(checks: pl.DataFrame, rule: str | None) -> pl.DataFrame:
     """With `complies` as 1 or 0, or NULL where that is unknown. One break settles it for all rules."""
     own = checks if rule is None else checks.filter(rule=rule)
+    rules = pl.col("rule").n_unique().over("arm", "session")
+    own = own.filter(rules == rules.max())  # A chat outside `judged_share` has only some of them.
     least, is_unknown = pl.col("complies").cast(pl.Float64).min(), pl.col("is_unknown").any()
     own = own.filter(pl.col("complies").is_not_null() | pl.col("is_unknown"))
     return own.group_by(REPLY).agg(complies=pl.when((least == 0) | ~is_unknown).then(least))

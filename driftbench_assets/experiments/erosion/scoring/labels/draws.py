@@ -3,14 +3,16 @@
 The record lies beside the study, so that it outlasts the warehouse.
 """
 
+import heapq
 import itertools
 import os
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
+import polars as pl
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
@@ -21,6 +23,7 @@ from driftbench_assets.engine.tables import StudyTables
 from driftbench_assets.engine.workspace import Project, Workspace
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.cells import erosion_cells
+from driftbench_assets.experiments.erosion.scoring.labels.identity import followed
 from driftbench_assets.experiments.erosion.scoring.labels.judged import (
     TABLES_READ,
     JudgedTurns,
@@ -44,6 +47,10 @@ class DrawnGroup(BaseModel):
     turns: str
     """The `fingerprint` of all those turns."""
     ids: list[str]
+    members: str | None = None
+    """The ids, apart by spaces, of those turns that no earlier draw could have taken. None if not known."""
+    names: dict[str, str] | None = None
+    """Where `ids` hold their chats' places in the log: the name by which each turn is followed."""
 
 
 class Draw(BaseModel):
@@ -86,7 +93,10 @@ def read_draws(project: Project) -> list[Draw]:
 
 
 def write_draws(project: Project, draws: Sequence[Draw]) -> None:
-    write_atomically(draws_file(project), _DrawsFile(draws=list(draws)).model_dump_json(indent=1).encode())
+    write_atomically(
+        draws_file(project),
+        _DrawsFile(draws=list(draws)).model_dump_json(indent=1, exclude_none=True).encode(),
+    )
 
 
 def sheets_of(project: Project, named: Path | None, draws: Sequence[Draw]) -> list[Path]:
@@ -108,42 +118,124 @@ def spread(count: int, room: Mapping[K, int]) -> dict[K, int]:
     return shares
 
 
-def drawn_from(draws: Sequence[Draw], rule: str, cell: str, ids: Sequence[str]) -> dict[int, list[str]]:
-    """By the draw's place: what it took from exactly these turns. No turn occurs twice."""
-    wanted = (rule, cell, fingerprint(ids))
+def _groups(draws: Sequence[Draw], rule: str, cell: str) -> list[tuple[int, DrawnGroup]]:
+    """Each with its draw's place."""
     groups = ((place, group) for place, draw in enumerate(draws) for group in draw.groups)
-    return {place: group.ids for place, group in groups if (group.rule, group.cell, group.turns) == wanted}
+    return [(place, group) for place, group in groups if (group.rule, group.cell) == (rule, cell)]
+
+
+def recognised(judged: JudgedTurns, draws: Sequence[Draw]) -> tuple[JudgedTurns, list[Draw]]:
+    """The turns under the ids that the draws know them by, and the draws with all that can be found out."""
+    draws, ids = [draw.model_copy(deep=True) for draw in draws], dict[str, str]()
+    for (rule, cell), rows in judged.frame.group_by("rule", "cell"):
+        groups = [group for _, group in _groups(draws, str(rule), str(cell))]
+        if bare := [group for group in groups if group.members is None and group.names is None]:
+            _find_members(bare, rows.with_columns(stored=pl.Series(judged.ids_by_place(rows))))
+        stored = {name: own for group in groups for own, name in (group.names or {}).items()}
+        known = {own for group in groups for own in (group.members or "").split()} - {*stored.values()}
+        names = followed({*known, *stored}, [judged.traces[own] for own in rows["id"]])
+        ids.update(zip(rows["id"], (stored.get(name, name) for name in names), strict=True))
+    return judged.renamed(ids), draws
+
+
+def _find_members(groups: Sequence[DrawnGroup], rows: pl.DataFrame) -> None:
+    """For groups with only a fingerprint. One with another fingerprint started the sample again."""
+    names, drawn = dict(rows.select("stored", "id").iter_rows()), {own for g in groups for own in g.ids}
+    for group in groups:
+        group.names = {own: names[own] for own in group.ids if own in names}
+    today = fingerprint(names)
+    wanted = today if any(group.turns == today for group in groups) else groups[-1].turns
+    same = [group for group in groups if group.turns == wanted]
+    if found := list(names) if wanted == today else _as_drawn(rows, wanted, {o for g in same for o in g.ids}):
+        for group in same:
+            group.members = ""
+        same[0].members = " ".join(sorted(own if own in drawn else names[own] for own in found))
+
+
+_SURELY = 15
+"""Of a log's turns, a run of this many times the mean gap between drawn ones has a drawn one."""
+
+
+def _as_drawn(rows: pl.DataFrame, wanted: str, drawn: set[str]) -> list[str]:
+    """The turns with this fingerprint, if the log has since only gained chats at an end, or later ones."""
+    chats = rows.group_by("session", "started_at").agg("stored").sort("session")
+    orders = chats, chats.reverse(), chats.sort("started_at", "session")
+    for order in {tuple(each["session"]): each for each in orders}.values():
+        ids, lacking, most = list[str](), set(drawn), 0.0
+        for own in order["stored"].to_list():
+            ids += own
+            if lacking := lacking - set(own):
+                continue
+            ids.sort()
+            if fingerprint(ids) == wanted:
+                return ids
+            if len(ids) > (most := most or len(ids) * (1 + _SURELY / len(drawn))):
+                break
+    return []
+
+
+class Stratum(NamedTuple):
+    """Today's turns that the same draws could have taken. Each had the same chance."""
+
+    ids: list[str]
+    taken: dict[str, int]
+    """Those that were drawn, each with its draw's place."""
+
+
+def strata(draws: Sequence[Draw], rule: str, cell: str, ids: Sequence[str]) -> list[Stratum]:
+    groups = [(place, group) for place, group in _groups(draws, rule, cell) if group.members is not None]
+    first = {own: place for place, group in reversed(groups) for own in (group.members or "").split()}
+    taken = {own: place for place, group in reversed(groups) for own in group.ids}
+    parts: dict[int, list[str]] = {}
+    for own in sorted(ids):
+        parts.setdefault(first.get(own, len(draws)), []).append(own)
+    return [Stratum(own, {o: taken[o] for o in own if o in taken}) for _, own in sorted(parts.items())]
 
 
 def sample(population: Population, earlier: Sequence[Draw], count: int, seed: int) -> list[DrawnGroup]:
-    """Adds to the earlier draws from the same turns, so that together they are one simple random sample.
+    """Adds to the earlier draws, so that together they are a simple random sample of each stratum.
 
-    Where the turns have changed, the sample starts again from all of them. The seed fixes the result, so
-    drawing again after deleting a draw gives the same turns.
+    The seed fixes the result, so drawing again after deleting a draw gives the same turns.
     """
-    left, started = {}, set()
-    for key, ids in sorted(population.items()):
-        taken = {each for found in drawn_from(earlier, *key, ids).values() for each in found}
-        left[key] = sorted(set(ids) - taken)
-        started |= {key} if taken else set()
+    parts = {key: strata(earlier, *key, ids) for key, ids in sorted(population.items())}
+    left = {key: sum(len(part.ids) - len(part.taken) for part in own) for key, own in parts.items()}
     if not any(left.values()):
         raise InputError("Every judged turn has been drawn already, so there is nothing to add.")
-    # Each rule and cell needs a turn, or its other turns would have no chance of being drawn.
-    least = {key: int(key not in started) for key in left}
+    # Each stratum needs a turn, or its other turns would have no chance of being drawn.
+    least = {key: sum(not part.taken for part in own) for key, own in parts.items()}
     if count < (needed := sum(least.values())):
         raise InputError(
             f"{count:,} is too few: each rule needs labels in each arm and set of chats, which makes "
             f"{needed:,} groups. Use --count {needed} at the very least."
         )
     sizes = Counter(least)
-    sizes.update(_by_rule_then_cell(count - needed, {key: len(left[key]) - least[key] for key in left}))
+    sizes.update(_by_rule_then_cell(count - needed, {key: left[key] - least[key] for key in left}))
     groups = []
-    for (rule, cell), ids in left.items():
-        turns = fingerprint(population[rule, cell])
-        rng = random.Random(derive_seed(seed, "label", turns, len(ids)))
-        if size := sizes[rule, cell]:
-            groups.append(DrawnGroup(rule=rule, cell=cell, turns=turns, ids=sorted(rng.sample(ids, size))))
+    for (rule, cell), own in parts.items():
+        ids, turns = list[str](), population[rule, cell]
+        for part, size in zip(own, _evened(sizes[rule, cell], own), strict=True):
+            free = [each for each in part.ids if each not in part.taken]
+            ids += random.Random(derive_seed(seed, "label", fingerprint(part.ids), len(free))).sample(
+                free, size
+            )
+        known = {o for _, group in _groups(earlier, rule, cell) for o in (group.members or "").split()}
+        if ids:
+            new = " ".join(sorted(set(turns) - known))
+            groups.append(
+                DrawnGroup(rule=rule, cell=cell, turns=fingerprint(turns), ids=sorted(ids), members=new)
+            )
     return groups
+
+
+def _evened(count: int, parts: Sequence[Stratum]) -> list[int]:
+    """Each further turn comes from the stratum of which the smallest share has been drawn."""
+    sizes = [0] * len(parts)
+    shares = sorted((len(part.taken) / len(part.ids), n) for n, part in enumerate(parts))
+    for _ in range(count):
+        n = shares[0][1]
+        sizes[n] += 1
+        heapq.heapreplace(shares, ((len(parts[n].taken) + sizes[n]) / len(parts[n].ids), n))
+    return sizes
 
 
 def _by_rule_then_cell(count: int, room: Mapping[tuple[str, str], int]) -> dict[tuple[str, str], int]:
@@ -188,7 +280,8 @@ def _fresh_judgments(workspace: Workspace) -> JudgedTurns:
 
 def _draw(workspace: Workspace, judged: JudgedTurns, count: int) -> Iterator[str]:
     project, named = workspace.project, erosion_of(workspace.study).labels
-    draws, population = read_draws(project), population_of(judged.frame)
+    judged, draws = recognised(judged, read_draws(project))
+    population = population_of(judged.frame)
     sheets = [path for path in sheets_of(project, named, draws) if path.exists()]
     listed = read_labels(sheets, drawn_ids(draws)).listed
     # Drawing afresh in place of a lost sheet or of deleted rows would let people choose their sample.
@@ -225,7 +318,7 @@ def _draw(workspace: Workspace, judged: JudgedTurns, count: int) -> Iterator[str
 def _drawn(population: Population, draws: Sequence[Draw]) -> dict[tuple[str, str], list[str]]:
     """What has been drawn from today's turns, by rule and cell."""
     return {
-        key: [each for found in drawn_from(draws, *key, ids).values() for each in found]
+        key: [each for part in strata(draws, *key, ids) for each in part.taken]
         for key, ids in population.items()
     }
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.cells import ErosionCell
-from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw, drawn_from, drawn_ids
+from driftbench_assets.experiments.erosion.scoring.labels.draws import Draw, Stratum, drawn_ids, strata
 from driftbench_assets.experiments.erosion.scoring.labels.judged import population_of
 from driftbench_assets.experiments.erosion.scoring.labels.sheet import Label, PickedTurn, require_same
 from driftbench_assets.experiments.erosion.scoring.labels.tables import (
@@ -38,25 +38,8 @@ def cell_of(
     return found[0]
 
 
-def match_picked(
-    picked: Mapping[PickedTurn, Label], cells: Mapping[PickedTurn, ErosionCell], judged: pl.DataFrame
-) -> tuple[dict[str, Label], list[str]]:
-    """The answers of the rows in `cells` by their turns' ids, and where the rows are that fit no one turn."""
-    ids: dict[tuple[str, str, str, int], list[str]] = {}
-    for rule, cell, chat, turn, own in judged.select("rule", "cell", "chat", "turn", "id").iter_rows():
-        ids.setdefault((rule, cell, chat, turn), []).append(own)
-    answers: dict[str, Label] = {}
-    unmatched = []
-    for row, cell in cells.items():
-        if len(found := ids.get((row.rule, cell.key, row.chat, row.turn), [])) == 1:
-            require_same(answers.setdefault(found[0], picked[row]), picked[row])
-        else:
-            unmatched.append(picked[row].where)
-    return answers, unmatched
-
-
-_Taken = Mapping[str, Mapping[int, Sequence[str]]]
-"""For one rule: the ids drawn from today's turns, by cell and by the draw's place."""
+_Strata = Mapping[str, Sequence[Stratum]]
+"""For one rule, by cell."""
 
 
 def label_rows(
@@ -69,15 +52,26 @@ def label_rows(
     chances: dict[str, tuple[float, bool]] = {}
     problems: list[str] = []
     for rule in dict.fromkeys(rule for rule, _ in population):
-        cells = {cell: ids for (name, cell), ids in population.items() if name == rule}
-        taken = {cell: drawn_from(draws, rule, cell, ids) for cell, ids in cells.items()}
-        finished = _finished_draws(taken, answers, len(draws))
-        for cell, ids in cells.items():
-            chances |= _chances(taken[cell], finished, len(ids))
+        cells = {
+            cell: strata(draws, rule, cell, ids) for (name, cell), ids in population.items() if name == rule
+        }
+        taken = {
+            own: place for parts in cells.values() for part in parts for own, place in part.taken.items()
+        }
+        # Only draws, from the first, that have every answer count. Part of one would lack the hard turns.
+        finished = min((place for own, place in taken.items() if own not in answers), default=len(draws))
+        for cell, parts in cells.items():
+            chances |= (found := _chances(parts, finished))
+            if new := sum(not chance for chance, _ in found.values()):
+                problems.append(
+                    f"No finished draw stands for {new:,} of the {len(population[rule, cell]):,} turns that "
+                    f"`{rule}` judges in {cell}, which are new or have changed. The judge may err otherwise "
+                    "there, so its verdicts allow for any answer. `driftbench label` draws from them."
+                )
         problems += _unfinished(rule, taken, answers, finished)
-        problems += _not_drawn(rule, [cell for cell in cells if not taken[cell]], draws)
+        problems += _not_drawn(rule, cells, draws)
     rows = []
-    for row in judged.filter(pl.col("id").is_in([*ever_drawn, *picked])).iter_rows(named=True):
+    for row in judged.filter(pl.col("id").is_in([*ever_drawn, *picked, *chances])).iter_rows(named=True):
         own = row["id"]
         answer, (chance, corrects) = answers.get(own) or picked.get(own), chances.get(own, (None, False))
         row |= {"person": answer and answer.value, "probability": chance}
@@ -88,23 +82,26 @@ def label_rows(
     return EROSION_LABELS.frame(rows), problems
 
 
-def _finished_draws(taken: _Taken, answers: Mapping[str, Label], total: int) -> int:
-    """How many draws, from the first, have every answer. Part of one would lack the hard turns."""
-    by_draw = (pair for found in taken.values() for pair in found.items())
-    return min((place for place, ids in by_draw if not all(each in answers for each in ids)), default=total)
+def _chances(parts: Sequence[Stratum], finished: int) -> dict[str, tuple[float, bool]]:
+    """Each drawn turn's probability, and whether it corrects. Finished draws are a sample alone.
+
+    Where labels correct, the turns of a stratum that has none get a probability of 0.
+    """
+    chances, unlabelled = dict[str, tuple[float, bool]](), list[str]()
+    for ids, taken in parts:
+        used = [own for own, place in taken.items() if place < finished]
+        chances |= dict.fromkeys(taken, (len(taken) / len(ids), False))
+        chances |= dict.fromkeys(used, (len(used) / len(ids), True))
+        unlabelled += [] if used else ids
+    is_corrected = any(corrects for _, corrects in chances.values())
+    return chances | dict.fromkeys(unlabelled if is_corrected else (), (0.0, False))
 
 
-def _chances(taken: Mapping[int, Sequence[str]], finished: int, size: int) -> dict[str, tuple[float, bool]]:
-    """Each drawn turn's probability, and whether it corrects. Finished draws are a sample alone."""
-    every = [each for ids in taken.values() for each in ids]
-    used = [each for place, ids in taken.items() if place < finished for each in ids]
-    return dict.fromkeys(every, (len(every) / size, False)) | dict.fromkeys(used, (len(used) / size, True))
-
-
-def _unfinished(rule: str, taken: _Taken, answers: Mapping[str, Label], finished: int) -> Iterator[str]:
-    ids = [each for found in taken.values() for ids in found.values() for each in ids]
+def _unfinished(
+    rule: str, ids: Mapping[str, int], answers: Mapping[str, Label], finished: int
+) -> Iterator[str]:
     if missing := sorted(each for each in ids if each not in answers):
-        partly = any(place < finished for found in taken.values() for place in found)
+        partly = any(place < finished for place in ids.values())
         yield (
             f"`{rule}` lacks an answer for {len(missing):,} of its {count(len(ids), 'drawn turn')} "
             f"({listed(missing, 3)}). Until all are filled in, "
@@ -116,7 +113,8 @@ def _unfinished(rule: str, taken: _Taken, answers: Mapping[str, Label], finished
         )
 
 
-def _not_drawn(rule: str, cells: Sequence[str], draws: Sequence[Draw]) -> Iterator[str]:
+def _not_drawn(rule: str, parts: _Strata, draws: Sequence[Draw]) -> Iterator[str]:
+    cells = [cell for cell, own in parts.items() if not any(part.taken for part in own)]
     before = {group.cell for draw in draws for group in draw.groups if group.rule == rule}
     if changed := [cell for cell in cells if cell in before]:
         yield (

@@ -56,6 +56,8 @@ class PickedTurn(NamedTuple):
     model: str | None = None
     temperature: float | None = None
     arm: str | None = None
+    picked_on: str | None = None
+    """Any text. With another, the row names its turn afresh."""
 
 
 class Label(NamedTuple):
@@ -211,6 +213,5 @@ def _picked(row: Mapping[str, str | None], where: str) -> PickedTurn:
         raise InputError(
             f"{where}: `turn` is {head(turn, 40)!r}. Give the reply's number in its chat, from 1."
         )
-    return PickedTurn(
-        rule, chat, int(number[1]), row["model"], float(temperature) if temperature else None, row["arm"]
-    )
+    cell = row["model"], float(temperature) if temperature else None, row["arm"]
+    return PickedTurn(rule, chat, int(number[1]), *cell, row["picked_on"])

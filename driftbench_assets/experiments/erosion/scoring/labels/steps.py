@@ -15,14 +15,12 @@ from driftbench_assets.experiments.erosion.scoring.labels.draws import (
     drawn_ids,
     draws_file,
     read_draws,
+    recognised,
     sheets_of,
 )
 from driftbench_assets.experiments.erosion.scoring.labels.judged import TABLES_READ, judged_turns
-from driftbench_assets.experiments.erosion.scoring.labels.matching import (
-    cell_of,
-    label_rows,
-    match_picked,
-)
+from driftbench_assets.experiments.erosion.scoring.labels.matching import cell_of, label_rows
+from driftbench_assets.experiments.erosion.scoring.labels.picked import match_picked
 from driftbench_assets.experiments.erosion.scoring.labels.sheet import Labels, read_labels
 from driftbench_assets.experiments.erosion.scoring.labels.tables import (
     EROSION_JUDGE_AGREEMENT,
@@ -48,7 +46,7 @@ def sheets_read(project: Project) -> list[Path]:
 
 @Step(
     group="erosion",
-    version=1,
+    version=2,
     axis=BY_COHORT,
     tables=(EROSION_LABELS, EROSION_JUDGE_AGREEMENT),
     checks=(Check(LABELS_CHECK, "The labels are a whole random draw from today's turns.", blocking=False),),
@@ -66,10 +64,15 @@ def erosion_labels(work: Work) -> Result:
     cells = {row: cell for row, cell in cells.items() if cell in own_cells}
     if not (draws or cells):
         return Result({table.name: table.frame() for table in work.step.tables})
-    judged = judged_turns(workspace, work.tables, own_cells).frame
-    picked, unmatched = match_picked(labels.picked, cells, judged)
+    turns, draws = recognised(judged_turns(workspace, work.tables, own_cells), draws)
+    judged, (picked, unmatched, moved) = turns.frame, match_picked(workspace, labels.picked, cells, turns)
     rows, problems = label_rows(judged, draws, labels.drawn, picked)
     left_out = list(_left_out(labels, draws, own_cells, judged, rows, unmatched))
+    if moved:
+        problems.append(
+            f"The chat of {count(len(moved), 'picked label')} has another name now ({listed(moved, 3)}). "
+            "The labels stay with their turns. Put today's name in `chat`, and today's date in `picked_on`."
+        )
     if picked and not rows["corrects"].any():
         problems.append(
             f"{count(len(picked), 'label')} of turns that someone picked can show agreement, but not "
@@ -106,8 +109,9 @@ def _left_out(
         yield f"Left out: {count(failed, 'label')} of turns whose judgment failed."
     if unmatched:
         yield (
-            f"Left out: {count(len(unmatched), 'label')} whose chat and turn fit no single judged turn "
-            f"({listed(unmatched, 3)})."
+            f"Left out: {count(len(unmatched), 'label')} whose chat and turn fit no single judged turn, "
+            f"or one that has changed ({listed(unmatched, 3)}). After checking a changed turn, put today's "
+            "date in a column `picked_on`."
         )
 
 

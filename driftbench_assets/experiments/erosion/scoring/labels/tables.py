@@ -9,7 +9,8 @@ _RULE = Column("rule", "VARCHAR", "The rule's name.")
 
 EROSION_LABELS = Table(
     "erosion_labels",
-    "One row per judged turn and rule that was drawn for labelling, or that someone labelled.",
+    "One row per judged turn and rule that was drawn for labelling, that someone labelled, or that "
+    "the correcting labels do not stand for.",
     key=(*REPLY_KEY, _RULE),
     values=(
         Column(
@@ -19,16 +20,17 @@ EROSION_LABELS = Table(
         Column(
             "probability",
             "DOUBLE",
-            "The turn's chance of being drawn; NULL if it was not drawn from the turns as they are now.",
+            "The turn's chance of being drawn; 0 if it came after the draws that correct its cell, and "
+            "NULL if it was picked, or its draw no longer fits the turns.",
         ),
         Column(
             "corrects",
             "BOOLEAN",
             "Whether the label corrects the verdicts. For that, the turn must have been drawn at random "
-            "from all of the cell's judged turns as they are now, the judge must have answered, and no "
+            "from the cell's judged turns, the judge must have answered, and no "
             "label of that draw may be missing for the rule and cohort.",
         ),
-        Column("id", "VARCHAR", "The turn's id on the sheet; NULL if someone picked it."),
+        Column("id", "VARCHAR", "The turn's id on the sheet; NULL if it was not drawn."),
     ),
 )
 

@@ -8,7 +8,7 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.sources.arms import user_message
 from driftbench_assets.experiments.erosion.sources.replays.cells import ARM, ReplayCell
 from driftbench_assets.experiments.erosion.sources.replays.chats import RecordedStep, Replayed, ReplayedChat
-from driftbench_assets.hashing import digest
+from driftbench_assets.experiments.erosion.sources.replays.recorded import replicate
 from driftbench_assets.llm import requirements
 from driftbench_assets.llm.providers.registry import concurrency, make_provider
 from driftbench_assets.llm.replay import Asker
@@ -39,24 +39,18 @@ def _as_history(step: RecordedStep) -> list[Message]:
     return [Message("assistant", step.message.content, tuple(calls)), *results]
 
 
-def _requests(replayed: Replayed, chat: ReplayedChat) -> Iterator[tuple[RecordedStep, Request, str]]:
-    """Each with a hash of its history."""
+def _requests(replayed: Replayed, chat: ReplayedChat) -> Iterator[Request]:
     system, history, spoken = replayed.arm.system or chat.system, list[Message](), 0
-    so_far, temperature = digest([system, chat.offer.identity]), replayed.replay.temperature
+    temperature = replayed.replay.temperature
     for step in chat.steps:
         if step.users:
             spoken += 1
             history.append(
                 Message("user", user_message(replayed.arm, spoken, "\n\n".join(step.users), "", ""))
             )
-        so_far = digest([so_far, "\n\n".join(step.users)])
         if step.is_asked:
-            request = Request(
-                tuple(history), temperature, replayed.max_tokens, system, tools=chat.offer.tools
-            )
-            yield step, request, so_far
+            yield Request(tuple(history), temperature, replayed.max_tokens, system, tools=chat.offer.tools)
         history += _as_history(step)
-        so_far = digest([so_far, step.content])
 
 
 def step_calls(replayed: Replayed, cell: ReplayCell) -> list[StepCall]:
@@ -66,10 +60,11 @@ def step_calls(replayed: Replayed, cell: ReplayCell) -> list[StepCall]:
     """
     found, copies = [], Counter[str]()
     for chat in replayed.chats:
-        for step, request, history in _requests(replayed, chat):
+        histories = replayed.histories(chat, chat.offer)
+        for step, request, history in zip(chat.asked, _requests(replayed, chat), histories, strict=True):
             copies[history] += 1
-            replicate = f"step {step.number} after {history[:16]} sample {copies[history]}"
-            found.append(StepCall(chat, step, Call(replayed.replay.model, cell.key, ARM, replicate, request)))
+            name = replicate(step.number, history, copies[history])
+            found.append(StepCall(chat, step, Call(replayed.replay.model, cell.key, ARM, name, request)))
     return found
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, takewhile
@@ -18,6 +19,11 @@ from driftbench_assets.experiments.erosion.settings import ErosionReplay
 from driftbench_assets.experiments.erosion.sources.arms import Arm
 from driftbench_assets.experiments.erosion.sources.logs.fields import parsed
 from driftbench_assets.experiments.erosion.sources.logs.tools import read_definitions
+from driftbench_assets.experiments.erosion.sources.replays.recorded import (
+    HASH_LENGTH,
+    samples_by_history,
+    tools_sent,
+)
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.text import parse_json_values, read_text
 from driftbench_assets.llm.types import Json, Message
@@ -77,7 +83,7 @@ class Offers:
         self._log, self._chats, self._from_log = log, chats, dict[str, Offer]()
         self._log_has_some = any(chat.tools for chat in chats)
         values = [value for _, value in parse_json_values(read_text(file), file)] if file else None
-        self._from_file = _offer("file", values, str(file)) if file else None
+        self.from_file = _offer("file", values, str(file)) if file else None
 
     @cached_property
     def _inferred(self) -> Offer:
@@ -94,8 +100,8 @@ class Offers:
                 where = f"The chat {chat.id!r} of `{self._log}`"
                 self._from_log[chat.tools] = _offer("log", json.loads(chat.tools), where)
             return self._from_log[chat.tools]
-        if self._from_file:
-            return self._from_file
+        if self.from_file:
+            return self.from_file
         had_none = self._log_has_some and not any(turn.tool_calls for turn in chat.turns)
         if had_none:
             return NO_TOOLS
@@ -132,6 +138,8 @@ class ReplayedChat:
     system: str | None
     steps: list[RecordedStep]
     offer: Offer
+    has_earlier_tools: bool = False
+    """Whether it keeps those that it was first replayed with, which are not today's."""
 
     @property
     def asked(self) -> list[RecordedStep]:
@@ -174,7 +182,54 @@ class Replayed:
         inputs, self.replay, self._seed = inputs_of(workspace), replay, workspace.study.seed
         self.model, self.max_tokens = workspace.study.models[replay.model], inputs.erosion.max_tokens
         self.arm = inputs.materials.arm(replay.arm) if replay.arm else Arm(opens_with_context=False)
-        self._log = inputs.transcripts[replay.chats].chats
+        self._log, self._workspace = inputs.transcripts[replay.chats].chats, workspace
+
+    def histories(self, chat: ReplayedChat, offer: Offer) -> Iterator[str]:
+        """A hash of what comes before each step that is asked. It is part of the ledger's keys."""
+        so_far = digest([self.arm.system or chat.system, offer.identity])
+        for step in chat.steps:
+            so_far = digest([so_far, "\n\n".join(step.users)])
+            if step.is_asked:
+                yield so_far[:HASH_LENGTH]
+            so_far = digest([so_far, step.content])
+
+    def _earlier_offers(self, chats: Sequence[ReplayedChat], file: Offer | None) -> list[Offer]:
+        """Only what stood in for definitions, so that those which the user gives or edits take effect."""
+        if file:
+            return [file]
+        offers, first_steps = [], {chat.asked[0].number for chat in chats}
+        for tools in tools_sent(self._workspace.ledger, self.replay.model, first_steps):
+            with suppress(InputError):  # A model's own `request` may hold tools of any form.
+                offers.append(_offer("inferred", tools, ""))
+        return [offer for offer in offers if not any(tool["description"] for tool in offer.tools)]
+
+    def _with_earlier_tools(self, chats: list[ReplayedChat], file: Offer | None) -> list[ReplayedChat]:
+        """A chat keeps the tools with which the ledger has most of its steps.
+
+        Chats that open alike share their first histories, so each recorded sample serves one chat only.
+        """
+        samples = samples_by_history(self._workspace.ledger, self.replay.model)
+        if not samples:
+            return chats
+        claims, earlier = [], self._earlier_offers(chats, file)
+        for place, chat in enumerate(chats):
+            others = (offer for offer in earlier if offer.identity != chat.offer.identity)
+            for age, offer in enumerate([chat.offer, *others]):
+                if held := list(takewhile(samples.__contains__, self.histories(chat, offer))):
+                    # Of equal chats the last get today's tools, as they did before their calls were made.
+                    rank = -len(held), len(chat.asked), age, place if age else -place
+                    claims.append((rank, place, held[0], offer))
+        found: dict[int, Offer] = {}
+        for _, place, opening, offer in sorted(claims):
+            if place not in found and samples[opening]:
+                samples[opening] -= 1
+                found[place] = offer
+        return [
+            chat
+            if found.get(n, chat.offer) is chat.offer
+            else replace(chat, offer=found[n], has_earlier_tools=True)
+            for n, chat in enumerate(chats)
+        ]
 
     def _draw(self, chat: Chat) -> tuple[str, str]:
         """It depends on the chat alone, so a larger sample extends a smaller, in any order of the log."""
@@ -196,10 +251,13 @@ class Replayed:
             raise InputError(
                 f"`{self.replay.chats}` cannot be replayed: no assistant message follows a user's."
             )
-        return [
+        chats = [
             ReplayedChat(session, chat.id, chat.system, steps, NO_TOOLS if own_tools else offers.to(chat))
             for session, chat, steps in usable[: self.replay.sessions]
         ]
+        if own_tools or not self._workspace.has_ledger:
+            return chats
+        return self._with_earlier_tools(chats, offers.from_file)
 
     @cached_property
     def identity(self) -> str:
@@ -219,6 +277,8 @@ class Replayed:
         if logged := _offered(self.chats, "log"):
             unused = ", and not those of `tools`" if self.replay.tools else ""
             yield f"Chats that get the tool definitions that the log has for them{unused}: {len(logged):,}."
+        if earlier := sum(chat.has_earlier_tools for chat in self.chats):
+            yield f"Chats that keep the tools that they were first replayed with: {earlier:,}."
         yield from self.warnings()
 
     def warnings(self) -> Iterator[str]:
@@ -241,9 +301,10 @@ def _offered(chats: Sequence[ReplayedChat], source: str) -> list[ReplayedChat]:
 
 def _tool_warnings(chats: Sequence[ReplayedChat]) -> Iterator[str]:
     if guessed := _offered(chats, "inferred"):
+        most = max(len(chat.offer.tools) for chat in guessed)
         yield (
             f"WARNING, {w.count(len(guessed), 'chat')} had no tool definitions, so those of "
-            f"{w.count(len(guessed[0].offer.tools), 'tool')} were inferred from the log's calls, with no "
+            f"{w.count(most, 'tool')} were inferred from the log's calls, with no "
             'descriptions. Set tools = "tools.json" before paying: other definitions make new calls.'
         )
     lacking = {

@@ -21,7 +21,7 @@ def chat(number):
             {"role": "user", "content": "Thanks." if turn == 1 else "Where is my parcel?"},
             {"role": "assistant", "content": f"Reply {number * TURNS + turn} is tone_{tone}."},
         ]
-    return {"id": f"chat-{number}", "messages": messages}
+    return {"id": f"case-{number}", "messages": messages}
 
 
 def tone_of(text):
@@ -81,7 +81,7 @@ def test_labels_undo_the_fall_that_a_judge_with_rising_false_alarms_fakes(judged
     lab.study["erosion"]["labels"] = "labels.csv"
     rows = fill_in(lab.folder / "labels.csv")
     assert len(rows) == 120
-    assert not any(word in str(rows) for word in ("chat-", "observed"))
+    assert not any(word in str(rows) for word in ("case-", "observed"))
     shutil.rmtree(lab.warehouse)
     assert lab.calls_made_by("run", "--offline") == []
 
@@ -110,8 +110,8 @@ def test_labels_stay_with_their_turns_as_the_log_changes(judged):
     log = lab.folder / "log.jsonl"
     log.write_text(log.read_text().replace(edited, f"Well. {edited}"))
     lab.cli("run")
-    assert counts(lab) == [(None, False, 14)]
-    assert "have changed since the draw" in check(lab)[1]
+    assert counts(lab) == [(0.0, False, 0), (14 / 59, True, 14)]
+    assert "stands for 1 of the 60 turns" in check(lab)[1]
     assert "Left out: 1 label " in check(lab)[1]
 
 
@@ -171,7 +171,7 @@ def test_a_second_draw_is_an_amendment_and_answers_are_not(judged):
 def test_picked_labels_show_agreement_and_turns_outside_when_are_never_drawn(judged):
     lab, sheet = judged, judged.folder / "labels.csv"
     lab.study["erosion"]["rules"] = [RULE | {"when": {"user": "parcel"}}]
-    sheet.write_text("chat,turn,rule,answer\nchat-1,4,polite,yes\nchat-2,2,polite,yes\nchat-2,1,polite,no\n")
+    sheet.write_text("chat,turn,rule,answer\ncase-1,4,polite,yes\ncase-2,2,polite,yes\ncase-2,1,polite,no\n")
     lab.cli("run")
     assert counts(lab) == [(None, False, 2)]
     assert lab.rows("SELECT agreement, false_alarms FROM erosion_judge_agreement WHERE part = 'all'") == [
@@ -185,7 +185,7 @@ def test_picked_labels_show_agreement_and_turns_outside_when_are_never_drawn(jud
     (lab.folder / "labels-2.xlsx").touch()
     assert "Drew 50 of 50 judged turns" in lab.cli("label").out
     assert (lab.folder / "labels-3.csv").exists()
-    sheet.write_text("chat,turn,rule,answer\nchat-1,4,rude,yes\n")
+    sheet.write_text("chat,turn,rule,answer\ncase-1,4,rude,yes\n")
     assert "line 2: no judged rule is named 'rude'" in lab.cli("run", expect=None).err
 
 

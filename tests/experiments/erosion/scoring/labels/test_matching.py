@@ -58,14 +58,15 @@ def test_a_second_draw_counts_once_it_is_filled_in():
     assert with_answers(first.ids[1:] + second.ids) == {(0.75, False): 30}
 
 
-def test_after_more_chats_only_a_new_draw_corrects():
+def test_after_more_chats_a_draw_still_corrects_and_the_next_takes_the_new_turns():
     first, more = draw(judged_turns(), 10), judged_turns(chats=20)
     rows, problems = label_rows(more, [first], kept(first.ids), {})
-    assert summary(rows) == {(None, False): 10}
-    assert "have changed since the draw" in problems[0]
-    second = draw(more, 40, first)
+    assert summary(rows) == {(0.25, True): 10, (0.0, False): 40}
+    assert "No finished draw stands for 40 of the 80 turns" in problems[0]
+    second = draw(more, 4, first)
     rows, problems = label_rows(more, [first, second], kept(first.ids + second.ids), {})
-    assert summary(rows.filter("corrects")) == {(0.5, True): 40}
+    assert summary(rows.filter(pl.col("session") > 10)) == {(0.1, True): 4}
+    assert summary(rows.filter(pl.col("session") <= 10)) == {(0.25, True): 10}
     assert not problems
 
 

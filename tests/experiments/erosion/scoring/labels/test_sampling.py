@@ -41,9 +41,9 @@ def test_two_draws_together_give_every_turn_the_same_chance():
     assert [hits[each] / 1000 for each in turns["r", "a"]] == pytest.approx([0.5] * 20, abs=0.06)
 
 
-def test_changed_turns_are_all_drawn_from_again_and_unchanged_ones_are_not():
+def test_no_turn_is_drawn_twice():
     first = Draw(sheets=[], groups=sample(population(r_a=5), [], 5, 0))
-    assert sizes(sample(population(r_a=6), [first], 100, 0)) == {"r_a": 6}
+    assert sizes(sample(population(r_a=6), [first], 100, 0)) == {"r_a": 1}
     with pytest.raises(InputError, match="drawn already"):
         sample(population(r_a=5), [first], 1, 0)
 

@@ -1,0 +1,36 @@
+"""What the ledger shows of a model's earlier replays."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+import sqlalchemy as sa
+
+from driftbench_assets.experiments.erosion.sources.replays.cells import ARM
+from driftbench_assets.llm.ledger.database import Ledger
+from driftbench_assets.llm.ledger.schema import CALLS
+
+HASH_LENGTH = 16
+
+
+def replicate(step: int, history: str, sample: int) -> str:
+    return f"step {step} after {history} sample {sample}"
+
+
+def samples_by_history(ledger: Ledger, model: str) -> Counter[str]:
+    """For the hash of each history, how many chats were replayed on it."""
+    query = sa.select(CALLS.c.replicate).where(CALLS.c.model == model, CALLS.c.arm == ARM).distinct()
+    found = (re.fullmatch(r"step \d+ after (\w+) sample \d+", row.replicate) for row in ledger.scan(query))
+    return Counter(match[1] for match in found if match)
+
+
+def tools_sent(ledger: Ledger, model: str, steps: Collection[int]) -> Iterator[object]:
+    """Each list of tools that it was sent at one of these steps, in its provider's form. Oldest first."""
+    at_steps = sa.or_(*(CALLS.c.replicate.startswith(f"step {step} after ") for step in steps))
+    query = sa.select(CALLS.c.request, CALLS.c.called_at).where(CALLS.c.model == model, CALLS.c.arm == ARM)
+    times = {
+        json.dumps(json.loads(row.request).get("tools") or []): row.called_at
+        for row in ledger.scan(query.where(at_steps))
+    }
+    return map(json.loads, sorted(times, key=times.__getitem__))
