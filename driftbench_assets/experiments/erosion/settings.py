@@ -92,7 +92,6 @@ class LogFields(Section):
     """Your log's own names for its keys or columns, where DriftBench does not recognise them. Dots lead into
     nested objects."""
 
-
     messages: Name | None = None
     """The key with a chat's list of messages. Not needed where a record has only one such list."""
     chat: Name | None = None

@@ -75,7 +75,7 @@ def test_a_picked_label_never_lands_on_another_turn(judged):
     assert "has another name now" in check(lab)[1] and "Left out: 1 label" in check(lab)[1]
 
 
-@pytest.mark.parametrize("order", [range(13), range(12, -1, -1)])
+@pytest.mark.parametrize("order", [range(13), range(12, -1, -1)], ids=["appended", "newest first"])
 def test_a_draw_that_lists_no_members_corrects_a_log_that_has_grown(judged, order):
     """As release 3d7c07e stored them."""
     lab = judged
@@ -109,7 +109,7 @@ def test_the_judge_reads_a_stable_share_and_only_what_is_new(judged, make):
     log["judged_share"] = 0.3
     planned = load_study(lab.save().file).plan().calls
     assert 0 < len(lab.calls_made_by("run")) == planned < 80
-    assert f"of {planned // 6} sampled chats" in " ".join(lab.last.out.split())
+    assert f"a random {planned // 6} of 20 chats" in " ".join(lab.last.out.split())
     statuses = lab.rows("SELECT status, count(*) FROM erosion_scores GROUP BY ALL ORDER BY ALL")
     assert statuses == [("not_sampled", 120 - planned), ("scored", planned)]
 

@@ -117,11 +117,17 @@ def hedges(score: ScoreResult) -> str:
         _other_falls(score),
         _SCOPES.get(scope, "") if falls(decay) or scope == "on these goals" else "",
         _judge(score) if score.judged else "",
+        _sample(score.total) if score.judged else "",
         f"{w.percent(unanswered / asked)} of messages got no answer, which may bias this."
         if score.is_silent_in(score.arm)
         else "",
         w.role_of(score.data.tables, decay.role if decay else None),
     )
+
+
+def _sample(total: Counts) -> str:
+    every = w.count(total.chats + total.unsampled_chats, "chat")
+    return f"It read a random {total.chats:,} of {every}." if total.unsampled_chats else ""
 
 
 def _other_falls(score: ScoreResult) -> str:
@@ -172,9 +178,6 @@ def _unknown(score: ScoreResult) -> Iterator[str]:
 
 
 def _on_the_judge(score: ScoreResult) -> Iterator[str]:
-    if (total := score.total).unsampled_chats:
-        every = w.count(total.chats + total.unsampled_chats, "chat")
-        yield f"the judge read a random {total.chats:,} of {every} (`judged_share`), and counts are of those."
     if score.judged and (later := len(_unlabelled(score))):
         yield (
             f"the labels were drawn before {w.count(later, 'judged turn')} came. Its intervals and verdicts "
