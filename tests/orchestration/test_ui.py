@@ -11,6 +11,7 @@ import dagster as dg
 
 from driftbench_assets.orchestration.instance import open_instance
 from tests.orchestration.browser import need_chromium, open_page, serving_ui, wait_until
+from tests.orchestration.daily_log import key, with_daily_log, write_days
 
 FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
 JOBS = "/locations/driftbench_assets.orchestration.location/jobs"
@@ -89,6 +90,29 @@ def test_a_reload_shows_what_needs_a_run_and_a_new_model_is_backfilled(lab):
         wait_until(lambda: not processes_of(lab), "every child has ended")
     log = (lab.folder / "ui.log").read_text()
     assert url in log and "Warning" not in log, log
+
+
+def test_a_file_dropped_into_the_folder_brings_its_day_and_a_failed_check_with_no_click(lab):
+    need_chromium()
+    with_daily_log(lab, 14, chats=40, breaking=2)
+    with serving_ui(lab) as (_, url), open_instance(lab.project()) as instance:
+
+        def reads():
+            return [run.is_success for run in instance.get_runs(dg.RunsFilter(statuses=FINISHED))]
+
+        wait_until(reads, "the log is read")
+        assert lab.rows("FROM erosion_shifts") == []
+        write_days(lab, range(14, 19), chats=40, breaking=30)
+        wait_until(lambda: len(reads()) > 1, "the new file is read")
+        assert reads() == [True, True] and lab.server.requests == []
+
+        with open_page(url) as page:
+            page.goto("/assets/erosion_days?view=partitions")
+            page.get_by_text(key(18)).first.wait_for()
+            page.goto("/assets/erosion_shifts?view=checks")
+            page.get_by_text("no_shift").first.wait_for()
+            page.get_by_text("15 November").first.wait_for()
+            page.get_by_text("Failed").first.wait_for()
 
 
 def test_only_this_machines_own_pages_are_answered(lab):

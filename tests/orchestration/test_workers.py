@@ -12,6 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 from driftbench_assets import bundled
+from tests.orchestration.daily_log import with_daily_log
 from tests.support import servers
 from tests.support.lab import SCHEMA, Lab
 
@@ -118,6 +119,15 @@ def test_two_workers_match_one_process_though_one_is_killed_mid_cell(shared, ser
     assert needed <= requests <= needed + 2, "only the killed worker's calls in flight are made again"
     for name in RESULTS:
         assert tables[name] and tables[name] == alone.rows(f"FROM {name} ORDER BY ALL")
+
+
+def test_workers_make_a_logs_days_in_one_run(shared, services):
+    del shared.study["schema"]
+    with two_workers(with_daily_log(shared, 3)):
+        shared.cli("run")
+    assert shared.rows("SELECT chats, breaking_chats FROM erosion_days") == [(4, 1)] * 3
+    ranges = sa.text("SELECT value FROM run_tags WHERE key = 'dagster/asset_partition_range_end'")
+    assert query(services[0], ranges) == [("production~2026-11-03",)]
 
 
 def children_of(pid):
