@@ -35,7 +35,7 @@ def _reason(staleness: Staleness, step: Step, partition: Partition) -> str:
     """In short lines, since a wide preview below it keeps the UI from wrapping them."""
     state = staleness.state(step, partition)
     lines = [f"Needs a run: {str(state.reason).rstrip('.')} ({step.name})."]
-    if not step.is_paid(partition):
+    if step.calls is None or not step.is_paid(partition):
         lines += ["Mend the gate or step that failed, and press Reload."]
     elif model := model_calling(staleness.workspace, step, partition):
         lines += [

@@ -105,6 +105,7 @@ def test_the_sensor_reads_a_growing_log_and_never_calls_a_model(lab):
         assert lab.rows(days) == [("no_refund", 4), ("polite", 2)]
         assert_waits_for_the_judge()
         assert f"erosion_judgments {LOG}" in failed(graph_of(lab), instance)
+    assert lab.calls_made_by("run", "--model", "production") == [] and "waiting for the judge" in lab.last.out
 
 
 def test_a_broken_file_or_the_lock_leaves_the_last_report(lab):

@@ -13,6 +13,7 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.tables import EROSION_MARGINS, EROSION_RULE_CHECKS
 from driftbench_assets.orchestration.definitions import build_definitions
 from tests.orchestration.as_the_ui import graph_of
+from tests.orchestration.daily_log import NO_REFUND, write_days
 from tests.support.lab import MINILM
 
 SNAPSHOT = Path(__file__).with_name("asset_graph.txt")
@@ -27,6 +28,12 @@ def sparse(lab):
     return lab
 
 
+def with_log(lab):
+    lab.study["erosion"] |= {"rules": [NO_REFUND], "transcripts": [{"name": "production", "path": "logs"}]}
+    write_days(lab, [0])
+    return lab
+
+
 def names(keys):
     return sorted(key.to_user_string() for key in keys)
 
@@ -35,14 +42,17 @@ def describe(graph):
     lines = []
     for node in sorted(graph.asset_nodes, key=lambda node: (node.group_name, node.key)):
         lines.append(f"{node.group_name}/{node.key.to_user_string()}")
-        keys = sorted(node.partitions_def.get_partition_keys()) if node.partitions_def else []
+        if isinstance(node.partitions_def, dg.DynamicPartitionsDefinition):
+            keys = ["the log's days"]
+        else:
+            keys = sorted(node.partitions_def.get_partition_keys()) if node.partitions_def else []
         for label, values in (("after", names(node.parent_keys)), ("partitions", keys)):
             lines += [f"  {label}: {', '.join(values)}"] if values else []
     return "\n".join(lines) + "\n"
 
 
 def test_the_graph_matches_its_snapshot(sparse, tmp_path):
-    graph = graph_of(sparse)
+    graph = graph_of(with_log(sparse))
     (today := tmp_path / SNAPSHOT.name).write_text(describe(graph))
     assert today.read_text() == SNAPSHOT.read_text(), f"If the change is meant, copy {today} to {SNAPSHOT}"
     assert all(node.description for node in graph.asset_nodes)
@@ -65,7 +75,7 @@ def test_a_paid_job_leaves_the_figures_and_the_report_to_publish(sparse):
 
 
 def test_every_group_can_be_backfilled(sparse):
-    graph = graph_of(sparse)
+    graph = graph_of(with_log(sparse))
     for group in graph.all_group_names:
         roots = dg.AssetSelection.groups(group).roots().resolve(graph)
         assert len({graph.get(key).partitions_def for key in roots}) == 1, group

@@ -15,6 +15,7 @@ from tests.orchestration.daily_log import key, with_daily_log, write_days
 
 FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
 JOBS = "/locations/driftbench_assets.orchestration.location/jobs"
+FROM_CRON = "SELECT error(detail) FROM gates WHERE gate = 'no_shift' AND NOT passed"
 
 
 def processes_of(lab):
@@ -101,7 +102,7 @@ def test_a_file_dropped_into_the_folder_brings_its_day_and_a_failed_check_with_n
             return [run.is_success for run in instance.get_runs(dg.RunsFilter(statuses=FINISHED))]
 
         wait_until(reads, "the log is read")
-        assert lab.rows("FROM erosion_shifts") == []
+        lab.cli("sql", FROM_CRON)
         write_days(lab, range(14, 19), chats=40, breaking=30)
         wait_until(lambda: len(reads()) > 1, "the new file is read")
         assert reads() == [True, True] and lab.server.requests == []
@@ -113,6 +114,7 @@ def test_a_file_dropped_into_the_folder_brings_its_day_and_a_failed_check_with_n
             page.get_by_text("no_shift").first.wait_for()
             page.get_by_text("15 November").first.wait_for()
             page.get_by_text("Failed").first.wait_for()
+    assert "15 November" in lab.cli("sql", FROM_CRON, expect=2).err
 
 
 def test_only_this_machines_own_pages_are_answered(lab):
