@@ -89,7 +89,7 @@ def _logs(study: StudySettings) -> list[ErosionCell]:
 
 
 @Step(
-    group="erosion_verdicts",
+    group="erosion_shifts",
     version=1,
     axis=Axis(_logs, "cohort"),
     tables=(EROSION_SHIFTS, EROSION_SHIFT_TESTS, EROSION_SEGMENTS),
