@@ -15,6 +15,7 @@ from driftbench_assets.hashing import digest
 from driftbench_assets.storage.common_tables import COMMON_TABLES, LLM_CALLS, PARTITIONS, STUDY_FACTS
 from driftbench_assets.storage.database import ON_REQUEST
 from driftbench_assets.storage.declaration import Table
+from driftbench_assets.storage.partitions import Receipt
 from driftbench_assets.storage.publishing import TableToPublish
 from driftbench_assets.study.cells import make_key
 
@@ -134,9 +135,11 @@ class StudyTables(Mapping[str, pl.DataFrame]):
             files, glob=False, hive_partitioning=False, schema=table.schema, missing_columns="insert"
         )
 
+    def _receipts(self) -> list[Receipt]:
+        return [state.receipt for state in self._states.values() if state.receipt]
+
     def _files(self, name: str) -> list[Path]:
-        receipts = [state.receipt for state in self._states.values() if state.receipt]
-        return [path for receipt in receipts for path in self._workspace.store.paths(receipt, name)]
+        return [path for receipt in self._receipts() for path in self._workspace.store.paths(receipt, name)]
 
     def sources(self) -> list[TableToPublish]:
         sources = []
@@ -150,7 +153,7 @@ class StudyTables(Mapping[str, pl.DataFrame]):
                 sources.append(TableToPublish(table, version, partial(self.__getitem__, name)))
             elif table.published:
                 files = self._files(name)
-                sources.append(
-                    TableToPublish(table, digest([declared, [path.name for path in files]]), files.copy)
-                )
+                version = digest([declared, [path.name for path in files]])
+                grows = any(len(receipt.files_of(name)) > 1 for receipt in self._receipts())
+                sources.append(TableToPublish(table, version, files.copy, grows))
         return sources

@@ -22,6 +22,7 @@ _TAGS = _TEMPLATE_TAGS | {
     "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
 }
 _OPENING = re.compile(rf"[\s\ufeff\u200b]*+({'|'.join(map(re.escape, _TAGS))})")
+_CLOSING = re.compile("|".join(map(re.escape, _TEMPLATE_TAGS.values())))
 _CODE_QUOTE_OR_TAG = re.compile(
     r"```(?s:.*?)(?:```|\Z)|~~~(?s:.*?)(?:~~~|\Z)|``[^`\n]++``|`[^`\n]++`"
     r'|(?<![\w\\])"(?:[^"\\\n]|\\.)*+"'
@@ -58,7 +59,7 @@ def lacks_opening_tag(reasoning: str) -> bool:
 
 def is_blank(text: str) -> bool:
     """Whether nothing in the text shows: it has only spaces, NULs, zero-width characters and the like."""
-    return all(
+    return not "!" <= text[:1] <= "~" and all(
         c.isspace() or unicodedata.category(c) in ("Cc", "Cf") or _BLANK_LETTERS.match(c) for c in text
     )
 
@@ -80,7 +81,7 @@ def _end_of_block(text: str, start: int, closing: str) -> int:
 
 def _end_of_unopened(text: str) -> int:
     """After the first closing tag that is not merely mentioned, or 0."""
-    if not any(closing in text for closing in _TEMPLATE_TAGS.values()):
+    if "/" not in text or not _CLOSING.search(text):
         return 0
     # JSON may have been cut off inside a string.
     scanned = text + '"' if text.lstrip().startswith(("{", "[")) else text

@@ -22,7 +22,6 @@ from driftbench_assets.storage.declaration import Table
 # The old storage format lets older DuckDB clients open the file.
 _COMPATIBLE: dict[str, Any] = {"storage_compatibility_version": "v1.0.0", "memory_limit": "768MB"}
 SNAPSHOTS_KEPT = 3
-_LARGE_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,8 @@ class TableToPublish:
     version: str
     """A table is loaded again only when this differs from the last snapshot's."""
     content: Callable[[], Sequence[Path] | pl.DataFrame]
+    grows: bool = False
+    """Whether most of its files will be the same next time. Their rows then stay in place."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def _load_changed(
             connection.execute(f"INSERT INTO {source.table.name} BY NAME SELECT * FROM incoming")
             connection.unregister("incoming")
         else:
-            _load_files(connection, source.table, content)
+            _load_files(connection, source.table, content, source.grows)
     if versions := ", ".join(f"({_literal(s.table.name)}, {_literal(s.version)})" for s in changed):
         connection.execute(f"INSERT OR REPLACE INTO meta.sources VALUES {versions}")
     connection.execute("COMMIT")
@@ -132,11 +133,13 @@ def _create(connection: duckdb.DuckDBPyConnection, table: Table) -> None:
     connection.execute(";".join(statements))
 
 
-def _load_files(connection: duckdb.DuckDBPyConnection, table: Table, paths: Sequence[Path]) -> None:
-    """Of a large table, the rows of the files that were loaded before stay. A file's name is its hash."""
+def _load_files(
+    connection: duckdb.DuckDBPyConnection, table: Table, paths: Sequence[Path], grows: bool
+) -> None:
+    """A file's name is its hash, so it tells whether its rows are loaded already."""
     name, files = table.name, "read_parquet(?, hive_partitioning = false, union_by_name = true)"
     declared, loaded = digest(repr(table)), set[str]()
-    if is_large := sum(path.stat().st_size for path in paths) > _LARGE_BYTES:
+    if grows:
         found = connection.execute("SELECT files FROM meta.files WHERE name = ?", [name]).fetchone()
         loaded = set(found[0][1:]) if found and found[0][0] == declared else loaded
     kept = [glob.escape(str(path)) for path in paths if path.name in loaded]
@@ -151,7 +154,7 @@ def _load_files(connection: duckdb.DuckDBPyConnection, table: Table, paths: Sequ
     if new := [glob.escape(str(path)) for path in paths if path.name not in loaded]:
         connection.execute(f"INSERT INTO {name} BY NAME SELECT * FROM {files}", [new])
     connection.execute(f"DELETE FROM meta.files WHERE name = {_literal(name)}")
-    if is_large:
+    if grows:
         connection.execute(
             "INSERT INTO meta.files VALUES (?, ?)", [name, [declared, *(p.name for p in paths)]]
         )

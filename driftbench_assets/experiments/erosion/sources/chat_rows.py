@@ -23,8 +23,9 @@ _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 def message_values(message: Message) -> tuple[str | None, ...]:
     """As `MESSAGE_COLUMNS`."""
-    calls = [{"id": call.id, "tool": call.name, "arguments": call.arguments} for call in message.tool_calls]
-    listed = _as_json(calls) if calls else None
+    listed = None
+    if calls := message.tool_calls:
+        listed = _as_json([{"id": call.id, "tool": call.name, "arguments": call.arguments} for call in calls])
     return message.role, message.content, listed, message.tool_call_id, message.reasoning_tags or None
 
 

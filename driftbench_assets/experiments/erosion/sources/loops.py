@@ -17,20 +17,28 @@ CHECK = "chats_do_not_loop"
 _SAME_WORDS = 0.8
 _REPLIES_BACK = 8
 _MOST_REPEATED = 0.2
+_SPACES = re.sub(rb"\W", b" ", bytes(range(256)))
 
 
-def _is_repeat(words: set[str], earlier: set[str]) -> bool:
-    shared = len(words & earlier)
-    return shared >= _SAME_WORDS * (len(words) + len(earlier) - shared)
+def _words(text: str) -> set[str]:
+    folded = text.casefold()
+    if text.isascii():  # The same, several times faster.
+        return set(folded.encode().translate(_SPACES).decode().split()) or {text}
+    return set(re.findall(r"\w+", folded)) or {text}
 
 
 def repeats_in(texts: Iterable[str]) -> int:
     """How many of one speaker's messages in a chat nearly repeat a recent one."""
     recent: deque[set[str]] = deque(maxlen=_REPLIES_BACK)
     repeated = 0
-    for text in texts:
-        words = set(re.findall(r"\w+", text.casefold())) or {text}
-        repeated += any(_is_repeat(words, earlier) for earlier in recent)
+    for words in map(_words, texts):
+        size = len(words)
+        for earlier in recent:
+            if _SAME_WORDS * size <= (other := len(earlier)) and _SAME_WORDS * other <= size:
+                shared = len(words & earlier)
+                if shared >= _SAME_WORDS * (size + other - shared):
+                    repeated += 1
+                    break
         recent.append(words)
     return repeated
 
@@ -42,7 +50,8 @@ def loops(repeated: int, messages: int) -> bool:
 def count_repeats(turns: pl.DataFrame) -> dict[str, int]:
     """For one cell's rows of `erosion_turns`."""
     counts = dict.fromkeys(("later_replies", "repeated", "looping_chats", "chats"), 0)
-    for replies in turns.filter(is_scorable()).sort("turn").group_by("session").agg("reply")["reply"]:
+    chats = turns.filter(is_scorable()).sort("turn").group_by("session").agg("reply")
+    for replies in chats["reply"].to_list():
         repeated = repeats_in(replies)
         counts["chats"] += 1
         counts["later_replies"] += len(replies) - 1

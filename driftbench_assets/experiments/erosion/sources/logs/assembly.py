@@ -56,6 +56,10 @@ def _messages_of(entries: Sequence[LoggedMessage], causes: Counter[str]) -> tupl
     calls, has_replied, unanswered = _Calls(), False, 0
     for entry in entries:
         text, tags = entry.text, ""
+        if text and entry.role == "user" and not (entry.calls or entry.results or entry.lost):
+            messages.append(Message("user", text))
+            unanswered += 1
+            continue
         made = tuple(calls.make(call, len(messages)) for call in entry.calls) if entry.calls else ()
         results = [calls.answer(result) for result in entry.results] if entry.results else []
         lost = (*entry.lost, *calls.take_losses()) if entry.lost or calls.losses else ()
@@ -74,8 +78,10 @@ def _messages_of(entries: Sequence[LoggedMessage], causes: Counter[str]) -> tupl
                 causes["Unanswered, replies that are blank or hold only reasoning"] += 1
             else:
                 has_replied, unanswered = True, 0
-                causes["Replies read without their inline reasoning"] += bool(reasoning)
-                causes[_AGENT] += str(entry.fields.get("role")).lower() == "agent"
+                if reasoning:
+                    causes["Replies read without their inline reasoning"] += 1
+                if str(entry.fields.get("role")).lower() == "agent":
+                    causes[_AGENT] += 1
         is_placeholder = bool(lost) and not (text or made or results)
         start = len(messages)
         if not is_placeholder:
@@ -158,6 +164,8 @@ class _Calls:
     def answer(self, result: LoggedResult) -> Message:
         """Its call is found by id, else by name, else by order."""
         waiting = self._waiting.values()
+        if len(waiting) == 1 and result.id in self._waiting and self._waiting[result.id].logged_id:
+            return Message("tool", result.text, (), self._waiting.pop(result.id).use.id)
         found = [each for each in waiting if result.id is not None and each.logged_id == result.id]
         if not found:
             possible = [each for each in waiting if result.id is None or each.logged_id is None]

@@ -63,8 +63,7 @@ def _summary(record: Record) -> tuple[object, ...]:
 
 def _content_hashes(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """By `session`."""
-    content = pl.struct(pl.exclude("session")).hash()
-    rows = pl.concat(frame.select("session", content=content) for frame in frames)
+    rows = pl.concat(frame.select("session", content=frame.drop("session").hash_rows()) for frame in frames)
     return rows.group_by("session").agg(pl.col("content").cast(pl.Int128).sum().mod(2**62).cast(pl.Int64))
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import cast
 
@@ -193,7 +193,8 @@ def _known(column: SortKeys) -> int:
 
 def _columns(rows: list[LoggedMessage], kind: str, day_first: bool = False) -> Iterator[SortKeys]:
     """The values of each key of this kind that varies within the chat."""
-    for key in dict.fromkeys(key for row in rows for key in row.fields if kind_of(key) == kind):
+    keys = dict.fromkeys(chain.from_iterable([row.fields for row in rows]))
+    for key in (key for key in keys if kind_of(key) == kind):
         values = (row.fields.get(key) for row in rows)
         column = [as_seconds(v, day_first) if kind == "time" else as_number(v) for v in values]
         distinct = {value for value in column if value is not None}

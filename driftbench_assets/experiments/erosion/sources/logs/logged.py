@@ -25,7 +25,7 @@ class LoggedResult(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # A frozen one takes five times as long to make, and a log has millions.
 class LoggedMessage:
     """A message as a log has it, which may hold text, calls and results at once."""
 

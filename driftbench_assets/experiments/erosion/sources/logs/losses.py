@@ -22,7 +22,7 @@ _PLACEHOLDER = re.compile(
 
 
 def is_placeholder(text: str) -> bool:
-    return _PLACEHOLDER.fullmatch(text) is not None or "(litellm_truncated " in text
+    return (len(text) < 200 and _PLACEHOLDER.fullmatch(text) is not None) or "(litellm_truncated " in text
 
 
 _JSON_START = re.compile(r"""\s*"?[\[\s]*\{\s*\\?["']""")

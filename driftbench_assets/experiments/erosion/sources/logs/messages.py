@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeGuard
 
 from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.model import Loss
@@ -74,6 +74,7 @@ _SIGNS_OF_A_FORM = frozenset(
 )
 _NOT_PLAIN = _SIGNS_OF_A_FORM | {*_TEXT_KEYS[1:], "finish_reason", "stop_reason", EXAMPLE}
 _HOLDERS_OF_CALLS = _SIGNS_OF_A_FORM | {*_TEXT_KEYS, *CALL_KEYS}
+_KEYS_OF_A_RESULT = frozenset(("role", "content", "tool_call_id", "name"))
 _NESTED = frozenset((list, dict))
 
 
@@ -144,13 +145,34 @@ def _with_unread_call(messages: list[LoggedMessage], fields: dict[str, Any]) -> 
 
 
 def _plain_message(value: dict[str, Any]) -> LoggedMessage | None:
-    """A shortcut for nearly every message of a long log: a role, a text, and perhaps an id or a time."""
-    role, text = value.get("role"), value.get("content")
-    if role not in ("user", "assistant") or not isinstance(text, str) or is_placeholder(text := text.strip()):
+    """A shortcut for nearly every message of a long log: OpenAI's form, and perhaps an id or a time."""
+    role, text, listed = value.get("role"), value.get("content"), value.get("tool_calls")
+    if listed and role == "assistant" and len(value) == 3 and "content" in value:
+        lost: list[Loss] = []
+        is_plain = isinstance(listed, list) and (text is None or _is_plain_text(text))
+        calls = read_calls(listed, lost) if is_plain else []
+        return LoggedMessage(role, (text or "").strip(), value, tuple(calls)) if calls and not lost else None
+    if (
+        role == "tool"
+        and isinstance(text, str)
+        and value.keys() <= _KEYS_OF_A_RESULT
+        and "tool_call_id" in value
+    ):
+        result = read_result(value, lost := [])
+        return LoggedMessage(role, "", value, (), (result,), tuple(lost))
+    if role not in ("user", "assistant") or not _is_plain_text(text):
         return None
-    is_plain = len(value) == 2 or (_are_plain(*value) and _NESTED.isdisjoint(map(type, value.values())))
-    is_plain = is_plain and not any(map(is_json_about_tools, value.values()))
-    return LoggedMessage(role, text, value) if is_plain else None
+    if len(value) > 2 and not (
+        _are_plain(*value)
+        and _NESTED.isdisjoint(map(type, value.values()))
+        and not any(map(is_json_about_tools, value.values()))
+    ):
+        return None
+    return LoggedMessage(role, text.strip(), value)
+
+
+def _is_plain_text(text: object) -> TypeGuard[str]:
+    return isinstance(text, str) and not (is_placeholder(text.strip()) or is_json_about_tools(text))
 
 
 @lru_cache(maxsize=256)

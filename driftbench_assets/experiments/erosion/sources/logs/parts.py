@@ -1,5 +1,6 @@
 """Cuts a log into parts that can be read apart, and reads those that were not read before."""
 
+import gc
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -190,6 +191,11 @@ def _read(log: Log, part: Part) -> tuple[Reading, dict[str, bytes]] | InputError
     return replace(reading, notes=notes.rows()), files
 
 
+def _read_in_worker(log: Log, part: Part) -> tuple[Reading, dict[str, bytes]] | InputError:
+    gc.set_threshold(100_000, 20, 20)  # Sweeping a batch's many objects would take a third of the time.
+    return _read(log, part)
+
+
 def _readings(log: Log, parts: Sequence[Part], cache: LogCache) -> list[Reading]:
     found = [cache.get([log.key, part.key]) for part in parts]
     new = [part for part, stored in zip(parts, found, strict=True) if stored is None]
@@ -198,7 +204,7 @@ def _readings(log: Log, parts: Sequence[Part], cache: LogCache) -> list[Reading]
         import joblib
 
         processes = joblib.Parallel(min(joblib.cpu_count(), _MOST_PROCESSES), return_as="generator")
-        made = processes(joblib.delayed(_read)(log, part) for part in new)
+        made = processes(joblib.delayed(_read_in_worker)(log, part) for part in new)
     for place, part in enumerate(parts):
         if found[place] is None:
             if isinstance(result := next(made), InputError):

@@ -131,6 +131,8 @@ def flat_rows(values: Values, own: LogFields) -> Iterator[LoggedMessage]:
 
 
 def _messages(item: object, own: LogFields, where: str) -> list[LoggedMessage]:
+    if not (own.role or own.text or own.time):
+        return read_messages(item, where)
     messages = read_messages(_renamed(item, own, where), where)
     if not (isinstance(item, dict) and (own.role or own.text) and messages):
         return messages
@@ -163,7 +165,7 @@ def _other_side(item: dict[str, Any], text_key: str) -> str | None:
 
 def _renamed(item: object, own: LogFields, where: str) -> object:
     """A message with the usual keys in place of the log's own."""
-    if not isinstance(item, dict) or not (own.role or own.text or own.time):
+    if not isinstance(item, dict):
         return item
     fields = lower_keys(item)
     if own.time:
