@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import shutil
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache
@@ -87,7 +88,7 @@ class LogCache:
             if hashlib.sha256(content := self._read(name)).hexdigest().startswith(Path(name).stem):
                 return pl.read_parquet(content)
         if self._folder:
-            (self._folder / name).unlink(missing_ok=True)
+            shutil.rmtree(self._folder, ignore_errors=True)
         raise DriftBenchError(f"What was read of a log, in {self._folder}, is gone or damaged. Run again.")
 
     def remove_unused(self) -> None:

@@ -111,7 +111,7 @@ def _cut(file: NamedFile) -> Iterator[Lines]:
         start, number, data = 0, 1, stream.read(PART_BYTES)
         while data.startswith(b"{"):
             cut = None
-            while not cut and (more := stream.read(limits.MEGABYTE)):
+            while not cut and (more := stream.read(PART_BYTES // 16)):
                 cut = _BETWEEN_RECORDS.search(data := data + more, PART_BYTES)
                 if len(data) > 4 * PART_BYTES:  # It is no file of short lines.
                     return
