@@ -18,7 +18,7 @@ from driftbench_assets.experiments.erosion.sources.arms import (
     read_script,
 )
 from driftbench_assets.experiments.erosion.sources.held_chats import ChatDesign
-from driftbench_assets.experiments.erosion.sources.logs.segments import check_by
+from driftbench_assets.experiments.erosion.sources.logs.segments import checked_fields
 from driftbench_assets.experiments.erosion.sources.logs.transcripts import ReadLog, read_transcripts
 from driftbench_assets.experiments.erosion.sources.simulated_user import SimulatedUser
 from driftbench_assets.experiments.erosion.sources.users import Script, User
@@ -118,7 +118,7 @@ class ErosionInputs:
 
     def _check_by(self, name: str, by: list[str]) -> None:
         log = self.transcripts[name]
-        log.once(["checked", by], lambda: [check_by(name, log.index, by)])
+        log.once(["checked", by], lambda: checked_fields(name, log.index, by))
 
     def read_all(self) -> list[str]:
         """Says what was read and left out. A corpus that must be fetched is left until it is needed."""

@@ -12,12 +12,11 @@ from typing import Any
 
 import polars as pl
 
-import driftbench_assets
 from driftbench_assets.atomic import write_atomically
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.hashing import digest
 
-_PACKAGE = Path(driftbench_assets.__file__).parent
+_PACKAGE = Path(__file__).parents[4]
 _READING_CODE = (
     "experiments/erosion/*.py",
     "experiments/erosion/sources/**/*.py",

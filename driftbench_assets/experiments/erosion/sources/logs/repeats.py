@@ -98,7 +98,7 @@ class Fate(NamedTuple):
     left_out: str | None = None
     """The cause, if it is."""
     takes_number: bool = True
-    """A snapshot takes a number too, as in `a (2)`, since ids are hashed in locks."""
+    """In a log of one file a snapshot takes one too, as in `a (2)`, since stored locks hash such ids."""
     chat: Chat | None = None
     """The chat, if other records have added to it."""
 

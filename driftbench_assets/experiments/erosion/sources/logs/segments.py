@@ -41,7 +41,7 @@ def fields_that_would_do(chats: pl.DataFrame) -> str:
     return f"These would do: {w.listed(usable, 12)}." if usable else "No field of its chats would do."
 
 
-def check_by(log: str, chats: pl.DataFrame, names: Sequence[str]) -> None:
+def checked_fields(log: str, chats: pl.DataFrame, names: Sequence[str]) -> Sequence[str]:
     for name, values in field_values(chats, names).items():
         if not values.count():
             why = "no chat has that field"
@@ -50,3 +50,4 @@ def check_by(log: str, chats: pl.DataFrame, names: Sequence[str]) -> None:
         else:
             continue
         raise InputError(f"`{log}` cannot be broken down by {name!r}: {why}. {fields_that_would_do(chats)}")
+    return names

@@ -19,7 +19,7 @@ from driftbench_assets.experiments.erosion.sources.logs.flat import SMALLEST_UNI
 from driftbench_assets.experiments.erosion.sources.logs.logged import LoggedChat
 
 _START = re.compile(
-    r"(chat|conversation|session)?(started?|opened|began)(at|on|time|date|timestamp)(utc|ms)?"
+    r"(chat|conversation|session)?(start|started|opened|began)(at|on|time|date|timestamp)(utc|ms)?"
 )
 _OPENING_MESSAGES = 4
 

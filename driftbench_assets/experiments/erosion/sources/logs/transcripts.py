@@ -179,6 +179,8 @@ def _joined(log: Log, files: Sequence[NamedFile], cache: LogCache) -> tuple[Json
         moved = summary.with_columns(index=places, batch=len(batches))
         records = records.with_row_index().update(moved, "index").drop("index")
         batches.append(batch)
+    if files[0].name:  # A chat that goes on in a later file keeps its id.
+        known = {place: fate._replace(takes_number=not fate.left_out) for place, fate in known.items()}
     ids = pl.Series(list(own_ids(records["chat_id"], known, notes)), dtype=pl.String)
     kept = records.with_columns(chat_id=ids).drop_nulls("chat_id")
     left_out = kept.select("chat_id", "causes", "counts").explode("causes", "counts").drop_nulls()
