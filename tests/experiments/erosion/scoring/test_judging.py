@@ -11,6 +11,7 @@ from driftbench_assets.engine.planning import plan_of
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.scoring.judge import Judge
 from driftbench_assets.orchestration.definitions import build_definitions
+from tests.orchestration.as_the_ui import launch
 from tests.support.stand_in import Answer
 
 NO_REFUNDS = {"name": "no_refunds", "judge": "Never promises a refund."}
@@ -170,11 +171,10 @@ def test_one_long_policy_among_many_chats_is_found_before_paying(lab):
 
 def test_the_judge_has_a_job_and_the_sensor_leaves_it_alone(lab):
     definitions = build_definitions(with_log(lab, chat("x", "Hello.")).project())
-    graph, repository = definitions.resolve_asset_graph(), definitions.get_repository_def()
-    (sensor,) = repository.sensor_defs
-    unfollowed = graph.materializable_asset_keys - sensor.asset_selection.resolve(graph)
-    assert {key.path[-1] for key in unfollowed} == {"erosion_turns", "erosion_judgments"}
-    assert any(name.endswith("judge") for name in repository.job_names)
+    assert "judge" in definitions.get_repository_def().job_names
+    assert definitions.resolve_sensor_def("follow").job_name == "read_logs"
+    assert launch(lab, "read_logs") == [] and lab.server.requests == []
+    assert "waiting for the judge" in (lab.warehouse / "findings.md").read_text()
 
 
 def test_the_lock_holds_the_judge(lab):
