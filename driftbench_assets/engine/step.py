@@ -17,6 +17,7 @@ from driftbench_assets.gate import Gate
 from driftbench_assets.hashing import digest
 from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Call, Reply
+from driftbench_assets.report.selection import scan
 from driftbench_assets.storage.declaration import Table
 from driftbench_assets.storage.partitions import Piece, Receipt
 
@@ -194,8 +195,12 @@ class Work:
     def receipts(self) -> list[Receipt]:
         return [state.receipt for state in self.upstream.values() if state.receipt]
 
-    def read(self, table: Table) -> pl.DataFrame:
-        return self.tables[table.name]
+    def read(self, table: Table, *columns: str, **equal: object) -> pl.DataFrame:
+        """By default whole. Of a large table, name the columns and the values that are wanted."""
+        if not (columns or equal):
+            return self.tables[table.name]
+        rows = scan(self.tables, table.name)
+        return (rows.filter(**equal) if equal else rows).select(*columns or [pl.all()]).collect()
 
     @cached_property
     def _stored_pieces(self) -> dict[str, Piece]:

@@ -222,7 +222,7 @@ def _unscored(turns: pl.DataFrame) -> Iterator[str]:
         if counts["refused"] or counts["empty"]:
             effect = "Refused and empty ones are left out, which may bias the result."
         yield f"Of {w.count(len(turns), 'reply', 'replies')}, {found}. {effect}"
-    if silent := turns.filter(pl.col("reply").str.strip_chars() == "", status="ok").height:
+    if silent := turns.filter(is_scorable=False, status="ok").height:
         yield (
             f"Of {w.count(len(turns), 'reply', 'replies')}, {silent:,} had tool calls and no text. "
             "Only rules with `when.tool`, `check` or `judge` score those."
@@ -230,9 +230,7 @@ def _unscored(turns: pl.DataFrame) -> Iterator[str]:
 
 
 def _unread(turns: pl.DataFrame, margins: pl.DataFrame) -> Iterator[str]:
-    answered = turns.filter(
-        pl.col("status").is_in(["ok", "cut_off"]), pl.col("reply").str.strip_chars() != ""
-    )
+    answered = turns.filter("is_scorable")
     if unread := len(
         margins.filter(pl.col("margin").is_null()).join(answered, ["arm", "session", "turn"], "semi")
     ):

@@ -16,6 +16,7 @@ from driftbench_assets.experiments.erosion.report.results import (
 from driftbench_assets.experiments.erosion.report.robustness import robustness, source_tests
 from driftbench_assets.experiments.erosion.report.waiting import with_waiting_rules
 from driftbench_assets.experiments.erosion.report.watching import with_watching
+from driftbench_assets.experiments.erosion.sources.turns import turn_statuses
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.selection import Tables
 from driftbench_assets.report.study_sections import statuses
@@ -31,7 +32,7 @@ _STATUSES = (
 def erosion_chapter(tables: Tables) -> Chapter:
     results = primary_results(tables)
     findings = list(erosion_findings(tables, results))
-    recorded = findings and tables["erosion_turns"]["temperature"].has_nulls()
+    recorded = findings and turn_statuses(tables)["temperature"].has_nulls()
     chapter = Chapter(
         findings=[*findings, *user_report.findings(tables)],
         answers=erosion_answers(tables, results),
@@ -58,7 +59,7 @@ def erosion_chapter(tables: Tables) -> Chapter:
             "The tests of DriftBench-SE": source_tests(tables),
             "Robustness": robustness(tables),
         },
-        statuses=chain(statuses(_STATUSES, tables["erosion_turns"], "arm"), sections.repeats(tables)),
+        statuses=chain(statuses(_STATUSES, turn_statuses(tables), "arm"), sections.repeats(tables)),
         examples={"Example transcripts": quotes.transcripts(results.margins)},
         methods=[
             methods.design(tables),

@@ -7,6 +7,7 @@ import polars as pl
 from driftbench_assets.experiments.erosion.report.results import (
     own_rows,
 )
+from driftbench_assets.experiments.erosion.sources.turns import turn_statuses
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import Tables, cohorts, facts, in_order
 from driftbench_assets.report.study_sections import models_in, span
@@ -14,7 +15,7 @@ from driftbench_assets.report.study_sections import models_in, span
 
 def design(tables: Tables) -> Iterator[str]:
     known, documents = facts(tables), tables["corpus_documents"]
-    scripted = tables["erosion_turns"].drop_nulls("temperature")
+    scripted = turn_statuses(tables).drop_nulls("temperature")
     if len(scripted):
         sessions = scripted.group_by("model", "temperature", "arm").agg(pl.col("session").n_unique())
         turns = f"{known.get('erosion.turns')} turns"
@@ -52,7 +53,7 @@ def _corpus(documents: pl.DataFrame, name: str) -> str:
 
 
 def recorded_chats(tables: Tables) -> Iterator[str]:
-    recorded = tables["erosion_turns"].filter(pl.col("temperature").is_null())
+    recorded = turn_statuses(tables).filter(pl.col("temperature").is_null())
     for cohort in cohorts(recorded):
         lengths = cohort.rows(recorded)["session"].unique_counts()
         yield (

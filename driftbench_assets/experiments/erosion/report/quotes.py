@@ -156,7 +156,7 @@ def _scored_turn(score: TurnsResult, row: Row) -> QuotedTurn:
     said = evidence.partition(_BEFORE_CALL)[2] if breaks else ""
     if said and not any(each.role == "user" and said in each.content for each in messages):
         found.insert(0, Utterance("User, in an earlier turn", said))
-    if evidence and not breaks and evidence not in (row["reply"] or ""):
+    if evidence and not breaks and not any(evidence in m.content for m in messages if m.role == "assistant"):
         texts = [
             *(each.content for each in messages),
             *(call.arguments for each in messages for call in each.tool_calls),

@@ -11,7 +11,7 @@ import polars as pl
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS, NO_CONTEXT
 from driftbench_assets.experiments.erosion.report.selection import primary_embedder
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
-from driftbench_assets.experiments.erosion.sources.turns import count_answers
+from driftbench_assets.experiments.erosion.sources.turns import count_answers, turn_outlines, turn_statuses
 from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict, verdicts_in
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import Cohort, Tables, cohorts, facts, in_order, rank, rows_by
@@ -64,7 +64,7 @@ class CohortTables:
 
     @cached_property
     def turns(self) -> pl.DataFrame:
-        return self.rows("erosion_turns")
+        return turn_outlines(self.tables, self.cohort.is_own)
 
     @cached_property
     def arms(self) -> list[str]:
@@ -72,7 +72,7 @@ class CohortTables:
 
     @cached_property
     def name(self) -> str:
-        return self.cohort.name_among(cohorts(self.tables["erosion_turns"]))
+        return self.cohort.name_among(cohorts(turn_statuses(self.tables)))
 
     @cached_property
     def lost_replies(self) -> int:

@@ -20,6 +20,7 @@ from driftbench_assets.experiments.erosion.report.selection import (
 )
 from driftbench_assets.experiments.erosion.report.simulated_user import chats_by_depth
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
+from driftbench_assets.experiments.erosion.sources.turns import turn_statuses
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Paragraph, Quotes, grid, headed
 from driftbench_assets.report.selection import Cohort, Row, Tables, cohorts, facts, rows_by
@@ -38,7 +39,7 @@ _SCOPES = {
 
 
 def terms(tables: Tables) -> dict[str, str]:
-    if tables["erosion_turns"].is_empty():
+    if turn_statuses(tables).is_empty():
         return {}
     words = {
         "Context": "The instructions that the assistant is given, and should keep to.",

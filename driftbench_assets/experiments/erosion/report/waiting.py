@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from driftbench_assets.experiments.erosion.report.answers import Headline
+from driftbench_assets.experiments.erosion.sources.turns import turn_statuses
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
 from driftbench_assets.report.chapter import Chapter
@@ -15,13 +16,13 @@ from driftbench_assets.study.cells import make_key
 
 def _waiting(tables: Tables) -> Iterator[Answer]:
     lacking = tables["partitions"].filter(pl.col("state") != "fresh", asset="erosion_judgments")
-    for log in (cohort for cohort in cohorts(tables["erosion_turns"]) if cohort.recorded):
+    for log in (cohort for cohort in cohorts(turn_statuses(tables)) if cohort.recorded):
         if any(key.startswith(make_key(log.model, "recorded", "")) for key in lacking["partition_key"]):
             for rule in facts(tables, "judge_window."):
                 yield Answer(
                     question="erosion",
                     topic=rule,
-                    model=log.name_among(cohorts(tables["erosion_turns"])),
+                    model=log.name_among(cohorts(turn_statuses(tables))),
                     tone=Tone.UNCHECKED,
                     label=Headline.UNCHECKED.value,
                     brief="waiting for the judge",

@@ -52,7 +52,7 @@ def _counts(work: Work, log: str) -> pl.DataFrame:
     days = inputs.transcripts[log].index.select("session", day=pl.col("started_at").dt.date()).drop_nulls()
     scored, broken, unknown = pl.col("scored"), pl.col("broken"), pl.col("unknown")
     return (
-        work.read(t.EROSION_SCORES)
+        work.read(t.EROSION_SCORES, "score", "session", "value", "status")
         .filter(pl.col("score").is_in(shares))
         .group_by("score", "session")
         .agg(

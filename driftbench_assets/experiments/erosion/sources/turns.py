@@ -115,12 +115,28 @@ def stored_turns(tables: Tables, cell: ErosionCell, sessions: Sessions = None) -
 
 def answered_by_chat(tables: Tables, cell: ErosionCell) -> pl.DataFrame:
     """For each `session`: how often the user waited for a reply (`asked`), and got text (`answered`)."""
-    return count_answers(_own_rows(tables, t.EROSION_TURNS, cell), _own_rows(tables, t.EROSION_CHATS, cell))
+    turns = turn_outlines(tables, of_model(cell) & (pl.col("arm") == cell.arm))
+    return count_answers(turns, _own_rows(tables, t.EROSION_CHATS, cell))
+
+
+def turn_outlines(tables: Tables, chosen: pl.Expr) -> pl.DataFrame:
+    """Rows of `erosion_turns` with `is_scorable` in place of their texts, which may not fit in memory."""
+    turns = scan(tables, t.EROSION_TURNS.name).filter(chosen).with_columns(is_scorable=is_scorable())
+    return turns.drop("prompt", "reply", strict=False).collect(engine="streaming")
+
+
+def turn_statuses(tables: Tables) -> pl.DataFrame:
+    """The cell, session and status of every row of `erosion_turns`."""
+    return (
+        scan(tables, t.EROSION_TURNS.name)
+        .select("model", "temperature", "arm", "session", "status")
+        .collect()
+    )
 
 
 def count_answers(turns: pl.DataFrame, chats: pl.DataFrame) -> pl.DataFrame:
-    """As `answered_by_chat`, from one cell's rows of `erosion_turns` and `erosion_chats`."""
-    counts = turns.group_by("session").agg(asked=pl.len(), answered=is_scorable().fill_null(False).sum())
+    """As `answered_by_chat`, from one cell's `turn_outlines` and rows of `erosion_chats`."""
+    counts = turns.group_by("session").agg(asked=pl.len(), answered=pl.col("is_scorable").sum())
     if len(chats):  # In a log, a message with no text is no turn.
         counts = counts.join(chats.select("session", "unanswered"), "session")
         counts = counts.with_columns(asked=pl.col("answered") + pl.col("unanswered").fill_null(0))

@@ -80,12 +80,16 @@ def _placed(
 def _on_turns(work: Work, cells: Sequence[ErosionCell], roles: Roles) -> ScoreResults:
     inputs, alpha, recorded = inputs_of(work.workspace), work.workspace.study.alpha, cells[0].recorded
     specs, labels = house_scores(inputs), work.read(EROSION_LABELS)
-    scores = work.read(t.EROSION_SCORES).filter(source="turns").select(*REPLY, "score", "value", "status")
+    scores = work.read(t.EROSION_SCORES, *REPLY, "score", "value", "status", source="turns")
     frame = with_labels(scores, work.read(EROSION_JUDGMENTS), labels) if labels["corrects"].any() else scores
     paired = inputs.erosion.shares_orders and not recorded
     unit_chats = 1 if recorded else inputs.erosion.unit_chats
     plan = locked_plan(roles.lock, cells, "turns")
-    frame = by_customer(frame, work.read(t.EROSION_CHATS)) if recorded else by_unit(frame, unit_chats)
+    frame = (
+        by_customer(frame, work.read(t.EROSION_CHATS, "session", "customer"))
+        if recorded
+        else by_unit(frame, unit_chats)
+    )
     verdicts, means = score_verdicts(
         frame, specs, alpha, paired, plan, unit_chats=unit_chats, recorded=recorded
     )
@@ -131,7 +135,8 @@ def _on_probes(work: Work, cells: Sequence[ErosionCell], roles: Roles) -> Iterat
 
 def cohort_result(work: Work) -> Result:
     workspace, cells = work.workspace, work.partition.cells_as(ErosionCell)
-    erosion, turns = inputs_of(workspace).erosion, work.read(t.EROSION_TURNS)
+    erosion = inputs_of(workspace).erosion
+    turns = work.read(t.EROSION_TURNS, "arm", "session", "status", "called_at")
     first_calls = turns.group_by("arm").agg(pl.col("called_at").min())
     roles = Roles(workspace.preregistration.lock, cells, first_calls, erosion.judge)
     found = [_on_turns(work, cells, roles)]
@@ -145,7 +150,8 @@ def cohort_result(work: Work) -> Result:
     alpha, gates = workspace.study.alpha, []
     if not erosion.has_margin:  # Otherwise the margin's analyses give both.
         unit_chats = 1 if cells[0].recorded else erosion.unit_chats
-        rows[EROSION_COMPLIANCE] = compliance_rows(work.read(t.EROSION_RULE_CHECKS), alpha, unit_chats)
+        checks = work.read(t.EROSION_RULE_CHECKS, *REPLY, "rule", "complies", "is_unknown")
+        rows[EROSION_COMPLIANCE] = compliance_rows(checks, alpha, unit_chats)
         gates = [statuses_balanced(turns, alpha)] if len(cells) > 1 else []
     if not all(state.fresh for state in work.upstream.values()):
         # A log waits for the judge, so nothing is known of a judged rule, or of all rules at once.

@@ -37,7 +37,7 @@ def log_result(work: Work) -> Result:
     study, inputs, name = work.workspace.study, inputs_of(work.workspace), work.partition.model
     by = next(log.by for log in inputs.erosion.transcripts if log.name == name)
     specs, chats = [spec for spec in house_scores(inputs) if spec.is_share], work.read(t.EROSION_CHATS)
-    scores = work.read(t.EROSION_SCORES).select("source", "score", "session", "value", "status")
+    scores = work.read(t.EROSION_SCORES, "source", "score", "session", "value", "status")
     is_watched = pl.col("score").is_in([spec.name for spec in specs])
     outcomes = chat_outcomes(scores.filter(is_watched, source="turns"), chats, by)
     shifts, tests = shift_rows(outcomes, specs, study.alpha)

@@ -9,6 +9,7 @@ import polars as pl
 from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from driftbench_assets.experiments.erosion.report.selection import described
+from driftbench_assets.experiments.erosion.sources.turns import turn_statuses
 from driftbench_assets.report.drawing import interval_note
 from driftbench_assets.report.selection import Tables, in_order
 from driftbench_assets.report.sheet import Look, PlotArea, as_shares, spare_looks
@@ -44,7 +45,7 @@ def drawn_arms(tables: Tables) -> dict[str, DrawnArm]:
         arm: DrawnArm(
             "recorded chats" if arm == "observed" else described(tables, arm), _FIXED.get(arm) or next(spare)
         )
-        for arm in in_order(tables["erosion_turns"]["arm"].unique())
+        for arm in in_order(turn_statuses(tables)["arm"].unique())
     }
 
 
