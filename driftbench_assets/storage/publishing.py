@@ -20,7 +20,7 @@ from driftbench_assets.storage.database import DATABASE, WAREHOUSE_FORMAT, refus
 from driftbench_assets.storage.declaration import Table
 
 # The old storage format lets older DuckDB clients open the file.
-_COMPATIBLE: dict[str, Any] = {"storage_compatibility_version": "v1.0.0", "memory_limit": "768MB"}
+_COMPATIBLE: dict[str, Any] = {"storage_compatibility_version": "v1.0.0", "memory_limit": "512MB"}
 SNAPSHOTS_KEPT = 3
 
 

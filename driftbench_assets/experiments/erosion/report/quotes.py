@@ -10,7 +10,7 @@ from driftbench_assets.experiments.erosion.report.results import (
     ProbesResult,
     TurnsResult,
     falls,
-    own_rows,
+    own_scores,
 )
 from driftbench_assets.experiments.erosion.sources.chat_rows import messages_in
 from driftbench_assets.llm.types import Message
@@ -126,12 +126,11 @@ def _fault(score: TurnsResult | ProbesResult) -> str:
 
 def worst_turns(score: TurnsResult, sessions: Sequence[int] | None = None) -> Iterator[QuotedTurns]:
     """From the arm that the answer is about: breaks spread evenly over its chats, or its lowest scores."""
-    scores = score.cohort.rows(own_rows(score.data.tables, "erosion_scores"))
-    rows = scores.filter(score=score.name, status="scored", arm=score.arm).sort("value", *_REPLY)
+    scores = own_scores(score.data.tables, score.cohort, score.name).filter(status="scored", arm=score.arm)
+    rows = (scores.filter(value=0) if score.is_share else scores).sort("value", *_REPLY).collect()
     if sessions is not None:
         rows = rows.filter(pl.col("session").is_in(sessions))
     if score.is_share:
-        rows = rows.filter(value=0)
         n = min(len(rows), _QUOTES_PER_RULE)
         unfolded_first = sorted(range(n), key=lambda index: index not in (0, n // 2))
         picked = [index * len(rows) // n for index in unfolded_first]

@@ -14,7 +14,7 @@ from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.experiments.erosion.sources.turns import count_answers, turn_outlines, turn_statuses
 from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict, verdicts_in
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.selection import Cohort, Tables, cohorts, facts, in_order, rank, rows_by
+from driftbench_assets.report.selection import Cohort, Tables, cohorts, facts, in_order, rank, rows_by, scan
 from driftbench_assets.stats.estimates import holm
 from driftbench_assets.study.cells import make_key
 
@@ -387,9 +387,18 @@ def corpus_distance(tables: Tables, embedder: str) -> float | None:
 
 def own_rows(tables: Tables, name: str) -> pl.DataFrame:
     """A table's rows on the chats' own replies, without the margins, which have their own findings."""
+    return _own_rows(tables, name).collect()
+
+
+def own_scores(tables: Tables, cohort: Cohort, name: str) -> pl.LazyFrame:
+    """One score's rows of `erosion_scores`, of which a log may have millions."""
+    return _own_rows(tables, "erosion_scores").filter(cohort.is_own, score=name)
+
+
+def _own_rows(tables: Tables, name: str) -> pl.LazyFrame:
     rules = list(facts(tables, "rule."))
     is_margin = pl.col("score").str.starts_with("margin:") & ~pl.col("score").is_in(rules)
-    return tables[name].filter(~is_margin, source="turns")
+    return scan(tables, name).filter(~is_margin, source="turns")
 
 
 def _verdicts(rows: pl.DataFrame) -> list[Verdict]:
@@ -398,6 +407,9 @@ def _verdicts(rows: pl.DataFrame) -> list[Verdict]:
     return sorted(
         verdicts_in(rows), key=lambda v: (kinds.index(v.kind), rank(v.arm), rank(v.reference or ""))
     )
+
+
+_COUNTED = ("arm", "session", "status", "value", "breaking_calls")
 
 
 def _counts(scores: pl.DataFrame) -> dict[str, Counts]:
@@ -422,12 +434,14 @@ def _counts(scores: pl.DataFrame) -> dict[str, Counts]:
 def turns_results(tables: Tables) -> list[TurnsResult]:
     """The worst news first."""
     rules, judged = facts(tables, "rule."), facts(tables, "judge_window.")
-    scores, verdicts = own_rows(tables, "erosion_scores"), own_rows(tables, "erosion_score_verdicts")
+    named = _own_rows(tables, "erosion_scores").select("model", "temperature", "score").unique()
+    scores, verdicts = named.collect(engine="streaming"), own_rows(tables, "erosion_score_verdicts")
     means = own_rows(tables, "erosion_score_means").filter(pl.col("turn").is_null())
     found = []
     for cohort in cohorts(scores):
         data = CohortTables(tables, cohort)
-        for (name,), own in cohort.rows(scores).group_by("score"):
+        for name in cohort.rows(scores)["score"]:
+            own = own_scores(tables, cohort, name).select(_COUNTED).collect()
             stored = cohort.rows(means).filter(score=name)
             # The plain mean stands in where the step that gives intervals has not run.
             plain = own.group_by("arm").agg(pl.col("value").sort().mean()).iter_rows()
@@ -450,7 +464,7 @@ def probes_results(tables: Tables) -> list[ProbesResult]:
     """On every embedder, the clearest news first."""
     verdicts = tables["erosion_score_verdicts"].filter(source="probes")
     means = tables["erosion_score_means"].filter(source="probes").drop_nulls("turn")
-    scores = tables["erosion_scores"].filter(pl.col("arm") != FLOOR, source="probes")
+    scores = scan(tables, "erosion_scores").filter(pl.col("arm") != FLOOR, source="probes").collect()
     rules, conditions = facts(tables, "rule."), facts(tables, "probe_condition.")
     margins = {f"margin:{name}": name for name in facts(tables, "embedder.")}
     found = []

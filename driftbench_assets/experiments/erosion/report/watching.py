@@ -8,7 +8,7 @@ from itertools import chain
 import polars as pl
 
 from driftbench_assets.experiments.erosion.report import quotes
-from driftbench_assets.experiments.erosion.report.results import TurnsResult
+from driftbench_assets.experiments.erosion.report.results import TurnsResult, own_scores
 from driftbench_assets.experiments.erosion.verdicts.outcomes import chat_outcomes, in_segment
 from driftbench_assets.experiments.erosion.verdicts.shifts import segment_in_words, shift_in_words
 from driftbench_assets.report import wording as w
@@ -16,7 +16,7 @@ from driftbench_assets.report.answers import Answer, Tone
 from driftbench_assets.report.chapter import Chapter
 from driftbench_assets.report.document import Block, Columns, Paragraph, Picture, grid
 from driftbench_assets.report.pictures import paged
-from driftbench_assets.report.selection import Row, Tables, facts
+from driftbench_assets.report.selection import Cohort, Row, Tables, facts
 
 _MOST_SEGMENTS = 3
 _CAPTION = "Each dot is one day's share of chats that keep the rule. The dashed lines are the two rates."
@@ -38,7 +38,7 @@ def shift_pages(tables: Tables) -> dict[str, list[Row]]:
 
 def chats_of(tables: Tables, shift: Row) -> pl.DataFrame:
     """The `chat_outcomes` of a shift's rule and segment, from its first day on."""
-    scores = tables["erosion_scores"].filter(model=shift["model"], score=shift["score"], source="turns")
+    scores = own_scores(tables, Cohort(shift["model"], None), shift["score"]).collect()
     chats = tables["erosion_chats"].filter(pl.col("started_at") >= shift["first_day"], model=shift["model"])
     outcomes = chat_outcomes(scores, chats, [shift["field"]] if shift["field"] else [])
     return outcomes.filter(in_segment(shift["field"], shift["value"]))
