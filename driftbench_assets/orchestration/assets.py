@@ -11,7 +11,9 @@ import dagster as dg
 from driftbench_assets.engine.calling import make_calls
 from driftbench_assets.engine.execution import MadePartition, execute
 from driftbench_assets.engine.graph import staleness_now, warehouse
+from driftbench_assets.engine.partitions import Node
 from driftbench_assets.engine.progress import Progress
+from driftbench_assets.engine.staleness import Staleness
 from driftbench_assets.engine.step import Step, Steps
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.errors import DriftBenchError, InputError, RefusedError
@@ -73,6 +75,22 @@ class WarningsInLog(Progress):
         self._log.warning(text)
 
 
+def _require_current_logs(staleness: Staleness) -> None:
+    """Publishing leaves out what is stale, so it would replace a log's last results with none."""
+    if staleness.workspace.preregistration.checked[1]:
+        return  # The lock's own refusal says more.
+    for step in (step for step in staleness.steps.values() if not step.partial):
+        for partition in staleness.partitions(step):
+            is_free = partition.is_log and not step.is_paid(partition)
+            if not (is_free and staleness.state(step, partition).name == "stale"):
+                continue
+            if all(state.fresh for state in staleness.required(step, partition).values()):
+                raise RefusedError(
+                    f"{Node(step.name, partition.key)} is stale, so the last report stays. Launch "
+                    "`read_logs`, or use `driftbench run`."
+                )
+
+
 def _make(workspace: Workspace, name: str, keys: Sequence[str], log: logging.Logger) -> list[MadePartition]:
     """Goes by the study as it is now, which may have changed since the definitions were loaded."""
     staleness = staleness_now(workspace)
@@ -83,6 +101,8 @@ def _make(workspace: Workspace, name: str, keys: Sequence[str], log: logging.Log
         raise InputError(
             f"The study has no {f'partition {gone}' if step else name} any more. Reload the definitions."
         )
+    if step.partial:
+        _require_current_logs(staleness)
     if step.calls:
         log.setLevel(logging.INFO)  # dagster.yaml raises the level, to keep terminals quiet.
         tasks = [(step, partitions[key]) for key in keys]

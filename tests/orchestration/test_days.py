@@ -120,8 +120,12 @@ def test_a_broken_file_or_the_lock_leaves_the_last_report(lab):
         assert "002.jsonl" in watcher.catch_up()[0] and published() == last
         assert "002.jsonl" in reason_shown(instance, "erosion_turns", LOG)
         broken.unlink()
+        write_days(lab, [1], breaking=2)
+        assert "Launch `read_logs`" in launch(lab, "publish", None, instance)[0] and published() == last
         assert watcher.catch_up() == [] and failed(graph_of(lab), instance) == set()
 
+        assert launch(lab, "publish", None, instance) == []
+        last = published()
         lab.cli("lock")
         write_days(lab, [2])
         watcher = Watcher(lab, instance)
