@@ -158,8 +158,8 @@ def changed_mix(rng, before, after, drop=0.0, by=True, tolerance=None):
     def side(shares, drop):
         kind = rng.choice(len(shares), 500, p=shares)
         kept = np.array([0.97, 0.7, 0.0])[kind, None] - drop
-        kinds = pl.DataFrame({"session": np.arange(1, 501), "kind": kind.astype(str)})
-        return table((rng.random((500, 4)) < kept) * 1.0), kinds.select("session", values=pl.struct("kind"))
+        kinds = pl.DataFrame({"session": np.arange(1, 501), "tier": kind.astype(str)})
+        return table((rng.random((500, 4)) < kept) * 1.0), kinds.select("session", values=pl.struct("tier"))
 
     sides, kinds = zip(side(before, 0), side(after, drop), strict=True)
     return rows_of(*sides, tolerance=tolerance, paired=False, mix=mix_of(*kinds) if by else None)

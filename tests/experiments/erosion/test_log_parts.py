@@ -144,6 +144,9 @@ def test_the_spread_of_a_worse_prompt_is_a_regression():
     assert outcome(mixed(base, new, "tier")) == "ok"
     assert outcome(mixed(base, new, "tier", labelled=True)) == "ok"
     assert outcome(mixed(base, new, "prompt_version")) == "regressed"
+    for unclear in ("bot", "customer_bucket"):
+        assert outcome(mixed(base, new, unclear)) == "inconclusive"
+        assert outcome(mixed(base, base, unclear)) == "ok"
 
 
 def test_weights_widen_an_interval_even_where_nothing_breaks():

@@ -9,7 +9,7 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion.report import quotes
 from driftbench_assets.experiments.erosion.report.results import TurnsResult, own_scores
-from driftbench_assets.experiments.erosion.verdicts.outcomes import chat_outcomes, in_segment
+from driftbench_assets.experiments.erosion.scoring.outcomes import chat_outcomes, in_segment
 from driftbench_assets.experiments.erosion.verdicts.shifts import segment_in_words, shift_in_words
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
@@ -123,7 +123,7 @@ def _with_days_and_segments(answer: Answer, tests: pl.DataFrame, segments: pl.Da
                 brief="",
                 headline=reason,
                 certainty="",
-                next_step="Find out why those chats lack a reply, a part or a judgment, and run again.",
+                next_step="Find out what those chats lack, or what changed in them, and run again.",
             )
         if verdict in ("unchecked", "mix"):
             return replace(answer, caveats=[*answer.caveats, reason])

@@ -12,6 +12,7 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell, erosion_cells
 from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.scoring.outcomes import chat_outcomes
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.storage import common_tables as c
 from driftbench_assets.storage.declaration import Column, Table
@@ -49,24 +50,24 @@ def _counts(work: Work, log: str) -> pl.DataFrame:
     """The rows of all the log's days."""
     inputs = inputs_of(work.workspace)
     shares = [each.name for each in inputs.erosion.rules] + [s.name for s in inputs.own_scorers if s.is_share]
-    days = inputs.transcripts[log].index.select("session", day=pl.col("started_at").dt.date()).drop_nulls()
-    scored, broken, unknown = pl.col("scored"), pl.col("broken"), pl.col("unknown")
-    return (
-        work.read(t.EROSION_SCORES, "score", "session", "value", "status")
-        .filter(pl.col("score").is_in(shares))
-        .group_by("score", "session")
-        .agg(
-            scored=(pl.col("status") == "scored").any(),
-            broken=(pl.col("value") < 1).any(),
-            unknown=pl.col("status").is_in(t.UNKNOWN).any(),
-        )
-        .join(days, "session")
+    chats = inputs.transcripts[log].index.drop_nulls("started_at")
+    scores = work.read(t.EROSION_SCORES, "score", "session", "value", "status")
+    scores = scores.filter(pl.col("score").is_in(shares))
+    counts = (
+        chat_outcomes(scores, chats, ())
         .group_by("score", "day")
         .agg(
-            chats=(broken | (scored & ~unknown)).sum(),
-            breaking_chats=broken.sum(),
-            unknown_chats=(unknown & ~broken).sum(),
+            chats=((pl.col("applied") > 0) & ~pl.col("unknown")).sum(),
+            breaking_chats=pl.sum("broken"),
+            unknown_chats=pl.sum("unknown"),
         )
+    )
+    return (
+        scores.join(chats.select("session", day=pl.col("started_at").dt.date()), "session")
+        .select("score", "day")
+        .unique()
+        .join(counts, ["score", "day"], "left")
+        .fill_null(0)
         .with_columns(model=pl.lit(log))
         .sort("day", "score")
     )

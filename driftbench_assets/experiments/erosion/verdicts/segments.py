@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.verdicts.outcomes import FIELD, field_columns
+from driftbench_assets.experiments.erosion.scoring.outcomes import FIELD, field_columns
 from driftbench_assets.stats.segments import worse_segments
 
 

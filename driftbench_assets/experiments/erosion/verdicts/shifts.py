@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from driftbench_assets.experiments.erosion.verdicts.outcomes import FIELD, field_columns, in_segment
+from driftbench_assets.engine.contrasts import SUSPECT_DROP
+from driftbench_assets.experiments.erosion.scoring.outcomes import FIELD, field_columns, in_segment
+from driftbench_assets.experiments.erosion.verdicts.field_names import names_the_assistant, names_the_users
 from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import Row
@@ -64,7 +67,7 @@ def _kind(timed: pl.DataFrame, days: int) -> pl.Series:
     brought. So it counts as the field's most common lasting value.
     """
     kind = np.zeros(len(timed), np.int64)
-    for column in field_columns(timed):
+    for column in filterfalse(names_the_assistant, field_columns(timed)):
         value = timed[column].rank("dense").fill_null(0).rank("dense").cast(pl.Int64).to_numpy() - 1
         counts = _by_day(value, timed["place"].to_numpy(), None, days)
         is_passing = comes_or_goes(counts)
@@ -225,6 +228,22 @@ class _Search:
                 return
             segments = _segments(left)
 
+    def _rollout(self, cells: pl.DataFrame) -> str | None:
+        """A large fall that only the mix of a field explains, which may as well mark a slow rollout."""
+        columns = list(filterfalse(names_the_assistant, field_columns(cells)))
+        if not (doubtful := list(filterfalse(names_the_users, columns))):
+            return None
+        kind = pl.struct(pl.lit(0), *filter(names_the_users, columns)).rank("dense")
+        found = self.find(_days([_Segment(None, None, cells.with_columns(kind=kind))], len(self.dates)))
+        is_lasting = found.p_adjusted[0] < self.alpha and found.end[0] == len(self.dates)
+        if not (is_lasting and found.size[0] >= SUSPECT_DROP):
+            return None
+        fields = w.listed(column.removeprefix(FIELD) for column in doubtful)
+        return (
+            f"Since {day_in_words(self.dates[found.since[0]])}, {w.quoted(self.score.name)} is kept less, "
+            f"and the mix of {fields} has changed. That may be a rollout, and no change of users."
+        )
+
     def verdict(self, segments: list[_Segment], surges: list[int], shifts: list[Row]) -> tuple[str, str]:
         if lasting := [row for row in shifts if not row["recovered"]]:
             return "shift", " ".join(map(shift_in_words, lasting))
@@ -250,6 +269,8 @@ class _Search:
                 total, known = cells.select("chats", "known").sum().row(0)
                 lacking = f"{total - known:,} of {w.count(total, 'chat')} could not be checked for {name}"
                 return "unchecked", f"{lacking}, enough to hide a shift."
+        if not shifts and (rollout := self._rollout(cells)):
+            return "unchecked", rollout
         if shifts:
             return "recovered", w.sentences(*map(shift_in_words, shifts), unseen)
         if plain.p_adjusted[0] < self.alpha and plain.end[0] == length:
@@ -262,6 +283,19 @@ class _Search:
         return "none_shown", w.sentences(
             f"No shift in {name} is shown from {first} to {last}{judge}.", unseen
         )
+
+
+def _worse_without_times(outcomes: pl.DataFrame, score: str) -> str | None:
+    """A release that breaks a rule can lose the chats' times too, and so take its own fall out of sight."""
+    known = outcomes.filter(pl.col("applied") > 0, ~pl.col("unknown"), score=score)
+    place = pl.col("day").is_null().cast(pl.Int64)
+    sides = _sides(known.select(place=place, known=1, breaks="broken"), 0, 1, 2)
+    if not (sides.chats_after and sides.fall >= SUSPECT_DROP and 2 * sides.clearness > _CLEAR_Z):
+        return None
+    return (
+        f"{w.quoted(score)} is kept in {w.percent(sides.kept_after)} of the chats that have no time, "
+        f"against {w.percent(sides.kept_before)} of the others, which may hide a shift."
+    )
 
 
 def shift_rows(
@@ -280,6 +314,8 @@ def shift_rows(
         search = _Search(score, dates, alpha, sum(map(len, segments.values())))
         found = list(search.shifts(segments[score])) if len(segments[score][0].cells) else []
         verdict, reason = search.verdict(segments[score], _surges(own[score]), found)
+        if verdict not in ("shift", "not_tested") and (hidden := _worse_without_times(outcomes, score.name)):
+            verdict, reason = "unchecked", hidden
         shifts += found
         tests.append({"score": score.name, "verdict": verdict, "reason": reason})
     return shifts, tests

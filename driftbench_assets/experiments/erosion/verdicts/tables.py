@@ -219,8 +219,8 @@ EROSION_SHIFT_TESTS = Table(
         Column(
             "verdict",
             "VARCHAR",
-            "`shift`; `unchecked` if unknown chats could hide one; `recovered`; `mix` if the fields of `by` "
-            "explain a fall; `none_shown`; or `not_tested`.",
+            "`shift`; `unchecked` if unknown or untimed chats, or a rollout, could hide one; `recovered`; "
+            "`mix` if the fields of `by` explain a fall; `none_shown`; or `not_tested`.",
         ),
         Column("reason", "VARCHAR", "The grounds for the verdict, in words."),
     ),

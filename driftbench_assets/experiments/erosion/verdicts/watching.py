@@ -7,8 +7,8 @@ import polars as pl
 from driftbench_assets.engine.step import Result, Work
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.scoring.outcomes import chat_outcomes
 from driftbench_assets.experiments.erosion.verdicts.cohorts import house_scores
-from driftbench_assets.experiments.erosion.verdicts.outcomes import chat_outcomes
 from driftbench_assets.experiments.erosion.verdicts.segments import segment_rows
 from driftbench_assets.experiments.erosion.verdicts.shifts import shift_rows
 from driftbench_assets.experiments.erosion.verdicts.tables import (

@@ -1,13 +1,13 @@
 """Weights that give two logs the same mix of chats, so that harder chats are not taken for a drop."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
-from driftbench_assets.engine.contrasts import SMALL_DROP, contrast_of
+from driftbench_assets.engine.contrasts import SMALL_DROP, SUSPECT_DROP, contrast_of
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import WORK
+from driftbench_assets.experiments.erosion.verdicts.field_names import names_the_assistant, names_the_users
 from driftbench_assets.experiments.erosion.verdicts.pairing import Pair, Pairing
 from driftbench_assets.report import wording as w
 
@@ -16,7 +16,6 @@ MOST_WEIGHT = 5
 FEW_CHATS = 10
 LEAST_OVERLAP = 0.1
 """Sides that have less of their mix in common cannot be compared like for like."""
-_NAMES_THE_ASSISTANT = re.compile(r"(?i)version|prompt|model|release|deploy|variant|revision|commit")
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,8 @@ class Mix:
     """Each `stratum` with each side's chats, share and weight, as in `base_chats`."""
     fields: tuple[str, ...]
     left_out: tuple[str, ...] = ()
+    of_users: "Mix | None" = None
+    """By those of `fields` that plainly describe users, if any other could mark a rollout."""
 
     @property
     def overlap(self) -> float:
@@ -47,14 +48,34 @@ class Mix:
         """Whether the mix moved as it would if a field were what changed, as a new prompt's name is."""
         return self.overlap < 0.5 or (self.strata["base_share"] * self.strata["base_weight"]).sum() < 0.9
 
-    def weighted(self, units: Pairing) -> Pairing:
+    def _with_weights(self, base: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         def side(own: pl.DataFrame, strata: pl.DataFrame, weight: str) -> pl.DataFrame:
             return own.join(strata, "session").join(self.strata.select("stratum", weight=weight), "stratum")
 
         if not self.fields:
-            return units
-        base, new = side(units.base, self.base, "base_weight"), side(units.new, self.new, "new_weight")
+            return base, new
+        return side(base, self.base, "base_weight"), side(new, self.new, "new_weight")
+
+    def weighted(self, units: Pairing) -> Pairing:
+        base, new = self._with_weights(units.base, units.new)
         return replace(units, base=base, new=new)
+
+    def _rollout_row(self, row: Pair, name: str) -> Iterator[Pair]:
+        """Given the row without weights: a large fall that a change of users does not plainly explain."""
+        if not (users := self.of_users):
+            return
+        base, new = users._with_weights(row.base.units, row.new.units)
+        doubtful = _named([field for field in self.fields if field not in users.fields])
+        excuse = (
+            f"`{name}` fell unless the chats are weighted by {doubtful}. If that marks what you changed, "
+            "take it out of `by`. If it describes users, give it a "
+            "name that says so, such as `customer_type`."
+        )
+        sides = replace(row.base, units=base), replace(row.new, units=new)
+        row = replace(row, base=sides[0], new=sides[1], measure="unweighted", excuse=excuse)
+        large = min(row.score.tolerance or SUSPECT_DROP, SUSPECT_DROP)
+        if row.measured and contrast_of(*row.measured.sides, False, row.score.is_share).change.value < -large:
+            yield row
 
     def further_rows(self, pairs: Sequence[Pair]) -> Iterator[Pair]:
         """For what the weights could hide. Harder chats would look the same, so these only hold up a pass."""
@@ -78,6 +99,8 @@ class Mix:
                     "If such a field is what you changed, take it out of `by`."
                 )
                 yield replace(row, measure="unweighted", excuse=excuse)
+            else:
+                yield from self._rollout_row(row, name)
 
     def notes(self) -> Iterator[str]:
         if self.fields:
@@ -113,11 +136,13 @@ def mix_of(base: pl.DataFrame, new: pl.DataFrame) -> Mix:
         if pl.concat([base["values"], new["values"]]).struct.field(name).n_unique() == 1:
             continue
         finer = _stratified(base, new, (*mix.fields, name))
-        if _NAMES_THE_ASSISTANT.search(name) or finer.overlap < LEAST_OVERLAP:
+        if names_the_assistant(name) or finer.overlap < LEAST_OVERLAP:
             left_out.append(name)
         else:
             mix = finer
-    return replace(mix, left_out=tuple(left_out))
+    users = tuple(filter(names_the_users, mix.fields))
+    of_users = None if users == mix.fields else _stratified(base, new, users)
+    return replace(mix, left_out=tuple(left_out), of_users=of_users)
 
 
 def _stratified(base: pl.DataFrame, new: pl.DataFrame, fields: tuple[str, ...]) -> Mix:

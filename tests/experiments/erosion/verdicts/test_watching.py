@@ -11,7 +11,7 @@ import pytest
 
 from driftbench_assets import load_study
 from driftbench_assets.experiments.erosion.report.watching import with_watching
-from driftbench_assets.experiments.erosion.verdicts.outcomes import chat_outcomes
+from driftbench_assets.experiments.erosion.scoring.outcomes import chat_outcomes
 from driftbench_assets.experiments.erosion.verdicts.scores import ScoreSpec
 from driftbench_assets.experiments.erosion.verdicts.segments import segment_rows
 from driftbench_assets.experiments.erosion.verdicts.shifts import shift_in_words, shift_rows
@@ -84,7 +84,7 @@ def test_a_new_version_does_not_adjust_its_own_shift_away(before, after):
 def test_more_hard_chats_are_no_shift():
     def chat(day, n):
         is_hard = n < (70 if day >= 12 else 20)
-        return {"kept": 0.4 if is_hard else 0.95, "hard": is_hard}
+        return {"kept": 0.4 if is_hard else 0.95, "tier": is_hard}
 
     shifts, test = watched(chat)
     assert not shifts and test["verdict"] == "mix"
@@ -98,7 +98,7 @@ def test_more_hard_chats_are_no_shift():
         lambda day, n: {"kept": 0, "customer": "bot"} if day > 50 and n < 60 else {"kept": 0.95},
         lambda day, n: {"kept": 0.85} if day > 50 or n < 2 else None,
         lambda day, n: {"kept": 0.95, "status": "not_sampled" if day > 50 and n < 70 else "scored"},
-        lambda day, n: {"kept": 0, "time": None} if day > 50 and n < 50 else {"kept": 0.95},
+        lambda day, n: {"kept": 0.95, "time": None} if day > 50 and n < 50 else {"kept": 0.95},
     ],
     ids=["half a last day", "an outage", "one busy customer", "traffic grows", "not sampled", "no time"],
 )
