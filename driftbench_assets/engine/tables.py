@@ -92,7 +92,12 @@ class StudyTables(Mapping[str, pl.DataFrame]):
         self._workspace, self._states, self._check = workspace, states, check
         self._declared = workspace.once(_tables_of)
         self._loaded: dict[str, pl.DataFrame] = {}
-        self._live: dict[str, Callable[[], pl.DataFrame]] = {
+
+    @property
+    def _live(self) -> dict[str, Callable[[], pl.DataFrame]]:
+        """Not an attribute, since that cycle would keep the loaded tables in memory long after their use."""
+        workspace = self._workspace
+        return {
             LLM_CALLS.name: lambda: workspace.ledger.calls() if workspace.has_ledger else LLM_CALLS.frame(),
             STUDY_FACTS.name: lambda: STUDY_FACTS.frame(
                 {"fact": fact, "value": value} for fact, value in provenance(workspace).items()
