@@ -4,7 +4,6 @@ from driftbench_assets.embedding.embed import revision
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.settings import (
-    CONDITIONS,
     DEFAULT_WINDOW,
     OwnArm,
     Rule,
@@ -15,7 +14,7 @@ from driftbench_assets.study.settings import StudySettings
 
 
 def _in_words(rule: Rule) -> str:
-    condition = next(name for name in CONDITIONS if getattr(rule, name))
+    condition = rule.condition
     sought = getattr(rule, condition)
     shown = (
         " or ".join(map(repr, sought)) if isinstance(sought, list) else sought.name if rule.check else sought

@@ -99,7 +99,7 @@ _NAMES_TAG = re.compile(r"[<\[◁|][^\s<>]*?(think|thought|reasoning)|(think|tho
 
 def rule_identity(rule: Rule) -> dict[str, JsonValue]:
     """A function counts by its name and its file's text, not by where the file lies."""
-    identity = rule.model_dump(exclude_none=True, exclude={"check", "tolerance"})
+    identity = rule.model_dump(exclude_none=True, exclude={"check", "tolerance", "says"})
     if rule.check:
         file, function = split_source(rule.check)
         identity["check"] = {"function": function, "code": read_text(file)}
