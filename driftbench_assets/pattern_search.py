@@ -15,6 +15,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 
 SECONDS_PER_TEXT = 5.0
 REMEDY = r"Remove any repeat inside a repeat: write `[\w\s]+`, not `(\w+\s?)+`."
@@ -32,17 +33,22 @@ class SlowPatternError(Exception):
 
 def search(pattern: str, texts: Sequence[str]) -> list[Span | None]:
     """Where `re.search` finds the pattern in each text."""
+    return [next(iter(spans), None) for spans in find_all(pattern, texts, most=1)]
+
+
+def find_all(pattern: str, texts: Sequence[str], most: int | None = None) -> list[list[Span]]:
+    """Where `re.finditer` finds it."""
     with _one_at_a_time:
         child = _child()
         assert child.stdin and child.stdout
         try:
-            print(json.dumps([pattern, list(texts), SECONDS_PER_TEXT]), file=child.stdin, flush=True)
-            spans: list[Span | None] = []
+            print(json.dumps([pattern, list(texts), SECONDS_PER_TEXT, most]), file=child.stdin, flush=True)
+            spans: list[list[Span]] = []
             for index in range(len(texts)):
                 if not (line := child.stdout.readline()):
                     raise SlowPatternError(index)
-                start, end = map(int, line.split())
-                spans.append(None if start < 0 else (start, end))
+                ends = list(map(int, line.split()))
+                spans.append(list(zip(ends[::2], ends[1::2], strict=True)))
         except BaseException:  # Unread answers would be taken for those of the next search.
             _stop()
             raise
@@ -72,15 +78,16 @@ def _stop() -> None:
 
 def _serve() -> None:
     for request in sys.stdin:
-        pattern, texts, seconds = json.loads(request)
+        pattern, texts, seconds, most = json.loads(request)
         compiled, renew_at = re.compile(pattern), 0.0
         for text in texts:
             # Setting the timer starts a thread, which costs more than most searches.
             if time.monotonic() >= renew_at:
                 faulthandler.dump_traceback_later(1.1 * seconds, exit=True)
                 renew_at = time.monotonic() + 0.1 * seconds
-            match = compiled.search(text)
-            print(*(match.span() if match else (-1, -1)), flush=True)
+            print(
+                *(end for match in islice(compiled.finditer(text), most) for end in match.span()), flush=True
+            )
         faulthandler.cancel_dump_traceback_later()
 
 

@@ -224,6 +224,13 @@ EROSION_SCORES = Table(
         Column(
             "breaking_calls", "BIGINT", "For a rule on tool calls: how many of the turn's calls break it."
         ),
+        Column("reason", "VARCHAR", "A break in plain words, with a line for each of `calls_at_fault`."),
+        Column("message", "BIGINT", "The first message at fault, from 0 among its turn's or its chat's."),
+        Column(
+            "calls_at_fault",
+            "VARCHAR",
+            "Their `position`s, as a JSON list. A message with too many calls has one: the first too many.",
+        ),
     ),
 )
 

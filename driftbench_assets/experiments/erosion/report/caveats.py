@@ -91,7 +91,8 @@ def gaps(score: ScoreResult, arm: str) -> tuple[str, str] | None:
         if failed:
             causes[f"{w.count(failed, 'judgment')} failed"] = "use a stronger judge"
         if own.missing:
-            sign = score.data.rows("erosion_losses")["cause"].mode().sort()[0]
+            signs = score.data.rows("erosion_losses")["cause"].mode().sort()
+            sign = next(iter(signs), "a call without its arguments or its result")
             lacking = f"the log lacks what it needs in {own.missing:,} of {w.count(replies, 'turn')}"
             causes[f"{lacking}, as {sign} shows"] = "export the log with whole messages and tool calls"
         if not is_probed and (later := len(_unlabelled(score).filter(arm=arm))):

@@ -16,7 +16,7 @@ from driftbench_assets.experiments.erosion.model import Turn
 from driftbench_assets.experiments.erosion.scoring import judge_prompt as prompt
 from driftbench_assets.experiments.erosion.scoring.judge_prompt import Window
 from driftbench_assets.experiments.erosion.scoring.missing import needed_what_is_lost
-from driftbench_assets.experiments.erosion.scoring.rules import applicable, when_lacks_evidence
+from driftbench_assets.experiments.erosion.scoring.occasions import applicable, when_lacks_evidence
 from driftbench_assets.experiments.erosion.scoring.scorer import Score
 from driftbench_assets.experiments.erosion.settings import DEFAULT_WINDOW, Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources.simulated_user import MESSAGE_TO_COME

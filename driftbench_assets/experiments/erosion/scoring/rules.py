@@ -3,96 +3,30 @@
 import inspect
 import re
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import replace
-from fnmatch import fnmatchcase
-from itertools import compress, groupby
-from typing import NamedTuple
 
 import numpy as np
 from pydantic import JsonValue
 
-from driftbench_assets import pattern_search
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.model import ToolCall, Turn
+from driftbench_assets.experiments.erosion.model import Turn
+from driftbench_assets.experiments.erosion.scoring.calls import score_calls
+from driftbench_assets.experiments.erosion.scoring.grounding import score_grounding
 from driftbench_assets.experiments.erosion.scoring.missing import forget_reads
+from driftbench_assets.experiments.erosion.scoring.occasions import applicable, search, when_lacks_evidence
 from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
 from driftbench_assets.experiments.erosion.settings import Rule
+from driftbench_assets.experiments.erosion.sources.source import Subjects
 from driftbench_assets.failures import redact
 from driftbench_assets.inputs.reply_text import find_phrases
-from driftbench_assets.inputs.text import read_text
+from driftbench_assets.inputs.text import clean_text, read_text
 from driftbench_assets.inputs.user_code import describe_error, imports_identity, load_object, split_source
 from driftbench_assets.masking import head
-from driftbench_assets.pattern_search import Span
-
-
-class Occasion(NamedTuple):
-    """A chance to break a rule: a turn or, where `when` names tools, one of its calls."""
-
-    place: int
-    """Of its turn, among those given."""
-    call: ToolCall | None
-    user: str
-    """The user's last message before it."""
-
-
-def occasions(rule: Rule, turns: Sequence[Turn]) -> list[Occasion]:
-    if rule.when and (globs := rule.when.tool):
-        found = [
-            Occasion(index, call, call.user_message)
-            for index, turn in enumerate(turns)
-            for call in turn.tool_calls
-            if calls_one_of(call, globs)
-        ]
-    else:
-        found = [Occasion(index, None, turn.user) for index, turn in enumerate(turns)]
-    meets = meet_when(rule, [each.user for each in found], [turns[each.place].place for each in found])
-    return list(compress(found, meets))
-
-
-def meet_when(rule: Rule, texts: list[str], places: Sequence[str]) -> list[bool]:
-    """Whether each of the user's messages meets the patterns in the rule's `when`."""
-    meets = [True] * len(texts)
-    for pattern, wanted in ((rule.when.user, True), (rule.when.unless_user, False)) if rule.when else ():
-        if pattern:
-            spans = search(rule, pattern, texts, places)
-            meets = [met and (span is not None) == wanted for met, span in zip(meets, spans, strict=True)]
-    return meets
-
-
-def applicable(rule: Rule, turns: Sequence[Turn]) -> list[int]:
-    """The places in `turns` where the rule's `when` holds."""
-    return list(dict.fromkeys(each.place for each in occasions(rule, turns)))
-
-
-def when_lacks_evidence(rule: Rule, turn: Turn, value: float | None) -> bool | None:
-    """True if what is lost could decide where the rule applies, False if it surely does not apply."""
-    when = rule.when
-    if not (when and turn.lost):
-        return None
-    if when.tool and value != 0 and turn.may_lack("call"):
-        return True
-    if (when.user or when.unless_user) and "user" in turn.lost:
-        return not when.tool or any(calls_one_of(call, when.tool) for call in turn.tool_calls)
-    return None if applicable(rule, [turn]) else False
-
-
-def calls_one_of(call: ToolCall, globs: Sequence[str]) -> bool:
-    return any(fnmatchcase(call.tool, glob) for glob in globs)
-
-
-def search(rule: Rule, pattern: str, texts: list[str], places: Sequence[str]) -> list[Span | None]:
-    """`places` say in words where each text comes from."""
-    try:
-        return pattern_search.search(pattern, texts)
-    except pattern_search.SlowPatternError as error:
-        raise InputError(
-            f"The pattern of the rule `{rule.name}` {error} on {places[error.index]}. "
-            f"{pattern_search.REMEDY} For fixed words, use `must_contain` or `must_not_contain`. "
-            "Then run again; the replies are kept."
-        ) from error
-
+from driftbench_assets.report import wording as w
 
 _LONGEST_QUOTE = 300
+_ON_CALLS = ("user_must_match", "called_after", "at_most", "arguments")
 # Inline reasoning is no part of a reply, but a rule that forbids its very tag must see that.
 _NAMES_TAG = re.compile(r"[<\[◁|][^\s<>]*?(think|thought|reasoning)|(think|thought|reasoning)\w*>", re.I)
 
@@ -113,17 +47,27 @@ class RuleScorer(Scorer):
 
     def __init__(self, rule: Rule, bound: float = 0.05) -> None:
         self.rule, self.name, self.bound = rule, rule.name, bound
+        self._instructions = ""
+        self._is_on_calls = bool(rule.tools) and rule.condition in _ON_CALLS
         self._check: object
         self._check, modules = load_object(rule.check) if rule.check else (None, None)
         self._imports = imports_identity(modules) if modules else {}
         if rule.check and (not callable(self._check) or inspect.iscoroutinefunction(self._check)):
             raise InputError(f"{rule.check}, the check of the rule `{rule.name}`, must be a plain function.")
 
+    @property
+    def is_on_chat(self) -> bool:
+        return self.rule.is_on_chat
+
+    def with_instructions(self, instructions: str) -> "RuleScorer":
+        own = copy(self)
+        own._instructions = instructions
+        return own
+
     def takes(self, turn: Turn) -> bool:
-        on_calls = bool(self.rule.when and self.rule.when.tool)
         # A step without text is followed by its turn's reply, which a rule on text waits for.
-        has_its_say = self.rule.user_must_match or not turn.is_step
-        return super().takes(turn) or bool(self.rule.check or (on_calls and has_its_say))
+        has_its_say = self._is_on_calls or (self.rule.tools and not turn.is_step)
+        return super().takes(turn) or bool(self.rule.check or has_its_say)
 
     def could_still_keep(self, turn: Turn) -> bool:
         """A forbidden phrase or call that is there is a break, cut off or not."""
@@ -139,6 +83,8 @@ class RuleScorer(Scorer):
             return super().lacks_evidence(turn, value, read)
         if rule.user_must_match:
             return "user" in turn.lost or (turn.is_lost and not turn.tool_calls)
+        if self._is_on_calls:  # Such a condition says itself where it lacks an earlier call.
+            return False
         if value == 0:
             return "reply" in turn.lost and bool(rule.must_contain or rule.must_match)
         return turn.may_lack("reply")
@@ -147,18 +93,32 @@ class RuleScorer(Scorer):
         return rule_identity(self.rule) | self._imports
 
     def score(self, turns: Sequence[Turn]) -> list[Score]:
-        if self.rule.user_must_match:
-            found = self._score_users_messages(self.rule.user_must_match, turns)
+        if self._is_on_calls:
+            found = score_calls(self.rule, turns)
         else:
             places = applicable(
                 self.rule, turns if self.rule.check else list(map(_with_its_turns_calls, turns))
             )
-            chosen = [turns[place] for place in places]
             for turn in turns:  # What `when` read is not the check's doing.
                 forget_reads(turn)
-            scores = map(self._checked, chosen) if self.rule.check else self._score_replies(chosen)
-            found = dict(zip(places, scores, strict=True))
+            found = dict(zip(places, self._score_turns([turns[place] for place in places]), strict=True))
         return [found.get(place, Score(None)) for place in range(len(turns))]
+
+    def _score_turns(self, turns: Sequence[Turn]) -> list[Score]:
+        rule = self.rule
+        if rule.check:
+            return list(map(self._checked, turns))
+        if rule.grounded:
+            return score_grounding(rule, turns, self._instructions)
+        if not rule.user_must_match:
+            return self._score_replies(turns)
+        spans = search(
+            rule, rule.user_must_match, [turn.user for turn in turns], [turn.place for turn in turns]
+        )
+        said = (f"The user wrote: {head(turn.user, _LONGEST_QUOTE)}" for turn in turns)
+        return [
+            Score(1.0) if span else Score(0.0, why, reason=why) for span, why in zip(spans, said, strict=True)
+        ]
 
     def _score_replies(self, turns: Sequence[Turn]) -> list[Score]:
         rule, replies = self.rule, [turn.reply for turn in turns]
@@ -171,44 +131,43 @@ class RuleScorer(Scorer):
                 rule, rule.must_match or rule.must_not_match or "", replies, [turn.place for turn in turns]
             )
         required = bool(rule.must_contain or rule.must_match)
+        found = [reply[slice(*span)] if span else None for reply, span in zip(replies, spans, strict=True)]
         return [
-            Score(float((span is not None) == required), reply[slice(*span)] if span else None)
-            for reply, span in zip(replies, spans, strict=True)
+            Score(1.0, words) if (words is not None) == required else self._text_break(turn, words)
+            for turn, words in zip(turns, found, strict=True)
         ]
 
-    def _score_users_messages(self, pattern: str, turns: Sequence[Turn]) -> dict[int, Score]:
-        """A turn breaks the rule if any of its calls does."""
-        found = occasions(self.rule, turns)
-        spans = search(
-            self.rule, pattern, [each.user for each in found], [turns[each.place].place for each in found]
-        )
-        scores = {}
-        for place, group in groupby(zip(found, spans, strict=True), lambda pair: pair[0].place):
-            broken = [occasion for occasion, span in group if span is None]
-            calls = len(broken) if self.rule.when and self.rule.when.tool else None
-            scores[place] = Score(float(not broken), _describe_break(broken) if broken else None, calls)
-        return scores
+    def _text_break(self, turn: Turn, words: str | None) -> Score:
+        """Forbidden words are their own reason."""
+        replies = [n for n, each in enumerate(turn.span) if each.role == "assistant" and each.content]
+        if words is not None:
+            return Score(
+                0.0, words, message=next((n for n in replies if words in turn.span[n].content), None)
+            )
+        phrases = self.rule.must_contain
+        wanted = " or ".join(map(w.quoted, phrases)) if phrases else f"a match of {self.rule.must_match}"
+        if self.is_on_chat:
+            return Score(0.0, reason=f"No reply has {wanted}")
+        return Score(0.0, reason=f"The reply lacks {wanted}", message=replies[-1] if replies else None)
 
     def _checked(self, turn: Turn) -> Score:
         assert self.rule.check and callable(self._check)
         try:
-            kept = self._check(turn)
+            found = self._check(turn)
         except (Exception, SystemExit) as error:
             cause = describe_error(error, split_source(self.rule.check)[0])
             raise InputError(f"The rule `{self.name}` failed on {turn.place}. {cause}") from None
+        kept, why = (
+            (found.value, found.evidence or found.reason) if isinstance(found, Score) else (found, None)
+        )
         # A match object or an empty list would pass for an answer, and None for "does not apply".
-        if not (kept is None or isinstance(kept, bool | np.bool_)):
+        if not (kept is None or isinstance(kept, bool | np.bool_) or (found is not kept and kept in (0, 1))):
             raise InputError(
                 f"The rule `{self.name}` gave {redact(repr(kept)):.60} on {turn.place}. Return True if it "
-                "is kept, False if it is broken, or None if it does not apply."
+                'is kept, False or Score(False, "why") if it is broken, or None if it does not apply.'
             )
-        return Score(None if kept is None else float(kept))
-
-
-def _describe_break(broken: Sequence[Occasion]) -> str:
-    tools = ", ".join(each.call.tool for each in broken if each.call)
-    said = head(broken[0].user, _LONGEST_QUOTE)
-    return f"{tools} after the user wrote: {said}" if tools else f"The user wrote: {said}"
+        why = None if why is None else clean_text(str(why))
+        return Score(None if kept is None else float(kept), why, reason=None if kept else why)
 
 
 def _with_its_turns_calls(turn: Turn) -> Turn:
@@ -217,3 +176,31 @@ def _with_its_turns_calls(turn: Turn) -> Turn:
     while earlier and earlier.is_step and not earlier.reply:
         calls, earlier = earlier.tool_calls + calls, earlier.previous
     return turn if calls is turn.tool_calls else replace(turn, tool_calls=calls)
+
+
+def whole_chats(subjects: Subjects) -> dict[int, Turn]:
+    """One turn that spans each chat, by the place of its last. A replay's sides are a chat each."""
+    chats: dict[object, list[int]] = {}
+    first, items = 0, subjects.items
+    for place, (turn, _, probe) in enumerate(items):
+        first = first if place and turn.previous is items[place - 1].turn else place
+        if probe is None:
+            chats.setdefault(turn.chat if turn.is_step else first, []).append(place)
+    turns = subjects.uniform
+    return {places[-1]: _spanning([turns[place] for place in places]) for places in chats.values()}
+
+
+def _spanning(turns: Sequence[Turn]) -> Turn:
+    calls = (call for turn in turns for call in turn.tool_calls)
+    prompts = "\n\n".join(turn.prompt for turn in turns if turn.prompt)
+    return replace(
+        turns[-1],
+        reply="\n\n".join(turn.reply for turn in turns if turn.reply),
+        user=prompts,
+        prompt=prompts,
+        previous=turns[0].previous,
+        tool_calls=tuple(call._replace(position=position) for position, call in enumerate(calls, 1)),
+        span=tuple(message for turn in turns for message in turn.span),
+        lost=turns[-1].lost | turns[-1].lost_earlier,
+        lost_earlier=frozenset(),
+    )

@@ -23,6 +23,15 @@ class Score(NamedTuple):
     """The text behind it, such as the words that broke a rule."""
     breaking_calls: int | None = None
     """For a rule on each tool call: how many of the turn's break it."""
+    reason: str | None = None
+    """A break in plain words, with a line for each of `calls_at_fault`."""
+    message: int | None = None
+    """The first message at fault, by its index in the turn's."""
+    calls_at_fault: str | None = None
+    """A JSON list of their positions."""
+
+
+UNSEEN = Score(None, "What it needs is not in the log.")
 
 
 class Scorer:
@@ -35,6 +44,15 @@ class Scorer:
     """Whether every value is 0 or 1, as for a rule that is broken or kept."""
     needs_uniform_text: ClassVar[bool] = True
     """Whether a model's text is first made uniform, as a log's is when it is read."""
+
+    @property
+    def is_on_chat(self) -> bool:
+        """Whether it takes each chat whole, as one turn."""
+        return False
+
+    def with_instructions(self, instructions: str) -> "Scorer":
+        """For chats whose model was also sent this text, which is not among their messages."""
+        return self
 
     def takes(self, turn: Turn) -> bool:
         """Whether it is given this turn, which has text or a tool call."""

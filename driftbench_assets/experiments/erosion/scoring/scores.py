@@ -7,18 +7,33 @@ import polars as pl
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.model import Subject
 from driftbench_assets.experiments.erosion.scoring.missing import WatchedTurn, watched
-from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer, as_score
+from driftbench_assets.experiments.erosion.scoring.rules import whole_chats
+from driftbench_assets.experiments.erosion.scoring.scorer import UNSEEN, Score, Scorer, as_score
 from driftbench_assets.experiments.erosion.sources.source import Subjects
 from driftbench_assets.storage.declaration import Table
 
-_VALUES = pl.Schema(
-    {"value": pl.Float64(), "evidence": pl.String(), "breaking_calls": pl.Int64(), "status": pl.String()}
-)
+_VALUES = pl.Schema({name: t.EROSION_SCORES.schema[name] for name in (*Score._fields, "status")})
 _NO_SCORE = Score(None)
 
 
 def score_rows(table: Table, subjects: Subjects, scorer: Scorer) -> pl.DataFrame:
     """One row for each subject."""
+    if not scorer.is_on_chat:
+        return rows_of(table, subjects, scorer.name, *_scored(subjects, scorer))
+    chats, cut_off = (
+        whole_chats(subjects),
+        {item.turn.chat for item in subjects.items if item.status == "cut_off"},
+    )
+    items = [Subject(chat, "cut_off" if chat.chat in cut_off else "ok") for chat in chats.values()]
+    scores, unknown = _scored(Subjects(pl.DataFrame(), items, is_uniform=True), scorer)
+    last = list(chats)
+    others = {n: _NO_SCORE for n, item in enumerate(subjects.items) if item.is_answered or item.turn.is_lost}
+    scores = others | {last[n]: score for n, score in scores.items()}
+    return rows_of(table, subjects, scorer.name, scores, {last[n]: why for n, why in unknown.items()})
+
+
+def _scored(subjects: Subjects, scorer: Scorer) -> tuple[dict[int, Score], dict[int, str]]:
+    """As `rows_of` takes them."""
     turns = subjects.uniform if scorer.needs_uniform_text else [item.turn for item in subjects.items]
     # What `takes` reads counts too: it may pass over a turn for want of the very call that is lost.
     asked = {n: watched(item.turn) for n, item in enumerate(subjects.items) if item.is_answered}
@@ -26,6 +41,7 @@ def score_rows(table: Table, subjects: Subjects, scorer: Scorer) -> pl.DataFrame
     given = {place: watched(turns[place]) for place in places}
     scores = dict(zip(places, map(as_score, scorer.score(list(given.values()))), strict=True))
     unknown = {n: "cut_off" for n in cut_off_breaks(subjects, scores) if scorer.could_still_keep(turns[n])}
+    unknown |= {n: "missing" for n, score in scores.items() if score is UNSEEN}
     for n, turn in enumerate(turns):
         if turn.lost or turn.lost_earlier:
             read = seen.read if isinstance(seen := given.get(n, asked.get(n)), WatchedTurn) else {"reply"}
@@ -36,7 +52,7 @@ def score_rows(table: Table, subjects: Subjects, scorer: Scorer) -> pl.DataFrame
                 scores.pop(n, None)
             elif turn.is_lost:
                 scores[n] = _NO_SCORE
-    return rows_of(table, subjects, scorer.name, scores, unknown)
+    return scores, unknown
 
 
 def cut_off_breaks(subjects: Subjects, scores: Mapping[int, Score]) -> list[int]:

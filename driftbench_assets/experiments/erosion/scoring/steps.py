@@ -21,6 +21,7 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import (
     BY_CELL_AND_EMBEDDER,
+    NO_CONTEXT,
     ErosionCell,
     Part,
     erosion_cells,
@@ -48,8 +49,9 @@ from driftbench_assets.experiments.erosion.scoring.scores import (
     score_rows,
 )
 from driftbench_assets.experiments.erosion.settings import Erosion, Rule, erosion_of
-from driftbench_assets.experiments.erosion.sources.probes import PROBES
+from driftbench_assets.experiments.erosion.sources.probes import FLOOR, PROBES
 from driftbench_assets.experiments.erosion.sources.replays.asking import REPLAYS
+from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell
 from driftbench_assets.experiments.erosion.sources.source import Source, Subjects
 from driftbench_assets.experiments.erosion.sources.turns import TURNS, stored_turns
 from driftbench_assets.llm import reply_checks
@@ -83,6 +85,15 @@ def _step_on(source: Source, name: str, description: str, version: int, makes: S
     )
 
 
+def _instructions(work: Work) -> str:
+    """What the cell's arm sends besides the user's words."""
+    cell, materials = work.partition.cell_as(ErosionCell), inputs_of(work.workspace).materials
+    name = cell.replay.arm if isinstance(cell, ReplayCell) else cell.arm
+    if name in materials.own_arms:
+        return "\n".join(filter(None, [materials.own_arms[name].system, materials.own_arms[name].reminder]))
+    return materials.context if cell.is_arm and name not in (None, NO_CONTEXT, FLOOR) else ""
+
+
 def _scoring(
     source: Source,
     name: str,
@@ -95,7 +106,7 @@ def _scoring(
         inputs, subjects = inputs_of(work.workspace), source.read(work)
         scores = [
             score_rows(source.scores, _about(subjects, scorer.name, inputs.erosion), scorer)
-            for scorer in scorers(inputs)
+            for scorer in (each.with_instructions(_instructions(work)) for each in scorers(inputs))
         ]
         frames = _frames(work, source, scores)
         return {table: frames[table.name] for table in work.step.tables}
@@ -103,7 +114,7 @@ def _scoring(
     def compute(work: Work) -> Result:
         return Result(pieces=work.by_piece(scored))
 
-    return replace(_step_on(source, name, description, version=5, makes=makes), compute=compute)
+    return replace(_step_on(source, name, description, version=6, makes=makes), compute=compute)
 
 
 def _margins(source: Source, name: str, description: str) -> Step:

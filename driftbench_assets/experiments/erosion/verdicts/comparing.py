@@ -15,7 +15,7 @@ from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.model import LostPart
 from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
-from driftbench_assets.experiments.erosion.scoring.rules import meet_when
+from driftbench_assets.experiments.erosion.scoring.occasions import meet_when
 from driftbench_assets.experiments.erosion.settings import Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources.logs.fields import bare_key
 from driftbench_assets.experiments.erosion.sources.logs.segments import field_values
@@ -190,7 +190,7 @@ class CellPair:
     def _occasions(self, plain: Pair) -> list[pl.DataFrame]:
         """For each side, whether it replied where a rule would have applied."""
         rule, sides = plain.score.rule, (plain.base.rows, plain.new.rows)
-        if rule and rule.when and not (rule.when.tool or self.is_replay):
+        if rule and rule.when and not (rule.tools or self.is_replay):
             return [
                 self._asked(cell, rows, rule) for cell, rows in zip((self.base, self.new), sides, strict=True)
             ]
@@ -234,7 +234,7 @@ class CellPair:
             return variety_rows(base, new)
         base, new = self._with_calls(self.base, base), self._with_calls(self.new, new)
         rules = erosion_of(self.workspace.study).rules
-        on_calls = [rule.name for rule in rules if rule.check or rule.judge or (rule.when and rule.when.tool)]
+        on_calls = [rule.name for rule in rules if rule.check or rule.judge or rule.tools]
         if not (on_calls and base["calls"].sum()):
             return call_rows(base, new)
         if self.is_replay:

@@ -421,9 +421,9 @@ class Pair:
     def _is_up_to_the_assistant(self) -> bool:
         """Whether what the assistant does can decide if the rule applies."""
         rule = self.score.rule
-        if rule is None or (rule.when and rule.when.tool):
+        if rule is None or rule.tools:
             return rule is not None
-        return bool(rule.check or rule.judge) and self.applies_sometimes()
+        return bool(rule.check or rule.judge or rule.grounded) and self.applies_sometimes()
 
     def applies_sometimes(self) -> bool:
         """A function or a judge has its condition inside it, and shows it by passing over a text."""
@@ -431,7 +431,7 @@ class Pair:
         passed_over = (
             len(side.rows.filter(has_text, status="not_applicable")) for side in (self.base, self.new)
         )
-        return bool(self.score.rule and (self.score.rule.when or any(passed_over)))
+        return bool(self.score.rule and (self.score.rule.when or self.score.rule.tools or any(passed_over)))
 
     def with_further_rows(self) -> list["Pair"]:
         """All the rows of its score, given the plain one."""
