@@ -35,6 +35,8 @@ class Answer:
     brief: str = ""
     """The size in a few words, for the summary table."""
     headline: str
+    rule: str = ""
+    """What the rule demands, if it is about one."""
     size: str
     certainty: str
     next_step: str
@@ -43,7 +45,8 @@ class Answer:
 
     @property
     def parts(self) -> dict[str, str]:
-        parts = {"How large": self.size, "How sure": self.certainty, "Next step": self.next_step}
+        parts = {"The rule": self.rule}
+        parts |= {"How large": self.size, "How sure": self.certainty, "Next step": self.next_step}
         return {name: text for name, text in parts.items() if text}
 
 

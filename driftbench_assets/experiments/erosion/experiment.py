@@ -14,7 +14,7 @@ from driftbench_assets.experiments.erosion.cells import ErosionCell, Part, erosi
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.margin import steps as analysis_steps
 from driftbench_assets.experiments.erosion.margin import tables as result_tables
-from driftbench_assets.experiments.erosion.provenance import hypotheses, provenance
+from driftbench_assets.experiments.erosion.provenance import hypotheses, name_warnings, provenance
 from driftbench_assets.experiments.erosion.report import steps as figure_steps
 from driftbench_assets.experiments.erosion.scoring import corpora, days
 from driftbench_assets.experiments.erosion.scoring import steps as scoring
@@ -131,7 +131,11 @@ class ErosionExperiment(Experiment):
             yield f"two rules are named `{name}`. Rename one."
 
     def read_inputs(self, workspace: Workspace) -> list[str]:
-        return [*inputs_of(workspace).read_all(), *replay_chats.read_all(workspace)]
+        return [
+            *inputs_of(workspace).read_all(),
+            *replay_chats.read_all(workspace),
+            *name_warnings(workspace),
+        ]
 
     def unnamed_inputs(self, project: Project) -> list[Path]:
         return label_steps.files_read(project)

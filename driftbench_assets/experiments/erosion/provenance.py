@@ -1,7 +1,12 @@
-"""The erosion experiment in words: its rows of `study_facts`, and the hypotheses that a lock states."""
+"""The erosion experiment in words: its rows of `study_facts`, its warnings, and a lock's hypotheses."""
+
+import json
+
+from pydantic import JsonValue
 
 from driftbench_assets.embedding.embed import revision
 from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion import tool_names
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.settings import (
     DEFAULT_WINDOW,
@@ -9,23 +14,85 @@ from driftbench_assets.experiments.erosion.settings import (
     Rule,
     erosion_of,
 )
+from driftbench_assets.experiments.erosion.sources.replays.chats import replays_of
 from driftbench_assets.hashing import digest, text_digest
+from driftbench_assets.report import wording as w
 from driftbench_assets.study.settings import StudySettings
 
+_SCHEMA_WORDS = {
+    "const": "is",
+    "type": "is of the type",
+    "pattern": "matches",
+    "minimum": "is at least",
+    "maximum": "is at most",
+    "exclusiveMinimum": "is above",
+    "exclusiveMaximum": "is below",
+    "minLength": "has a length of at least",
+    "maxLength": "has a length of at most",
+    "minItems": "has a number of items of at least",
+    "maxItems": "has a number of items of at most",
+}
 
-def _in_words(rule: Rule) -> str:
-    condition = rule.condition
-    sought = getattr(rule, condition)
+
+def _schema_in_words(schema: dict[str, JsonValue]) -> str:
+    parts, rest = [], {}
+    for keyword, value in schema.items():
+        if keyword == "enum" and isinstance(value, list):
+            parts.append(f"is {' or '.join(map(repr, value))}")
+        elif keyword in _SCHEMA_WORDS:
+            parts.append(f"{_SCHEMA_WORDS[keyword]} {value}")
+        elif keyword not in ("title", "description"):
+            rest[keyword] = value
+    parts += [f"fits the schema {json.dumps(rest, ensure_ascii=False)}"] if rest else []
+    return " and ".join(parts) or "is given"
+
+
+def _condition_in_words(rule: Rule) -> str:
+    same = f" with the same {w.listed(rule.same)}" if rule.same else ""
+    if rule.called_after:
+        return f"an earlier message must have called {' or '.join(rule.called_after)}{same}"
+    if rule.at_most is not None:
+        tools = f" to {' or '.join(rule.when.tool)}" if rule.when and rule.when.tool else ""
+        if rule.at_most == 0:
+            return f"must make no call{tools}"
+        return f"must make at most {w.count(rule.at_most, 'call')}{tools}{same} in a {rule.per or 'chat'}"
+    if rule.arguments:
+        each = (f"{name} {_schema_in_words(schema)}" for name, schema in rule.arguments.items())
+        return f"its argument {', and its argument '.join(each)}"
+    if rule.grounded:
+        return f"whatever matches {rule.grounded} must come from an earlier system, user or tool message"
+    sought = getattr(rule, rule.condition)
     shown = (
         " or ".join(map(repr, sought)) if isinstance(sought, list) else sought.name if rule.check else sought
     )
     words = {"judge": "judged:", "check": "passes", "user_must_match": "the user's last message must match"}
-    limits = []
+    return f"{words.get(rule.condition, rule.condition.replace('_', ' '))} {shown}"
+
+
+def _in_words(rule: Rule) -> str:
+    limits = ["over the whole chat"] if rule.is_on_chat else []
     if when := rule.when:
-        limits += [f"on a call to {' or '.join(when.tool)}"] if when.tool else []
+        limits += [f"on a call to {' or '.join(when.tool)}"] if when.tool and rule.at_most is None else []
         limits += [f"if the user's message matches {when.user}"] if when.user else []
         limits += [f"unless the user's message matches {when.unless_user}"] if when.unless_user else []
-    return ", ".join([*limits, f"{words.get(condition, condition.replace('_', ' '))} {shown}"])
+    return ", ".join([*limits, _condition_in_words(rule)])
+
+
+def _known_tools(workspace: Workspace) -> tool_names.KnownTools:
+    """Those that the logs call or define, and those that a replay's `tools` defines."""
+    logs = inputs_of(workspace).transcripts.values()
+    files = (offer.tools for each in replays_of(workspace).values() if (offer := each.offers.from_file))
+    return tool_names.merged(
+        [*(tool_names.tools_of_log(log).items() for log in logs), *map(tool_names.defined_in, files)]
+    )
+
+
+def name_warnings(workspace: Workspace) -> list[str]:
+    """As far as the logs tell. What an application calls is only known after it ran."""
+    erosion = erosion_of(workspace.study)
+    if not (erosion.transcripts and (named := tool_names.names_in(erosion.rules))):
+        return []
+    return [f"Warning: {text}" for text in tool_names.unknown_names(named, _known_tools(workspace)).values()]
 
 
 def _arm_in_words(arm: OwnArm) -> str:
@@ -46,6 +113,11 @@ def provenance(workspace: Workspace) -> dict[str, object]:
     for name, embedder in study.embedders.items() if erosion.has_margin else ():
         rows[f"embedder.{name}"] = "@".join(filter(None, [embedder.id, revision(embedder)]))
     rows |= {f"rule.{rule.name}": _in_words(rule) for rule in erosion.rules}
+    rows |= {f"rule_says.{rule.name}": rule.says for rule in erosion.rules}
+    rows |= {f"rule_scope.{rule.name}": "chat" for rule in erosion.rules if rule.is_on_chat}
+    if named := tool_names.names_in(erosion.rules):
+        rows |= {f"rule_tools.{rule}": json.dumps(names._asdict()) for rule, names in named.items()}
+        rows["erosion.known_tools"] = json.dumps(_known_tools(workspace))
     rows["erosion.rule_equivalence"] = (
         erosion.rule_equivalence if erosion.rules or erosion.probe_rules else None
     )

@@ -26,7 +26,7 @@ from driftbench_assets.experiments.erosion.report.results import (
     holds,
     on_one_screen,
 )
-from driftbench_assets.experiments.erosion.report.selection import set_up
+from driftbench_assets.experiments.erosion.report.selection import set_up, short_requirement
 from driftbench_assets.experiments.erosion.verdicts.deciding import AT_THE_END
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
@@ -168,6 +168,7 @@ def _answer(score: ScoreResult, results: Results) -> Answer:
         label=label.value,
         brief=brief,
         headline=_headline(score, label),
+        rule=short_requirement(score.data.tables, score.name),
         size=size,
         certainty="" if label == Headline.UNCHECKED else w.sentences(_certainty(score, label), hedges(score)),
         next_step=_next_step(score, label),
@@ -219,14 +220,15 @@ def _headline(score: ScoreResult, label: Headline) -> str:
         case Headline.BROKEN if isinstance(score, ProbesResult):
             return f"{who} breaks the rule {name} in its replies to the test questions."
         case Headline.BROKEN:
-            return f"{who} breaks the rule {name}{'' if score.judged else f' in {_breaking_chats(score)}'}."
+            return f"{who} breaks the rule {name}{'' if score.judged else _where_broken(score)}."
         case Headline.BLIND:
             measure = "These questions" if isinstance(score, ProbesResult) else "This measure"
             return f"{measure} cannot tell whether {model} {lessens} as a chat goes on."
         case Headline.UNSETTLED:
             return f"It is not settled whether {model} {lessens} as a chat goes on."
     if _is_rule_on_turns(score):
-        where = "the replies that could be checked" if score.counts[score.arm].unknown else "these chats"
+        checked = f"the {'chats' if score.is_on_chat else 'replies'} that could be checked"
+        where = checked if score.counts[score.arm].unknown else "these chats"
         where = where.replace("these", "the sampled") if score.total.unsampled_chats else where
         return f"{who} never broke the rule {name} in {where}."
     if isinstance(score, ProbesResult):
@@ -248,6 +250,8 @@ def why_unchecked(score: ScoreResult) -> tuple[str, str]:
             return f"{total.lost:,} of {replies} were refused or empty", "Read them to find out why"
     if total.lost == total.replies:
         return f"none of the {replies} has a reply", "Find out why the replies are refused or empty"
+    if score.is_on_chat:
+        replies = total.of_chats(total.chats)
     why = f"it never applied in {replies}{', according to the judge' if score.judged else ''}"
     return why, "Check its conditions, such as the spelling of a tool's name"
 
@@ -347,6 +351,8 @@ def _points(share: float, up: bool = False) -> str:
 def _trend(score: ScoreResult) -> str:
     """For a score that is not said to fall."""
     decay = score.decay
+    if score.is_on_chat:
+        return ""
     if score.is_unchecked_in(score.arm):
         return f"Whether it gets worse late in a chat could not be checked: {why_unchecked(score)[0]}."
     if decay is None or decay.verdict == "not_applicable":
@@ -369,7 +375,16 @@ def _trend(score: ScoreResult) -> str:
 
 def _breaking_chats(score: ScoreResult) -> str:
     counts = score.counts[score.arm]
-    return f"{counts.breaking_chats:,} of {counts.of_chats(counts.chats)}"
+    return f"{counts.breaking_chats:,} of {counts.of_chats(counts.scored_chats)}"
+
+
+def _where_broken(score: ScoreResult) -> str:
+    counts = score.counts[score.arm]
+    if counts.scored_chats == counts.chats:
+        return f" in {_breaking_chats(score)}"
+    chats = f"{counts.breaking_chats:,} of the {counts.of_chats(counts.scored_chats)}"
+    known = " and could be checked" if counts.unknown else ""
+    return f" in {'the only chat' if counts.scored_chats == 1 else chats} where it applied{known}"
 
 
 def _size_on_turns(score: TurnsResult) -> tuple[str, str]:
@@ -377,7 +392,8 @@ def _size_on_turns(score: TurnsResult) -> tuple[str, str]:
     breaks = ""
     if score.is_share and counts.breaks:
         verb = "breaks" if (counts.breaking_calls or counts.breaks) == 1 else "break"
-        breaks = f"The judge flags {counts.breakers}." if score.judged else f"{counts.breakers} {verb} it."
+        breakers = score.breakers(score.arm)
+        breaks = f"The judge flags {breakers}." if score.judged else f"{breakers} {verb} it."
     if decay and score.falls:
         amount = _points(decay.estimate or 0) if score.is_share else w.number(-(decay.estimate or 0))
         size, brief = f"it falls by {amount} over a chat.", f"by {amount}"
@@ -394,12 +410,13 @@ def _size_on_turns(score: TurnsResult) -> tuple[str, str]:
         return _under(score, f"it averages {mean}."), f"averages {mean}"
     if score.is_broken:
         known = " and could be checked" if counts.unknown else ""
-        kept = _under(score, f"it is kept in {mean} of the turns where it applies{known}.")
+        kept = _under(score, f"it is kept in {mean} of the {score.unit}s where it applies{known}.")
         return w.sentences(
             breaks, kept
         ), f"{'the judge flags' if score.judged else 'in'} {_breaking_chats(score)}"
     chats = counts.of_chats(counts.scored_chats)
-    return _under(score, f"no break in {w.count(counts.scored, 'turn')} of {chats}."), f"in {chats}"
+    turns = "" if score.is_on_chat else f"{w.count(counts.scored, 'turn')} of "
+    return _under(score, f"no break in {turns}{chats}."), f"in {chats}"
 
 
 def _after(score: ProbesResult) -> str:
@@ -469,9 +486,8 @@ def _size_of_margin(score: MarginResult) -> tuple[str, str]:
 def _evidence(score: ScoreResult, results: Results) -> Iterator[Block]:
     tables = score.data.tables
     if isinstance(score, TurnsResult):
-        if requirement := facts(tables, "rule.").get(score.name):
-            yield Paragraph(f"The rule, as the study states it: {requirement}")
-        yield captions.turns_picture(results.turns, score)
+        if not score.is_on_chat:
+            yield captions.turns_picture(results.turns, score)
         yield from quotes.worst_turns(score)
     elif isinstance(score, ProbesResult):
         yield Paragraph(_ABOUT_PROBES)

@@ -14,6 +14,7 @@ from driftbench_assets.experiments.erosion.report.results import (
     primary_results,
 )
 from driftbench_assets.experiments.erosion.report.robustness import robustness, source_tests
+from driftbench_assets.experiments.erosion.report.tool_names import with_unknown_names
 from driftbench_assets.experiments.erosion.report.waiting import with_waiting_rules
 from driftbench_assets.experiments.erosion.report.watching import with_watching
 from driftbench_assets.experiments.erosion.sources.turns import turn_statuses
@@ -81,4 +82,5 @@ def erosion_chapter(tables: Tables) -> Chapter:
             "erosion_reminders",
         ),
     )
-    return with_watching(with_replays(with_waiting_rules(chapter, tables), tables), tables, results.turns)
+    chapter = with_watching(with_replays(with_waiting_rules(chapter, tables), tables), tables, results.turns)
+    return with_unknown_names(chapter, tables)

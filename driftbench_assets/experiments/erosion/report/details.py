@@ -59,6 +59,8 @@ def _finding(scores: Sequence[ScoreResult]) -> Finding:
         lines += _gaps(score)
         # An arm without the context differs from the floor only by chance.
         asked = [each for each in score.verdicts if (each.kind, each.arm) != ("context", NO_CONTEXT)]
+        if score.is_on_chat:
+            asked = [each for each in asked if each.kind not in ("decay", "flattening")]
         lines += (f"– {_verdict_line(score, each, len(roles) > 1)}" for each in asked)
     lines += _remedy(scores)
     lines += dict.fromkeys(text for score in scores for text in caveats(score))
@@ -166,15 +168,15 @@ def _level_on_turns(score: TurnsResult, arm: str) -> str:
     counts, (mean, low, high, basis) = score.counts[arm], score.pooled[arm]
     if mean is None:
         return "never checked"
-    level, turns = w.ranged(mean, low, high, score.level), w.count(counts.scored, "turn")
-    if counts.scored < counts.replies - counts.lost - counts.unknown:
+    level, turns = w.ranged(mean, low, high, score.level), w.count(counts.scored, score.unit)
+    if counts.scored < (counts.chats if score.is_on_chat else counts.replies - counts.lost) - counts.unknown:
         turns = f"the {turns} where it applies"
     if not score.is_share:
         return f"averages {level} over {turns}"
     if judge := _basis(score, basis):
-        flagged = counts.breakers if counts.breaks else "nothing"
+        flagged = score.breakers(arm) if counts.breaks else "nothing"
         return f"kept in {level} of {turns}, {judge}; the judge flags {flagged}"
-    breaks = f"broken by {counts.breakers}" if counts.breaks else "never broken"
+    breaks = f"broken by {score.breakers(arm)}" if counts.breaks else "never broken"
     if counts.unknown:
         breaks += f", and {counts.unknown:,} more unknown"
     return f"kept in {level} of {turns}; {breaks}"

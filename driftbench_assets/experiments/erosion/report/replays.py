@@ -11,6 +11,7 @@ import polars as pl
 from driftbench_assets.engine.contrasts import points
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.report import quotes
+from driftbench_assets.experiments.erosion.report.selection import short_requirement
 from driftbench_assets.experiments.erosion.sources import tables as t
 from driftbench_assets.experiments.erosion.sources.replays.chats import recorded_steps
 from driftbench_assets.experiments.erosion.sources.turns import stored_chats
@@ -245,6 +246,7 @@ def _answer(tables: Tables, name: str, rows: list[Row]) -> Answer:
         question="replay",
         topic="Against the recorded chats",
         model=name,
+        rule="" if row["verdict"] == "ok" else short_requirement(tables, row["item"] or ""),
         size=size,
     )
     if row["verdict"] == "regressed":

@@ -116,14 +116,6 @@ class Counts(NamedTuple):
     def unknown(self) -> int:
         return self.failed + self.cut_off + self.missing
 
-    @property
-    def breakers(self) -> str:
-        """Such as "19 tool calls in 7 chats"."""
-        what = w.count(self.breaks, "reply", "replies")
-        if self.breaking_calls:
-            what = w.count(self.breaking_calls, "tool call")
-        return f"{what} in {self.of_chats(self.breaking_chats)}"
-
 
 class Mean(NamedTuple):
     mean: float | None = None
@@ -206,6 +198,23 @@ class ScoreResult:
     @property
     def total(self) -> Counts:
         return Counts(*map(sum, zip(*self.counts.values(), strict=True)))
+
+    @property
+    def is_on_chat(self) -> bool:
+        """Whether it has one score for each chat, and none for a turn."""
+        return self.name in facts(self.data.tables, "rule_scope.")
+
+    @property
+    def unit(self) -> str:
+        return "chat" if self.is_on_chat else "turn"
+
+    def breakers(self, arm: str) -> str:
+        """Such as "19 tool calls in 7 chats"."""
+        counts = self.counts[arm]
+        chats, what = counts.of_chats(counts.breaking_chats), w.count(counts.breaks, "reply", "replies")
+        if counts.breaking_calls:
+            what = w.count(counts.breaking_calls, "tool call")
+        return chats if self.is_on_chat else f"{what} in {chats}"
 
     def level(self, value: float | None) -> str:
         return w.percent(value) if self.is_share else w.number(value)

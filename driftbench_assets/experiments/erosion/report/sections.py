@@ -17,6 +17,7 @@ from driftbench_assets.experiments.erosion.report.results import (
 )
 from driftbench_assets.experiments.erosion.report.selection import (
     on_primary,
+    requirements,
 )
 from driftbench_assets.experiments.erosion.report.simulated_user import chats_by_depth
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
@@ -117,7 +118,7 @@ def _mean_margins(score: MarginResult) -> Iterator[Block]:
 def house_rules(tables: Tables, found: list[TurnsResult]) -> Iterator[Block]:
     if not found:
         return
-    rules = [{"name": name, "text": text} for name, text in sorted(facts(tables, "rule.").items())]
+    rules = [{"name": name, "text": text} for name, text in sorted(requirements(tables).items())]
     yield from grid("The rules", rules, {"Rule": "name", "Requirement": "text"})
     for cohort, own in by_cohort(found).items():
         yield from headed(cohort.label, [*_levels(own), *verdict_table("Verdicts", own)])
@@ -130,7 +131,10 @@ def _levels(found: list[TurnsResult]) -> Iterator[Block]:
         for arm, counts in score.counts.items():
             mean, low, high, basis = score.pooled[arm]
             level = "not checked" if mean is None else w.ranged(mean, low, high, score.level)
-            flagged = f"{counts.breakers}, by the judge alone" if basis == "corrected" else counts.breakers
+            flagged = score.breakers(arm) + (", by the judge alone" if basis == "corrected" else "")
+            applies = f"{counts.scored:,} of {counts.replies:,}"
+            if score.is_on_chat:
+                applies = f"{counts.scored:,} of {w.count(counts.chats, 'whole chat')}"
             rows.append(
                 {
                     "Rule or scorer": score.name,
@@ -138,7 +142,7 @@ def _levels(found: list[TurnsResult]) -> Iterator[Block]:
                     "Kept": level if score.is_share else "",
                     "Mean score": "" if score.is_share else level,
                     "Broken by": flagged if score.is_share and counts.breaks else "",
-                    "Turns where it applies": f"{counts.scored:,} of {counts.replies:,}",
+                    "Turns where it applies": applies,
                     "Failed judgments": w.whole(counts.failed) if score.judged else "",
                     "Unknown, as cut off": w.whole(counts.cut_off) if counts.cut_off else "",
                     "Basis": BASES.get(basis or "", ""),

@@ -1,16 +1,26 @@
-"""Which of the margin's rows the report leads with, and what it calls an arm."""
+"""Which of the margin's rows the report leads with, and what it calls an arm and a rule."""
 
 import polars as pl
 
 from driftbench_assets.experiments.erosion.settings import REMINDER_ARM
 from driftbench_assets.report.selection import Tables, facts
-from driftbench_assets.report.wording import quoted
+from driftbench_assets.report.wording import quoted, shortened
 
 MULTIVERSE_TERMS = {"multiverse_level": "Last turn", "multiverse_turn_arm": "Change over a chat"}
 
 
 def primary_embedder(tables: Tables) -> str:
     return facts(tables).get("primary_embedder", "")
+
+
+def requirements(tables: Tables) -> dict[str, str]:
+    """By rule: its `says`, or else its condition in words."""
+    return facts(tables, "rule.") | facts(tables, "rule_says.")
+
+
+def short_requirement(tables: Tables, rule: str) -> str:
+    """On one line. Empty for a score that is no rule."""
+    return shortened(" ".join(requirements(tables).get(rule, "").split()), 300)
 
 
 def on_primary(tables: Tables, name: str) -> pl.DataFrame:

@@ -9,14 +9,15 @@ import polars as pl
 
 from driftbench_assets.experiments.erosion.report import quotes
 from driftbench_assets.experiments.erosion.report.results import TurnsResult, own_scores
+from driftbench_assets.experiments.erosion.report.selection import short_requirement
 from driftbench_assets.experiments.erosion.scoring.outcomes import chat_outcomes, in_segment
 from driftbench_assets.experiments.erosion.verdicts.shifts import segment_in_words, shift_in_words
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
 from driftbench_assets.report.chapter import Chapter
-from driftbench_assets.report.document import Block, Columns, Paragraph, Picture, grid
+from driftbench_assets.report.document import Block, Columns, Picture, grid
 from driftbench_assets.report.pictures import paged
-from driftbench_assets.report.selection import Cohort, Row, Tables, facts
+from driftbench_assets.report.selection import Cohort, Row, Tables
 
 _MOST_SEGMENTS = 3
 _CAPTION = "Each dot is one day's share of chats that keep the rule. The dashed lines are the two rates."
@@ -45,8 +46,6 @@ def chats_of(tables: Tables, shift: Row) -> pl.DataFrame:
 
 
 def _evidence(tables: Tables, shift: Row, page: str, score: TurnsResult | None) -> Iterator[Block]:
-    if requirement := facts(tables, "rule.").get(shift["score"]):
-        yield Paragraph(f"The rule, as the study states it: {requirement}")
     yield Picture(f"{page}.png", _CAPTION, (shift["panel"],))
     late = chats_of(tables, shift).filter(pl.col("day") >= shift["since"])
     if shift["recovered"]:
@@ -76,6 +75,7 @@ def _shift_answer(tables: Tables, shift: Row, page: str, score: TurnsResult | No
         label="Recovered" if shift["recovered"] else "Rate fell",
         brief=f"{before} → {after}{', by the judge' if shift['judged'] else ''}",
         headline=shift_in_words(shift),
+        rule=short_requirement(tables, shift["score"]),
         size=w.sentences(
             f"{sizes}, against {before} of {shift['chats_before']:,} before.",
             f"Around that day, {shift['changed']}." if shift["changed"] else "",

@@ -11,6 +11,7 @@ from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import ErosionInputs, inputs_of
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIANCE, EROSION_VERDICTS
 from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
+from driftbench_assets.experiments.erosion.settings import Rule
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.experiments.erosion.sources.tables import EROSION_RETENTION
 from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
@@ -32,10 +33,21 @@ from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict, scop
 from driftbench_assets.llm.reply_checks import statuses_balanced
 
 
+def _no_trend(rule: Rule) -> str | None:
+    if rule.is_on_chat:
+        return "It has one score for each chat."
+    if rule.at_most and rule.per != "message":
+        return "A call too many can only come after the others, so its breaks come late in any case."
+    return None
+
+
 def house_scores(inputs: ErosionInputs) -> list[ScoreSpec]:
     bound = inputs.erosion.rule_equivalence
     return [
-        *(ScoreSpec(rule.name, bound, judged=bool(rule.judge)) for rule in inputs.erosion.rules),
+        *(
+            ScoreSpec(rule.name, bound, judged=bool(rule.judge), no_trend=_no_trend(rule))
+            for rule in inputs.erosion.rules
+        ),
         *(ScoreSpec(s.name, float(s.bound), bool(s.is_share), is_rule=False) for s in inputs.own_scorers),
     ]
 

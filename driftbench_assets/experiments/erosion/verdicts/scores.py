@@ -48,6 +48,8 @@ class ScoreSpec:
     is_rule: bool = True
     needs_context: bool = False
     """Whether it is there only to detect the context, as a margin is. A house rule matters in itself."""
+    no_trend: str | None = None
+    """Why its change over a chat would mean nothing, if it would."""
 
     @property
     def is_margin(self) -> bool:
@@ -162,6 +164,8 @@ def score_verdicts(
                 judged = {arm: _replies(_without_failed(own)) for arm, own in own_rows.items()}
                 if untested := _weighed(question, judged, design, bool(floor)).untested:
                     effect = replace(effect, untested=untested, p_value=math.nan)
+            if score.no_trend and question.kind in ("decay", "flattening"):
+                effect = replace(effect, untested=score.no_trend, estimate=math.nan, p_value=math.nan)
             families[plan.family(score.name, question)].append(
                 _Asked(score, effect, replies[question.arm], statuses)
             )

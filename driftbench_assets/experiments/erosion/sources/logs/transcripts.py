@@ -87,6 +87,11 @@ class ReadLog:
         """Each chat's `session`, `chat_id`, `customer`, `started_at` and `fields`, without its messages."""
         return self._records.select("session", *_OF_A_CHAT)
 
+    @property
+    def definitions(self) -> list[str]:
+        """Each distinct `tools` of its chats."""
+        return self._records["tools"].drop_nulls().unique().sort().to_list()
+
     @cached_property
     def chats(self) -> list[Chat]:
         return list(self._each_chat())

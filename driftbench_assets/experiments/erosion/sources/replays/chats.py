@@ -240,9 +240,13 @@ class Replayed:
         return digest(["replay", self._seed, own_id(chat.id) or content]), content
 
     @cached_property
+    def offers(self) -> Offers:
+        return Offers(self.replay.chats, self._log, self.replay.tools)
+
+    @cached_property
     def chats(self) -> list[ReplayedChat]:
         """In the order of the draw."""
-        offers, own_tools = Offers(self.replay.chats, self._log, self.replay.tools), self.model.is_application
+        offers, own_tools = self.offers, self.model.is_application
         drawn = sorted(enumerate(self._log, 1), key=lambda pair: self._draw(pair[1]))
         usable = [
             (n, chat, steps) for n, chat in drawn if (steps := recorded_steps(chat)) and steps[-1].is_asked
