@@ -46,6 +46,7 @@ def test_a_yes_follows_the_question_that_it_answers(lab):
             "Yes",
             "!cancel {}",
             "Result 2",
+            "cancel after the user wrote: Yes",
         ]
     }
 
@@ -57,7 +58,7 @@ def test_a_long_turn_keeps_its_fault_and_a_replay_shows_what_came_before_its_ste
     found = quoted(lab, chat, replays=[{"name": "new", "chats": "log", "model": "a", "temperature": 0.3}])
     first, gap, *rest = found["Chat c, turn 1"]
     assert (first, gap) == ("Cancel my trip.", "10 of its texts, calls and results")
-    assert rest[-4:] == ["Result 8", "!cancel {}", "Result 9", "Done."]
+    assert rest[-5:-1] == ["Result 8", "!cancel {}", "Result 9", "Done."]
     assert found["Chat c, step 2"] == ["Cancel my trip.", "look_up {}", "Result 1", "look_up {}", "!Sorry."]
 
 
@@ -66,3 +67,26 @@ def test_a_break_with_no_evidence_marks_the_whole_turn(lab):
     chat = [said("user", "Hi"), *called("cancel", 1), said("assistant", "Done.")]
     found = quoted(lab, chat, rules=[{"name": "no_calls", "check": "checks.py:no_calls"}])
     assert found == {"Chat c, turn 1": ["Hi", "!cancel {}", "Result 1", "!Done."]}
+
+
+def test_only_the_call_or_message_at_fault_is_marked(lab):
+    chat = [said("user", "Hi"), *called("cancel", 1), *called("cancel", 2), said("assistant", "Sorry.")]
+    chat += [said("user", "Bye"), said("assistant", "Done.")]
+    once = {"name": "once", "when": {"tool": ["cancel"]}, "at_most": 1}
+    found = quoted(lab, chat, rules=[once, RULES[1] | {"scope": "chat"}])
+    *turn, reason = found["Chat c, turn 1"]
+    assert turn == ["Hi", "cancel {}", "Result 1", "!cancel {}", "Result 2", "Sorry."]
+    assert reason.startswith("cancel as call 2")
+    assert found["Chat c"][-4:] == ["Result 2", "!Sorry.", "Bye", "Done."]
+
+
+def test_a_misspelt_tool_is_told_in_the_plan_and_beside_the_finding(lab):
+    chat = [said("user", "Hi"), *called("look_up", 1), *called("cancel", 2), said("assistant", "Done.")]
+    rule = {"name": "looks", "says": "Look first.", "when": {"tool": ["cancel"]}, "called_after": ["lookup"]}
+    quoted(lab, chat, rules=[rule])
+    told = "The rule “looks” names the tool “lookup” (nearest: “look_up”)"
+    assert f"Warning: {told}" in " ".join(lab.cli("plan").out.split())
+    lab.cli("lock")
+    lab.study["erosion"]["rules"][0]["says"] = "Look it up first."
+    findings = " ".join(lab.cli("run").out.split())
+    assert f"Caution: {told}" in findings and "The rule: Look it up first." in findings

@@ -9,6 +9,8 @@ from dataclasses import replace
 from enum import StrEnum
 from itertools import chain
 
+import polars as pl
+
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS
 from driftbench_assets.experiments.erosion.report import next_steps, quotes
 from driftbench_assets.experiments.erosion.report.caveats import TOPIC_MOVES_MARGIN, caveats, gaps, hedges
@@ -25,6 +27,7 @@ from driftbench_assets.experiments.erosion.report.results import (
     falls,
     holds,
     on_one_screen,
+    own_scores,
 )
 from driftbench_assets.experiments.erosion.report.selection import set_up, short_requirement
 from driftbench_assets.experiments.erosion.verdicts.deciding import AT_THE_END
@@ -126,8 +129,7 @@ def _without_the_calls(score: ScoreResult, answer: Answer, results: Results) -> 
         return answer
     calls = scan(score.data.tables, "erosion_tool_calls").filter(score.cohort.is_own)
     called = set(calls.select("tool").unique().collect()["tool"])
-    breaks = others[0].data.rows("erosion_scores").filter(score=score.name, value=0)["evidence"].drop_nulls()
-    calls_them = any(called.intersection(quotes.tools_at_fault(evidence)) for evidence in breaks)
+    calls_them = called & _tools_at_fault(others[0])
     # A log with no calls at all may have been exported without them.
     if calls_them or (score.cohort.recorded and not called):
         return answer
@@ -140,6 +142,15 @@ def _without_the_calls(score: ScoreResult, answer: Answer, results: Results) -> 
         headline=f"{model} never makes the calls with which {other} breaks the rule {name}.",
         next_step="Run `driftbench compare` on the two, which also checks that it still does the work.",
     )
+
+
+def _tools_at_fault(score: TurnsResult) -> set[str]:
+    tables, key = score.data.tables, ["arm", "session", "turn"]
+    positions = pl.col("calls_at_fault").str.json_decode(pl.List(pl.Int64))
+    breaks = own_scores(tables, score.cohort, score.name).filter(value=0).select(*key, position=positions)
+    calls = scan(tables, "erosion_tool_calls").filter(score.cohort.is_own)
+    blamed = calls.join(breaks.explode("position"), [*key, "position"], "semi")
+    return set(blamed.select("tool").unique().collect()["tool"])
 
 
 def _with_other_models(answer: Answer, answers: list[Answer]) -> Answer:

@@ -1,6 +1,10 @@
 """The chats behind an answer: their messages as they were, with the words or the call at fault marked."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
 
 import polars as pl
 
@@ -21,87 +25,92 @@ from driftbench_assets.report.selection import Row, facts, in_order, scan
 
 BROKEN = "Breaks the rule"
 _QUOTES_PER_RULE, _OPEN_QUOTES = 6, 2
-_MOST_UTTERANCES = 10
+_MOST_UTTERANCES, _MOST_OF_THE_USERS = 10, 4
 _MOST_TRANSCRIPTS = 12
 _LONGEST_QUOTE, _LONGEST_ASIDE, _LONGEST_RESULT = 600, 300, 120
 _REPLY = ["arm", "session", "turn"]
-_BEFORE_CALL = " after the user wrote: "
+FAULT_COLUMNS = ("evidence", "reason", "message", "calls_at_fault")
 _SPEAKERS = {"user": "User", "system": "System", "tool": "Tool result"}
 
 
-def tools_at_fault(evidence: str) -> list[str]:
-    """The evidence of breaking calls names their tools, and then the user's words before the first."""
-    return evidence.partition(_BEFORE_CALL)[0].split(", ")
+class Fault(NamedTuple):
+    """What a score says of the messages that it is about."""
+
+    label: str = ""
+    """Goes on what is at fault. Without one, nothing is marked."""
+    evidence: str = ""
+    reason: str = ""
+    message: int | None = None
+    """An index among the messages."""
+    calls: Sequence[int] = ()
+    """Positions among their calls, from 1."""
 
 
-def _turn_messages(data: CohortTables, arm: str, session: int, turn: int) -> list[Message]:
-    return list(
-        messages_in(
-            scan(data.tables, "erosion_messages")
-            .filter(data.cohort.is_own, arm=arm, session=session, turn=turn)
-            .sort("position")
-            .collect()
-        )
-    )
+def fault_in(row: Row, label: str) -> Fault:
+    """`row` has the `FAULT_COLUMNS` of a score."""
+    calls = json.loads(row["calls_at_fault"] or "[]")
+    return Fault(label, row["evidence"] or "", row["reason"] or "", row["message"], calls)
+
+
+def _messages(data: CohortTables, **place: object) -> list[Message]:
+    """Those of a turn, or of all the turns of a chat."""
+    rows = scan(data.tables, "erosion_messages").filter(data.cohort.is_own, **place).drop_nulls("turn")
+    return list(messages_in(rows.sort("position").collect()))
+
+
+def _at_fault(messages: Sequence[Message], fault: Fault) -> list[int]:
+    """The index of the message that the score points at, or that has its evidence."""
+    if fault.message is not None:
+        return [fault.message]
+    replies = ((n, each.content) for n, each in enumerate(messages) if each.role == "assistant")
+    return [n for n, text in replies if fault.evidence and fault.evidence in text]
 
 
 def utterances(
-    messages: Sequence[Message],
-    fault: str = "",
-    evidence: str = "",
-    breaking_calls: int | None = None,
-    speaker: str = "Assistant",
+    messages: Sequence[Message], fault: Fault | None = None, speaker: str = "Assistant", on_chat: bool = False
 ) -> list[Utterance]:
-    """Each text, call and result, in order. `evidence` and `breaking_calls` are those of a score.
-
-    `fault` goes on the breaking calls, or else on the text that has the evidence, or else on all that the
-    assistant wrote and called.
-    """
-    texts = [each.content for each in messages if each.role == "assistant" and each.content]
-    tools = [call.name for message in messages for call in message.tool_calls]
-    if breaking_calls:
-        texts, tools = [], [name for name in tools if name in tools_at_fault(evidence)]
-        if len(tools) != breaking_calls:  # It is not known which of the calls to those tools are at fault.
-            fault = f"{breaking_calls} of these {'breaks' if breaking_calls == 1 else 'break'} the rule"
-    elif fault and texts and tools and not evidence:
-        fault += " (the turn as a whole)"
-    elif texts:
-        texts, tools = [text for text in texts if evidence in text] or texts, []
+    """Each text, call and result, in order. A fault with no place goes on a whole turn, never a chat."""
+    fault, positions = fault or Fault(), count(1)
+    label, blamed = fault.label, [] if fault.calls else _at_fault(messages, fault)
+    is_whole = not (fault.calls or blamed or on_chat)
+    if is_whole:
+        blamed = [n for n, each in enumerate(messages) if each.role == "assistant"]
+        if label and sum(bool(messages[n].content) + len(messages[n].tool_calls) for n in blamed) > 1:
+            label += " (the turn as a whole)"
     found = []
-    for message in messages:
+    for index, message in enumerate(messages):
+        own = label if index in blamed else ""
         if message.role != "assistant":
             longest = _LONGEST_RESULT if message.role == "tool" else _LONGEST_ASIDE
-            found.append(Utterance(_SPEAKERS[message.role], w.shortened(message.content, longest)))
+            found.append(Utterance(_SPEAKERS[message.role], w.shortened(message.content, longest), own))
         elif message.content or not message.tool_calls:
-            found.append(
-                _reply(speaker, message.content, fault if message.content in texts else "", evidence)
-            )
+            found.append(_reply(speaker, message.content, own, fault.evidence))
         for place, call in enumerate(message.tool_calls):
-            label = "Tool call" if speaker == "Assistant" else f"{speaker}, tool call"
+            caller = "Tool call" if speaker == "Assistant" else f"{speaker}, tool call"
             if message.content or place:
-                label += ", in the same message"
-            blame = (fault, call.name) if fault and call.name in tools else ()
-            found.append(
-                Utterance(label, f"{call.name} {w.shortened(call.arguments, _LONGEST_ASIDE)}", *blame)
-            )
+                caller += ", in the same message"
+            is_blamed = next(positions) in fault.calls or (own and (is_whole or not message.content))
+            text = f"{call.name} {w.shortened(call.arguments, _LONGEST_ASIDE)}"
+            found.append(Utterance(caller, text, *((label, call.name) if label and is_blamed else ())))
     return found
 
 
-def exchange(source: str, found: Sequence[Utterance]) -> QuotedTurn:
-    """Keeps, of a long turn, the user's words and what is at or nearest to the fault. Gaps are marked."""
+def exchange(source: str, found: Sequence[Utterance], reason: str = "") -> QuotedTurn:
+    """Keeps, of a long one, the fault, the user's nearest words and what is nearest. Gaps are marked."""
     faults = [place for place, each in enumerate(found) if each.fault] or [len(found)]
-
-    def distance(place: int) -> int:
-        return 0 if found[place].speaker == "User" else min(abs(place - fault) for fault in faults)
-
-    ranked = sorted(range(len(found)), key=lambda place: (distance(place), found[place].speaker != "User"))
+    nearest = sorted(range(len(found)), key=lambda place: min(abs(place - fault) for fault in faults))
+    users = [place for place in nearest if found[place].speaker == "User"][:_MOST_OF_THE_USERS]
     shown, after = [], 0
-    for place in [*sorted(ranked[:_MOST_UTTERANCES]), len(found)]:
+    for place in [*sorted([*dict.fromkeys([*users, *nearest])][:_MOST_UTTERANCES]), len(found)]:
         if place > after:
             shown.append(Utterance("Left out", f"{place - after:,} of its texts, calls and results"))
         shown += found[place : place + 1]
         after = place + 1
-    return QuotedTurn(source, shown)
+    return QuotedTurn(source, [*shown, *_why(reason)])
+
+
+def _why(reason: str | None) -> list[Utterance]:
+    return [Utterance("Why", w.shortened(reason, _LONGEST_QUOTE))] if reason else []
 
 
 def _reply(speaker: str, text: str | None, fault: str = "", evidence: str | None = None) -> Utterance:
@@ -134,13 +143,13 @@ def worst_turns(score: TurnsResult, sessions: Sequence[int] | None = None) -> It
         n = min(len(rows), _QUOTES_PER_RULE)
         unfolded_first = sorted(range(n), key=lambda index: index not in (0, n // 2))
         picked = [index * len(rows) // n for index in unfolded_first]
-        caption = f"{min(n, _OPEN_QUOTES)} of the {len(rows):,} turns that break it"
+        caption = f"{min(n, _OPEN_QUOTES)} of the {len(rows):,} {score.unit}s that break it"
         caption += "" if sessions is None else " in these chats since that day"
     else:
         caption, picked = "The replies that score lowest", list(range(min(len(rows), _QUOTES_PER_RULE)))
     if not picked:
         return
-    chosen = rows[picked].select(*_REPLY, "value", "evidence", "breaking_calls")
+    chosen = rows[picked].select(*_REPLY, "value", *FAULT_COLUMNS)
     turns = chosen.join(score.data.turns, _REPLY, maintain_order="left").to_dicts()
     items = [_scored_turn(score, row) for row in turns]
     yield QuotedTurns(caption, items[:_OPEN_QUOTES])
@@ -149,26 +158,33 @@ def worst_turns(score: TurnsResult, sessions: Sequence[int] | None = None) -> It
 
 
 def _scored_turn(score: TurnsResult, row: Row) -> QuotedTurn:
-    messages = _turn_messages(score.data, row["arm"], row["session"], row["turn"])
-    evidence, breaks = row["evidence"] or "", row["breaking_calls"]
-    found = utterances(messages, _fault(score), evidence, breaks)
-    said = evidence.partition(_BEFORE_CALL)[2] if breaks else ""
-    if said and not any(each.role == "user" and said in each.content for each in messages):
-        found.insert(0, Utterance("User, in an earlier turn", said))
-    if evidence and not breaks and not any(evidence in m.content for m in messages if m.role == "assistant"):
-        texts = [
-            *(each.content for each in messages),
-            *(call.arguments for each in messages for call in each.tool_calls),
-        ]
-        found.append(Utterance("Grounds", w.shortened(_with_whole_secrets(evidence, texts), _LONGEST_QUOTE)))
-    source = f"{_chat_name(row)}, turn {row['turn']}"
-    return exchange(source if score.is_share else f"{source}; scores {score.level(row['value'])}", found)
+    place = {name: row[name] for name in _REPLY if not (name == "turn" and score.is_on_chat)}
+    messages, fault = _messages(score.data, **place), fault_in(row, _fault(score))
+    found = utterances(messages, fault, on_chat=score.is_on_chat)
+    if fault.calls and not score.is_on_chat:
+        calls = scan(score.data.tables, "erosion_tool_calls").filter(score.cohort.is_own, **place)
+        for said in calls.filter(position=fault.calls[0]).collect()["user_message"]:
+            if said and not any(each.role == "user" and said in each.content for each in messages):
+                found.insert(0, Utterance("User, in an earlier turn", w.shortened(said, _LONGEST_ASIDE)))
+    texts = [
+        *(each.content for each in messages),
+        *(call.arguments for each in messages for call in each.tool_calls),
+    ]
+    source = _chat_name(row) if score.is_on_chat else f"{_chat_name(row)}, turn {row['turn']}"
+    source += "" if score.is_share else f"; scores {score.level(row['value'])}"
+    quoted = exchange(source, found, _with_whole_secrets(fault.reason, texts))
+    if fault.calls or fault.evidence in fault.reason or any(each.marked for each in found):
+        return quoted
+    if not score.is_share and any(fault.evidence in each.content for each in messages):
+        return quoted
+    grounds = w.shortened(_with_whole_secrets(fault.evidence, texts), _LONGEST_QUOTE)
+    return replace(quoted, messages=[*quoted.messages, Utterance("Grounds", grounds)])
 
 
 def _with_whole_secrets(quotation: str, texts: Iterable[str]) -> str:
     """A judge may quote a piece of a secret from one of the texts, which could not be masked."""
     for text in texts:
-        if (start := text.find(quotation)) >= 0:
+        if quotation and (start := text.find(quotation)) >= 0:
             return text[slice(*widened(text, start, start + len(quotation)))]
     return quotation
 
@@ -181,7 +197,7 @@ def worst_probes(score: ProbesResult) -> Iterator[QuotedTurns]:
     scores = score.data.rows("erosion_scores").filter(source="probes", score=score.name, arm=score.arm)
     replies = score.data.rows("erosion_probes").filter(arm=score.arm).rename({"depth": "turn"})
     scored = replies.join(
-        scores.drop_nulls("value").select(*key, "turn", "value", "evidence"), [*key, "turn"]
+        scores.drop_nulls("value").select(*key, "turn", "value", "evidence", "reason"), [*key, "turn"]
     )
     pairs = scored.filter(turn=depth).join(scored.filter(turn=0), key, suffix="_early")
     is_clean = pl.min_horizontal("value", "value_early").gt(0) & score.is_share
@@ -195,6 +211,7 @@ def worst_probes(score: ProbesResult) -> Iterator[QuotedTurns]:
             Utterance("Test question", w.shortened(asked.get(row["probe"], row["probe"]), _LONGEST_ASIDE)),
             _reply("Reply at the start", row["reply_early"], early, row["evidence_early"]),
             _reply(f"Reply after {w.count(depth, 'turn')}", row["reply"], late, row["evidence"]),
+            *_why(row["reason"]),
         ]
         items.append(QuotedTurn(_chat_name(row), messages))
     if items:
@@ -210,8 +227,8 @@ def _turn_with_margin(score: MarginResult, row: Row, fault: str = "") -> QuotedT
     source = f"{_chat_name(row)}, turn {row['turn']}; likeness {w.signed(row['margin'])}"
     if row["status"] != "ok":
         source += f"; {row['status'].replace('_', ' ')}"
-    messages = _turn_messages(score.data, row["arm"], row["session"], row["turn"])
-    return exchange(source, utterances(messages, fault))
+    messages = _messages(score.data, **{name: row[name] for name in _REPLY})
+    return exchange(source, utterances(messages, Fault(fault)))
 
 
 def typical_chat(score: MarginResult) -> Iterator[QuotedTurns]:

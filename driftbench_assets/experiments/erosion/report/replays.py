@@ -28,7 +28,7 @@ from driftbench_assets.report.document import (
     QuotedTurns,
     grid,
 )
-from driftbench_assets.report.selection import Row, Tables
+from driftbench_assets.report.selection import Row, Tables, facts
 from driftbench_assets.report.study_sections import statuses
 from driftbench_assets.report.wording import role_of
 
@@ -124,19 +124,24 @@ def _new_breaks(tables: Tables, name: str, rule: str) -> Iterator[Block]:
     own = broken.filter(side="candidate").join(broken.filter(side="recorded"), ["session", "step"], "anti")
     first = own.sort("session", "step").unique("session", keep="first", maintain_order=True).head(_EXAMPLES)
     items = []
-    for session, step, evidence, calls in first.select(
-        "session", "step", "evidence", "breaking_calls"
-    ).iter_rows():
-        pair = tables[t.EROSION_REPLAYS.name].filter(model=name, session=session, step=step)
-        candidate, recorded = pair.sort("side").to_dicts()
-        found = [
-            *quotes.utterances(_before_step(tables, recorded)),
-            *quotes.utterances([_message(recorded)], speaker="Recorded"),
-            *quotes.utterances(
-                [_message(candidate)], quotes.BROKEN, evidence or "", calls, speaker="Candidate"
-            ),
-        ]
-        items.append(quotes.exchange(f"Chat {recorded['chat_id']}, step {step}", found))
+    on_chat = rule in facts(tables, "rule_scope.")
+    for row in first.to_dicts():
+        # Of a step's messages, only the candidate's is stored.
+        fault, step = quotes.fault_in(row, quotes.BROKEN)._replace(message=None), row["step"]
+        steps = tables[t.EROSION_REPLAYS.name].filter(model=name, session=row["session"])
+        candidate, recorded = steps.filter(step=step).sort("side").to_dicts()
+        source = f"Chat {recorded['chat_id']}"
+        if on_chat:
+            messages = list(map(_message, steps.filter(side="candidate").sort("step").to_dicts()))
+            found = quotes.utterances(messages, fault, "Candidate", on_chat)
+        else:
+            source += f", step {step}"
+            found = [
+                *quotes.utterances(_before_step(tables, recorded)),
+                *quotes.utterances([_message(recorded)], speaker="Recorded"),
+                *quotes.utterances([_message(candidate)], fault, "Candidate"),
+            ]
+        items.append(quotes.exchange(source, found, fault.reason))
     if items:
         yield QuotedTurns(f"Only {name} breaks {rule}", items)
 
