@@ -40,7 +40,7 @@ def test_a_planted_fall_is_the_first_finding_and_names_its_turn(lab):
     rules = [{"name": "brief", "must_match": "^.{1,20}$"}, {"name": "thanks", "must_contain": ["thank"]}]
     rules.append({"name": "misspelt", "when": {"tool": ["bok_*"]}, "user_must_match": "yes"})
     lab.with_rules(*rules, runs=[], transcripts=[{"name": name, "path": f"{name}.jsonl"} for name in "bz"])
-    trust, _, warning, _, answer, size, *_ = printed = lab.cli("run").out.strip().splitlines()
+    trust, _, warning, _, answer, rule, size, *_ = printed = lab.cli("run").out.strip().splitlines()
     report = json.loads((lab.warehouse / "report.json").read_text())
     late = lab.column(
         "SELECT avg(value) FROM erosion_scores WHERE model = 'z' AND score = 'thanks' AND turn > 6"
@@ -48,6 +48,7 @@ def test_a_planted_fall_is_the_first_finding_and_names_its_turn(lab):
     assert trust == "These results can still be trusted."
     assert warning.startswith("  Warning: chats_do_not_loop")  # These replies are canned.
     assert answer.startswith("GETS WORSE. The assistant in “z” breaks the rule “thanks” more often in late")
+    assert rule == "  The rule: must contain 'thank'"
     assert f"100% of replies keep it before turn 7, and {late[0]:.0%} from then on" in size
     heading, _, first, second, *_ = report["details"]
     assert heading.startswith("Rules in z (recorded), 20 chats")
