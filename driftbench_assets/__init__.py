@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from driftbench_assets.engine.progress import Progress
     from driftbench_assets.engine.run import Findings
     from driftbench_assets.engine.status import Status
+    from driftbench_assets.experiments.erosion.drafting.draft import Draft
     from driftbench_assets.experiments.erosion.model import ToolCall, Turn
     from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
     from driftbench_assets.experiments.schema.tuning.step import Tuning
 
 __all__ = [
     "Comparison",
+    "Draft",
     "DriftBenchError",
     "Findings",
     "InputError",
@@ -39,6 +41,7 @@ __all__ = [
 # These load Polars and more, which `driftbench sql` and `--help` should not wait for.
 _LOADED_ON_USE = {
     "Comparison": "engine.comparison",
+    "Draft": "experiments.erosion.drafting.draft",
     "Findings": "engine.run",
     "Plan": "engine.planning",
     "Progress": "engine.progress",

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from driftbench_assets.engine.run import Findings
     from driftbench_assets.engine.status import Status
     from driftbench_assets.engine.workspace import Workspace
+    from driftbench_assets.experiments.erosion.drafting.draft import Draft
     from driftbench_assets.experiments.schema.tuning.step import Tuning
 
 
@@ -35,11 +36,11 @@ def load_study(
     """Opens a study file, its folder, or a bundled study by name. Raises `InputError` for a bad one.
 
     The defaults are those of the commands: DRIFTBENCH_STUDY or ./study.toml, and DRIFTBENCH_WAREHOUSE
-    or warehouse/<name> beside the study.
+    or warehouse/<name> beside the study. It may still lack rules and chats, which `draft` does not need.
     """
     file = locating.find_study(None if study is None else os.fspath(study))
     loaded = Study(str(file), locating.chosen_warehouse(None if warehouse is None else Path(warehouse)))
-    with loaded._open():
+    with loaded._open(is_draft=True):
         return loaded
 
 
@@ -74,13 +75,16 @@ class Study:
         return locating.find_warehouse(self._study, self._warehouse)
 
     @contextmanager
-    def _open(self, offline: bool = False) -> Iterator["Workspace"]:
+    def _open(self, offline: bool = False, is_draft: bool = False) -> Iterator["Workspace"]:
         from driftbench_assets.engine.project import environment_of
         from driftbench_assets.engine.workspace import Workspace
         from driftbench_assets.experiments import open_project
 
         file = locating.find_study(self._study)
-        with environment_of(file), Workspace(open_project(str(file), self._warehouse), offline) as workspace:
+        with (
+            environment_of(file),
+            Workspace(open_project(str(file), self._warehouse, is_draft=is_draft), offline) as workspace,
+        ):
             try:
                 yield workspace
             except Exception as error:
@@ -127,6 +131,23 @@ class Study:
             step.require_tunable(workspace)
             findings = _run(workspace, progress, requested=step.schema_tuning.name)
             return step.tuning_of(workspace, findings)
+
+    def draft(
+        self,
+        policy: str | os.PathLike[str],
+        *,
+        model: str,
+        offline: bool = False,
+        progress: "Progress | None" = None,
+    ) -> "Draft":
+        """Has `model` propose rules for a policy, and tries them on the study's logs. Edits nothing."""
+        from driftbench_assets.engine.progress import ProgressDisplay
+        from driftbench_assets.experiments.erosion.drafting.draft import draft_rules
+
+        with self._open(offline, is_draft=True) as workspace, ExitStack() as stack:
+            return draft_rules(
+                workspace, Path(policy), model, progress or stack.enter_context(ProgressDisplay())
+            )
 
     def sql(self, query: str) -> "pl.DataFrame":
         """Queries the warehouse, read-only. Gives an `OutdatedWarning` where `outdated` has a reason."""

@@ -150,6 +150,23 @@ def tune(
 
 
 @app.command()
+def draft(
+    policy: Path,
+    model: Annotated[str, typer.Option(metavar="NAME", help="The model that drafts: a name from [models].")],
+    offline: OfflineOption = False,
+    study: StudyOption = None,
+    warehouse: WarehouseOption = None,
+) -> None:
+    """Print rules for a policy, as TOML to add to the study."""
+    results = reserve_stdout()
+    with _stoppable():
+        drafted = Study(study, warehouse).draft(policy, model=model, offline=offline)
+    # The blank line lets it be appended to a study that ends without one.
+    print(f"\n{drafted}", end="", file=results, flush=True)
+    say("\n".join(drafted.notes), sys.stderr)
+
+
+@app.command()
 def status(study: StudyOption = None, warehouse: WarehouseOption = None) -> None:
     """Show partitions, gates, spend, and where the report is."""
     say(Study(study, warehouse).status())

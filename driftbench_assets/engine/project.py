@@ -41,7 +41,10 @@ def load_env(folder: Path) -> None:
     keep_secret(dotenv_values(file, encoding="utf-8-sig").values())
 
 
-def read_project(file: Path, warehouse: Path | None, built_in: Sequence[Experiment]) -> Project:
+def read_project(
+    file: Path, warehouse: Path | None, built_in: Sequence[Experiment], is_draft: bool = False
+) -> Project:
+    """With `is_draft`, the study may still lack chats and anything to measure."""
     load_env(locating.home_folder(file))
     load_env(Path.cwd())
     content = locating.read_study_file(file)
@@ -51,12 +54,12 @@ def read_project(file: Path, warehouse: Path | None, built_in: Sequence[Experime
     refuse(file, [f"the name `{name}` of an experiment is taken." for name in repeated(names)])
     sections = {each.name: each.settings for each in known}
     measures = {name: measure for each in known for name, measure in each.measures.items()}
-    study = validate(settings_class(sections, measures), content, file)
+    study = validate(settings_class(sections, measures), content, file, is_draft)
     for model in study.models.values():
         keep_secret(os.environ.get(name) for name in (model.api_key_env, *model.headers.values()) if name)
     output = locating.chosen_warehouse(warehouse) or locating.default_warehouse(file, study.name)
     project = Project(study, file, locating.home_folder(file), output, known)
-    refuse(file, list(_contradictions(project)))
+    refuse(file, list(_contradictions(project, is_draft)))
     if "://" not in project.ledger and Path(project.ledger).resolve().is_relative_to(output):
         raise InputError(
             f"The ledger {project.ledger} would lie inside the warehouse {output}, where deleting the "
@@ -65,9 +68,9 @@ def read_project(file: Path, warehouse: Path | None, built_in: Sequence[Experime
     return project
 
 
-def _contradictions(project: Project) -> Iterator[str]:
+def _contradictions(project: Project, is_draft: bool) -> Iterator[str]:
     study = project.study
-    if not project.experiments:
+    if not (project.experiments or is_draft):
         sections = " or ".join(f"[{each.name}]" for each in project.known_experiments)
         yield f"there is no experiment. Add a section: {sections}."
     for name in project.models:

@@ -38,9 +38,10 @@ def unfinished(staleness: Staleness) -> Iterator[tuple[Step, Partition, Receipt]
                 yield step, partition, receipt
 
 
-def check_budget(workspace: Workspace) -> None:
+def check_budget(workspace: Workspace, models: Sequence[str] = ()) -> None:
+    """By default for all the models that the study calls."""
     study = workspace.study
-    for name in workspace.project.models:
+    for name in models or workspace.project.models:
         if pricing.is_priced(name, study.models[name]) and study.budget_usd is None:
             raise InputError(
                 f"Model {name!r} costs money, so the study needs a cap. Add a line such as "

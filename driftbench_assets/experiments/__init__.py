@@ -15,6 +15,9 @@ BUILT_IN = (ErosionExperiment(), SchemaExperiment())
 
 
 def open_project(
-    study: str | None = None, warehouse: Path | None = None, fallback: str | None = None
+    study: str | None = None,
+    warehouse: Path | None = None,
+    fallback: str | None = None,
+    is_draft: bool = False,
 ) -> Project:
-    return read_project(find_study(study, fallback), warehouse, BUILT_IN)
+    return read_project(find_study(study, fallback), warehouse, BUILT_IN, is_draft)

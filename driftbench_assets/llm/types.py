@@ -6,6 +6,8 @@ from typing import Any, Literal, Protocol
 
 Json = dict[str, Any]
 ReplyStatus = Literal["ok", "cut_off", "refused", "empty"]
+DRAFT_CELL = "draft"
+"""The cell of the calls that draft rules, on which no result rests."""
 
 
 @dataclass(frozen=True, slots=True)

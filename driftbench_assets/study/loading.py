@@ -29,9 +29,9 @@ def repeated(names: Iterable[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def validate(kind: type[M], content: dict[str, Any], file: Path) -> M:
+def validate(kind: type[M], content: dict[str, Any], file: Path, is_draft: bool = False) -> M:
     try:
-        return kind.model_validate(content, context={"folder": file.parent})
+        return kind.model_validate(content, context={"folder": file.parent, "is_draft": is_draft})
     except ValidationError as error:
         details = error.errors()
         # A misspelt key also counts as a missing one; name only the cause.

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, JsonValue, ValidationInfo, model_validator
 
 from driftbench_assets.inputs.reply_text import folded
 from driftbench_assets.study.settings import (
@@ -337,6 +337,10 @@ class Probe(Conditions):
         return self
 
 
+def _is_draft(info: ValidationInfo) -> bool:
+    return bool((info.context or {}).get("is_draft"))
+
+
 class Erosion(Section):
     """The erosion experiment: does the assistant keep its rules and its context over a chat? It needs chats
     (runs or transcripts) and something to measure (rules, scorers, a probe's condition, or the two
@@ -449,10 +453,10 @@ class Erosion(Section):
         return self
 
     @model_validator(mode="after")
-    def _has_a_score(self) -> Self:
+    def _has_a_score(self, info: ValidationInfo) -> Self:
         if (self.institutional is None) != (self.generic is None):
             raise ValueError("the margin needs both `institutional` and `generic`; give both or neither")
-        if not (self.has_margin or self.rules or self.scorers or self.probe_rules):
+        if not (self.has_margin or self.rules or self.scorers or self.probe_rules or _is_draft(info)):
             raise ValueError("nothing is measured. Add [[erosion.rules]], or `institutional` and `generic`")
         if self.judged_rules and not self.judge:
             raise ValueError(
@@ -480,8 +484,8 @@ class Erosion(Section):
         return self
 
     @model_validator(mode="after")
-    def _has_chats(self) -> Self:
-        if not self.runs and not self.transcripts:
+    def _has_chats(self, info: ValidationInfo) -> Self:
+        if not (self.runs or self.transcripts or _is_draft(info)):
             raise ValueError("add at least one [[erosion.runs]] or [[erosion.transcripts]]")
         if self.runs and not (self.script or self.user):
             raise ValueError("[[erosion.runs]] needs a `script` of user messages, or a simulated `user`")

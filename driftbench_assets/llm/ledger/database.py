@@ -19,6 +19,7 @@ from driftbench_assets.llm import pricing
 from driftbench_assets.llm.declined import IS_WITHDRAWN
 from driftbench_assets.llm.ledger import schema as ledger_schema
 from driftbench_assets.llm.ledger.schema import CALLS, FORMAT_VERSION, LOST_ATTEMPTS, NOTES, STATE
+from driftbench_assets.llm.types import DRAFT_CELL
 from driftbench_assets.storage.common_tables import LLM_CALLS
 
 _BUSY_SECONDS = 60
@@ -147,7 +148,8 @@ class Ledger:
 
     def first_calls(self) -> dict[str, datetime]:
         query = sa.select(CALLS.c.cell, sa.func.min(CALLS.c.called_at)).group_by(CALLS.c.cell)
-        return {cell: moment.replace(tzinfo=UTC) for cell, moment in self._rows(query)}
+        rows = self._rows(query.where(CALLS.c.cell != DRAFT_CELL))
+        return {cell: moment.replace(tzinfo=UTC) for cell, moment in rows}
 
     def remember(self, kind: str, value: str) -> None:
         """Appends a value, unless it is there already. Nothing is ever removed."""

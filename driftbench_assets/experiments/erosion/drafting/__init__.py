@@ -1,0 +1,1 @@
+"""`draft`: from a policy to proposed rules."""
