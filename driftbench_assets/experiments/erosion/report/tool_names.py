@@ -52,5 +52,5 @@ def with_unknown_names(chapter: Chapter, tables: Tables) -> Chapter:
     return replace(
         chapter,
         answers=[_cautioned(answer, unknown) for answer in chapter.answers],
-        findings=[Finding("Names that may be misspelt", list(unknown.values())), *chapter.findings],
+        findings=[*chapter.findings, Finding("Names that may be misspelt", list(unknown.values()))],
     )
