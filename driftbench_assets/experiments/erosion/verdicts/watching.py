@@ -21,16 +21,30 @@ from driftbench_assets.gate import Gate
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import Row
 
+_FAILING = ("shift", "unchecked")
+
 
 def no_shift(tests: Sequence[Row], untimed: int) -> Gate:
     """It also fails where unknown chats could hide a shift. What was never tested has no value."""
-    failed = [row for row in tests if row["verdict"] in ("shift", "unchecked")]
+    failed = [row for row in tests if row["verdict"] in _FAILING]
     told = sorted(failed or tests, key=lambda row: row["verdict"] not in ("shift", "not_tested"))
     left_out = f"Left out, as they have no time: {w.count(untimed, 'chat')}." if untimed else ""
     detail = w.sentences(*(row["reason"] for row in told), left_out)
     if all(row["verdict"] == "not_tested" for row in tests):
         return Gate(NO_SHIFT, True, None, None, detail, blocking=False)
     return Gate(NO_SHIFT, not failed, len(failed), 0, detail, blocking=False)
+
+
+def _while_waiting(work: Work, rule: str) -> Row:
+    """A judged rule that failed the check goes on failing it, or each new file would clear its alert."""
+    store, waiting = work.workspace.store, "it is waiting for the judge."
+    last = store.receipt(work.step.name, work.partition.key)
+    if last and last.passed and store.is_whole(last):
+        for row in store.read(last, EROSION_SHIFT_TESTS.name).filter(score=rule).to_dicts():
+            if row["verdict"] in _FAILING:
+                since = f" On the newer chats {waiting}"
+                return {"verdict": "unchecked", "reason": row["reason"].removesuffix(since) + since}
+    return {"reason": f"{w.quoted(rule)} could not be tested: {waiting}"}
 
 
 def log_result(work: Work) -> Result:
@@ -43,7 +57,7 @@ def log_result(work: Work) -> Result:
     shifts, tests = shift_rows(outcomes, specs, study.alpha)
     for spec, row in zip(specs, tests, strict=True):
         if spec.judged and spec.name not in scores["score"]:
-            row["reason"] = f"{w.quoted(spec.name)} could not be tested: it is waiting for the judge."
+            row |= _while_waiting(work, spec.name)
     segments = [
         EROSION_SEGMENTS.conform(
             segment_rows(
