@@ -93,7 +93,7 @@ def test_a_failure_is_masked_by_every_route(finished, tmp_path):
     with instance_of(lab) as instance:
         said += materialize(lab, ["erosion_rule_checks"], "old~recorded~observed", instance)
         said += launch(lab, "publish", instance=instance)
-    assert ["[card]" in text for text in said] == [True, True]
+    assert ["[card]" in text for text in said] == [True, True, False]  # `publish` keeps the last report.
     assert leaks("".join(said) + history(lab)) == []
 
 

@@ -89,8 +89,8 @@ def _instructions(work: Work) -> str:
     """What the cell's arm sends besides the user's words."""
     cell, materials = work.partition.cell_as(ErosionCell), inputs_of(work.workspace).materials
     name = cell.replay.arm if isinstance(cell, ReplayCell) else cell.arm
-    if name in materials.own_arms:
-        return "\n".join(filter(None, [materials.own_arms[name].system, materials.own_arms[name].reminder]))
+    if arm := materials.own_arms.get(name or ""):
+        return "\n".join(filter(None, [arm.system, arm.reminder]))
     return materials.context if cell.is_arm and name not in (None, NO_CONTEXT, FLOOR) else ""
 
 
