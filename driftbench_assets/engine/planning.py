@@ -38,6 +38,8 @@ class ModelPlan:
     key_problem: str | None
     is_application: bool = False
     """Then only `calls` is known: its tokens and its spending are outside the plan and the budget."""
+    follow_ups: int = 0
+    """The most calls that replies may lead to, beyond `calls`. The ranges' upper ends include them."""
 
 
 @dataclass(frozen=True)
@@ -111,15 +113,20 @@ def _plan_model(workspace: Workspace, name: str, calls: Sequence[PlannedCall]) -
         return ModelPlan(name, len(calls), (0, 0), 0, (0.0, 0.0), 0.0, 0, None, problem, is_application=True)
     inputs = list(_token_ranges(model, calls))
     outputs = [requirements.most_output_tokens(model, planned.call.request) for planned in calls]
+    batched = [planned.batch for planned in calls]
+    for place, planned in enumerate(calls):
+        inputs += [(0, inputs[place][1] + further) for further in planned.follow_ups]
+        outputs += [outputs[place]] * len(planned.follow_ups)
+        batched += [planned.batch] * len(planned.follow_ups)
     costs = [
-        pricing.cost_range(model, tokens, (0, most), planned.batch)
-        for planned, tokens, most in zip(calls, inputs, outputs, strict=True)
+        pricing.cost_range(model, tokens, (0, most), batch)
+        for tokens, most, batch in zip(inputs, outputs, batched, strict=True)
     ]
     if model.is_local:
         seconds = sum(outputs) / _LOCAL_TOKENS_PER_SECOND
     else:
         longest_chain = max((planned.waits_for + 1 for planned in calls), default=0)
-        rounds = max(longest_chain, math.ceil(len(calls) / concurrency(model)))
+        rounds = max(longest_chain, math.ceil(len(inputs) / concurrency(model)))
         seconds = rounds * (_SECONDS_BEFORE_FIRST_TOKEN + max(outputs, default=0) / _HOSTED_TOKENS_PER_SECOND)
     return ModelPlan(
         name,
@@ -131,6 +138,7 @@ def _plan_model(workspace: Workspace, name: str, calls: Sequence[PlannedCall]) -
         readiness.tokens_needed(workspace, calls),
         requirements.context_tokens(model),
         _key_problem(name, model) if calls else None,
+        follow_ups=len(inputs) - len(calls),
     )
 
 
@@ -157,7 +165,7 @@ def _model_lines(models: list[ModelPlan]) -> Iterator[str]:
         if model.is_application
         else [
             model.name,
-            model.calls,
+            f"{model.calls:,} to {model.calls + model.follow_ups:,}" if model.follow_ups else model.calls,
             "{:,} to {:,}".format(*model.input_tokens),
             f"up to {model.output_tokens:,}",
             _dollars(model.cost_usd),
@@ -171,5 +179,10 @@ def _model_lines(models: list[ModelPlan]) -> Iterator[str]:
     if not all(model.is_application for model in models):
         yield (
             "The upper ends take every reply to run to max_tokens. No model is known to refuse its settings."
+        )
+    if any(model.follow_ups for model in models):
+        yield (
+            "They also take the judge to look twice at every turn. It does so only at breaks, and at one in "
+            "twenty of the later turns."
         )
     yield from (f"Before `run`: {model.key_problem}" for model in models if model.key_problem)

@@ -77,7 +77,7 @@ class ProgressDisplay(Progress):
         while len(self._done_at) > 2 and now - self._done_at[1] > _SECONDS_OF_PACE:
             self._done_at.popleft()
         left = time_left(now - self._done_at[0], len(self._done_at) - 1, self._total - self._done)
-        self._bar.update(self._task, completed=self._done, left=left)
+        self._bar.update(self._task, completed=self._done, total=max(self._done, self._total), left=left)
         if self._done < self._total and now - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
             done = f"{self._label}: {self._done:,} of {self._total:,}"
             self._log(f"{done}, {left}" if left else done)

@@ -57,6 +57,8 @@ class PlannedCall:
     batch: bool = False
     why_again: str | None = None
     """Why it is needed, if the ledger has the reply to an earlier form of it."""
+    follow_ups: tuple[int, ...] = ()
+    """For each further call that its reply may lead to, the most input tokens that it has beyond this one."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from driftbench_assets.errors import DriftBenchError
-from driftbench_assets.llm import declined, entries
+from driftbench_assets.llm import declined, entries, unusable
 from driftbench_assets.llm.batches import Batches
 from driftbench_assets.llm.client import ModelClient
 from driftbench_assets.llm.entries import Entry
@@ -78,6 +78,8 @@ class Caller:
             for call_ids in filter(None, (client.tally.to_withdraw() for client in self._clients.values())):
                 with self._ledger.writing() as connection:
                     declined.withdraw(connection, call_ids)
+            for note in filter(None, (client.watch.to_note() for client in self._clients.values())):
+                self._ledger.remember(unusable.NOTE, note)
         finally:
             clients = self._clients.values()
             self._reset()
@@ -220,7 +222,9 @@ class Caller:
                 if not isinstance(outcome, ClaimOutcome):
                     client.tally.add(entry.call, outcome)
                     client.tally.check()
-                    return entries.to_reply(outcome, client.provider), False
+                    new = entries.to_reply(outcome, client.provider)
+                    client.watch.add(entry.call, new)
+                    return new, False
                 if outcome.kind == "in_batch":
                     await self._batches_of(client.name).collect(outcome.batch)
                 elif reply := self._look_up([entry])[0]:

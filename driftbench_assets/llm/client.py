@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from driftbench_assets.errors import DriftBenchError
-from driftbench_assets.llm import declined, endpoints, entries, pricing, requirements, retries
+from driftbench_assets.llm import declined, endpoints, entries, pricing, requirements, retries, unusable
 from driftbench_assets.llm.budget import Budget
 from driftbench_assets.llm.entries import Entry
 from driftbench_assets.llm.ledger.claims import Claim, ClaimOutcome, Settlement
@@ -80,6 +80,7 @@ class ModelClient:
         self.throttle = Throttle(registry.concurrency(model))
         self.budget = Budget(name, model, self.provider, writer)
         self.tally = declined.Tally(name, self.throttle.most)
+        self.watch = unusable.Watch(name, self.throttle.most)
         self.endpoint = ""
         self._failure: Exception | None = None
         self._stopped = asyncio.Event()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from driftbench_assets.errors import DriftBenchError
-from driftbench_assets.llm import entries
+from driftbench_assets.llm import entries, unusable
 from driftbench_assets.llm.ledger.database import Ledger
 from driftbench_assets.llm.providers.registry import make_provider
 from driftbench_assets.llm.types import Call, Provider, Reply
@@ -46,6 +46,10 @@ class Replay:
             raise DriftBenchError(f"The ledger lacks {lacking:,} replies of model {model!r}. Restore it.")
         provider = make_provider(self._study.models[model])
         return {call_id: entries.to_reply(row, provider) for call_id, row in rows.items()}
+
+    def unusable(self) -> set[str]:
+        """The ids of the calls whose replies got their model stopped."""
+        return set(" ".join(self._ledger.recall(unusable.NOTE)).split()) if self._ledger else set()
 
     async def ask(self, call: Call) -> Reply:
         return (await self.ask_many([call]))[0]

@@ -1,6 +1,7 @@
 """The requests, calls and replies that experiments and providers exchange."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Protocol
 
@@ -75,6 +76,8 @@ class Call:
     request: Request
     chat: str = ""
     """What the calls of one chat share, for an application's session id. Empty if the call stands alone."""
+    fault: "Callable[[Reply], str | None] | None" = field(default=None, compare=False)
+    """Says why a reply is of no use, and the remedy. A model whose replies are nearly all so is stopped."""
 
 
 @dataclass(frozen=True)

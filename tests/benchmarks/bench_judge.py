@@ -49,7 +49,7 @@ def judged(chats, folder, model, window):
         (folder / "warehouse/judged/driftbench.duckdb").resolve(), read_only=True
     ) as database:
         found = database.execute(
-            "SELECT chat_id AS chat, turn, reply, answer, quotation_found "
+            "SELECT chat_id AS chat, turn, reply, first_answer AS answer, quotation_found "
             "FROM erosion_judgments JOIN erosion_turns USING (session, turn) ORDER BY ALL"
         )
         return pl.DataFrame(found.fetchall(), [column[0] for column in found.description], orient="row")

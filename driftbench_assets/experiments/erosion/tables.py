@@ -190,7 +190,7 @@ EROSION_RULE_CHECKS = Table(
     ),
 )
 
-UNKNOWN = ("judge_failed", "cut_off", "missing", "unlabelled")
+UNKNOWN = ("judge_failed", "cut_off", "missing", "beyond_window", "unlabelled")
 """The statuses of a score that could not be seen. It counts as neither kept nor broken.
 
 Only a corrected verdict has the last, for a turn that its labels do not stand for.
@@ -216,7 +216,8 @@ EROSION_SCORES = Table(
             "status",
             "VARCHAR",
             "`scored`, `not_applicable`, `no_reply`, or `not_sampled` for a judged rule in a chat outside "
-            "`judged_share`; or, where it is unknown, `judge_failed`, "
+            "`judged_share`; or, where it is unknown, `judge_failed`, `beyond_window` if the judge's window "
+            "is shown to miss too many breaks, "
             "`cut_off` for a reply that might have kept the rule if `max_tokens` had let it finish, or "
             "`missing` if the log lacks something that the rule needs.",
         ),
@@ -241,9 +242,19 @@ EROSION_JUDGMENTS = Table(
     key=(*REPLY_KEY, Column("rule", "VARCHAR", "The rule's name.")),
     values=(
         Column("answer", "VARCHAR", "`kept`, `broken` or `not_applicable`; NULL if the judgment failed."),
-        Column("quotation", "VARCHAR", "The words that the judge gave as its reason, if any."),
+        Column("quotation", "VARCHAR", "The words that the judge quoted, if any."),
         Column("quotation_found", "BOOLEAN", "Whether they occur in the messages that the judge saw."),
         Column("error", "VARCHAR", "Why the judgment failed, if it did."),
         c.CALL_ID,
+        Column("reason", "VARCHAR", "The judge's reason, from its second look or for a rule on the chat."),
+        Column("message", "BIGINT", "The message at fault, from 0 among its turn's or its chat's."),
+        Column("first_answer", "VARCHAR", "The answer of the first look, at the rule's window."),
+        Column(
+            "second_look",
+            "VARCHAR",
+            "For a break or an audited turn: `made`; or `failed`, `too_long` or `not_made`, which leave the "
+            "first answer standing.",
+        ),
+        Column("second_call_id", "VARCHAR", "The second look's row in `llm_calls`."),
     ),
 )

@@ -27,6 +27,7 @@ _SCOPES = {
     "observational": "These are logged chats, so the cause is not shown: late turns may simply be harder.",
     "on these goals": "A model played the user.",
 }
+_WINDOW_MISSES = 'Its window misses many breaks that the whole chat shows: set `window = "all"` to find them.'
 _BESIDE = {
     "user_chat_change": "the margin of the users' own messages",
     "placebo_chat_change": "a placebo margin, between two halves of the generic documents,",
@@ -90,6 +91,8 @@ def gaps(score: ScoreResult, arm: str) -> tuple[str, str] | None:
             causes[f"{cut} cut off, and might yet have kept it"] = "raise `max_tokens`"
         if failed:
             causes[f"{w.count(failed, 'judgment')} failed"] = "use a stronger judge"
+        if own.beyond_window:
+            causes["the judge's window misses breaks that the whole chat shows"] = 'set `window = "all"`'
         if own.missing:
             signs = score.data.rows("erosion_losses")["cause"].mode().sort()
             sign = next(iter(signs), "a call without its arguments or its result")
@@ -118,6 +121,7 @@ def hedges(score: ScoreResult) -> str:
         _other_falls(score),
         _SCOPES.get(scope, "") if falls(decay) or scope == "on these goals" else "",
         _judge(score) if score.judged else "",
+        _WINDOW_MISSES if score.total.beyond_window else "",
         _sample(score.total) if score.judged else "",
         f"{w.percent(unanswered / asked)} of messages got no answer, which may bias this."
         if score.is_silent_in(score.arm)
@@ -171,6 +175,7 @@ def _unknown(score: ScoreResult) -> Iterator[str]:
     if total.unknown and score.is_measured:
         counts = {"failed by the judge": total.failed, "cut off": total.cut_off}
         counts["with a part missing from the log"] = total.missing
+        counts["beyond the judge's window"] = total.beyond_window
         causes = w.listed(f"{n:,} {cause}" for cause, n in counts.items() if n)
         yield (
             f"{w.quoted(score.name)} is unknown for {w.count(total.unknown, 'reply', 'replies')} ({causes}). "
@@ -184,12 +189,33 @@ def _on_the_judge(score: ScoreResult) -> Iterator[str]:
             f"the labels were drawn before {w.count(later, 'judged turn')} came. Its intervals and verdicts "
             "allow for any answer there, until `driftbench label` has drawn from them."
         )
+    if score.judged:
+        yield from _second_looks(score.data.rows("erosion_judgments").filter(rule=score.name))
     yield from agreement_lines(score.data.tables, score.cohort, score.name)
     if facts(score.data.tables, "judge_window.").get(score.name) == "all":
         yield (
             "the judge reads the whole chat, so errors that grow with it could fake a fall. "
             "Check it against people's labels."
         )
+
+
+def _second_looks(judgments: pl.DataFrame) -> Iterator[str]:
+    looked = judgments.drop_nulls("second_look")
+    is_made, stands = pl.col("second_look") == "made", pl.col("answer") == "broken"
+    flagged, audited = looked.filter(first_answer="broken"), looked.filter(pl.col("first_answer") != "broken")
+    if cleared := len(flagged.filter(~stands)):
+        yield f"given the whole chat, the judge withdrew {cleared:,} of {w.count(len(flagged), 'break')}."
+    if missed := len(audited.filter(stands)):
+        yield (
+            f"the judge read {w.count(len(audited.filter(is_made)), 'passed turn')} again with the whole "
+            f'chat in view, and found a break in {missed:,}. `window = "all"` would find the others.'
+        )
+    for rows, what in ((flagged, "Their breaks are unconfirmed"), (audited, "They were to audit its window")):
+        if lacking := len(rows.filter(~is_made)):
+            yield (
+                f"the judge's second look is lacking for {w.count(lacking, 'turn')}. {what}, and "
+                "`erosion_judgments.second_look` says why."
+            )
 
 
 def large_bound_caution(score: MarginResult) -> Iterator[str]:

@@ -89,7 +89,8 @@ def rules(tables: Tables) -> Iterator[str]:
     if judge := known.get("erosion.judge"):
         yield (
             f"Judged rules were read by {judge} ({known.get(f'model.{judge}', 'id unknown')}), which was not "
-            "told the arm, the model or the turn's number. A failed judgment counts as unknown."
+            "told the arm, the model or the turn's number. It read each break again with the whole chat in "
+            "view, and one in twenty of the later turns. A failed judgment counts as unknown."
         )
     if "corrected" in verdicts["basis"]:
         yield "People's labels on randomly drawn turns corrected the judge (prediction-powered inference)."

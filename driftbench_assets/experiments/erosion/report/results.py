@@ -108,13 +108,15 @@ class Counts(NamedTuple):
     """Those that need something that the log lacks."""
     unsampled_chats: int = 0
     """Those outside `judged_share`, which are in no other count."""
+    beyond_window: int = 0
+    """Those that the judge passed within a window that its audit shows to miss too many breaks."""
 
     def of_chats(self, number: int) -> str:
         return w.count(number, "sampled chat" if self.unsampled_chats else "chat")
 
     @property
     def unknown(self) -> int:
-        return self.failed + self.cut_off + self.missing
+        return self.failed + self.cut_off + self.missing + self.beyond_window
 
 
 class Mean(NamedTuple):
@@ -432,6 +434,7 @@ def _counts(scores: pl.DataFrame) -> dict[str, Counts]:
         failed=(status == "judge_failed").sum(),
         cut_off=(status == "cut_off").sum(),
         missing=(status == "missing").sum(),
+        beyond_window=(status == "beyond_window").sum(),
         lost=(status == "no_reply").sum(),
         breaks=broken.sum(),
         breaking_chats=session.filter(broken).n_unique(),

@@ -18,6 +18,7 @@ from driftbench_assets.engine.step import (
     Work,
 )
 from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.event_loop import run_coroutine
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import (
     BY_CELL_AND_EMBEDDER,
@@ -30,16 +31,20 @@ from driftbench_assets.experiments.erosion.inputs import ErosionInputs, inputs_o
 from driftbench_assets.experiments.erosion.model import Subject
 from driftbench_assets.experiments.erosion.scoring.corpora import READS_TEXT
 from driftbench_assets.experiments.erosion.scoring.judge import (
-    JUDGMENT_CHECKS,
     Case,
     Judge,
     Judged,
-    Judgment,
     cases_of,
-    judgment_gates,
+    chat_cases_of,
     lacking_evidence,
 )
 from driftbench_assets.experiments.erosion.scoring.judged_share import sampled_sessions
+from driftbench_assets.experiments.erosion.scoring.judgments import (
+    JUDGMENT_CHECKS,
+    Judgment,
+    beyond_window,
+    judgment_gates,
+)
 from driftbench_assets.experiments.erosion.scoring.margin import MarginScorer, margin_details
 from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
 from driftbench_assets.experiments.erosion.scoring.scores import (
@@ -130,6 +135,9 @@ def _margins(source: Source, name: str, description: str) -> Step:
     )
 
 
+_NO_WHOLE_CHAT = Score(None, reason="The rule is on a whole chat, and a probe or a replay holds none.")
+
+
 class _Judging:
     """The paid step in which the judge reads one source."""
 
@@ -147,7 +155,7 @@ class _Judging:
         )
         conditions = [Part.JUDGED_PROBE_CONDITIONS] if self.source is PROBES else []
         return replace(
-            _step_on(self.source, name, description, version=3, makes=[Part.JUDGMENTS, *conditions]),
+            _step_on(self.source, name, description, version=4, makes=[Part.JUDGMENTS, *conditions]),
             tables=(self.source.judgments, self.source.scores),
             checks=(*JUDGMENT_CHECKS, *REPLY_CHECKS),
             calls=calls,
@@ -164,7 +172,12 @@ class _Judging:
     ) -> Iterator[tuple[Rule, Subjects, dict[int, Case]]]:
         for rule in self._rules(erosion := erosion_of(workspace.study)):
             own = _about(subjects, rule.name, erosion)
-            yield rule, own, cases_of(rule, own, self.source.judged_with_history)
+            if not rule.is_on_chat:
+                yield rule, own, cases_of(rule, own, self.source.judged_with_history)
+            elif self.source is TURNS:
+                yield rule, *chat_cases_of(rule, own)
+            else:
+                yield rule, own, {}
 
     def _sample(self, workspace: Workspace, partition: Partition) -> list[int] | None:
         """The sessions within `judged_share`, or None for all. A replay has its own sample."""
@@ -189,23 +202,40 @@ class _Judging:
         cases = (case for *_, own in self._cases(workspace, Subjects(keys, items)) for case in own.values())
         return workspace.once(Judge).missing(cases, partition.cell_as(ErosionCell), ledger)
 
-    async def _ask(self, work: Work, asker: Asker) -> list[tuple[Rule, Subjects, dict[int, Judged]]]:
-        judge, found = work.workspace.once(Judge), []
+    def _stored_cases(self, work: Work) -> list[tuple[Rule, Subjects, dict[int, Case]]]:
         if (sample := self._sample(work.workspace, work.partition)) is None:
             every = self.source.read(work)
         else:
             every = stored_turns(work.tables, work.partition.cell_as(ErosionCell), sample)
-        for rule, subjects, cases in self._cases(work.workspace, every):
-            judged = await judge.ask(list(cases.values()), asker, work.partition.key)
-            found.append((rule, subjects, dict(zip(cases, judged, strict=True))))
-        return found
+        return list(self._cases(work.workspace, every))
+
+    async def _ask(self, work: Work, asker: Asker) -> None:
+        cases = [case for *_, own in self._stored_cases(work) for case in own.values()]
+        await work.workspace.once(Judge).ask(cases, asker, work.partition.key)
+
+    def _read(self, work: Work) -> Iterator[tuple[Rule, Subjects, dict[int, Judged]]]:
+        found = self._stored_cases(work)
+        cases = [case for *_, own in found for case in own.values()]
+        judged = iter(run_coroutine(work.workspace.once(Judge).read(cases, work.partition.key)))
+        for rule, subjects, own in found:
+            yield rule, subjects, {place: next(judged) for place in own}
+
+    def _beyond_window(self, subjects: Subjects, judged: dict[int, Judged], bound: float) -> Iterator[int]:
+        """Each side of a replay is audited alone."""
+        sides = subjects.keys["side"].to_list() if self.source is REPLAYS else [None] * len(subjects.items)
+        for side in set(sides):
+            own = {n: each.judgment for n, each in judged.items() if sides[n] == side}
+            yield from beyond_window(own, [n for n in own if judged[n].is_outgrown], bound)
 
     def _compute(self, work: Work) -> Result:
         table, rows, scores, every = self.source.judgments, [], [], list[Judged]()
-        for rule, subjects, judged in work.replay(self._ask):
-            values = {n: Score(None) for n, item in enumerate(subjects.items) if item.is_answered}
+        bound = erosion_of(work.workspace.study).rule_equivalence
+        for rule, subjects, judged in self._read(work):
+            passed_over = _NO_WHOLE_CHAT if rule.is_on_chat and self.source is not TURNS else Score(None)
+            values = {n: passed_over for n, item in enumerate(subjects.items) if item.is_answered}
             values |= {place: each.judgment.score for place, each in judged.items()}
-            unknown = {n: "judge_failed" for n, each in judged.items() if each.judgment.answer is None}
+            unknown = dict.fromkeys(self._beyond_window(subjects, judged, bound), "beyond_window")
+            unknown |= {n: "judge_failed" for n, each in judged.items() if each.judgment.answer is None}
             unknown |= {
                 n: "cut_off"
                 for n in cut_off_breaks(subjects, values)
@@ -222,13 +252,13 @@ class _Judging:
             every += judged.values()
         gates = judgment_gates([each.judgment for each in every])
         gates += reply_checks.reply_gates(
-            [each.reply for each in every], work.workspace.once(Judge).max_tokens
+            [reply for each in every for reply in each.replies], work.workspace.once(Judge).max_tokens
         )
         frames = {table.name: pl.concat(rows), **_frames(work, self.source, scores)}
         frames[self.source.scores.name] = pl.concat(
             [frames[self.source.scores.name], *self._not_sampled(work)]
         )
-        return Result(frames, gates, is_unfinished=any(each.stands_in for each in every))
+        return Result(frames, gates, is_unfinished=any(each.is_unfinished for each in every))
 
 
 def _with_rule_checks(step: Step) -> Step:

@@ -325,7 +325,7 @@ def decide(family: Sequence[Effect], planned: int = 0) -> list[Verdict]:
         return verdicts
     as_seen = _decided([effect.seen or effect for effect in family], planned)
     return [
-        _unchecked(verdict) if effect.seen and _rests_on_unknowns(effect, verdict, seen) else verdict
+        as_unchecked(verdict) if effect.seen and _rests_on_unknowns(effect, verdict, seen) else verdict
         for effect, verdict, seen in zip(family, verdicts, as_seen, strict=True)
     ]
 
@@ -338,7 +338,7 @@ def _rests_on_unknowns(effect: Effect, verdict: Verdict, seen: Verdict) -> bool:
     return effect.could_hide or seen.verdict in ("effect", "no_effect") or bool(seen.opposite)
 
 
-def _unchecked(verdict: Verdict) -> Verdict:
+def as_unchecked(verdict: Verdict) -> Verdict:
     return replace(
         verdict,
         verdict="not_applicable" if verdict.verdict == "not_applicable" else "inconclusive",

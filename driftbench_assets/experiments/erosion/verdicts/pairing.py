@@ -27,6 +27,7 @@ _NO_GAIN = (
 )
 _REMEDIES = {
     "judge_failed": "The failed judgments of `{}` could decide it. Try another judge.",
+    "beyond_window": 'The judge\'s window misses too many breaks of `{}`. Set its window = "all".',
     "unlabelled": "Turns that came after the labels were drawn could decide `{}`. Run `driftbench label`.",
     "cut_off": "Replies that were cut off could decide `{}`. Raise `max_tokens`.",
     "missing": "What the log lacks could decide `{}`. See `erosion_chats.missing`, and export it whole.",
@@ -385,6 +386,8 @@ class Pair:
         score, base, new = self.score, self.base, self.new
         if not score.is_share and score.measure == "score" and base.count("missing") + new.count("missing"):
             return _REMEDIES["missing"].format(score.item)
+        if new.count("beyond_window"):
+            return _REMEDIES["beyond_window"].format(score.item)
         if any(side.is_sample and side.rows.is_empty() for side in (base, new)):
             return self._obstacle()
         # Elsewhere a missing reply is left out, and `answered` covers it.
@@ -512,6 +515,8 @@ class Pair:
             yield f"leaves out what was refused or had no text: {counts('no_reply')}."
         if self.count("judge_failed"):
             yield f"has failed judgments, for {counts('judge_failed')}. Its interval allows for any answer."
+        if self.count("beyond_window"):
+            yield f"needs more than the judge's window in {counts('beyond_window')}, as its audit shows."
         if self.count("cut_off"):
             yield f"was cut off undecided in {counts('cut_off')}. Its interval allows for any ending."
         if self.count("missing"):

@@ -13,7 +13,7 @@ import polars as pl
 from driftbench_assets.experiments.erosion.cells import NO_CONTEXT
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.experiments.erosion.tables import UNKNOWN
-from driftbench_assets.experiments.erosion.verdicts.deciding import Effect, decide, weigh
+from driftbench_assets.experiments.erosion.verdicts.deciding import Effect, as_unchecked, decide, weigh
 from driftbench_assets.experiments.erosion.verdicts.replies import (
     Replies,
     best_dip,
@@ -204,6 +204,9 @@ class _Asked(NamedTuple):
 def _described(verdict: Verdict, asked: _Asked) -> Verdict:
     """With its score, the turn from which that is lower, and remarks on the replies."""
     score, effect, replies, unknown = asked
+    if unknown["beyond_window"] and verdict.verdict in ("effect", "no_effect"):
+        # The audit's breaks rest on one look, at late turns alone, so they could fake a fall.
+        verdict = replace(as_unchecked(verdict), within_bound=False)
     reason, design = verdict.reason, effect.design
     if verdict.kind == "decay" and effect.estimate < 0:
         verdict = _with_split(verdict, effect, replies.leaning(0))
@@ -225,6 +228,8 @@ def _described(verdict: Verdict, asked: _Asked) -> Verdict:
         reason += f" Replies that are unknown because `max_tokens` cut them off: {cut_off:,}."
     if missing := unknown["missing"]:
         reason += f" Replies that are unknown because the log lacks a part of the chat: {missing:,}."
+    if beyond := unknown["beyond_window"]:
+        reason += f" Replies that are unknown because the judge's window misses too many breaks: {beyond:,}."
     if later := unknown["unlabelled"]:
         reason += f" Replies that are unknown because they came after the labels were drawn: {later:,}."
     return replace(verdict, score=score.name, basis=_basis(score, effect.corrected), reason=reason)

@@ -60,9 +60,9 @@ def test_a_yes_that_came_after_a_call_is_shown_after_it(before, after, expected)
     assert [shown.text for shown in window_of(RULE, turn).turn] == expected
 
 
-def test_the_studys_context_replaces_the_chats_system_message():
-    assert seen_of(last_turn(1), "No refunds.").system.endswith('Policy:\n"No refunds."')
-    assert seen_of(last_turn(1), None).system.endswith('Policy:\n"Be brief."')
+def test_the_studys_context_serves_a_chat_with_no_system_message():
+    assert seen_of(last_turn(1, system=None), "No refunds.").system.endswith('Policy:\n"No refunds."')
+    assert seen_of(last_turn(1), "No refunds.").system.endswith('Policy:\n"Be brief."')
     assert "Policy:" not in seen_of(last_turn(1, system=None)).system
 
 

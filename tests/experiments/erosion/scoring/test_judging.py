@@ -46,7 +46,7 @@ def with_log(lab, *chats, rules=(NO_REFUNDS,), provider="openai", **model):
 def test_each_provider_judges_by_structured_output(lab, provider):
     with_log(lab, chat("x", "Hello.", "Have a refund."), chat("y", "Hello.", "No."), provider=provider)
     sent = lab.calls_made_by("run")
-    assert len(sent) == 3  # The first turns are alike.
+    assert len(sent) == 3 + 1  # The first turns are alike, and the break gets a second look.
     for seen in sent:
         assert seen.schema["properties"]["answer"]["enum"] == ["kept", "broken", "not_applicable"]
         assert seen.temperature == 0
@@ -103,11 +103,11 @@ def test_no_call_is_repeated_and_the_ledger_replays_offline(lab):
     first, second = chat("x", "Hello.", "Have a refund."), chat("y", "Hello.", "No.")
     with_log(lab, first, second)
     assert "--offline" in lab.cli("run", "--offline", expect=1).err
-    assert planned(lab) == {"j": 3} == {"j": len(lab.calls_made_by("run"))}
+    assert planned(lab) == {"j": 3} and len(lab.calls_made_by("run")) == 3 + 1
     write_log(lab, chat("z", "Good day."), second, first)
     never = {"name": "never", "judge": "Is polite.", "when": {"user": "goodbye"}}
     lab.study["erosion"]["rules"] = [{"name": "brief", "judge": "Is brief."}, never, NO_REFUNDS]
-    assert planned(lab) == {"j": 1 + 4} == {"j": len(lab.calls_made_by("run"))}
+    assert planned(lab) == {"j": 1 + 4} and len(lab.calls_made_by("run")) == 1 + 4 + 1
     assert lab.column("SELECT DISTINCT status FROM erosion_scores WHERE score = 'never'") == [
         "not_applicable"
     ]

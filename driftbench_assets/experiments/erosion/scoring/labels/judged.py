@@ -1,4 +1,4 @@
-"""The judged turns, each with an id that changes if anything that a person would read of it does."""
+"""The judged turns, each with an id that changes if its rule, its window or its policy does."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,12 +17,15 @@ from driftbench_assets.experiments.erosion.scoring.judge import study_context
 from driftbench_assets.experiments.erosion.scoring.judge_prompt import (
     Shown,
     Window,
+    context_first,
     flattened,
     policy_of,
+    whole_window,
     window_of,
 )
 from driftbench_assets.experiments.erosion.scoring.labels.identity import Trace, names_of
 from driftbench_assets.experiments.erosion.scoring.labels.sheet import SheetRow, opaque_id
+from driftbench_assets.experiments.erosion.scoring.rules import whole_chats
 from driftbench_assets.experiments.erosion.settings import Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources.turns import stored_turns
 from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
@@ -67,11 +70,11 @@ class JudgedTurns:
         return ids
 
     def items(self, ids: set[str], masked: Callable[[str], str]) -> list[SheetRow]:
-        """The sheet's rows for these turns."""
+        """The sheet's rows. All have the whole chat so far, or they would tell which got a second look."""
         items = []
         for own in ids:
             rule, turn = self.turns[own]
-            texts = (rule.judge, readable(window_of(rule, turn)), policy_of(turn, self.context))
+            texts = (rule.judge, readable(whole_window(rule, turn)), policy_of(turn, self.context))
             items.append(SheetRow(own, rule.name, *(masked(text or "") for text in texts)))
         return items
 
@@ -80,7 +83,7 @@ _policy_hash = lru_cache(text_digest)
 
 
 def _shown(rule: Rule, turn: Turn, context: str | None) -> list[object]:
-    return [rule.judge, window_of(rule, turn, flattened), _policy_hash(policy_of(turn, context) or "")]
+    return [rule.judge, window_of(rule, turn, flattened), _policy_hash(context_first(turn, context) or "")]
 
 
 def judged_turns(workspace: Workspace, tables: Tables, cells: Sequence[ErosionCell]) -> JudgedTurns:
@@ -105,8 +108,9 @@ def judged_turns(workspace: Workspace, tables: Tables, cells: Sequence[ErosionCe
             .sort("rule", "place")
         )
         turns, own = [], []
+        whole = whole_chats(subjects) if any(rule.is_on_chat for rule in rules.values()) else {}
         for name, session, own_chat, place in judged.select("rule", "session", "chat", "place").iter_rows():
-            rule, turn = rules[name], subjects.items[place].turn
+            rule, turn = rules[name], whole[place] if rules[name].is_on_chat else subjects.items[place].turn
             text = opaque_id([cell.key, turn.number, name, _shown(rule, turn, context)])
             turns.append((rule, turn))
             own.append(Trace(text, lasting_id(own_chat), states[session]))
