@@ -118,10 +118,11 @@ def assert_same_rows(replayed, table):
 
 
 @pytest.mark.parametrize(
-    ("name", "calls", "again"), [("format-1", {}, 0), ("release-3d7c07e", {"clerk": 2, "judge": 16}, 14)]
+    ("name", "calls", "again"), [("format-1", {}, 0), ("release-3d7c07e", {"clerk": 2, "judge": 180}, 14)]
 )
 def test_only_the_calls_in_the_changelog_are_planned(name, calls, again, tmp_path):
-    """The replies to two simulated users' last messages, their judging, and turns judged in a wrong order."""
+    """The replies to two simulated users' last messages, their judging, second looks, and turns that
+    were judged in a wrong order or under the study's `context`."""
     with chdir(unpacked(name, tmp_path)):
         plan = load_study(tmp_path).plan()
     assert {model.name: model.calls for model in plan.models if model.calls} == calls
