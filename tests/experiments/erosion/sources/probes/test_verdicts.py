@@ -128,9 +128,10 @@ def test_a_judge_reads_the_probes_blind_to_their_depth(lab):
 
     lab.server.reply = reply
     dg.Definitions.validate_loadable(build_definitions(lab.project()))
-    assert " 22  " in lab.cli("plan").out
+    assert " 22 to " in lab.cli("plan").out
     judged = [seen.messages[-1][1] for seen in lab.calls_made_by("run") if seen.model == "judge"]
-    assert len(judged) == 22 and all("(none)" in text for text in judged if "PROBE" in text)
+    assert sum('"number"' not in text for text in judged) == 22
+    assert all("(none)" in text for text in judged if "PROBE" in text)
     answers = (
         "SELECT DISTINCT arm, depth, answer FROM erosion_probe_judgments WHERE rule = 'late' ORDER BY ALL"
     )

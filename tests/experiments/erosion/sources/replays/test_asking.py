@@ -236,6 +236,8 @@ def test_the_judge_reads_both_sides_alike(lab):
     def reply(seen):
         if seen.model != "judge":
             return candidate(seen)
+        if "reason" in seen.schema["properties"]:
+            return json.dumps({"quotation": "", "answer": "broken"})
         return json.dumps({"quotation": "", "answer": "kept" if "Yes" in seen.messages[0][1] else "broken"})
 
     lab.server.reply = reply
@@ -243,7 +245,8 @@ def test_the_judge_reads_both_sides_alike(lab):
     assert most == {"m_new": 46, "judge": 12 + 12 + 46}
     assert len(lab.calls_made_by("run", "--model", "m_new")) == 46
     assert plan(lab).calls == 12 + 12 + 10  # The log's own turns, its steps, and the messages that differ.
-    assert len(lab.calls_made_by("run")) == 12 + 12 + 10
+    firsts = [seen for seen in lab.calls_made_by("run") if "reason" not in seen.schema["properties"]]
+    assert len(firsts) == 12 + 12 + 10
     assert "according to the judge" in lab.cli("compare", "production", "new", expect=4).out
     answers = "SELECT side, count(*), count_if(answer = 'broken') FROM erosion_replay_judgments GROUP BY ALL"
     assert sorted(lab.rows(answers)) == [("candidate", 22, 12), ("recorded", 12, 2)]
