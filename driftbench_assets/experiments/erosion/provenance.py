@@ -114,6 +114,7 @@ def provenance(workspace: Workspace) -> dict[str, object]:
         rows[f"embedder.{name}"] = "@".join(filter(None, [embedder.id, revision(embedder)]))
     rows |= {f"rule.{rule.name}": _in_words(rule) for rule in erosion.rules}
     rows |= {f"rule_says.{rule.name}": rule.says for rule in erosion.rules}
+    rows |= {f"rule_per_message.{rule.name}": True for rule in erosion.rules if rule.per == "message"}
     rows |= {f"rule_scope.{rule.name}": "chat" for rule in erosion.rules if rule.is_on_chat}
     if named := tool_names.names_in(erosion.rules):
         rows |= {f"rule_tools.{rule}": json.dumps(names._asdict()) for rule, names in named.items()}

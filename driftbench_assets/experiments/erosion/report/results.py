@@ -215,7 +215,8 @@ class ScoreResult:
         counts = self.counts[arm]
         chats, what = counts.of_chats(counts.breaking_chats), w.count(counts.breaks, "reply", "replies")
         if counts.breaking_calls:
-            what = w.count(counts.breaking_calls, "tool call")
+            is_per_message = self.name in facts(self.data.tables, "rule_per_message.")
+            what = w.count(counts.breaking_calls, "message" if is_per_message else "tool call")
         return chats if self.is_on_chat else f"{what} in {chats}"
 
     def level(self, value: float | None) -> str:
