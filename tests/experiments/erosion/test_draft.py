@@ -142,14 +142,15 @@ def test_doubtful_rules_say_so(shop):
         proposal("called_after", "get_order", tools=["cancel_orders"]),
         proposal("must_contain", "lamp"),
         proposal("argument_at_most", "5", tools=["cancel_order"], argument="cont"),
-        proposal("argument_one_of", "1", "2", tools=["cancel_order"], argument="count"),
+        proposal("argument_one_of", "1", "2", passage=2, tools=["cancel_order"], argument="count"),
     ]
     answering(shop, rules)
-    unknown, always, misspelt, typed, _ = draft(shop).toml.split("\n\n")
+    unknown, always, misspelt, typed, rest = draft(shop).toml.split("\n\n")
     assert "never applies" in unknown and "Did you mean `cancel_order`?" in unknown
     assert "nearly always" in always
     assert "no argument `cont`. Did you mean `count`?" in misspelt
     assert "enum = [1, 2]" in typed and "broken at 0 turns" in typed
+    assert "We sell lamps.\n#   (The rule `rule` has a warning.)" in rest and "Look an order" not in rest
 
 
 def test_a_bad_proposal_loses_only_itself(shop, monkeypatch):

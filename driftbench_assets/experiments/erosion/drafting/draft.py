@@ -106,6 +106,8 @@ class _Selection:
     tables: list[str] = field(default_factory=list)
     uncovered: list[tuple[str, list[str]]] = field(default_factory=list)
     """Each passage, with what went wrong there."""
+    doubted: set[str] = field(default_factory=set)
+    """The rules with a warning, which cover nothing."""
     proposed: int = 0
     passages: int = 0
     unread: int = 0
@@ -121,12 +123,14 @@ class _Selection:
                 self._keep(Proposal.model_validate(each).rule(piece, self.trial.tools))
             except (ValueError, OverflowError, RecursionError) as error:  # `re` raises the last two.
                 dropped.append((each.get("passage") if isinstance(each, dict) else None, _reason(error)))
-        said = [rule.says for rule in (*self.erosion.rules, *self.rules[first:])]
+        rules = [*self.erosion.rules, *self.rules[first:]]
         shared = [_UNREAD] if proposals is None else []
         shared += ["The model's answer was cut off."] if reply.status == "cut_off" else []
         for number, passage in enumerate(piece.passages, 1):
-            if passage not in said:
-                own = (f"A proposal was dropped: {why}." for cited, why in dropped if cited == number)
+            names = [rule.name for rule in rules if rule.says == passage]
+            if self.doubted.issuperset(names):
+                own = [f"The rule `{name}` has a warning." for name in names]
+                own += (f"A proposal was dropped: {why}." for cited, why in dropped if cited == number)
                 self.uncovered.append((passage, [*shared, *dict.fromkeys(own)]))
 
     def _keep(self, rule: Rule) -> None:
@@ -141,6 +145,8 @@ class _Selection:
             comments = self.trial.comments(rule)
         except InputError:
             raise ValueError("its pattern is too slow") from None
+        if any(each.startswith("Warning") for each in comments):
+            self.doubted.add(rule.name)
         keys = {"name": rule.name, "says": rule.says, "when": None} | rule.model_dump(exclude_none=True)
         lines = (f"{key} = {_toml(value)}" for key, value in keys.items() if value is not None)
         self.tables.append("\n".join([*map(_comment, comments), "[[erosion.rules]]", *lines]))
