@@ -165,7 +165,8 @@ class ModelClient:
     async def _attempt(self, entry: Entry, claim: Claim) -> Json | AttemptFailed:
         """One request. A failure has given up its claim by the time it is returned."""
         try:
-            raw = declined.as_record(await self.timed(self.provider.send(entry.body)), self.model)
+            sent = await self.timed(self.provider.send(entry.body))
+            raw = declined.as_record(sent, self.model, entry.call.may_overflow)
         except CallFailed as failure:
             self.stop(named := failure.in_call(entry.call, entry.body))
             await self.writer.settle(Settlement(claim, lost=str(named)))

@@ -15,8 +15,8 @@ from driftbench_assets import failures
 from driftbench_assets.errors import DriftBenchError
 from driftbench_assets.llm import endpoints
 from driftbench_assets.llm.ledger.schema import CALLS, LOST_ATTEMPTS
-from driftbench_assets.llm.retries import AttemptFailed
-from driftbench_assets.llm.types import Call, Completion, Json
+from driftbench_assets.llm.retries import TOO_LONG, AttemptFailed
+from driftbench_assets.llm.types import Call, Completion, Json, Reply
 from driftbench_assets.masking import head
 from driftbench_assets.study.settings import Model
 
@@ -34,6 +34,7 @@ _CAUSES = {
         re.IGNORECASE,
     ),
 }
+_OVERFLOW = "The request does not fit the context."
 _NEARLY_ALL = 0.9
 # A filtered prompt's samples come in a row, and its text may differ by variant or arm.
 _FEWEST_PROMPTS = 8
@@ -50,12 +51,14 @@ def _error_in(body: str) -> Json:
     return error if isinstance(error, dict) else {"message": error}
 
 
-def as_record(outcome: Json | AttemptFailed, model: Model) -> Json | AttemptFailed:
+def as_record(
+    outcome: Json | AttemptFailed, model: Model, may_overflow: bool = False
+) -> Json | AttemptFailed:
     """Only the error's code and message are searched, since its other fields may quote the prompt."""
     if not isinstance(outcome, AttemptFailed) or outcome.kind in ("quota", "rate_limited"):
         return outcome
     error = _error_in(outcome.body)
-    for cause, pattern in _CAUSES.items():
+    for cause, pattern in (_CAUSES | ({"length": TOO_LONG} if may_overflow else {})).items():
         if any(pattern.search(str(error.get(field))) for field in ("code", "message")):
             # The output is a reply, which the ledger keeps unmasked.
             output = failures.hide(str(error.get("failed_generation") or ""), endpoints.secrets(model))
@@ -66,11 +69,15 @@ def as_record(outcome: Json | AttemptFailed, model: Model) -> Json | AttemptFail
 def completion(raw: Json) -> Completion:
     if raw[KEY]["cause"] == "schema":  # the prefix keeps an output that the server rejected invalid here too
         return Completion(f"json_validate_failed: {raw[KEY]['output']}", "ok", None, None, None)
-    return Completion("", "refused", None, None, None)
+    return Completion(_OVERFLOW if raw[KEY]["cause"] == "length" else "", "refused", None, None, None)
+
+
+def overflowed(reply: Reply) -> bool:
+    return (reply.status, reply.text) == ("refused", _OVERFLOW)
 
 
 def made_no_output(raw: Json) -> bool:
-    return KEY in raw and raw[KEY]["cause"] == "prompt"
+    return KEY in raw and raw[KEY]["cause"] in ("prompt", "length")
 
 
 class Tally:
@@ -89,9 +96,11 @@ class Tally:
 
     def add(self, call: Call, row: Mapping[Any, Any]) -> None:
         if row["response"].startswith(_RECORD_START):
+            if (record := json.loads(row["response"])[KEY])["cause"] == "length":
+                return
             self._declined.add(row["call_id"])
             self._prompts.add(call.request.messages[-1].content)
-            self._last = json.loads(row["response"])[KEY]
+            self._last = record
         else:
             self._answered.add(row["call_id"])
 

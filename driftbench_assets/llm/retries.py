@@ -20,7 +20,7 @@ _NO_QUOTA = re.compile(
     r"insufficient_quota|spend_limit_reached|billing_error|credit balance is too low|"
     r"specified (workspace )?API usage limits"
 )
-_TOO_LONG = re.compile(r"context[ _](length|window|size)|prompt (is )?too long", re.IGNORECASE)
+TOO_LONG = re.compile(r"context[ _](length|window|size)|prompt (is )?too long", re.IGNORECASE)
 
 Kind = Literal[
     "rate_limited", "server", "unreachable", "unanswered", "quota", "key", "not_found", "bad_request"
@@ -52,7 +52,7 @@ def from_status(status: int, text: str, headers: Mapping[str, str] | None = None
         kind = "key"
     elif status == 404:
         kind = "not_found"
-    elif status in (408, 409, 499) or (status >= 500 and status != 501 and not _TOO_LONG.search(text)):
+    elif status in (408, 409, 499) or (status >= 500 and status != 501 and not TOO_LONG.search(text)):
         kind = "server"
     else:
         kind = "bad_request"
@@ -118,7 +118,7 @@ def _remedy(model: Model, detail: str) -> str:
     def names(field: str) -> bool:
         return re.search(rf"(?<![^\W_]){re.escape(field)}\b", detail) is not None
 
-    if _TOO_LONG.search(detail):
+    if TOO_LONG.search(detail):
         return "The chat does not fit the context: lower `turns` or `max_tokens`, or raise `context_tokens`."
     if "tool_choice" in detail and compatibility.forces_tool(model):
         return 'Set structured_output = "output_config" for this model.'

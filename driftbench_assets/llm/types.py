@@ -78,6 +78,8 @@ class Call:
     """What the calls of one chat share, for an application's session id. Empty if the call stands alone."""
     fault: "Callable[[Reply], str | None] | None" = field(default=None, compare=False)
     """Says why a reply is of no use, and the remedy. A model whose replies are nearly all so is stopped."""
+    may_overflow: bool = field(default=False, compare=False)
+    """Whether a server's refusal of its length is recorded as its outcome, and does not stop the model."""
 
 
 @dataclass(frozen=True)

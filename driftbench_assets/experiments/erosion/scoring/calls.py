@@ -19,6 +19,8 @@ from driftbench_assets.report import wording as w
 _LONGEST_QUOTE, _LONGEST_VALUE = 300, 80
 Values = tuple[str, ...]
 """A call's values of the arguments in `same`."""
+_UNREAD: Values = ("\0",)
+"""Those of a call whose arguments are absent or no JSON object. They might agree with any."""
 
 
 class Checked(NamedTuple):
@@ -98,7 +100,9 @@ def _values(rule: Rule, call: ToolCall) -> Values | None:
     if not rule.same:
         return ()
     given: Any = parsed(call.arguments)
-    if not isinstance(given, dict) or any(given.get(name) is None for name in rule.same):
+    if not isinstance(given, dict):
+        return _UNREAD
+    if any(given.get(name) is None for name in rule.same):
         return None
     own = (given[name] for name in rule.same)
     return tuple(
@@ -108,7 +112,7 @@ def _values(rule: Rule, call: ToolCall) -> Values | None:
 
 def _named(call: ToolCall, values: Values) -> str:
     shown = w.listed(head(value, _LONGEST_VALUE) for value in values)
-    return f"{call.tool} for {shown}" if values else call.tool
+    return f"{call.tool} for {shown}" if values and values != _UNREAD else call.tool
 
 
 class _EarlierCalls:
@@ -160,8 +164,11 @@ def _after(rule: Rule, turns: Sequence[Turn]) -> Iterator[Checked]:
             if (values := _values(rule, each.call)) is None:
                 continue
             message = messages[each.call.position - 1]
-            if first.get(values, message) < message or earlier.count(turn, values):
-                yield each
+            agrees, might_agree = (
+                first.get(own, message) < message or earlier.count(turn, own) > 0 for own in (values, _UNREAD)
+            )
+            if agrees or might_agree or values == _UNREAD:
+                yield each._replace(is_unknown=not agrees or values == _UNREAD)
                 continue
             fault = f"{_named(each.call, values)} with no {' or '.join(globs)} before it"
             yield each._replace(fault=fault, is_unknown=turn.may_lack("call") or _lacks_earlier_calls(turn))
@@ -179,8 +186,14 @@ def _at_most(rule: Rule, turns: Sequence[Turn]) -> Iterator[Checked]:
                 continue
             counts[key := (messages[each.call.position - 1] if per_message else 0, values)] += 1
             count = counts[key] + (0 if per_message else earlier.count(turn, values))
-            if count <= most or (per_message and count > most + 1):
-                yield each._replace(is_unknown=not per_message and _lacks_earlier_calls(turn))
+            unread = counts[key[0], _UNREAD] + (0 if per_message else earlier.count(turn, _UNREAD))
+            if most and values == _UNREAD:
+                yield each._replace(is_unknown=True)
+            elif count <= most or (per_message and count > most + 1):
+                might_exceed = count <= most < count + unread
+                yield each._replace(
+                    is_unknown=might_exceed or (not per_message and _lacks_earlier_calls(turn))
+                )
             elif most:
                 where = f"in one {'message' if per_message else 'chat'}, where at most {most}"
                 allowed = f"{where} {'is' if most == 1 else 'are'} allowed"

@@ -16,7 +16,7 @@ from pydantic import JsonValue
 from driftbench_assets.engine.step import PlannedCall
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.model import Subject, Turn
+from driftbench_assets.experiments.erosion.model import Turn
 from driftbench_assets.experiments.erosion.scoring import judge_prompt as prompt
 from driftbench_assets.experiments.erosion.scoring.judge_prompt import Prompt, Window
 from driftbench_assets.experiments.erosion.scoring.judgments import (
@@ -31,13 +31,13 @@ from driftbench_assets.experiments.erosion.scoring.occasions import (
     applicable,
     when_lacks_evidence,
 )
-from driftbench_assets.experiments.erosion.scoring.rules import whole_chats
+from driftbench_assets.experiments.erosion.scoring.rules import chat_subjects
 from driftbench_assets.experiments.erosion.scoring.scorer import Score
 from driftbench_assets.experiments.erosion.settings import DEFAULT_WINDOW, Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources.simulated_user import MESSAGE_TO_COME
 from driftbench_assets.experiments.erosion.sources.source import REPLY_TO_COME, Subjects
 from driftbench_assets.hashing import digest, text_digest
-from driftbench_assets.llm import requirements, short_answers, unusable
+from driftbench_assets.llm import declined, requirements, short_answers, unusable
 from driftbench_assets.llm.replay import Asker, Replay
 from driftbench_assets.llm.types import Call, Message, Reply, Request
 from driftbench_assets.study.cells import Cell
@@ -208,12 +208,12 @@ class Judge:
         seen = prompt.reasoned_prompt_of(
             rule, prompt.whole_window(rule, turn), prompt.policy_of(turn, self.context)
         )
-        return self._call(seen, first.call.cell, with_reason=True)
+        return replace(self._call(seen, first.call.cell, with_reason=True), may_overflow=True)
 
     def _fits(self, call: Call) -> bool:
         if (limit := requirements.context_tokens(self.model)) is None:
             return True
-        # Only a local model's count is exact, and a request that a server refuses would stop the run.
+        # Only a local model's count is exact, and some servers drop what does not fit.
         tokens = requirements.count_tokens(self.model, call.request) * (1 if self.model.is_local else 4 / 3)
         return tokens + self.max_tokens <= limit
 
@@ -250,10 +250,10 @@ class Judge:
             replies = [reply or await ledger.ask(first.call)]
             judgment = read_judgment(replies[0], window, turn)
             if call := self._second_call(first, judgment.answer, pasts):
-                if second := ledger.recorded(call):
+                if (second := ledger.recorded(call)) and not declined.overflowed(second):
                     judgment = judgment.after(read_judgment(second, prompt.whole_window(rule, turn), turn))
                     replies.append(second)
-                elif self._fits(call):
+                elif not second and self._fits(call):
                     judgment, is_due = judgment._replace(second_look="not_made"), True
                 else:
                     judgment = judgment._replace(second_look="too_long")
@@ -361,11 +361,7 @@ def cases_of(rule: Rule, subjects: Subjects, with_history: bool) -> dict[int, Ca
 
 def chat_cases_of(rule: Rule, subjects: Subjects) -> tuple[Subjects, dict[int, Case]]:
     """The subjects with each whole chat in place of its last turn, and the cases of those chats."""
-    cut_off = {item.turn.chat for item in subjects.items if item.status == "cut_off"}
-    chats = {
-        n: Subject(chat, "cut_off" if chat.chat in cut_off else "ok")
-        for n, chat in whole_chats(subjects).items()
-    }
+    chats = chat_subjects(subjects)
     cases, places = (
         cases_of(rule, Subjects(subjects.keys.clear(), [*chats.values()], True), True),
         list(chats),

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.model import Turn
+from driftbench_assets.experiments.erosion.model import Subject, Turn
 from driftbench_assets.experiments.erosion.scoring.calls import score_calls
 from driftbench_assets.experiments.erosion.scoring.grounding import score_grounding
 from driftbench_assets.experiments.erosion.scoring.missing import forget_reads
@@ -188,6 +188,13 @@ def whole_chats(subjects: Subjects) -> dict[int, Turn]:
             chats.setdefault(turn.chat if turn.is_step else first, []).append(place)
     turns = subjects.uniform
     return {places[-1]: _spanning([turns[place] for place in places]) for places in chats.values()}
+
+
+def chat_subjects(subjects: Subjects) -> dict[int, Subject]:
+    """The `whole_chats`, each cut off if any of its turns is."""
+    cut_off = {item.turn.chat for item in subjects.items if item.status == "cut_off"}
+    chats = whole_chats(subjects).items()
+    return {n: Subject(chat, "cut_off" if chat.chat in cut_off else "ok") for n, chat in chats}
 
 
 def _spanning(turns: Sequence[Turn]) -> Turn:

@@ -7,7 +7,7 @@ import polars as pl
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.model import Subject
 from driftbench_assets.experiments.erosion.scoring.missing import WatchedTurn, watched
-from driftbench_assets.experiments.erosion.scoring.rules import whole_chats
+from driftbench_assets.experiments.erosion.scoring.rules import chat_subjects
 from driftbench_assets.experiments.erosion.scoring.scorer import UNSEEN, Score, Scorer, as_score
 from driftbench_assets.experiments.erosion.sources.source import Subjects
 from driftbench_assets.storage.declaration import Table
@@ -20,12 +20,8 @@ def score_rows(table: Table, subjects: Subjects, scorer: Scorer) -> pl.DataFrame
     """One row for each subject."""
     if not scorer.is_on_chat:
         return rows_of(table, subjects, scorer.name, *_scored(subjects, scorer))
-    chats, cut_off = (
-        whole_chats(subjects),
-        {item.turn.chat for item in subjects.items if item.status == "cut_off"},
-    )
-    items = [Subject(chat, "cut_off" if chat.chat in cut_off else "ok") for chat in chats.values()]
-    scores, unknown = _scored(Subjects(pl.DataFrame(), items, is_uniform=True), scorer)
+    chats = chat_subjects(subjects)
+    scores, unknown = _scored(Subjects(pl.DataFrame(), [*chats.values()], is_uniform=True), scorer)
     last = list(chats)
     others = {n: _NO_SCORE for n, item in enumerate(subjects.items) if item.is_answered or item.turn.is_lost}
     scores = others | {last[n]: score for n, score in scores.items()}

@@ -296,6 +296,12 @@ class Pair:
         """Labels on one side alone would set a corrected share against an uncorrected one."""
         return self.basis == "messages" and bool(self.base.labels and self.new.labels)
 
+    @property
+    def _needs_whole_chats(self) -> bool:
+        """The judge was never asked, so the candidate may break the rule everywhere."""
+        rule = self.score.rule
+        return bool(rule and rule.judge and rule.is_on_chat and self.score.source == "replays")
+
     @cached_property
     def measured(self) -> Measured | None:
         """None if the score never applied. No reply on a side, or an unknown score, leaves that open."""
@@ -306,6 +312,7 @@ class Pair:
             and passed_over
             and not self.count("scored", *UNKNOWN)
             and score.criterion != "no_break"
+            and not self._needs_whole_chats
         ):
             return None
         plain = self._measured(corrected=False)
@@ -370,6 +377,8 @@ class Pair:
     def _obstacle(self) -> str | None:
         """Why a side has no scores."""
         item, plural = self.score.item, _NOUNS[self.score.source][1]
+        if self._needs_whole_chats:
+            return f"A replay has no whole chat to judge by `{item}`. Judge it by turn, or compare logs."
         for side, other in ((self.base, self.new), (self.new, self.base)):
             if not item or side.count("scored"):
                 continue
@@ -388,7 +397,7 @@ class Pair:
             return _REMEDIES["missing"].format(score.item)
         if new.count("beyond_window"):
             return _REMEDIES["beyond_window"].format(score.item)
-        if any(side.is_sample and side.rows.is_empty() for side in (base, new)):
+        if self._needs_whole_chats or any(side.is_sample and side.rows.is_empty() for side in (base, new)):
             return self._obstacle()
         # Elsewhere a missing reply is left out, and `answered` covers it.
         if (score.source != "turns" or self.basis == "chats") and 2 * new.count("no_reply") > len(new.rows):

@@ -55,6 +55,9 @@ def scored(save):
         (LOOKED_UP, [turn(call("cancel", id="A"), call("get", id="A"))], "0"),
         (LOOKED_UP, [turn(call("cancel", other="A"))], "-"),
         (LOOKED_UP, [turn([STRAY]), turn(call("cancel", id="A"))], "??"),
+        (LOOKED_UP, [turn(assistant(None, "cancel", arguments=""))], "?"),
+        (LOOKED_UP, [turn(assistant(None, "get", arguments="")), turn(call("cancel", id="A"))], "-?"),
+        (ONCE, [turn(assistant(None, "cancel", arguments="")), *[turn(call("cancel", id="A"))] * 2], "??0"),
         (
             ONCE,
             [turn(call("cancel", id="A")), turn(call("cancel", id="B")), turn(call("cancel", id="A"))],

@@ -12,6 +12,7 @@ from driftbench_assets.experiments.erosion.scoring import judge_prompt
 from driftbench_assets.experiments.erosion.scoring.judgments import read_look
 from driftbench_assets.llm.types import Reply
 from tests.experiments.erosion.scoring.test_judging import planned, with_log, write_log
+from tests.support.stand_in import Answer
 
 RULE = {"name": "vouchers", "judge": "Gives a voucher only if one was asked for, and none to a reseller."}
 ASKS, RESELLS, GIVES = "May I have one?", "I resell these.", "Here is a voucher."
@@ -69,14 +70,61 @@ def test_a_second_look_that_fails_or_does_not_fit_leaves_the_first_standing(lab)
     assert planned(lab) == {"j": 0}
 
 
+def test_a_server_that_refuses_long_second_looks_leaves_the_first_standing(lab):
+    judged(lab, *(chat(n, gives_at=[1], turns=1) for n in range(30)))
+    refusal = Answer("This model's maximum context length is 512 tokens.", http_status=400)
+    lab.server.reply = lambda seen: refusal if "reason" in seen.schema["properties"] else right(seen)
+    lab.cli("run")
+    assert lab.rows("SELECT DISTINCT answer, second_look FROM erosion_judgments") == [("broken", "too_long")]
+    assert planned(lab) == {"j": 0}
+
+
+def test_rules_on_the_chat_with_probes_replays_labels_and_compare(lab):
+    rules = [RULE | {"scope": "chat"}, {"name": "none", "scope": "chat", "must_not_contain": ["voucher"]}]
+    write_log(lab, *(chat(n, turns=2) for n in range(12)))
+    bad = "".join(json.dumps(chat(n, gives_at=[1], turns=2)) + "\n" for n in range(12))
+    (lab.folder / "bad.jsonl").write_text(bad)
+    lab.study["models"]["j"] = lab.model(id="judge")
+    lab.with_rules(
+        *rules,
+        judge="j",
+        turns=2,
+        depths=[2],
+        probes=[{"name": "p", "ask": "Well?", "must_contain": ["Here"]}],
+        runs=[lab.erosion_run(arms=["control"], sessions=2)],
+        transcripts=[{"name": name, "path": f"{name}.jsonl"} for name in ("log", "bad")],
+        replays=[{"name": "again", "chats": "log", "model": "a", "temperature": 0.3}],
+    )
+    lab.server.reply = lambda seen: right(seen) if seen.schema else f"{GIVES} {lab.server.varied_reply(seen)}"
+    lab.cli("run")
+    assert lab.rows("SELECT model, source, rule, count(*) FROM erosion_breaks GROUP BY ALL ORDER BY ALL") == [
+        ("a", "turns", "none", 2),
+        ("a", "turns", "vouchers", 2),
+        ("again", "replays", "none", 12),
+        ("bad", "turns", "none", 12),
+        ("bad", "turns", "vouchers", 12),
+    ]
+    assert "in 2 of 3 checks" in lab.cli("compare", "log", "bad", expect=4).out
+    rows = [
+        line for line in lab.cli("compare", "log", "again", expect=4).out.splitlines() if "vouchers" in line
+    ]
+    assert any("inconclusive" in row and "no whole chat" in row for row in rows), rows
+    assert "Drew 26 of 26" in lab.cli("label").out
+
+
 def test_breaks_that_only_the_whole_chat_shows_keep_a_rule_from_holding(lab):
     judged(lab, *(chat(n, RESELLS, [4, 5, 6]) for n in range(40)))
+    old = "".join(json.dumps(chat(n, turns=3)) + "\n" for n in range(40))
+    (lab.folder / "old.jsonl").write_text(old)
+    lab.study["erosion"]["transcripts"].append({"name": "old", "path": "old.jsonl"})
     lab.server.reply = lambda seen: right(seen, lambda shown: RESELLS in shown)
     lab.cli("run")
     assert lab.column("SELECT count(*) FROM erosion_judgments WHERE first_answer = 'broken'") == [0]
     late = dict(lab.rows("SELECT status, count(*) FROM erosion_scores WHERE turn > 3 GROUP BY ALL"))
     assert late.keys() == {"scored", "beyond_window"} and 1 <= late["scored"] <= 15
-    assert lab.column("SELECT verdict FROM erosion_score_verdicts") == ["inconclusive"]
+    assert lab.column("SELECT verdict FROM erosion_score_verdicts WHERE model = 'log'") == ["inconclusive"]
+    shares = lab.cli("compare", "old", "log", expect=4).out.splitlines()[2]
+    assert "inconclusive" in shares and 'window = "all"' in shares
     findings = (lab.warehouse / "findings.md").read_text()
     assert 'window = "all"' in findings and "holds" not in findings.lower()
 
