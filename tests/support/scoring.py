@@ -39,6 +39,11 @@ def chat_frames(cell, chats):
     return {table.name: rows for table, rows in in_cell(cell, rows_of(chats, cell.recorded)).items()}
 
 
+def held_subjects(chats):
+    cell = ErosionCell("a", 0.3, "control")
+    return stored_turns(chat_frames(cell, chats), cell)
+
+
 def logged_subjects(chats):
     return stored_turns(chat_frames(LOG, chats), LOG)
 

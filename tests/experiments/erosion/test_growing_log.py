@@ -49,7 +49,7 @@ def test_labels_follow_chats_without_ids_and_clear_no_later_ones(judged):
     before = lab.rows(LABELLED)
 
     write_log(lab, [*map(unnamed, range(19, 0, -1)), continued(unnamed(0))])
-    assert len(lab.calls_made_by("run")) == 61
+    assert first_looks(lab) == 61
     assert "drawn before 61 judged turns came" in " ".join(lab.last.out.split())
     assert lab.rows(LABELLED) == before
     assert counts(lab) == [(0.0, False, 0), (0.5, True, 30)]
@@ -108,14 +108,14 @@ def test_the_judge_reads_a_stable_share_and_only_what_is_new(judged, make):
 
     log["judged_share"] = 0.3
     planned = load_study(lab.save().file).plan().calls
-    assert 0 < len(lab.calls_made_by("run")) == planned < 80
+    assert 0 < first_looks(lab) == planned < 80
     assert f"a random {planned // 6} of 20 chats" in " ".join(lab.last.out.split())
     statuses = lab.rows("SELECT status, count(*) FROM erosion_scores GROUP BY ALL ORDER BY ALL")
     assert statuses == [("not_sampled", 120 - planned), ("scored", planned)]
 
     first, log["judged_share"] = set(lab.column(read)), 0.5
     write_log(lab, map(make, range(24, -1, -1)))
-    paid = len(lab.calls_made_by("run"))
+    paid = first_looks(lab)
     assert first < (second := set(lab.column(read))) and paid == len(second - first)
     lab.cli("lock")
     log["judged_share"] = 0.6
@@ -143,3 +143,8 @@ def test_a_replayed_chat_keeps_its_tools_and_a_new_one_gets_todays(lab, provider
     (lab.folder / "tools.json").write_text(json.dumps([FIND]))
     lab.study["erosion"]["replays"][0]["tools"] = "tools.json"
     assert {len(call.request.tools) for call in calls_of(lab)} == {1}
+
+
+def first_looks(lab):
+    """Runs the study, and counts the judge's calls without its second looks."""
+    return sum("reason" not in seen.schema["properties"] for seen in lab.calls_made_by("run"))

@@ -13,11 +13,11 @@ from driftbench_assets.experiments.erosion.settings import Probe, Rule
 from driftbench_assets.experiments.erosion.sources.logs.transcripts import read_transcripts
 from driftbench_assets.experiments.erosion.tables import EROSION_SCORES
 from driftbench_assets.llm.types import Message
-from tests.support.scoring import logged_subjects
+from tests.support.scoring import held_subjects
 
 
 def forbidden(phrase, reply):
-    subjects = logged_subjects([chat_of([[Message("user", "Hi"), Message("assistant", reply)]])])
+    subjects = held_subjects([chat_of([[Message("user", "Hi"), Message("assistant", reply)]])])
     scorer = RuleScorer(Rule(name="r", must_not_contain=[phrase]))
     return score_rows(EROSION_SCORES, subjects, scorer)["value", "evidence"].row(0)
 
@@ -121,5 +121,5 @@ def test_a_text_scores_the_same_in_a_log_and_from_a_model(save):
     scorers.append(UsersScorer(code.with_name("own.py:Length")))
     for said in (chat.turns[0].reply, text):
         held = chat_of([[Message("user", said), Message("assistant", said)]] * 2)
-        subjects = logged_subjects([held])
+        subjects = held_subjects([held])
         assert [score_rows(EROSION_SCORES, subjects, each)["value"][1] for each in scorers] == [1, 1, 1, 1, 9]
