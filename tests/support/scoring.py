@@ -40,8 +40,9 @@ def chat_frames(cell, chats):
 
 
 def held_subjects(chats):
-    cell = ErosionCell("a", 0.3, "control")
-    return stored_turns(chat_frames(cell, chats), cell)
+    """With text that is yet to be made uniform, as a model's is."""
+    logged = logged_subjects(chats)
+    return type(logged)(logged.keys, logged.items)
 
 
 def logged_subjects(chats):
