@@ -146,9 +146,9 @@ def test_doubtful_rules_say_so(shop):
     ]
     answering(shop, rules)
     unknown, always, misspelt, typed, rest = draft(shop).toml.split("\n\n")
-    assert "never applies" in unknown and "Did you mean `cancel_order`?" in unknown
+    assert "never applies" in unknown and "(nearest: “cancel_order”" in unknown
     assert "nearly always" in always
-    assert "no argument `cont`. Did you mean `count`?" in misspelt
+    assert "the argument “cont”" in misspelt and "(nearest: “count”)" in misspelt
     assert "enum = [1, 2]" in typed and "broken at 0 turns" in typed
     assert "We sell lamps.\n#   (The rule `rule` has a warning.)" in rest and "Look an order" not in rest
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 
 import polars as pl
 
@@ -20,9 +19,9 @@ from driftbench_assets.experiments.erosion.sources.replays.chats import Offers, 
 from driftbench_assets.experiments.erosion.sources.source import Subjects
 from driftbench_assets.experiments.erosion.sources.turns import stored_turns
 from driftbench_assets.experiments.erosion.tables import EROSION_SCORES
+from driftbench_assets.experiments.erosion.tool_names import names_in, unknown_names
 from driftbench_assets.llm.types import Json
 from driftbench_assets.report import wording as w
-from driftbench_assets.study.loading import did_you_mean
 
 _NEARLY_ALWAYS = 0.8
 
@@ -55,7 +54,11 @@ class Trial:
         """Raises `InputError` for a pattern that is too slow."""
         if not self._subjects:
             return ["Not tried, since the study has no log."]
-        return [*self._counts(rule), *(f"Warning: {each}" for each in self._unknown_names(rule))]
+        known = {tool["name"]: list(arguments_of(tool)) for tool in self.tools}
+        return [
+            *self._counts(rule),
+            *(f"Warning: {each}" for each in unknown_names(names_in([rule]), known).values()),
+        ]
 
     def _counts(self, rule: Rule) -> Iterator[str]:
         if rule.judge:
@@ -76,14 +79,3 @@ class Trial:
         )
         if len(broken) >= _NEARLY_ALWAYS * len(applied):
             yield "Warning: it is broken nearly always, so it may not say what the policy means."
-
-    def _unknown_names(self, rule: Rule) -> Iterator[str]:
-        names, own = [tool["name"] for tool in self.tools], rule.tools or []
-        for glob in dict.fromkeys([*own, *(rule.called_after or ())]):
-            if not any(fnmatchcase(name, glob) for name in names):
-                yield f"the logs have no tool `{glob}`. {did_you_mean(glob, names)}"
-        chosen = [tool for tool in self.tools if any(fnmatchcase(tool["name"], glob) for glob in own)]
-        known = sorted({name for tool in chosen for name in arguments_of(tool)})
-        for name in (*(rule.same or ()), *(rule.arguments or ())) if chosen else ():
-            if name not in known:
-                yield f"its tools have no argument `{name}`. {did_you_mean(name, known)}"

@@ -183,17 +183,19 @@ def _occurs(quotation: str, window: Window) -> bool:
     )
 
 
-def beyond_window(judgments: Mapping[int, Judgment], outgrown: Sequence[int], bound: float) -> list[int]:
-    """The places whose first look cannot be trusted, if the audit shows that the window misses too much.
+def untrusted(judgments: Mapping[int, Judgment], outgrown: Sequence[int], bound: float) -> dict[int, str]:
+    """The status of each first look that the audit does not bear out: it misses too much, or mostly failed.
 
-    `outgrown` are those whose chat so far is longer than the window.
+    `outgrown` are the places whose chat so far is longer than the window.
     """
     passed = {n: judgments[n] for n in outgrown if judgments[n].first_answer in ("kept", "not_applicable")}
     missed = [each.answer == "broken" for each in passed.values() if each.is_audited]
     applied = sum(each.answer in ("kept", "broken") for each in judgments.values())
-    if sum(missed) * len(passed) <= bound * applied * len(missed):
-        return []
-    return [n for n, each in passed.items() if not each.is_audited]
+    unaudited = (n for n, each in passed.items() if not each.is_audited)
+    if sum(missed) * len(passed) > bound * applied * len(missed):
+        return dict.fromkeys(unaudited, "beyond_window")
+    failed = sum(each.second_look in ("failed", "too_long") for each in passed.values())
+    return dict.fromkeys(unaudited, "judge_failed") if failed > max(len(missed), 1) else {}
 
 
 def judgment_gates(judgments: Sequence[Judgment]) -> list[Gate]:

@@ -42,8 +42,8 @@ from driftbench_assets.experiments.erosion.scoring.judged_share import sampled_s
 from driftbench_assets.experiments.erosion.scoring.judgments import (
     JUDGMENT_CHECKS,
     Judgment,
-    beyond_window,
     judgment_gates,
+    untrusted,
 )
 from driftbench_assets.experiments.erosion.scoring.margin import MarginScorer, margin_details
 from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
@@ -220,12 +220,14 @@ class _Judging:
         for rule, subjects, own in found:
             yield rule, subjects, {place: next(judged) for place in own}
 
-    def _beyond_window(self, subjects: Subjects, judged: dict[int, Judged], bound: float) -> Iterator[int]:
+    def _untrusted(
+        self, subjects: Subjects, judged: dict[int, Judged], bound: float
+    ) -> Iterator[tuple[int, str]]:
         """Each side of a replay is audited alone."""
         sides = subjects.keys["side"].to_list() if self.source is REPLAYS else [None] * len(subjects.items)
         for side in set(sides):
             own = {n: each.judgment for n, each in judged.items() if sides[n] == side}
-            yield from beyond_window(own, [n for n in own if judged[n].is_outgrown], bound)
+            yield from untrusted(own, [n for n in own if judged[n].is_outgrown], bound).items()
 
     def _compute(self, work: Work) -> Result:
         table, rows, scores, every = self.source.judgments, [], [], list[Judged]()
@@ -234,7 +236,7 @@ class _Judging:
             passed_over = _NO_WHOLE_CHAT if rule.is_on_chat and self.source is not TURNS else Score(None)
             values = {n: passed_over for n, item in enumerate(subjects.items) if item.is_answered}
             values |= {place: each.judgment.score for place, each in judged.items()}
-            unknown = dict.fromkeys(self._beyond_window(subjects, judged, bound), "beyond_window")
+            unknown = dict(self._untrusted(subjects, judged, bound))
             unknown |= {n: "judge_failed" for n, each in judged.items() if each.judgment.answer is None}
             unknown |= {
                 n: "cut_off"

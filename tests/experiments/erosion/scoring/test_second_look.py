@@ -9,7 +9,7 @@ import pytest
 from driftbench_assets.engine.planning import plan_of
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.scoring import judge_prompt
-from driftbench_assets.experiments.erosion.scoring.judgments import read_look
+from driftbench_assets.experiments.erosion.scoring.judgments import Judgment, read_look, untrusted
 from driftbench_assets.llm.types import Reply
 from tests.experiments.erosion.scoring.test_judging import planned, with_log, write_log
 from tests.support.stand_in import Answer
@@ -204,3 +204,12 @@ KEPT, BROKEN = (json.dumps({"quotation": "a ``` b", "answer": answer}) for answe
 )
 def test_a_reply_counts_if_it_has_one_answer(text, answer):
     assert read_look(Reply("", text, "ok", None, None, None, 0.0, "", None)).answer == answer
+
+
+@pytest.mark.parametrize(
+    ("looks", "status"), [("made made failed", None), ("too_long failed made", "judge_failed")]
+)
+def test_a_window_is_not_trusted_if_its_audits_mostly_fail(looks, status):
+    kept = Judgment("kept", None, None, None, "", None, None, "kept")
+    judgments = dict(enumerate([kept, *(kept._replace(second_look=look) for look in looks.split())]))
+    assert untrusted(judgments, list(judgments), 0.05).get(0) == status
