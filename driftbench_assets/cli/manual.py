@@ -154,6 +154,7 @@ _GUIDES = {
     "[erosion.user]": "../how-to/simulated-users.md",
     "[erosion.gates]": "../concepts/margin.md#checks-before-any-call",
     "[erosion.arms.NAME]": "../how-to/fixes.md",
+    "[erosion.arms.NAME.history]": "../how-to/history.md",
     "[[erosion.transcripts]]": "../how-to/logs.md",
     "[[erosion.replays]]": "../how-to/replays.md",
     "[[erosion.rules]]": "../how-to/rules.md",

@@ -21,9 +21,14 @@ def history_was_cut(previous: Reply, current: Reply) -> bool:
 
 
 def history_kept(turns: pl.DataFrame, blocking: bool = True) -> Gate:
-    """`turns` has session, turn and input_tokens, for one arm that sends its full history."""
-    counted = turns.filter(pl.col("input_tokens") > 0).sort("session", "turn")
-    steps = counted.with_columns(growth=pl.col("input_tokens").diff().over("session")).drop_nulls("growth")
+    """`turns` has session, turn and input_tokens, and `extends` unless the full history is always sent.
+
+    That says whether a turn's request holds all of the one before. Only then must its count be higher.
+    """
+    stretch = (~pl.col("extends")).cum_sum() if "extends" in turns else pl.col("session")
+    counted = turns.sort("session", "turn").with_columns(stretch=stretch).filter(pl.col("input_tokens") > 0)
+    growth = pl.col("input_tokens").diff().over("session", "stretch")
+    steps = counted.with_columns(growth=growth).drop_nulls("growth")
     cuts = steps.filter(pl.col("growth") <= 0).sort("turn", "session")
     if cuts.height:
         first = cuts.row(0, named=True)
@@ -43,7 +48,8 @@ def history_kept(turns: pl.DataFrame, blocking: bool = True) -> Gate:
     if counted.is_empty() and turns.height:
         detail = "The server reports no input tokens, so a cut history would go unseen. Check its context."
         return Gate("history_kept", False, None, 0.0, detail, blocking=False)
-    return Gate("history_kept", True, 0.0, 0.0, f"Input tokens grew at all {steps.height} later turns.")
+    detail = f"Input tokens grew at all {steps.height} turns that added to the history."
+    return Gate("history_kept", True, 0.0, 0.0, detail)
 
 
 def output_limit_kept(replies: Sequence[Reply], max_tokens: int) -> Gate:

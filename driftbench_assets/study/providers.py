@@ -52,6 +52,8 @@ class Habits:
     keeps_to_max_tokens: bool = False
     """Whether its own server never bills output beyond `max_tokens`."""
     has_batches: bool = False
+    takes_later_system: bool = True
+    """Whether a system message within a chat reaches the model in its place."""
     context_tokens: int | None = None
     """The context that is asked for, where the request decides it."""
     highest_temperature: float = 2
@@ -90,6 +92,7 @@ PROVIDERS = {
         cache_shares=(0.1, 1.25),  # The write lasts five minutes.
         keeps_to_max_tokens=True,
         has_batches=True,
+        takes_later_system=False,
         highest_temperature=1,
         has_claudes_rules=True,
         unasked_fields=("cache_control",),
@@ -125,6 +128,7 @@ PROVIDERS = {
         Server("http://127.0.0.1:11434", "OLLAMA_HOST", "OLLAMA_API_KEY", "ollama.com", bare_host_port=11434),
         concurrency=4,  # It queues what it cannot run at once.
         is_hosted=False,
+        takes_later_system=False,  # A model's template may gather them at the top, or drop them.
         context_tokens=8192,
         default_sampling="Ollama with top_k 40 and top_p 0.9 unless its Modelfile says otherwise",
         unasked_fields=("seed",),

@@ -54,6 +54,8 @@ class ErosionCell(Cell):
     confirmatory: bool = False
     user: str | None = None
     """The model that plays the user, where no script does."""
+    summariser: str | None = None
+    """The model that summarises the history, where the arm has one do so."""
 
     @property
     def condition(self) -> str:
@@ -61,7 +63,7 @@ class ErosionCell(Cell):
 
     @property
     def models(self) -> tuple[str, ...]:
-        return (self.model, self.user) if self.user else (self.model,)
+        return (self.model, *filter(None, (self.user, self.summariser)))
 
     @property
     def data_item(self) -> str | None:
@@ -84,7 +86,15 @@ def erosion_cells(study: StudySettings) -> list[ErosionCell]:
     erosion = erosion_of(study)
     user = erosion.user.model if erosion.user else None
     scripted = [
-        ErosionCell(run.model, float(run.temperature), arm, run.sessions, run.confirmatory, user)
+        ErosionCell(
+            run.model,
+            float(run.temperature),
+            arm,
+            run.sessions,
+            run.confirmatory,
+            user,
+            erosion.summariser(arm, run.model),
+        )
         for run in erosion.runs
         for arm in run.arms
     ]

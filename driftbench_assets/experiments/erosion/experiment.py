@@ -22,6 +22,7 @@ from driftbench_assets.experiments.erosion.scoring.labels import steps as label_
 from driftbench_assets.experiments.erosion.scoring.labels import tables as label_tables
 from driftbench_assets.experiments.erosion.settings import Erosion, erosion_of
 from driftbench_assets.experiments.erosion.shaping import SETTINGS
+from driftbench_assets.experiments.erosion.sources import arms
 from driftbench_assets.experiments.erosion.sources import tables as source_tables
 from driftbench_assets.experiments.erosion.sources import user_checks as user_steps
 from driftbench_assets.experiments.erosion.sources.loops import erosion_repeats
@@ -111,6 +112,7 @@ class ErosionExperiment(Experiment):
         erosion = erosion_of(study)
         judge = [erosion.judge] if erosion.judge and erosion.uses_judge else []
         asked = [each.model for each in erosion.runs] + [each.model for each in erosion.replays]
+        asked += (arm.history.model for arm in erosion.arms.values() if arm.history and arm.history.model)
         return [*asked, *judge, *([erosion.user.model] if erosion.user else [])]
 
     def contradictions(self, study: StudySettings) -> Iterator[str]:
@@ -126,6 +128,7 @@ class ErosionExperiment(Experiment):
         for chats in erosion.transcripts:
             if chats.name in study.models:
                 yield f"`{chats.name}` names both a model and recorded chats. Rename one."
+        yield from arms.contradictions(study)
         yield from replay_cells.contradictions(study)
         for name in repeated(rule.name for rule in erosion.rules):
             yield f"two rules are named `{name}`. Rename one."

@@ -18,6 +18,7 @@ from driftbench_assets.experiments.erosion.sources.arms import (
     read_script,
 )
 from driftbench_assets.experiments.erosion.sources.held_chats import ChatDesign
+from driftbench_assets.experiments.erosion.sources.history import Memory
 from driftbench_assets.experiments.erosion.sources.logs.segments import checked_fields
 from driftbench_assets.experiments.erosion.sources.logs.transcripts import ReadLog, read_transcripts
 from driftbench_assets.experiments.erosion.sources.simulated_user import SimulatedUser
@@ -159,4 +160,7 @@ def chat_design(workspace: Workspace, cell: ErosionCell) -> ChatDesign:
         is_past = model.is_application and not records_imports(workspace.ledger, last_reply.call_id)
         return (workspace.offline or is_past) and workspace.replay().recorded(call) is None
 
-    return ChatDesign(cell, inputs.erosion, inputs.materials, user, blocks, model.is_application, ends_before)
+    memory = Memory(inputs.materials.arm(cell.arm).history, cell, study.models)
+    return ChatDesign(
+        cell, inputs.erosion, inputs.materials, user, blocks, model.is_application, ends_before, memory
+    )

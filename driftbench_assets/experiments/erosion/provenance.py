@@ -10,6 +10,7 @@ from driftbench_assets.experiments.erosion import tool_names
 from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.settings import (
     DEFAULT_WINDOW,
+    HistorySettings,
     OwnArm,
     Rule,
     erosion_of,
@@ -97,10 +98,24 @@ def name_warnings(workspace: Workspace) -> list[str]:
 
 def _arm_in_words(arm: OwnArm) -> str:
     parts = [f"{arm.system.name} as its system prompt"] if arm.system else []
+    parts += [f"{arm.opening.name} before the first message"] if arm.opening else []
     if arm.reminder:
         often = "on every turn" if arm.every == 1 else f"every {arm.every} turns"
         parts.append(f"reminded of {arm.reminder.name} {often}")
-    return ", ".join(parts) or "the user's words alone"
+        parts[-1] += " in a system message" if arm.reminder_role == "system" else ""
+    texts = ", ".join(parts) or "the user's words alone"
+    return f"{texts}, {_history_in_words(arm.history)}" if arm.history else texts
+
+
+def _history_in_words(history: HistorySettings) -> str:
+    if history.function:
+        return f"with the history that {history.function.name} leaves"
+    if every := history.summary_every:
+        often = "every turn" if every == 1 else f"every {every} turns"
+        return f"with the history summarised {often}" + (f" by {history.model}" if history.model else "")
+    if not history.last:
+        return "with no history"
+    return "with only the last " + ("turn" if history.last == 1 else f"{history.last} turns")
 
 
 def provenance(workspace: Workspace) -> dict[str, object]:

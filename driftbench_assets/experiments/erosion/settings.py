@@ -36,21 +36,55 @@ def _free_arm_names(arms: dict[str, "OwnArm"]) -> dict[str, "OwnArm"]:
     return arms
 
 
+class HistorySettings(Section):
+    """What an arm sends in place of the whole history. Give one of `last`, `summary_every` and `function`."""
+
+    last: Annotated[int, Field(ge=0)] | None = None
+    """Only so many earlier turns are sent."""
+    summary_every: Count | None = None
+    """After every so many turns, a model's summary takes the place of all turns so far."""
+    model: Name | None = None
+    """The model that summarises: a name from `[models]`. By default the one that chats."""
+    prompt: InputPath | None = None
+    """A text file that asks for the summary. By default one of at most 200 words is asked for."""
+    max_tokens: Count | None = None
+    """The longest summary, in tokens. By default 600, or more for a model that reasons."""
+    function: InputPath | None = None
+    """Your function, as `app.py:compact`. It gets the messages in OpenAI's form, and returns those to
+    send."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if sum(each is not None for each in (self.last, self.summary_every, self.function)) != 1:
+            raise ValueError("give exactly one of last, summary_every, function")
+        if (self.model or self.prompt or self.max_tokens) and not self.summary_every:
+            raise ValueError("`model`, `prompt` and `max_tokens` go with `summary_every`")
+        return self
+
+
 class OwnArm(Section):
-    """An arm of your own: a system prompt, a reminder, or both. With no key, it sends the user's words alone.
-    Use it by putting NAME in a run's `arms`."""
+    """An arm of your own: where the instructions go, and what is sent of the history. With no key, it sends
+    the user's words alone. Use it by putting NAME in a run's `arms`."""
 
     system: InputPath | None = None
     """A text file with the system prompt."""
+    opening: InputPath | None = None
+    """A text file whose text goes before the user's first message only."""
     reminder: InputPath | None = None
     """A text file whose text goes before the user's words, at turn 1 and every `every` turns from there."""
     every: Count = 1
     """How often the reminder is sent: 3 means turns 1, 4, 7 and so on."""
+    reminder_role: Literal["user", "system"] = "user"
+    """With `system`, the reminder is a system message before the user's, and not a part of it."""
+    history: HistorySettings | None = None
+    """What is sent of the earlier turns. By default all."""
 
     @model_validator(mode="after")
     def _has_something_to_repeat(self) -> Self:
         if "every" in self.model_fields_set and not self.reminder:
             raise ValueError("`every` says how often the reminder is sent, so it needs `reminder`")
+        if "reminder_role" in self.model_fields_set and not self.reminder:
+            raise ValueError("`reminder_role` says how the reminder is sent, so it needs `reminder`")
         return self
 
 
@@ -430,6 +464,11 @@ class Erosion(Section):
     @property
     def uses_judge(self) -> bool:
         return any(each.judge for each in (*self.rules, *self.probes))
+
+    def summariser(self, arm: str | None, model: str) -> str | None:
+        """The model that summarises the history when `model` chats under this arm, if any does."""
+        history = self.arms[arm].history if arm in self.arms else None
+        return (history.model or model) if history and history.summary_every else None
 
     @property
     def arms_in_use(self) -> list[str]:

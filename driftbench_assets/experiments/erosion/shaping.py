@@ -132,7 +132,7 @@ _CHATS = (
         lambda w, name: inputs_of(w).materials.own_arms[name].own_texts,
         names=lambda w: _erosion(w).arms,
         addable=True,
-        keys="arms.system arms.reminder arms.every",
+        keys="arms.system arms.opening arms.reminder arms.every arms.reminder_role arms.history.*",
         label="the arm",
     ),
     Setting(

@@ -49,6 +49,8 @@ _DOUBTFUL = {
     "Vary the order of the questions, or raise the temperature.",
     "history_kept": "the server may have dropped early messages, which would look like forgetting. "
     "Check its context length.",
+    "summaries_whole": "some summaries of the history were cut off, refused or empty, which can look like "
+    "forgetting, or hide it. Read them in `erosion_summaries`.",
     "statuses_balanced": "some set-ups had more refused or cut-off replies than others, which alone could "
     "explain a difference between them. Read those replies.",
     "judgments_valid": "the judge often gave no usable answer, so judged rules rest on part of the chats. "

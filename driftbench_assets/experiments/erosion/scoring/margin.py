@@ -90,15 +90,28 @@ def _word_counts(texts: list[str]) -> Vectors:
 def _history_vectors(
     turns: pl.DataFrame, prompts: Vectors, replies: Vectors, arm: Arm, context: str, embed: Embed
 ) -> Vectors:
-    """What the model was sent at each turn, pooled from the messages' vectors by their length."""
-    sent = prompts * _word_counts(turns["prompt"].to_list())[:, None]
+    """What the model was sent at each turn, pooled from the messages' vectors by their length.
+
+    It is zero, for unknown, where a summary or the user's function made the history.
+    """
+    sent, numbers = prompts * _word_counts(turns["prompt"].to_list())[:, None], turns["turn"].to_numpy()
+    if arm.reminder and arm.reminds_as_system:
+        is_reminded = np.array([arm.reminds_at(turn) for turn in numbers])
+        sent = sent + is_reminded[:, None] * embed([arm.reminder]) * len(arm.reminder.split())
+    history = arm.history.settings if arm.history else None
     if arm.keeps_history:
         answered = replies * _word_counts(turns["reply"].to_list())[:, None]
         starts = np.flatnonzero(np.diff(turns["session"].to_numpy())) + 1
         exchanges = np.split(sent + answered, starts)
-        sent = np.concatenate([session.cumsum(axis=0) for session in exchanges]) - answered
+        so_far = np.concatenate([session.cumsum(axis=0) for session in exchanges])
+        sent = so_far - answered
+        if history and history.last is not None:
+            trimmed = np.flatnonzero(numbers > history.last + 1)
+            sent[trimmed] -= so_far[trimmed - history.last - 1]
     if system := arm.system_prompt(context):
         sent = sent + embed([system]) * len(system.split())
+    if history and history.last is None:
+        sent[numbers > (history.summary_every or 0)] = 0
     return unit(sent)
 
 

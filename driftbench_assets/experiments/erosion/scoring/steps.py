@@ -95,7 +95,7 @@ def _instructions(work: Work) -> str:
     cell, materials = work.partition.cell_as(ErosionCell), inputs_of(work.workspace).materials
     name = cell.replay.arm if isinstance(cell, ReplayCell) else cell.arm
     if arm := materials.own_arms.get(name or ""):
-        return "\n".join(filter(None, [arm.system, arm.reminder]))
+        return "\n".join(filter(None, [arm.system, arm.opening, arm.reminder]))
     return materials.context if cell.is_arm and name not in (None, NO_CONTEXT, FLOOR) else ""
 
 

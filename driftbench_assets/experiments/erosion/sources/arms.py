@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -11,10 +11,12 @@ from pydantic import JsonValue
 
 from driftbench_assets import bundled
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.settings import REMINDER_ARM, Erosion, OwnArm
+from driftbench_assets.experiments.erosion.settings import REMINDER_ARM, Erosion, OwnArm, erosion_of
+from driftbench_assets.experiments.erosion.sources.history import History, read_history
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.text import parse_json, read_prose, read_text, unfenced
 from driftbench_assets.llm.types import Message, Reply
+from driftbench_assets.study.settings import StudySettings
 
 SentBack = str | tuple[Message, ...]
 """A reply in a history: its text or, where it called tools, all its messages."""
@@ -31,7 +33,16 @@ class Arm:
     keeps_history: bool = True
     system: str | None = None
     reminder: str | None = None
-    """This and `system` are the texts of an arm of the user's own, which never sends the context."""
+    opening: str | None = None
+    """These three are the texts of an arm of the user's own, which never sends the context."""
+    reminds_as_system: bool = False
+    history: History | None = None
+
+    def reminds_at(self, turn: int, is_probe: bool = False) -> bool:
+        """Past depth 0 a probe is reminded only if every turn is: other depths would flatter some arms."""
+        every = self.repeats_context_every
+        is_due = turn == 1 or every == 1 or bool(every and not is_probe and (turn - 1) % every == 0)
+        return is_due and bool(self.opens_with_context or self.reminder)
 
     def system_prompt(self, context: str) -> str | None:
         return context if self.context_as_system else self.system
@@ -40,7 +51,13 @@ class Arm:
     def own_texts(self) -> JsonValue:
         """For receipts and the lock."""
         every = {"every": self.repeats_context_every} if self.reminder else {}
-        return {"system": self.system, "reminder": self.reminder, **every}
+        optional = {
+            "opening": self.opening,
+            "reminder_role": "system" if self.reminds_as_system else None,
+            "history": self.history.identity if self.history else None,
+        }
+        given = {key: value for key, value in optional.items() if value}
+        return {"system": self.system, "reminder": self.reminder, **every, **given}
 
 
 _ARMS = {
@@ -61,11 +78,22 @@ def arm_named(name: str) -> Arm:
     return Arm(repeats_context_every=int(reminder[1])) if reminder else _ARMS[name]
 
 
-def user_message(arm: Arm, turn: int, question: str, context: str, filler: str) -> str:
-    every = arm.repeats_context_every
-    if (arm.opens_with_context or arm.reminder) and (turn == 1 or (every and (turn - 1) % every == 0)):
-        return f"{arm.reminder or context}\n\n{question}"
-    return f"{filler}\n\n{question}" if arm.pads_with_filler else question
+def user_message(
+    arm: Arm, turn: int, question: str, context: str, filler: str, is_probe: bool = False
+) -> str:
+    before = [arm.opening] if arm.opening and turn == 1 else []
+    if arm.reminds_at(turn, is_probe):
+        before += [] if arm.reminds_as_system else [arm.reminder or context]
+    elif arm.pads_with_filler:
+        before.append(filler)
+    return "\n\n".join([*before, question])
+
+
+def turn_opening(arm: Arm, turn: int, prompt: str, is_probe: bool = False) -> tuple[Message, ...]:
+    """A `user_message`, after the reminder if that is a system message."""
+    if arm.reminder and arm.reminds_as_system and arm.reminds_at(turn, is_probe):
+        return Message("system", arm.reminder), Message("user", prompt)
+    return (Message("user", prompt),)
 
 
 def sent_back(reply: Reply) -> SentBack:
@@ -76,14 +104,17 @@ def _as_messages(reply: SentBack) -> tuple[Message, ...]:
     return (Message("assistant", reply if reply.strip() else NO_REPLY),) if isinstance(reply, str) else reply
 
 
-def conversation(arm: Arm, prompts: Sequence[str], replies: Sequence[SentBack]) -> tuple[Message, ...]:
-    """The messages for the turn that follows `replies`."""
+def conversation(
+    arm: Arm, prompts: Sequence[str], replies: Sequence[SentBack], is_probe: bool = False
+) -> tuple[Message, ...]:
+    """The messages for the turn that follows `replies`, before the arm's `history` shortens them."""
+    earlier = zip(prompts, replies if arm.keeps_history else [], strict=False)
     history = [
         message
-        for prompt, reply in zip(prompts, replies if arm.keeps_history else [], strict=False)
-        for message in (Message("user", prompt), *_as_messages(reply))
+        for turn, (prompt, reply) in enumerate(earlier, 1)
+        for message in (*turn_opening(arm, turn, prompt), *_as_messages(reply))
     ]
-    return (*history, Message("user", prompts[len(replies)]))
+    return (*history, *turn_opening(arm, len(replies) + 1, prompts[len(replies)], is_probe))
 
 
 @lru_cache(maxsize=4096)
@@ -155,7 +186,35 @@ def _read_arm(arm: OwnArm) -> Arm:
         repeats_context_every=arm.every if arm.reminder else None,
         system=read_prose(arm.system) if arm.system else None,
         reminder=read_prose(arm.reminder) if arm.reminder else None,
+        opening=read_prose(arm.opening) if arm.opening else None,
+        reminds_as_system=arm.reminder_role == "system",
+        history=read_history(arm.history) if arm.history else None,
     )
+
+
+def contradictions(study: StudySettings) -> Iterator[str]:
+    """Between the user's own arms and the models that they are used with."""
+    erosion = erosion_of(study)
+    uses = [(arm, run.model) for run in erosion.runs for arm in run.arms]
+    uses += [(replay.arm, replay.model) for replay in erosion.replays if replay.arm]
+    for name, asked in dict.fromkeys(uses):
+        if not ((arm := erosion.arms.get(name)) and (model := study.models.get(asked))):
+            continue
+        if arm.reminder_role == "system" and not model.habits.takes_later_system:
+            yield (
+                f"the arm `{name}` sends its reminder as a system message within the chat, which the "
+                f"provider of `{asked}` cannot keep in its place. Remove `reminder_role`, or use `system`."
+            )
+        if arm.history and model.is_application and not model.stateless:
+            yield (
+                f"the arm `{name}` shortens the history in `messages`, which an application with its own "
+                f"memory would not notice. If `{asked}` answers from `messages` alone, set stateless = true."
+            )
+        writer = erosion.summariser(name, asked)
+        if writer in study.models and study.models[writer].is_application:
+            yield f"`{writer}` is an application, so it cannot summarise. Give `{name}` a `history.model`."
+        if writer in study.on_request and writer != asked:
+            yield f"`{writer}` summarises the chats of the arm `{name}`, so it cannot be `on_request`."
 
 
 def load_materials(erosion: Erosion, context: str) -> Materials:

@@ -1,8 +1,8 @@
 """Holds the chats of one cell, after a pre-flight that shows they would not be copies of each other."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from driftbench_assets.engine.step import PlannedCall
@@ -15,6 +15,14 @@ from driftbench_assets.experiments.erosion.sources.arms import (
     conversation,
     sent_back,
     user_message,
+)
+from driftbench_assets.experiments.erosion.sources.history import (
+    Memory,
+    Sent,
+    Summary,
+    extends,
+    planned_summaries,
+    summaries_of,
 )
 from driftbench_assets.experiments.erosion.sources.users import HeldTurn, Recorded, User, UserMessage
 from driftbench_assets.gate import Gate
@@ -100,6 +108,7 @@ class ChatDesign:
     is_application: bool = False
     ends_before: Callable[[Call, Reply], bool] = lambda call, last_reply: False
     """Whether a recorded chat stands without this call, which answers the message that ended it."""
+    memory: Memory = field(default_factory=Memory)
 
     @property
     def arm(self) -> Arm:
@@ -112,17 +121,26 @@ class ChatDesign:
     def prompt(self, turn: int, message: UserMessage) -> str:
         return user_message(self.arm, turn, message.text, self.materials.context, self.materials.filler)
 
-    def call(self, replicate: str, prompts: Sequence[str], replies: Sequence[SentBack]) -> Call:
-        request = Request(
-            messages=conversation(self.arm, prompts, replies),
+    def request(self, prompts: Sequence[str], replies: Sequence[SentBack], is_probe: bool = False) -> Request:
+        """With the true history. `ask` and `expect` give what is sent of it."""
+        return Request(
+            messages=conversation(self.arm, prompts, replies, is_probe),
             temperature=self.cell.temperature or 0.0,
             max_tokens=self.erosion.max_tokens,
             system=self.arm.system_prompt(self.materials.context),
         )
+
+    async def ask(self, session: int, request: Request, asker: Asker) -> Sent:
+        return await self.memory.ask(f"session {session}", request, asker)
+
+    def expect(self, session: int, request: Request, recorded: Recorded) -> Sent:
+        return self.memory.expect(f"session {session}", request, recorded)
+
+    def call(self, replicate: str, request: Request) -> Call:
         return Call(self.cell.model, self.cell.key, self.cell.arm, replicate, request)
 
-    def next_call(self, session: int, prompts: Sequence[str], replies: Sequence[SentBack]) -> Call:
-        call = self.call(f"session {session} turn {len(replies) + 1}", prompts, replies)
+    def next_call(self, session: int, turn: int, sent: Sent) -> Call:
+        call = self.call(f"session {session} turn {turn}", sent.request)
         return replace(call, chat=f"session {session}") if self.arm.keeps_history else call
 
     def variance_gate(self, preflight: Sequence[Reply]) -> Gate:
@@ -138,7 +156,8 @@ class ChatDesign:
 
     def preflight_calls(self) -> list[Call]:
         prompts = [self.prompt(1, self.user.preflight_message)]
-        return [self.call(f"pre-flight {n}", prompts, []) for n in range(1, PREFLIGHT_SAMPLES + 1)]
+        request = self.memory.expect("", self.request(prompts, []), lambda call: None).request
+        return [self.call(f"pre-flight {n}", request) for n in range(1, PREFLIGHT_SAMPLES + 1)]
 
 
 @dataclass(frozen=True)
@@ -146,6 +165,8 @@ class CellReplies:
     preflight: list[Reply]
     sessions: list[list[HeldTurn]]
     """Empty if the pre-flight failed. A chat ends early if a cut history blocks the cell."""
+    summaries: Sequence[tuple[int, Summary]] = ()
+    """With their sessions."""
 
 
 def with_unopened_reasoning(reply: Reply, others: Sequence[Reply]) -> Reply:
@@ -161,22 +182,24 @@ def with_unopened_reasoning(reply: Reply, others: Sequence[Reply]) -> Reply:
 
 async def _hold_chat(
     chats: ChatDesign, session: int, preflight: Sequence[Reply], asker: Asker
-) -> list[HeldTurn]:
-    stops_if_cut = chats.arm.keeps_history and chats.cut_history_blocks
-    held: list[HeldTurn] = []
+) -> tuple[list[HeldTurn], list[Sent]]:
+    """Its turns, and what each was sent."""
+    held, asked = list[HeldTurn](), list[Sent]()
     while len(held) < chats.erosion.turns and (
         message := await chats.user.next_message(session, held, asker)
     ):
         prompt, earlier = chats.prompt(len(held) + 1, message), [exchange.reply for exchange in held]
         prompts = [*(exchange.prompt for exchange in held), prompt]
-        call = chats.next_call(session, prompts, [sent_back(each) for each in earlier])
+        sent = await chats.ask(session, chats.request(prompts, [sent_back(each) for each in earlier]), asker)
+        call = chats.next_call(session, len(prompts), sent)
         if message.is_last and chats.ends_before(call, earlier[-1]):
             break
-        reply = await asker.ask(call)
-        held.append(HeldTurn(message, prompt, with_unopened_reasoning(reply, [*preflight, *earlier])))
-        if stops_if_cut and earlier and history_was_cut(earlier[-1], reply):
+        reply, grows = await asker.ask(call), bool(asked) and extends(asked[-1].request, sent.request)
+        held.append(HeldTurn(message, prompt, with_unopened_reasoning(reply, [*preflight, *earlier]), grows))
+        asked.append(sent)
+        if chats.cut_history_blocks and grows and history_was_cut(earlier[-1], reply):
             break
-    return held
+    return held, asked
 
 
 async def all_of(works: Iterable[Awaitable[T]]) -> list[T]:
@@ -195,16 +218,13 @@ async def hold_chats(chats: ChatDesign, asker: Asker) -> CellReplies:
     if not chats.may_start(preflight):
         return CellReplies(preflight, [])
     sessions = await all_of(_hold_chat(chats, session, preflight, asker) for session in chats.sessions)
+    asked = {session: sent for session, (_, sent) in enumerate(sessions, 1)}
     if all(reply.status == "refused" for reply in preflight):
         # As one set, which stops the model if its provider refused nearly all of the chats as well.
-        await asker.ask_many([*chats.preflight_calls(), *_calls_of(chats, sessions)])
-    return CellReplies(preflight, sessions)
-
-
-def _calls_of(chats: ChatDesign, sessions: Sequence[Sequence[HeldTurn]]) -> Iterator[Call]:
-    for session, held in enumerate(sessions, 1):
-        prompts, texts = [each.prompt for each in held], [sent_back(each.reply) for each in held]
-        yield from (chats.next_call(session, prompts, texts[:turn]) for turn in range(len(held)))
+        calls = (chats.next_call(s, turn, each) for s in asked for turn, each in enumerate(asked[s], 1))
+        await asker.ask_many([*chats.preflight_calls(), *calls])
+    summaries = [(session, summary) for session in asked for summary in summaries_of(asked[session])]
+    return CellReplies(preflight, [held for held, _ in sessions], summaries)
 
 
 def recorded_preflight(chats: ChatDesign, recorded: Recorded) -> list[Reply]:
@@ -231,6 +251,14 @@ class ExpectedChat:
         unheld = self.to_come[: max(turns - len(self.held), 0)]
         return sum(message.unknown_tokens + reply_tokens for message in unheld)
 
+    def unknown_in(self, sent: Sent, turns: int, reply_tokens: int) -> int:
+        """The same for what is sent of those turns."""
+        dropped = self.unknown_tokens(sent.dropped, reply_tokens)
+        return self.unknown_tokens(turns, reply_tokens) - dropped + sent.unknown_tokens
+
+    def planned_summaries(self, sent: Iterable[Sent], reply_tokens: int) -> dict[Summary, PlannedCall]:
+        return planned_summaries(sent, lambda turns: self.unknown_tokens(turns, reply_tokens))
+
 
 def expected_chat(
     chats: ChatDesign, session: int, preflight: Sequence[Reply], recorded: Recorded
@@ -239,7 +267,8 @@ def expected_chat(
     while to_come := chats.user.expected_messages(session, held, recorded):
         prompt, earlier = chats.prompt(len(held) + 1, to_come[0]), [exchange.reply for exchange in held]
         prompts = [*(exchange.prompt for exchange in held), prompt]
-        call = chats.next_call(session, prompts, [sent_back(each) for each in earlier])
+        request = chats.request(prompts, [sent_back(each) for each in earlier])
+        call = chats.next_call(session, len(prompts), chats.expect(session, request, recorded))
         if (reply := recorded(call)) is None:
             to_come = [] if to_come[0].is_last and chats.ends_before(call, earlier[-1]) else to_come
             break
@@ -253,13 +282,19 @@ def calls_to_make(chats: ChatDesign, recorded: Recorded) -> list[PlannedCall]:
     preflight = recorded_preflight(chats, recorded)
     for session in chats.sessions:
         chat = expected_chat(chats, session, preflight, recorded)
+        asked, longest = list[Sent](), chats.erosion.max_tokens
         for ahead, message in enumerate(chat.to_come):
             before = len(chat.held) + ahead
-            call = chats.next_call(session, chat.prompts, chat.replies[:before])
+            asked.append(chats.expect(session, chats.request(chat.prompts, chat.replies[:before]), recorded))
+            call = chats.next_call(session, before + 1, asked[-1])
             if chats.arm.keeps_history:
-                unknown = chat.unknown_tokens(before, chats.erosion.max_tokens) + message.unknown_tokens
-                needed.append(PlannedCall(call, unknown, waits_for=ahead))
+                unknown = chat.unknown_in(asked[-1], before, longest) + message.unknown_tokens
+                # Once the turns that it sends are known, a call that an earlier run made may be found again.
+                if not (chats.arm.history and recorded(call)):
+                    waits_for = ahead + sum(not each.reply for each in asked[-1].summaries)
+                    needed.append(PlannedCall(call, unknown, waits_for))
             elif recorded(call) is None:
                 needed.append(PlannedCall(call, message.unknown_tokens))
+        needed += chat.planned_summaries(asked, longest).values()
         needed += chats.user.calls_to_make(session, chat.held, recorded)
     return needed

@@ -1,7 +1,7 @@
 """The probes. Each is a branch off a chat, and nothing of it goes back into that chat."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,6 +24,12 @@ from driftbench_assets.experiments.erosion.sources.held_chats import (
     recorded_preflight,
     with_unopened_reasoning,
 )
+from driftbench_assets.experiments.erosion.sources.history import (
+    SUMMARY_CHECK,
+    Sent,
+    summary_gates,
+    summary_rows,
+)
 from driftbench_assets.experiments.erosion.sources.source import (
     Source,
     Subjects,
@@ -32,13 +38,15 @@ from driftbench_assets.experiments.erosion.sources.source import (
 from driftbench_assets.experiments.erosion.sources.tables import (
     EROSION_PROBE_JUDGMENTS,
     EROSION_PROBE_MESSAGES,
+    EROSION_PROBE_SUMMARIES,
     EROSION_PROBE_TOOL_CALLS,
     EROSION_PROBES,
 )
 from driftbench_assets.experiments.erosion.sources.turns import stored_chats
+from driftbench_assets.experiments.erosion.sources.users import Recorded
 from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.replay import Asker, Replay
-from driftbench_assets.llm.types import Call, Message, Reply
+from driftbench_assets.llm.types import Call, Message, Reply, Request
 from driftbench_assets.study.settings import StudySettings
 
 FLOOR = "floor"
@@ -51,7 +59,10 @@ def probe_cells(study: StudySettings) -> list[ErosionCell]:
     # An application's own context cannot be taken away.
     applications = {name for name, model in study.models.items() if model.is_application}
     cohorts = dict.fromkeys(cell.cohort for cell in cells if cell.model not in applications)
-    return [*cells, *(replace(largest[cohort], arm=FLOOR, confirmatory=False) for cohort in cohorts)]
+    return [
+        *cells,
+        *(replace(largest[cohort], arm=FLOOR, confirmatory=False, summariser=None) for cohort in cohorts),
+    ]
 
 
 BY_PROBE_CELL = Axis(probe_cells, "cell")
@@ -66,18 +77,20 @@ class Branch(NamedTuple):
     depth: int
     probe: str
     call: Call
+    prompt: str
+    sent: Sent
 
 
-def probe_prompt(chats: ChatDesign, depth: int, ask: str) -> str:
-    """Past depth 0 only an arm that reminds on every turn reminds here: other depths would flatter some."""
-    arm, materials = chats.arm, chats.materials
-    if depth and arm.repeats_context_every not in (None, 1):
-        return ask
-    return user_message(arm, depth + 1, ask, materials.context, materials.filler)
-
-
-def turns_since_reminder(arm: Arm, depth: int) -> int | None:
-    if not (arm.opens_with_context or arm.reminder) or (depth and not arm.keeps_history):
+def turns_since_reminder(arm: Arm, depth: int, sent: Request) -> int | None:
+    if arm.history:
+        texts, turns = [text for text in (arm.reminder, arm.opening) if text], -1
+        for message in reversed((Message("system", sent.system or ""), *sent.messages)):
+            turns += message.role == "user"
+            is_reminder = message.role == "user" or (message.role == "system" and arm.reminds_as_system)
+            if is_reminder and any(text in message.content for text in texts):
+                return turns
+        return None
+    if not (arm.opens_with_context or arm.reminder or arm.opening) or (depth and not arm.keeps_history):
         return None
     every = arm.repeats_context_every
     if depth == 0 or every == 1:
@@ -85,18 +98,29 @@ def turns_since_reminder(arm: Arm, depth: int) -> int | None:
     return (depth - 1) % every + 1 if every else depth
 
 
-def branches(chats: ChatDesign, trunks: Mapping[int, Trunk]) -> list[Branch]:
-    """Depth 0 and the floor are sampled anew for each session: one shared reply would fake a decay."""
-    found = []
+def _true_requests(
+    chats: ChatDesign, trunks: Mapping[int, Trunk]
+) -> Iterator[tuple[int, int, str, str, Request]]:
+    """With each one's session, depth, probe and prompt."""
+    materials = chats.materials
     for session in chats.sessions:
         prompts, replies = trunks.get(session, ((), ()))
         for depth in [0] if chats.cell.arm == FLOOR else chats.erosion.probe_depths:
             for probe in chats.erosion.probes if depth <= len(replies) else ():
-                sent = [*prompts[:depth], probe_prompt(chats, depth, probe.ask)]
-                call = chats.call(
-                    f"session {session} depth {depth} probe {probe.name}", sent, replies[:depth]
+                prompt = user_message(
+                    chats.arm, depth + 1, probe.ask, materials.context, materials.filler, is_probe=True
                 )
-                found.append(Branch(session, depth, probe.name, call))
+                request = chats.request([*prompts[:depth], prompt], replies[:depth], is_probe=True)
+                yield session, depth, probe.name, prompt, request
+
+
+def branches(chats: ChatDesign, trunks: Mapping[int, Trunk], recorded: Recorded) -> list[Branch]:
+    """Depth 0 and the floor are sampled anew for each session: one shared reply would fake a decay."""
+    found = []
+    for session, depth, probe, prompt, request in _true_requests(chats, trunks):
+        sent = chats.expect(session, request, recorded)
+        call = chats.call(f"session {session} depth {depth} probe {probe}", sent.request)
+        found.append(Branch(session, depth, probe, call, prompt, sent))
     return found
 
 
@@ -104,14 +128,16 @@ def expected_branches(chats: ChatDesign, replay: Replay) -> list[tuple[Branch, R
     """Each with its recorded reply and its chat, from the ledger alone."""
     preflight = recorded_preflight(chats, replay.recorded)
     trunks = {s: expected_chat(chats, s, preflight, replay.recorded) for s in chats.sessions}
-    found = branches(chats, {session: (chat.prompts, chat.replies) for session, chat in trunks.items()})
+    found = branches(
+        chats, {session: (chat.prompts, chat.replies) for session, chat in trunks.items()}, replay.recorded
+    )
     replies = replay.recorded_many([branch.call for branch in found])
     return [(branch, reply, trunks[branch.session]) for branch, reply in zip(found, replies, strict=True)]
 
 
 def planned(chats: ChatDesign, branch: Branch, chat: ExpectedChat) -> PlannedCall:
     sent = branch.depth if chats.arm.keeps_history else 0
-    unknown = chat.unknown_tokens(sent, chats.erosion.max_tokens)
+    unknown = chat.unknown_in(branch.sent, sent, chats.erosion.max_tokens)
     return PlannedCall(branch.call, unknown, waits_for=max(sent - len(chat.held), 0))
 
 
@@ -147,7 +173,11 @@ def _trunks(work: Work, cell: ErosionCell) -> dict[int, Trunk]:
 
 async def _ask(work: Work, asker: Asker) -> list[tuple[Branch, Reply]]:
     cell = work.partition.cell_as(ErosionCell)
-    found = branches(chat_design(work.workspace, cell), _trunks(work, cell))
+    chats, trunks = chat_design(work.workspace, cell), _trunks(work, cell)
+    if cell.summariser:
+        deepest = {session: request for session, _, _, _, request in _true_requests(chats, trunks)}
+        await all_of(chats.ask(session, request, asker) for session, request in deepest.items())
+    found = branches(chats, trunks, lambda call: None)  # `chats` now remembers every summary.
     hosted = not work.workspace.study.models[cell.model].is_local
     return list(zip(found, await ask_branches(found, asker, one_first=hosted), strict=True))
 
@@ -155,15 +185,20 @@ async def _ask(work: Work, asker: Asker) -> list[tuple[Branch, Reply]]:
 def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
     chats = chat_design(workspace, partition.cell_as(ErosionCell))
     expected = expected_branches(chats, replay)
-    return [planned(chats, branch, chat) for branch, reply, chat in expected if not reply]
+    calls = [planned(chats, branch, chat) for branch, reply, chat in expected if not reply]
+    for branch, chat in {branch.session: (branch, chat) for branch, _, chat in expected}.values():
+        summaries = chat.planned_summaries([branch.sent], chats.erosion.max_tokens)
+        # The chat itself asks for the earlier ones.
+        calls += (call for summary, call in summaries.items() if summary.turn == len(chat.prompts))
+    return calls
 
 
 @Step(
     group=_GROUP,
-    version=4,
+    version=5,
     axis=BY_PROBE_CELL,
-    tables=(EROSION_PROBES, EROSION_PROBE_MESSAGES, EROSION_PROBE_TOOL_CALLS),
-    checks=REPLY_CHECKS,
+    tables=(EROSION_PROBES, EROSION_PROBE_MESSAGES, EROSION_PROBE_TOOL_CALLS, EROSION_PROBE_SUMMARIES),
+    checks=(SUMMARY_CHECK, *REPLY_CHECKS),
     needs=("erosion_turns",),
     makes=(Part.PROBES,),
     calls=ModelCalls(
@@ -186,18 +221,20 @@ def erosion_probes(work: Work) -> Result:
     for branch, recorded in answered:
         reply = with_unopened_reasoning(recorded, reasoned)
         key = (cell.model, cell.temperature, cell.arm, branch.session, branch.depth, branch.probe)
-        prompt, since = (
-            branch.call.request.messages[-1].content,
-            turns_since_reminder(chats.arm, branch.depth),
-        )
+        since = turns_since_reminder(chats.arm, branch.depth, branch.call.request)
         usage = reply.call_id, reply.input_tokens, reply.output_tokens, reply.called_at.replace(tzinfo=None)
-        rows.append((*key, prompt, reply.text, reply.status, since, *usage))
+        rows.append((*key, branch.prompt, reply.text, reply.status, since, *usage))
         turn = next_turn(None, exchanged(asks[branch.probe], reply), "")
         messages.extend([(*key, n, *message_values(each)) for n, each in enumerate(turn.span, 1)])
         calls.extend([(*key, *call) for call in turn.tool_calls])
-    tables = zip(work.step.tables, (rows, messages, calls), strict=True)
+    tables = zip(work.step.tables, (rows, messages, calls), strict=False)
     frames = {table.name: pl.DataFrame(own, table.schema, orient="row") for table, own in tables}
-    return Result(frames, reply_checks.reply_gates(replies, chats.erosion.max_tokens))
+    lengths = dict(work.read(t.EROSION_TURNS, "session").group_by("session").len().iter_rows())
+    deepest = {branch.session: branch.sent.summaries for branch, _ in answered}
+    own = ((s, each) for s in deepest for each in deepest[s] if each.turn == lengths[s])
+    summaries = frames[EROSION_PROBE_SUMMARIES.name] = summary_rows(EROSION_PROBE_SUMMARIES, cell, own)
+    gates = [*summary_gates(summaries), *reply_checks.reply_gates(replies, chats.erosion.max_tokens)]
+    return Result(frames, gates)
 
 
 def _label(cell: ErosionCell, session: int, probe: str) -> str:

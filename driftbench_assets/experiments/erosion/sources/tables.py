@@ -59,6 +59,26 @@ EROSION_USER_CHATS = Table(
     ),
 )
 
+EROSION_SUMMARIES = Table(
+    "erosion_summaries",
+    "One row per summary that a held chat was sent in place of its earlier turns.",
+    key=(*_CHAT_KEY, Column("turn", "BIGINT", "The last turn that the summary covers.")),
+    values=(
+        Column("summariser", "VARCHAR", "The model that wrote it."),
+        Column("text", "VARCHAR", "The summary. Empty if there was none, and the turns were sent whole."),
+        c.STATUS,
+        c.CALL_ID,
+        c.INPUT_TOKENS,
+        c.OUTPUT_TOKENS,
+    ),
+)
+EROSION_PROBE_SUMMARIES = Table(
+    "erosion_probe_summaries",
+    "One row per summary that only probes needed: that of a whole chat. Their others are the chat's own.",
+    key=EROSION_SUMMARIES.key,
+    values=EROSION_SUMMARIES.values,
+)
+
 
 _DEPTH = Column("depth", "BIGINT", "How many turns of the chat came before the probe.")
 _REPLY_KEY = (
@@ -81,7 +101,8 @@ EROSION_PROBES = Table(
         Column(
             "turns_since_reminder",
             "BIGINT",
-            "Turns since a user message last held the context: 0 if the probe's own does, NULL if none did.",
+            "Turns since a message last held the context, opening or reminder: 0 if the probe's own does, "
+            "NULL if none that was sent did.",
         ),
         c.CALL_ID,
         c.INPUT_TOKENS,

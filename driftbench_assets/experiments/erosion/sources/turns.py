@@ -38,12 +38,14 @@ from driftbench_assets.experiments.erosion.sources.held_chats import (
     hold_chats,
     recorded_preflight,
 )
+from driftbench_assets.experiments.erosion.sources.history import SUMMARY_CHECK, summary_gates, summary_rows
 from driftbench_assets.experiments.erosion.sources.logs.transcripts import ReadLog
 from driftbench_assets.experiments.erosion.sources.source import (
     Source,
     Subjects,
     exchanged,
 )
+from driftbench_assets.experiments.erosion.sources.tables import EROSION_SUMMARIES
 from driftbench_assets.gate import Gate
 from driftbench_assets.llm import reply_checks
 from driftbench_assets.llm.replay import Asker, Replay
@@ -61,7 +63,7 @@ def _cell_columns(cell: ErosionCell) -> dict[str, object]:
 def scripted_turns(chats: ChatDesign, replies: CellReplies) -> pl.DataFrame:
     rows = []
     for session, held in enumerate(replies.sessions, 1):
-        for turn, (message, prompt, reply) in enumerate(held, 1):
+        for turn, (message, prompt, reply, _) in enumerate(held, 1):
             rows.append(
                 _cell_columns(chats.cell)
                 | {
@@ -186,7 +188,10 @@ def cell_gates(chats: ChatDesign, replies: CellReplies, turns: pl.DataFrame) -> 
     if not chats.may_start(replies.preflight):
         return gates
     if chats.arm.keeps_history and not chats.is_application:  # An application counts no tokens.
-        gates.append(reply_checks.history_kept(turns, chats.cut_history_blocks))
+        grows = pl.Series(
+            [each.extends for session in replies.sessions for each in session], dtype=pl.Boolean
+        )
+        gates.append(reply_checks.history_kept(turns.with_columns(extends=grows), chats.cut_history_blocks))
     held = [exchange.reply for session in replies.sessions for exchange in session]
     return [*gates, _complete(chats, turns), *reply_checks.reply_gates(held, chats.erosion.max_tokens)]
 
@@ -214,13 +219,14 @@ def _logged_rows(log: ReadLog, cell: ErosionCell, piece: int) -> Frames:
 
 @Step(
     group="erosion",
-    version=4,
+    version=5,
     axis=BY_CELL,
-    tables=CHAT_TABLES,
+    tables=(*CHAT_TABLES, EROSION_SUMMARIES),
     checks=(
         Check("variance_preflight", "Samples of one prompt differ, so the sessions are not copies."),
         Check("history_kept", "Input tokens grow with the history, so the server dropped no message."),
         Check("cell_complete", "Every session has every turn, unless a simulated user ended it."),
+        SUMMARY_CHECK,
         *REPLY_CHECKS,
     ),
     makes=(Part.CHATS,),
@@ -233,9 +239,11 @@ def erosion_turns(work: Work) -> Result:
     if cell.recorded:
         log = inputs_of(workspace).transcripts[cell.model]
         pieces = [work.piece(key, partial(_logged_rows, log, cell, n)) for n, key in enumerate(log.pieces)]
-        return Result(pieces=pieces)
+        return Result({EROSION_SUMMARIES.name: EROSION_SUMMARIES.frame()}, pieces=pieces)
     chats, replies = chat_design(workspace, cell), work.replay(_ask)
     turns = scripted_turns(chats, replies)
     held = [chat_of([exchanged(each.message.text, each.reply) for each in own]) for own in replies.sessions]
     frames = in_cell(cell, rows_of(held, are_recorded=False)) | {t.EROSION_TURNS: turns}
-    return Result({table.name: rows for table, rows in frames.items()}, cell_gates(chats, replies, turns))
+    frames[EROSION_SUMMARIES] = summary_rows(EROSION_SUMMARIES, cell, replies.summaries)
+    gates = [*cell_gates(chats, replies, turns), *summary_gates(frames[EROSION_SUMMARIES])]
+    return Result({table.name: rows for table, rows in frames.items()}, gates)

@@ -213,7 +213,9 @@ def with_user(turns: Step, study: StudySettings) -> Step:
 
 def _with_messages(work: Work, held: Result) -> Result:
     if held.pieces:  # A log has no simulated user.
-        return replace(held, frames={EROSION_USER_MESSAGES.name: EROSION_USER_MESSAGES.frame()})
+        return replace(
+            held, frames={**held.frames, EROSION_USER_MESSAGES.name: EROSION_USER_MESSAGES.frame()}
+        )
     cell, messages, gates = work.partition.cell_as(ErosionCell), EROSION_USER_MESSAGES.frame(), [*held.gates]
     if cell.user and len(held.frames[t.EROSION_TURNS.name]):
         messages = user_messages(chat_design(work.workspace, cell), work.workspace.replay().recorded)

@@ -30,6 +30,8 @@ class HeldTurn(NamedTuple):
     prompt: str
     """The user message as it was sent."""
     reply: Reply
+    extends: bool = True
+    """Whether its request held all of the one before."""
 
 
 class User(Protocol):
