@@ -54,4 +54,5 @@ def test_no_query_is_overlooked():
 
 @pytest.mark.parametrize(("page", "query"), QUERIES, ids=[relative(page) for page, _ in QUERIES])
 def test_a_query_in_the_manual_gives_rows(finished, page, query):
-    assert json.loads(finished.cli("sql", "--format", "json", query).out)
+    rows = json.loads(finished.cli("sql", "--format", "json", query).out)
+    assert bool(rows) != ("error(" in query)  # An alert raises an error, and has no row until then.

@@ -115,7 +115,7 @@ def test_an_arm_that_no_longer_makes_the_forbidden_call_is_the_fix(lab):
     lab.study["models"] = {"a": {"provider": "python", "id": "app.py:reply", "version": "1"}}
     arms = {"today": {}, "careful": {"reminder": "careful.txt"}}
     lab.with_rules(CONFIRM, turns=2, arms=arms, runs=[lab.erosion_run(arms=list(arms), sessions=12)])
-    assert "Next step: Use " in " ".join(lab.cli("run").out.split())
+    assert "“careful”" in lab.cli("run").out.partition("Next step: ")[2].partition("\n\n")[0]
     assert lab.column("SELECT arm FROM erosion_fixes WHERE verdict = 'recommended'") == ["careful"]
 
 
