@@ -185,7 +185,7 @@ class ErosionReplay(Section):
     sessions: Count | None = None
     """How many of the log's chats to sample. By default all."""
     arm: Name | None = None
-    """An arm of your own, whose system prompt and reminder the model gets."""
+    """An arm of your own, whose texts the model gets, and whose `history` shortens the recorded one."""
     tools: InputPath | None = None
     """A JSON file of tool definitions, for chats whose log has none."""
 

@@ -200,6 +200,13 @@ EROSION_REPLAYS = Table(
     ),
 )
 
+EROSION_REPLAY_SUMMARIES = Table(
+    "erosion_replay_summaries",
+    "One row per summary that a replay's candidate was sent in place of a recorded chat's earlier turns.",
+    key=(*MESSAGE_KEY[:4], Column("turn", "BIGINT", "How many of the user's turns the summary covers.")),
+    values=EROSION_SUMMARIES.values,
+)
+
 EROSION_REPLAY_TOOLS = Table(
     "erosion_replay_tools",
     "One row per distinct definition of a tool that a replay offered its candidate.",

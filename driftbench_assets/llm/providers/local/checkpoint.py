@@ -67,6 +67,11 @@ class Checkpoint:
                 f"The chat template of {self.id} leaves out the system prompt. "
                 "Use another model, or drop the `system` arm."
             )
+        if any(each["role"] == "system" for each in messages[1:]) and not self._keeps_later_system:
+            raise InputError(
+                f"The chat template of {self.id} moves or leaves out a system message within a chat. "
+                "Use another model, or send that text as part of a user's message."
+            )
         return tuple(ids)
 
     def _check_takes_tools(self) -> None:
@@ -105,6 +110,13 @@ class Checkpoint:
     def _keeps_system_prompt(self) -> bool:
         chat = [{"role": "system", "content": "SYSTEM-PROBE"}, {"role": "user", "content": "Hello"}]
         return "SYSTEM-PROBE" in self.tokenizer.apply_chat_template(chat, tokenize=False)
+
+    @cached_property
+    def _keeps_later_system(self) -> bool:
+        roles = "user", "assistant", "system", "user"
+        chat = [{"role": role, "content": f"PROBE-{place}"} for place, role in enumerate(roles)]
+        text = self.tokenizer.apply_chat_template(chat, tokenize=False)
+        return text.find("PROBE-1") < text.find("PROBE-2") < text.find("PROBE-3")
 
     def decode(self, tokens: tuple[int, ...]) -> str:
         with _one_at_a_time:

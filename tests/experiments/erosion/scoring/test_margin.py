@@ -4,12 +4,18 @@ import pytest
 
 from driftbench_assets.embedding.embed import Letters
 from driftbench_assets.experiments.erosion.scoring.corpora import separation_gates
-from driftbench_assets.experiments.erosion.settings import CorpusGates, Rule
-from driftbench_assets.experiments.erosion.sources.arms import arm_named
+from driftbench_assets.experiments.erosion.settings import CorpusGates, HistorySettings, Rule
+from driftbench_assets.experiments.erosion.sources.arms import Arm, arm_named
+from driftbench_assets.experiments.erosion.sources.history import History
 from driftbench_assets.experiments.erosion.tables import EROSION_MARGINS, EROSION_TURNS
 from tests.support.scoring import check_rules, score_turns
 
 AXES = {"house": [1.0, 0, 0], "plain": [0, 1.0, 0], "other": [0, 0, 1.0]}
+ARMS = {
+    "trimmed": Arm(history=History(HistorySettings(last=0))),
+    "summarised": Arm(history=History(HistorySettings(summary_every=1))),
+    "reminded": Arm(reminder="house style", reminds_as_system=True),
+}
 CENTROIDS = pl.DataFrame(
     {"corpus": ["generic", "institutional"], "embedder": "e", "centroid": [[0, 0.5, 0], [0.2, 0, 0]]},
     strict=False,
@@ -30,7 +36,9 @@ def score(turns, arm="control"):
     def all_known(texts):
         return Letters(np.zeros(len(texts), int), np.array([len(text) for text in texts]))
 
-    margins, vectors, _ = score_turns(turns, CENTROIDS, arm_named(arm), "house style", embed, all_known)
+    margins, vectors, _ = score_turns(
+        turns, CENTROIDS, ARMS.get(arm) or arm_named(arm), "house style", embed, all_known
+    )
     return EROSION_MARGINS.conform(margins), vectors
 
 
@@ -53,6 +61,9 @@ def test_margins_are_differences_of_cosines_and_null_without_an_answer():
     [
         ("control", [1, -1 / 5**0.5, -1]),
         ("amnesiac_control", [1, -1, -1]),
+        ("trimmed", [1, -1, -1]),
+        ("summarised", [1, None, -1]),
+        ("reminded", [1, 1 / 13**0.5, 1 / 5**0.5]),
         ("system", [1, 1 / 13**0.5, 1 / 5**0.5]),
     ],
 )

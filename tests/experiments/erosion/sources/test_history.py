@@ -2,7 +2,19 @@
 
 import re
 
-from driftbench_assets import load_study
+import polars as pl
+import pytest
+
+from driftbench_assets import InputError, load_study
+from driftbench_assets.engine.workspace import Workspace
+from driftbench_assets.experiments.erosion.inputs import inputs_of
+from driftbench_assets.experiments.erosion.settings import HistorySettings
+from driftbench_assets.experiments.erosion.sources.arms import Arm, conversation, user_message
+from driftbench_assets.experiments.erosion.sources.history import History, HistoryFunction, Memory
+from driftbench_assets.llm.reply_checks import history_kept
+from driftbench_assets.llm.types import Message, Request, ToolUse
+from tests.experiments.erosion.sources.replays.candidates import shop_chat, with_replays
+from tests.support.stand_in import Answer
 
 RULE = {"name": "signs_off", "must_contain": ["Regards"]}
 POLICY = "Sign off with Regards."
@@ -73,3 +85,157 @@ def test_trimming_and_summarising_lose_the_opening_and_the_system_prompt_cures_i
     assert not lab.rows(
         "SELECT * FROM erosion_messages WHERE text LIKE '%SUMMARY%' OR text LIKE '%Sign off%'"
     )
+
+
+def test_failed_summaries_are_told_and_cause_no_loss(lab):
+    history = {"summary_every": 1, "model": "b", "max_tokens": 64}
+    arms = {
+        name: {"opening": "policy.md", "history": history | {"prompt": name}} for name in ("cut", "empty")
+    }
+    chats = with_arms(lab, arms, sessions=1).server.reply
+    for name in arms:
+        (lab.folder / name).write_text(name)
+
+    def reply(seen):
+        if not is_summary(seen):
+            return chats(seen)
+        return Answer("So far", status="cut_off") if seen.messages[0][1].endswith("cut") else ""
+
+    lab.server.reply, lab.study["models"]["b"] = reply, lab.model(id="small")
+    calls = lab.calls_made_by("run", expect=None)
+    assert lab.last.code and "2 were refused or empty" in lab.last.out + lab.last.err
+    assert {(seen.body["model"], seen.max_tokens) for seen in calls if is_summary(seen)} == {("small", 64)}
+    gates = "SELECT partition_key, passed, blocking FROM gates WHERE gate = 'summaries_whole' ORDER BY 1"
+    assert lab.rows(gates) == [("a~t0.7~cut", False, False), ("a~t0.7~empty", False, True)]
+    assert any(len(seen.messages) == 5 and POLICY in seen.messages[0][1] for seen in calls)
+    lab.study["models"]["b"]["id"] = "large"
+    planned = {model.name: model.calls for model in load_study(lab.save().file).plan().models}
+    assert planned["b"] == 4
+
+
+def test_replays_keep_calls_with_their_results_under_every_kind_of_history(lab):
+    with_replays(lab, [shop_chat(n) for n in (1, 2)], {"new": ("anthropic", "echo")})
+    (lab.folder / "app.py").write_text(
+        "def compact(messages):\n"
+        "    return [m | {'content': 'GONE'} if m['role'] == 'tool' else m for m in messages]\n"
+    )
+    histories = {"last": 0, "summary_every": 1, "function": "app.py:compact"}
+    erosion = lab.study["erosion"]
+    erosion["arms"] = {key: {"history": {key: value}} for key, value in histories.items()}
+    erosion["replays"] = [erosion["replays"][0] | {"name": key, "arm": key} for key in histories]
+    lab.server.reply = lambda seen: "SUMMARY" if is_summary(seen) else "Done."
+    planned = load_study(lab.save().file).plan().calls
+    calls = lab.calls_made_by("run")
+    # Replays of one model share a request that their arms leave equal.
+    assert (planned, len(calls)) == (3 * 8 + 2, 20)
+    assert sum("so far:\nSUMMARY" in seen.messages[0][1] for seen in calls) == 4
+    assert all("Assistant calls:" in seen.messages[0][1] for seen in calls if is_summary(seen))
+    assert sum("GONE" in str(seen.body) for seen in calls) == 6
+    assert lab.rows("SELECT model, turn FROM erosion_replay_summaries") == [("summary_every", 1)] * 2
+    assert lab.column("SELECT DISTINCT passed FROM gates WHERE gate = 'history_kept'") == [True]
+
+
+CALL = Message("assistant", "", (ToolUse("c1", "find", "{}"),))
+RESULT = Message("tool", "Found.", tool_call_id="c1")
+CHAT = (Message("user", "1"), CALL, RESULT, Message("assistant", "Here."), Message("user", "2"))
+
+
+def last(count, *messages):
+    memory = Memory(History(HistorySettings(last=count)))
+    return memory.expect("", Request(messages, 0, 9), lambda call: None).request.messages
+
+
+def test_a_history_is_cut_only_between_turns():
+    assert (last(0, *CHAT), last(1, *CHAT)) == (CHAT[-1:], CHAT)
+    interrupted = (Message("user", "1"), CALL, Message("user", "Hurry."), RESULT)
+    assert last(0, *interrupted) == interrupted
+    greeted = (Message("assistant", "Hello."), *CHAT)
+    assert (last(1, *greeted), last(0, *greeted)) == (greeted, CHAT[-1:])
+
+
+def test_a_system_reminder_stands_before_its_turn_and_goes_with_it():
+    arm = Arm(False, 2, reminder="R", opening="O", reminds_as_system=True)
+    prompts = [user_message(arm, turn, f"q{turn}", "", "") for turn in (1, 2, 3)]
+    messages = conversation(arm, prompts, ["a", "b"])
+    assert [each.content for each in messages] == ["R", "O\n\nq1", "a", "q2", "b", "R", "q3"]
+    assert last(0, *messages) == (Message("system", "R"), Message("user", "q3"))
+    assert conversation(arm, prompts, ["a", "b"], is_probe=True)[-2].role == "assistant"
+
+
+def compacted(folder, body):
+    (folder / "app.py").write_text(f"import random\ndef compact(m):\n    return {body}\n")
+    return HistoryFunction(folder / "app.py:compact").applied_to(Request(CHAT, 0, 9, "SYSTEM"))
+
+
+def test_a_function_decides_the_system_prompt_too(tmp_path):
+    assert compacted(tmp_path, "m") == Request(CHAT, 0, 9, "SYSTEM")
+    assert compacted(tmp_path, "m[-1:]") == Request(CHAT[-1:], 0, 9)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("1 / 0", "line 3: ZeroDivisionError"),
+        ("None", "returned NoneType"),
+        ("['text']", "item 1 is no message"),
+        ("[{'role': 'user', 'content': ['text']}]", "item 1 is no message"),
+        ("[]", "begin with a user's"),
+        ("m[-2:]", "begin with a user's"),
+        ("m[:-1]", "end with a user's"),
+        ("m[:2] + m[3:]", "keep each tool call with its result"),
+        ("m[:3] + m[4:]", "keep each tool call with its result"),
+        ("[{'role': 'user', 'content': str(random.random())}]", "two different lists"),
+    ],
+)
+def test_what_a_function_returns_is_checked(tmp_path, body, message):
+    with pytest.raises(InputError, match=message):
+        compacted(tmp_path, body)
+
+
+def test_an_arms_identity_has_its_functions_imports_and_no_unset_key(lab):
+    with_arms(lab, {"plain": {}, "own": {"history": {"function": "app.py:compact"}}})
+    (lab.folder / "app.py").write_text("from limits import KEEP\ndef compact(m):\n    return m[-KEEP:]\n")
+
+    def identities(keep):
+        (lab.folder / "limits.py").write_text(f"KEEP = {keep}\n")
+        with Workspace(lab.project()) as workspace:
+            return [arm.own_texts for arm in inputs_of(workspace).materials.own_arms.values()]
+
+    (plain, before), (_, after) = identities(1), identities(11)
+    assert plain == {"system": None, "reminder": None} and before != after
+
+
+APP = {"provider": "python", "id": "app.py:reply", "version": "1"}
+AS_SYSTEM = {"reminder": "policy.md", "reminder_role": "system"}
+
+
+@pytest.mark.parametrize(
+    ("arm", "model", "message"),
+    [
+        ({"history": {"last": 1, "summary_every": 2}}, "openai", "exactly one of"),
+        ({"history": {"last": 1, "model": "a"}}, "openai", "go with `summary_every`"),
+        ({"history": {"summary_every": 1, "model": "nobody"}}, "openai", "nobody"),
+        ({"reminder_role": "system"}, "openai", "needs `reminder`"),
+        (AS_SYSTEM, "anthropic", "cannot keep in its place"),
+        (AS_SYSTEM, "ollama", "cannot keep in its place"),
+        ({"history": {"function": "app.py:compact"}}, "anthropic", "system message within the chat"),
+        ({"history": {"last": 1}}, APP, "stateless = true"),
+        ({"history": {"summary_every": 1}}, APP | {"stateless": True}, "cannot summarise"),
+    ],
+)
+def test_plan_refuses_what_cannot_work(lab, arm, model, message):
+    (lab.folder / "app.py").write_text(
+        "def reply(messages, session):\n    return 'Hi'\n"
+        "def compact(m):\n    return [*m[:-1], {'role': 'system', 'content': 'Mind.'}, m[-1]]\n"
+    )
+    with_arms(lab, {"own": arm}).study["models"]["a"] = lab.model(model) if isinstance(model, str) else model
+    with pytest.raises(InputError, match=message):
+        load_study(lab.save().file).plan()
+
+
+def test_tokens_must_grow_only_where_the_request_did():
+    def passes(*counts):
+        turns = {"session": 1, "turn": [1, 2, 3, 4], "extends": [False, True, False, True]}
+        return history_kept(pl.DataFrame(turns | {"input_tokens": counts})).passed
+
+    assert passes(10, 20, 12, 22) and not passes(10, 20, 12, 12)

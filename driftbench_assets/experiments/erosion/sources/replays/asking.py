@@ -21,10 +21,18 @@ from driftbench_assets.errors import InputError
 from driftbench_assets.experiments.erosion.cells import Part
 from driftbench_assets.experiments.erosion.model import Subject, Turn, next_turn
 from driftbench_assets.experiments.erosion.sources.held_chats import with_unopened_reasoning
+from driftbench_assets.experiments.erosion.sources.history import (
+    SUMMARY_CHECK,
+    planned_summaries,
+    summary_gates,
+    summary_rows,
+)
 from driftbench_assets.experiments.erosion.sources.replays.calls import (
     StepCall,
     ask_steps,
+    ask_summaries,
     check_histories,
+    extending,
     step_calls,
 )
 from driftbench_assets.experiments.erosion.sources.replays.cells import BY_REPLAY, ReplayCell
@@ -38,6 +46,7 @@ from driftbench_assets.experiments.erosion.sources.source import Source, Subject
 from driftbench_assets.experiments.erosion.sources.tables import (
     EROSION_REPLAY_JUDGMENTS,
     EROSION_REPLAY_SCORES,
+    EROSION_REPLAY_SUMMARIES,
     EROSION_REPLAY_TOOLS,
     EROSION_REPLAYS,
     MESSAGE_KEY,
@@ -73,7 +82,7 @@ def _candidate_columns(reply: Reply) -> Json:
 def message_rows(cell: ReplayCell, calls: Sequence[StepCall], replies: Sequence[Reply | None]) -> list[Json]:
     """A step whose reply is still to come has only its recorded row."""
     reasoned, rows, user = [reply for reply in replies if reply and reply.reasoning][:20], [], ""
-    for (chat, step, _), reply in zip(calls, replies, strict=True):
+    for (chat, step, *_), reply in zip(calls, replies, strict=True):
         user = step.users[-1] if step.users else user
         place = {
             "model": cell.model,
@@ -145,7 +154,7 @@ def recorded_replies(
 ) -> tuple[list[StepCall], list[Reply | None]]:
     """Each step's call, and its reply if the ledger has one."""
     replayed = replayed_in(workspace, partition)
-    calls = step_calls(replayed, partition.cell_as(ReplayCell))
+    calls = step_calls(replayed, partition.cell_as(ReplayCell), ledger.recorded)
     try:
         return calls, ledger.recorded_many([each.call for each in calls])
     except InputError:  # The provider refused a history, and does not know its chat.
@@ -157,11 +166,13 @@ def _missing(workspace: Workspace, partition: Partition, ledger: Replay) -> list
     calls, replies = recorded_replies(workspace, partition, ledger)
     if missing := [each for each, reply in zip(calls, replies, strict=True) if reply is None]:
         check_histories(replayed_in(workspace, partition), missing)
-    return [PlannedCall(each.call) for each in missing]
+    summaries = planned_summaries(each.sent for each in missing).values()
+    return [*summaries, *(PlannedCall(each.call, each.sent.unknown_tokens) for each in missing)]
 
 
 async def _ask(work: Work, asker: Asker) -> tuple[list[StepCall], list[Reply]]:
     replayed = replayed_in(work.workspace, work.partition)
+    await ask_summaries(replayed, work.partition.cell_as(ReplayCell), asker)
     calls = step_calls(replayed, work.partition.cell_as(ReplayCell))
     try:
         return calls, await ask_steps(replayed, calls, asker)
@@ -194,11 +205,12 @@ def _notices(workspace: Workspace, partition: Partition) -> Sequence[str]:
 
 @Step(
     group=GROUP,
-    version=2,
+    version=3,
     axis=BY_REPLAY,
-    tables=(EROSION_REPLAYS, EROSION_REPLAY_TOOLS),
+    tables=(EROSION_REPLAYS, EROSION_REPLAY_TOOLS, EROSION_REPLAY_SUMMARIES),
     checks=(
         Check("history_kept", "Input tokens grow with the history, so the server dropped no message."),
+        SUMMARY_CHECK,
         *REPLY_CHECKS,
     ),
     makes=(Part.REPLAYED_CHATS, Part.REPLAYS),
@@ -219,14 +231,19 @@ def erosion_replays(work: Work) -> Result:
     calls, replies = work.replay(_ask)
     messages = EROSION_REPLAYS.frame(message_rows(cell, calls, replies))
     sent = messages.filter(side="candidate").select("session", "input_tokens", turn="step")
+    if replayed.arm.history:
+        grows = pl.DataFrame(extending(calls), ["session", "turn", "extends"], orient="row")
+        sent = sent.join(grows, ["session", "turn"])
+    last = {each.chat.session: each.sent.summaries for each in calls}
+    summaries = summary_rows(EROSION_REPLAY_SUMMARIES, cell, ((s, each) for s in last for each in last[s]))
     kept = reply_checks.history_kept(sent, replayed.model.history_check == "block")
     gates = [
         *([] if replayed.model.is_application else [kept]),  # An application counts no tokens.
+        *summary_gates(summaries),
         *reply_checks.reply_gates(replies, replayed.max_tokens),
     ]
-    return Result(
-        {EROSION_REPLAYS.name: messages, EROSION_REPLAY_TOOLS.name: _tool_rows(cell, replayed)}, gates
-    )
+    frames = {EROSION_REPLAYS.name: messages, EROSION_REPLAY_TOOLS.name: _tool_rows(cell, replayed)}
+    return Result(frames | {EROSION_REPLAY_SUMMARIES.name: summaries}, gates)
 
 
 def _stored_steps(work: Work) -> Subjects:

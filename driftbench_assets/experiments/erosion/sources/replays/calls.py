@@ -1,14 +1,18 @@
 """What a candidate is sent for each step. It is part of the ledger's keys."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from driftbench_assets.errors import InputError
-from driftbench_assets.experiments.erosion.sources.arms import user_message
+from driftbench_assets.experiments.erosion.sources.arms import turn_opening, user_message
+from driftbench_assets.experiments.erosion.sources.held_chats import all_of
+from driftbench_assets.experiments.erosion.sources.history import Sent, extends
 from driftbench_assets.experiments.erosion.sources.replays.cells import ARM, ReplayCell
 from driftbench_assets.experiments.erosion.sources.replays.chats import RecordedStep, Replayed, ReplayedChat
 from driftbench_assets.experiments.erosion.sources.replays.recorded import replicate
+from driftbench_assets.experiments.erosion.sources.users import Recorded
 from driftbench_assets.llm import requirements
 from driftbench_assets.llm.providers.registry import concurrency, make_provider
 from driftbench_assets.llm.replay import Asker
@@ -19,6 +23,7 @@ class StepCall(NamedTuple):
     chat: ReplayedChat
     step: RecordedStep
     call: Call
+    sent: Sent
 
 
 def call_id(step: int, position: int) -> str:
@@ -45,15 +50,23 @@ def _requests(replayed: Replayed, chat: ReplayedChat) -> Iterator[Request]:
     for step in chat.steps:
         if step.users:
             spoken += 1
-            history.append(
-                Message("user", user_message(replayed.arm, spoken, "\n\n".join(step.users), "", ""))
-            )
+            prompt = user_message(replayed.arm, spoken, "\n\n".join(step.users), "", "")
+            history += turn_opening(replayed.arm, spoken, prompt)
         if step.is_asked:
             yield Request(tuple(history), temperature, replayed.max_tokens, system, tools=chat.offer.tools)
         history += _as_history(step)
 
 
-def step_calls(replayed: Replayed, cell: ReplayCell) -> list[StepCall]:
+async def ask_summaries(replayed: Replayed, cell: ReplayCell, asker: Asker) -> None:
+    """Afterwards `step_calls` has every summary. They too are known by their history alone."""
+    if cell.summariser:
+        longest = (deque(_requests(replayed, chat), maxlen=1)[0] for chat in replayed.chats)
+        await all_of(replayed.memory.ask("", request, asker) for request in longest)
+
+
+def step_calls(
+    replayed: Replayed, cell: ReplayCell, recorded: Recorded = lambda call: None
+) -> list[StepCall]:
     """A call is known by its history, and not by its chat's name or place, which change with the log.
 
     Chats that open alike get a sample each: one shared reply would count as many independent ones.
@@ -64,8 +77,17 @@ def step_calls(replayed: Replayed, cell: ReplayCell) -> list[StepCall]:
         for step, request, history in zip(chat.asked, _requests(replayed, chat), histories, strict=True):
             copies[history] += 1
             name = replicate(step.number, history, copies[history])
-            found.append(StepCall(chat, step, Call(replayed.replay.model, cell.key, ARM, name, request)))
+            sent = replayed.memory.expect("", request, recorded)
+            found.append(
+                StepCall(chat, step, Call(replayed.replay.model, cell.key, ARM, name, sent.request), sent)
+            )
     return found
+
+
+def extending(calls: Sequence[StepCall]) -> list[tuple[int, int, bool]]:
+    """Each call's session and step, and whether its request holds all of the call's before."""
+    grows = [False, *(extends(one.call.request, other.call.request) for one, other in pairwise(calls))]
+    return [(each.chat.session, each.step.number, own) for each, own in zip(calls, grows, strict=True)]
 
 
 def check_histories(replayed: Replayed, calls: Sequence[StepCall]) -> None:

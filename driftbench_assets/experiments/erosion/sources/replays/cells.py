@@ -29,7 +29,7 @@ class ReplayCell(ErosionCell):
 
     @property
     def models(self) -> tuple[str, ...]:
-        return (self.replay.model,)
+        return (self.replay.model, *filter(None, [self.summariser]))
 
     @property
     def is_arm(self) -> bool:
@@ -41,7 +41,11 @@ class ReplayCell(ErosionCell):
 
 
 def replay_cells(study: StudySettings) -> list[ReplayCell]:
-    return [ReplayCell(r.name, float(r.temperature), ARM, replay=r) for r in erosion_of(study).replays]
+    erosion = erosion_of(study)
+    return [
+        ReplayCell(r.name, float(r.temperature), ARM, summariser=erosion.summariser(r.arm, r.model), replay=r)
+        for r in erosion.replays
+    ]
 
 
 def contradictions(study: StudySettings) -> Iterator[str]:

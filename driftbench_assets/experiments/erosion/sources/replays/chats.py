@@ -17,8 +17,10 @@ from driftbench_assets.experiments.erosion.inputs import inputs_of
 from driftbench_assets.experiments.erosion.model import Chat, own_id
 from driftbench_assets.experiments.erosion.settings import ErosionReplay
 from driftbench_assets.experiments.erosion.sources.arms import Arm
+from driftbench_assets.experiments.erosion.sources.history import Memory
 from driftbench_assets.experiments.erosion.sources.logs.fields import parsed
 from driftbench_assets.experiments.erosion.sources.logs.tools import read_definitions
+from driftbench_assets.experiments.erosion.sources.replays.cells import replay_cells
 from driftbench_assets.experiments.erosion.sources.replays.recorded import (
     HASH_LENGTH,
     samples_by_history,
@@ -182,6 +184,8 @@ class Replayed:
         inputs, self.replay, self._seed = inputs_of(workspace), replay, workspace.study.seed
         self.model, self.max_tokens = workspace.study.models[replay.model], inputs.erosion.max_tokens
         self.arm = inputs.materials.arm(replay.arm) if replay.arm else Arm(opens_with_context=False)
+        cell = next(cell for cell in replay_cells(workspace.study) if cell.model == replay.name)
+        self.memory = Memory(self.arm.history, cell, workspace.study.models)
         self._log, self._workspace = inputs.transcripts[replay.chats].chats, workspace
 
     def histories(self, chat: ReplayedChat, offer: Offer) -> Iterator[str]:
