@@ -1,3 +1,5 @@
+import json
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -5,18 +7,22 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 
 from driftbench_assets.errors import DriftBenchError, InputError
+from driftbench_assets.hashing import digest
 from driftbench_assets.llm import entries
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.ledger import claims as ledger_claims
+from driftbench_assets.llm.ledger import parts, schema
 from driftbench_assets.llm.ledger.claims import Claim
 from driftbench_assets.llm.ledger.database import Ledger
-from driftbench_assets.llm.ledger.schema import OWNERS, STATE
+from driftbench_assets.llm.ledger.schema import CALLS, OWNERS, PARTS, STATE
 from driftbench_assets.llm.providers.registry import make_provider
+from driftbench_assets.llm.types import Message
 from driftbench_assets.storage.common_tables import LLM_CALLS
 from tests.llm.calling import SCHEMA, ask, call, calls, model_at, study_at
 from tests.support import servers
@@ -52,6 +58,100 @@ def test_any_text_survives_and_replays(location):
         assert ledger.spent_usd() == pytest.approx(sum(reply.cost_usd for reply in paid))
         assert ledger.first_calls() == {"cell": min(reply.called_at for reply in paid)}
     assert paid[0].called_at.tzinfo is UTC
+
+
+def chat(length):
+    roles = ("user", "assistant")
+    return [Message(roles[n % 2], f"{digest(n) * 3} é\0\n}}\\n[") for n in range(length)]
+
+
+def long_calls():
+    return [call(n, messages=tuple(chat(n))) for n in (1, 41, 43, 201)]
+
+
+def bodies(study, wanted):
+    model = study.models["m"]
+    prepared = (entries.prepare(each, model, make_provider(model), study.seed) for each in wanted)
+    return {entry.call_id: json.dumps(entry.body, separators=(",", ":")) for entry in prepared}
+
+
+def as_format_1(location):
+    with Ledger(location) as ledger, ledger.writing() as connection:
+        for call_id in connection.execute(sa.select(CALLS.c.call_id)).scalars().all():
+            is_call = CALLS.c.call_id == call_id
+            connection.execute(
+                CALLS.update().where(is_call).values(request="".join(ledger.requests(is_call)))
+            )
+        PARTS.drop(connection)
+        connection.execute(STATE.update().values(format_version=1))
+
+
+def format_of(location):
+    with Ledger(location) as ledger, ledger.reading() as connection:
+        return schema.stored_version(connection), sa.inspect(connection).has_table(PARTS.name)
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_format_1_is_migrated_only_for_a_call_and_every_request_comes_back_exactly(location, batch):
+    wanted = long_calls()
+    with StandIn() as server, ThreadPoolExecutor(3) as pool:
+        study = study_at(server.url)
+        old = ask(study, location, wanted[:2])
+        as_format_1(location)
+        assert ask(study, location, wanted[:2]) == old
+        assert format_of(location) == (1, False)
+        first, second, third = pool.map(lambda _: ask(study, location, wanted, batch=batch), range(3))
+    assert first == second == third and first[:2] == old
+    assert format_of(location) == (2, True)
+    with Ledger(location) as ledger:
+        assert sorted(ledger.requests()) == sorted(bodies(study, wanted).values())
+
+
+def test_a_failed_migration_changes_nothing(location, monkeypatch):
+    def fail(connection):
+        PARTS.create(connection)
+        raise KeyboardInterrupt
+
+    as_format_1(location)
+    monkeypatch.setattr(schema, "MIGRATIONS", (schema.MIGRATIONS[0], fail))
+    with Ledger(location) as ledger, pytest.raises(KeyboardInterrupt):
+        ledger.migrate()
+    assert format_of(location) == (1, False)
+
+
+def test_the_manuals_query_gives_requests_back_and_a_lost_part_is_an_error(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/concepts/ledger-and-budget.md").read_text()
+    query = re.search(r"```sqlite(.*?)```", manual, re.DOTALL)[1]
+    with StandIn() as server:
+        ask(study := study_at(server.url), tmp_path / "ledger", long_calls())
+    with Ledger(str(tmp_path / "ledger")) as ledger:
+        with ledger.writing() as connection:
+            for call_id, body in bodies(study, long_calls()).items():
+                assert connection.execute(sa.text(query), {"call_id": call_id}).scalar_one() == body
+            connection.execute(PARTS.delete().where(PARTS.c.text.is_not(None)))
+        with pytest.raises(InputError, match="damaged"):
+            list(ledger.requests())
+
+
+SHAPES = {
+    "chat": lambda said: said,
+    "trimmed": lambda said: said[len(said) // 4 :],
+    "judged": lambda said: [{"content": "\n".join(each["content"] for each in said) + "\nIs it kept?"}],
+    "repeating": lambda said: said[:1] * len(said),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_stored_size_grows_with_the_chat_and_not_its_square(tmp_path, shape):
+    said, sizes = [each.as_dict() for each in chat(400)], []
+    with Ledger(str(tmp_path / "ledger")) as ledger, ledger.writing() as connection:
+        for start in (0, 200):
+            ends = range(start + 1, start + 200, 2)
+            sent = [json.dumps({"seed": n, "messages": SHAPES[shape](said[:n]), "n": n}) for n in ends]
+            rows = parts.store(connection, [{"request": each} for each in sent])
+            assert list(map(parts.RequestReader(connection).whole, (row["request"] for row in rows))) == sent
+            sizes.append(len(str(connection.execute(PARTS.select()).all())))
+    assert sizes[1] < 2.8 * sizes[0] and sizes[1] < sum(map(len, sent)) / 5
 
 
 def test_notes_keep_their_order_and_never_repeat(location):

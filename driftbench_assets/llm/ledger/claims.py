@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from driftbench_assets.llm.ledger import parts
 from driftbench_assets.llm.ledger.schema import BATCHES, CALLS, CLAIMS, LOST_ATTEMPTS, OWNERS, STATE
 from driftbench_assets.llm.types import Json
 
@@ -115,7 +116,7 @@ def settle(connection: sa.Connection, owner: str, settlements: Sequence[Settleme
     if margins := [_MARGIN + each.claim.call_id for each in settlements if each.claim.reserved_usd]:
         connection.execute(_RELEASE_MARGINS, {"ids": margins})
     if rows:
-        connection.execute(_ADD_CALLS, rows)
+        connection.execute(_ADD_CALLS, parts.store(connection, rows))
     if lost:
         connection.execute(LOST_ATTEMPTS.insert(), lost)
     if usd := sum(row["cost_usd"] for row in rows) + sum(row["presumed_usd"] for row in lost):
@@ -201,7 +202,13 @@ def begin_batch(
     row = {"batch": batch, "owner": owner, "size": len(requests), "submitted_at": at, "collected": False}
     connection.execute(BATCHES.insert(), row)
     tie = CLAIMS.update().where(CLAIMS.c.call_id == sa.bindparam("id")).values(batch=batch)
-    connection.execute(tie, [{"id": each["call_id"], "entry": json.dumps(each)} for each in requests])
+    stored = parts.store(connection, requests)
+    connection.execute(tie, [{"id": each["call_id"], "entry": json.dumps(each)} for each in stored])
+
+
+def _entry(stored: str, reader: parts.RequestReader) -> Json:
+    entry: Json = json.loads(stored)
+    return entry | {"request": reader.whole(entry["request"])}
 
 
 def read_batch(connection: sa.Connection, batch: str) -> Mapping[Any, Any]:
@@ -227,7 +234,8 @@ def _uncollected(connection: sa.Connection, condition: sa.ColumnElement[bool]) -
         .where(CLAIMS.c.batch.is_not(None), condition)
         .group_by(CLAIMS.c.batch)
     )
-    return {batch: json.loads(entry) for batch, entry in connection.execute(query)}
+    reader = parts.RequestReader(connection)
+    return {batch: _entry(entry, reader) for batch, entry in connection.execute(query).all()}
 
 
 def confirm_batch(connection: sa.Connection, batch: str, provider_id: str) -> None:
@@ -245,8 +253,9 @@ def adopt_batch(connection: sa.Connection, owner: str, batch: str) -> None:
 
 
 def claims_in_batch(connection: sa.Connection, batch: str) -> list[tuple[Claim, Json]]:
-    rows = connection.execute(CLAIMS.select().filter_by(batch=batch))
-    return [(Claim(row.call_id, row.reserved_usd), json.loads(row.entry)) for row in rows]
+    rows = connection.execute(CLAIMS.select().filter_by(batch=batch)).all()
+    reader = parts.RequestReader(connection)
+    return [(Claim(row.call_id, row.reserved_usd), _entry(row.entry, reader)) for row in rows]
 
 
 def finish_batch(connection: sa.Connection, owner: str, batch: str, settlements: list[Settlement]) -> None:

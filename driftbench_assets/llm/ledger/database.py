@@ -18,6 +18,7 @@ from driftbench_assets.errors import DriftBenchError, InputError
 from driftbench_assets.llm import pricing
 from driftbench_assets.llm.declined import IS_WITHDRAWN
 from driftbench_assets.llm.ledger import schema as ledger_schema
+from driftbench_assets.llm.ledger.parts import RequestReader
 from driftbench_assets.llm.ledger.schema import CALLS, FORMAT_VERSION, LOST_ATTEMPTS, NOTES, STATE
 from driftbench_assets.llm.types import DRAFT_CELL
 from driftbench_assets.storage.common_tables import LLM_CALLS
@@ -39,7 +40,7 @@ class Ledger:
         self.label = location if self._is_file else url.set(query={}).render_as_string(hide_password=True)
         """The location, fit to print."""
         try:
-            self._bring_up_to_date()
+            self._open()
         except BaseException:
             self._engine.dispose()
             raise
@@ -61,7 +62,7 @@ class Ledger:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
         self._engine.dispose()
 
-    def _bring_up_to_date(self) -> None:
+    def _open(self) -> None:
         with self.reading() as connection:
             version = ledger_schema.stored_version(connection)
             if version > FORMAT_VERSION:
@@ -71,7 +72,13 @@ class Ledger:
                 )
             if version == 0 and self._is_file:
                 _use_write_ahead_log(connection)
-            if version < FORMAT_VERSION:
+            if version == 0:
+                ledger_schema.migrate(connection)
+
+    def migrate(self) -> None:
+        """Needed only before calls are made, so an older ledger that is only read stays as it is."""
+        with self.reading() as connection:
+            if ledger_schema.stored_version(connection) < FORMAT_VERSION:
                 ledger_schema.migrate(connection)
 
     @contextmanager
@@ -120,6 +127,13 @@ class Ledger:
         """For queries whose rows, with their raw replies, need not fit in memory together."""
         with self.reading() as connection:
             yield from connection.execute(query, execution_options={"yield_per": 1000})
+
+    def requests(self, *conditions: sa.ColumnElement[bool]) -> Iterator[str]:
+        """The JSON that was sent in these calls, oldest first."""
+        query = sa.select(CALLS.c.request).where(*conditions).order_by(CALLS.c.called_at)
+        with self.reading() as connection:
+            rows = connection.execute(query, execution_options={"yield_per": 1000})
+            yield from map(RequestReader(connection).whole, rows.scalars())
 
     def calls(self) -> pl.DataFrame:
         """Tokens are counted from the raw replies, which say more than the ledger's columns."""

@@ -31,7 +31,7 @@ CALLS = sa.Table(
     sa.Column("cache_write_tokens", sa.BigInteger),
     # ASCII JSON, which carries NUL and lone surrogates through both databases. Last, so that scans skip them.
     sa.Column("response", sa.Text, nullable=False),
-    sa.Column("request", sa.Text, nullable=False),
+    sa.Column("request", sa.Text, nullable=False),  # or the list of its parts: see `parts.py`
 )
 CLAIMS = sa.Table(
     "ledger_claims",  # calls under way, each with the most it can cost
@@ -75,6 +75,13 @@ NOTES = sa.Table(
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("value", sa.Text, nullable=False),  # a JSON string
 )
+PARTS = sa.Table(
+    "ledger_parts",  # of long requests; each has either `text` or `parts`
+    sa.MetaData(),  # not among format 1's tables
+    sa.Column("part_id", sa.Text, primary_key=True),
+    sa.Column("text", sa.Text),
+    sa.Column("parts", sa.Text),  # a JSON list of ids
+)
 
 
 def _create(connection: sa.Connection) -> None:
@@ -82,7 +89,7 @@ def _create(connection: sa.Connection) -> None:
     connection.execute(STATE.insert().values(format_version=1, charged_usd=0.0))
 
 
-MIGRATIONS: tuple[Callable[[sa.Connection], None], ...] = (_create,)
+MIGRATIONS: tuple[Callable[[sa.Connection], None], ...] = (_create, PARTS.create)
 """The nth brings a ledger from format n - 1 to format n. Only ever append."""
 FORMAT_VERSION = len(MIGRATIONS)
 

@@ -33,6 +33,7 @@ class LedgerWriter:
     def writing(self) -> Iterator[sa.Connection]:
         """As `Ledger.writing`. The first use registers this process, so a replay writes nothing."""
         if self._heartbeat is None:
+            self.ledger.migrate()
             self._beat()
             # A thread, so that the lease holds even while the event loop is busy.
             self._heartbeat = threading.Thread(target=self._keep_beating, daemon=True)

@@ -28,9 +28,6 @@ def samples_by_history(ledger: Ledger, model: str) -> Counter[str]:
 def tools_sent(ledger: Ledger, model: str, steps: Collection[int]) -> Iterator[object]:
     """Each list of tools that it was sent at one of these steps, in its provider's form. Oldest first."""
     at_steps = sa.or_(*(CALLS.c.replicate.startswith(f"step {step} after ") for step in steps))
-    query = sa.select(CALLS.c.request, CALLS.c.called_at).where(CALLS.c.model == model, CALLS.c.arm == ARM)
-    times = {
-        json.dumps(json.loads(row.request).get("tools") or []): row.called_at
-        for row in ledger.scan(query.where(at_steps))
-    }
-    return map(json.loads, sorted(times, key=times.__getitem__))
+    requests = ledger.requests(CALLS.c.model == model, CALLS.c.arm == ARM, at_steps)
+    last = {json.dumps(json.loads(each).get("tools") or []): place for place, each in enumerate(requests)}
+    return map(json.loads, sorted(last, key=last.__getitem__))
