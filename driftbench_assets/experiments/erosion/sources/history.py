@@ -123,7 +123,7 @@ class History:
         """For receipts and the lock."""
         if self.function:
             return {"function": self.function.identity}
-        texts = {"prompt": [self.prompt, _TASK, _SUMMARISED]} if self.settings.summary_every else {}
+        texts: Json = {"prompt": [self.prompt, _TASK, _SUMMARISED]} if self.settings.summary_every else {}
         return self.settings.model_dump(exclude_none=True) | texts
 
 

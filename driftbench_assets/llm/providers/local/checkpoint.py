@@ -115,7 +115,7 @@ class Checkpoint:
     def _keeps_later_system(self) -> bool:
         roles = "user", "assistant", "system", "user"
         chat = [{"role": role, "content": f"PROBE-{place}"} for place, role in enumerate(roles)]
-        text = self.tokenizer.apply_chat_template(chat, tokenize=False)
+        text: str = self.tokenizer.apply_chat_template(chat, tokenize=False)
         return text.find("PROBE-1") < text.find("PROBE-2") < text.find("PROBE-3")
 
     def decode(self, tokens: tuple[int, ...]) -> str:

@@ -48,6 +48,9 @@ DESIGNS = {
     "no noise within sessions": lambda: edited(small(), margin=SESSION * 0.01 - TURN * 0.001),
     "all null": lambda: edited(small(), margin=NULL, residue=NULL, reply_words=NULL, echo=NULL),
     "one arm null": lambda: edited(small(), margin=pl.when(ARM != "treatment").then(MARGIN)),
+    "no residue under a history": lambda: edited(
+        small(), residue=pl.when((ARM == "control") | ((ARM == "treatment") & (TURN < 3))).then("residue")
+    ),
     "last turn null": lambda: edited(small(), margin=pl.when(TURN < 6).then(MARGIN)),
     "mostly null": lambda: small(missing=0.7, counterbalanced=True),
     "unequal": lambda: edited(small(), keep=(ARM == "control") | (SESSION < 3)),
