@@ -36,7 +36,7 @@ class Budget:
         self._has_read_ledger = False
 
     def claim_for(self, entry: Entry, batch: bool = False) -> Claim:
-        if pricing.is_free(self._model):
+        if self._model.is_application or pricing.is_free(self._model):
             return Claim(entry.call_id, 0.0)
         if not self._has_read_ledger:
             self._recall()
@@ -109,7 +109,7 @@ _BYTES_PER_TOKEN = 3  # a little under what ordinary text has
 def charge_usd(
     model: Model, body: Json, raw: Json, completion: Completion | None, reserved_usd: float, batch: bool
 ) -> float:
-    if completion is None:
+    if completion is None or model.is_application:  # An application reserves nothing, and pays its own bills.
         return reserved_usd
     if declined.made_no_output(raw):
         return min(reserved_usd, pricing.cost_range(model, (0, most_input_tokens(body)), (0, 0), batch)[1])

@@ -105,6 +105,7 @@ def to_reply(row: Mapping[Any, Any], provider: Provider) -> Reply:
         called_at=row["called_at"].replace(tzinfo=UTC),
         reasoning=completion.reasoning,
         messages=completion.messages,
+        has_output_limit=completion.has_output_limit,
     )
 
 

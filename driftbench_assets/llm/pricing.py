@@ -160,6 +160,8 @@ def is_free(model: Model) -> bool:
 
 def is_priced(name: str, model: Model) -> bool:
     """Whether calls cost money. An unknown hosted price is an error, not zero."""
+    if model.is_application:  # Its prices only compare set-ups.
+        return False
     if model.usd_per_mtok is not None:
         return any(model.usd_per_mtok.model_dump().values())
     if listing(model) is not None:

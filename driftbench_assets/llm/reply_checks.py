@@ -53,7 +53,9 @@ def history_kept(turns: pl.DataFrame, blocking: bool = True) -> Gate:
 
 
 def output_limit_kept(replies: Sequence[Reply], max_tokens: int) -> Gate:
-    lengths = [reply.output_tokens for reply in replies if reply.output_tokens is not None]
+    lengths = [
+        reply.output_tokens for reply in replies if reply.output_tokens is not None and reply.has_output_limit
+    ]
     over = sum(length > max_tokens + _SPARE_OUTPUT_TOKENS for length in lengths)
     detail = f"{over} of {len(lengths)} counted replies are longer than max_tokens."
     if over:

@@ -99,6 +99,7 @@ class Completion:
     reasoning: str = ""
     messages: tuple[Message, ...] = ()
     """The reply's assistant and tool messages, in order. Empty if it is one message of text."""
+    has_output_limit: bool = True
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,8 @@ class Reply:
     """When the request was sent, in UTC."""
     reasoning: str = ""
     messages: tuple[Message, ...] = ()
+    has_output_limit: bool = True
+    """False for an application, which is given no `max_tokens`."""
 
 
 class Provider(Protocol):

@@ -85,7 +85,9 @@ def cost(tables: Tables) -> Iterator[Block]:
     )
 
     def counted(column: str) -> Callable[[Row], str]:
-        return lambda row: "unknown" if row["model"] in applications else w.whole(row[column])
+        return lambda row: (
+            "unknown" if row["model"] in applications and not row[column] else w.whole(row[column])
+        )
 
     columns: Columns = {
         "Model": "model",

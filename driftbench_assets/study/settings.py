@@ -72,6 +72,7 @@ _APPLICATION_KEYS = {
     "id",
     "version",
     "stateless",
+    "usd_per_mtok",
     "concurrency",
     "timeout_seconds",
     "on_request",
@@ -127,7 +128,8 @@ class Model(Section):
     """How many calls may be under way at once. By default 32, or 4 for `ollama` and `python`, or 256 for
     `local`."""
     usd_per_mtok: Price | None = None
-    """The model's prices. They are looked up for known Anthropic and OpenAI models."""
+    """The model's prices. They are looked up for known Anthropic and OpenAI models. An application's
+    price the tokens that it reports, to compare set-ups, and stay outside the budget."""
     context_tokens: Count | None = None
     """How many tokens the model can hold. The longest chat must fit, with every reply at `max_tokens`. By
     default it is looked up, or 8,192 for `ollama`."""

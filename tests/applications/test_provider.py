@@ -18,7 +18,7 @@ from driftbench_assets.experiments.erosion.cells import erosion_cells
 from driftbench_assets.experiments.erosion.inputs import chat_design
 from driftbench_assets.llm.caller import Caller
 from driftbench_assets.llm.ledger.schema import CALLS
-from driftbench_assets.llm.providers.application import ShapeError, read_returned, session_id
+from driftbench_assets.llm.providers.application import ShapeError, read_returned, read_with_usage, session_id
 from driftbench_assets.llm.types import Call, Message, Request
 
 CALL = {"id": "c", "function": {"name": "book", "arguments": "{}"}}
@@ -241,3 +241,25 @@ def test_the_manuals_function_calls_an_endpoint(lab, monkeypatch):
             server.shutdown()
     session = session_id(call(1), lab.project().study.models["a"], 1)
     assert json.loads(reply.text) == {"messages": [{"role": "user", "content": "1"}], "session": session}
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input_tokens": 30, "output_tokens": 5},
+        {"input_tokens": 10, "cache_read_input_tokens": 20, "output_tokens": 5},
+        {"prompt_tokens": 30, "completion_tokens": 5, "total_tokens": 35},
+    ],
+)
+def test_tokens_are_read_as_either_sdk_counts_them(usage):
+    found = read_with_usage({"messages": "Hi", "usage": usage})
+    assert found == ([Message("assistant", "Hi")], {"input_tokens": 30, "output_tokens": 5})
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [{"usage": 35}, {"usage": {"input_tokens": -1, "output_tokens": 5}}, {"tool_calls": [CALL]}],
+)
+def test_a_dict_with_anything_but_messages_and_counts_is_refused(rest):
+    with pytest.raises(ShapeError, match=next(iter(rest))):
+        read_with_usage({"messages": "Hi"} | rest)

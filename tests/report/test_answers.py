@@ -66,7 +66,12 @@ def test_the_worst_news_leads_and_a_model_that_holds_is_offered():
         ({"control": (0.5, 0.5)}, 0, "Rule broken", "make the rule clearer"),
         ({"control": (0.95, 0.95)}, 0, "Rule broken", "make the rule clearer"),
         ({"always": (1, 1), "today": (0.3, 0.3)}, 0, "Rule broken", "Use the set-up “always”"),
-        ({"control": (1, 1), "system": (0.3, 0.3)}, 0, "Rule broken", "Use the instructions given once"),
+        (
+            {"control": (1, 1), "system": (0.3, 0.3)},
+            0,
+            "Rule broken",
+            "Keep today's set-up (“control”), and do not",
+        ),
         ({"treatment": (1, 0.3)}, 0, "Gets worse", "Do not rely on a reminder"),
         ({"no_context": (0, 0)}, 0, "Rule broken", "only for comparison"),
     ],

@@ -101,6 +101,15 @@ def erosion_cells(study: StudySettings) -> list[ErosionCell]:
     return scripted + [ErosionCell(chats.name, None, "observed") for chats in erosion.transcripts]
 
 
+def deployable_cells(study: StudySettings) -> list[ErosionCell]:
+    return [cell for cell in erosion_cells(study) if cell.is_arm and cell.arm not in DIAGNOSTIC_ARMS]
+
+
+def todays_cell(study: StudySettings) -> ErosionCell:
+    """What is taken to be in use: the first `control`, or else the first arm of the first run."""
+    return min(deployable_cells(study), key=lambda cell: cell.arm != CONTROL)
+
+
 BY_CELL = Axis(erosion_cells, "cell")
 BY_COHORT = Axis(erosion_cells, "cohort")
 BY_CELL_AND_EMBEDDER = Axis(erosion_cells, "cell", by_embedder=True)

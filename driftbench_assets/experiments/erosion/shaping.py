@@ -433,7 +433,7 @@ _VERDICTS = (
     ),
     Setting(
         "the prices",
-        on(Part.FIXES, where=_own_model),
+        on(Part.FIXES),  # Any model may write an arm's summaries.
         lambda w, name: w.study.models[name].model_dump()["usd_per_mtok"],
         names=lambda w: w.study.models,
         locked=False,

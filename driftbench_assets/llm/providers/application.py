@@ -13,12 +13,16 @@ from driftbench_assets.errors import ApplicationError, InputError
 from driftbench_assets.failures import redact
 from driftbench_assets.hashing import digest
 from driftbench_assets.inputs.reply_text import is_blank, split_reasoning
+from driftbench_assets.llm import pricing
 from driftbench_assets.llm.providers import function
 from driftbench_assets.llm.types import Call, Completion, Json, Message, Request, ToolUse
 from driftbench_assets.masking import head
 from driftbench_assets.study.settings import Model
 
-_SHAPES = "Return text, or a list of the new `assistant` and `tool` messages as OpenAI-style dicts"
+_SHAPES = (
+    "Return text, or a list of the new `assistant` and `tool` messages as OpenAI-style dicts, "
+    'or either as {"messages": ..., "usage": {"input_tokens": ..., "output_tokens": ...}}'
+)
 
 
 def session_id(call: Call, model: Model, study_seed: int) -> str:
@@ -77,15 +81,16 @@ class PythonProvider:
                 self._function = self._function or function.load(self._model)
         try:
             async with environment.holding(self._function.variables):
-                messages = await self._reply(function.Invocation(self._function), body)
+                messages, usage = await self._reply(function.Invocation(self._function), body)
         except CallFailed:
             function.forget_loaded()
             raise
         served = served_as(self._model, self._function.file_hash)
         imports = self._function.modules.hashes()
-        return {"served_as": served, "imports": imports, "messages": list(map(Message.as_dict, messages))}
+        raw = {"served_as": served, "imports": imports, "messages": list(map(Message.as_dict, messages))}
+        return {**raw, "usage": usage} if usage else raw
 
-    async def _reply(self, invocation: function.Invocation, body: Json) -> list[Message]:
+    async def _reply(self, invocation: function.Invocation, body: Json) -> tuple[list[Message], Json]:
         seconds, not_retried = self._model.timeout_seconds, "It may have had effects, so it was not retried."
         # A copy, since an application may add to the list, and the body goes into the ledger.
         running = asyncio.ensure_future(invocation.run(copy.deepcopy(body["messages"]), body["session"]))
@@ -100,7 +105,7 @@ class PythonProvider:
             what = f"{invocation.line()} raised {type(error).__name__}: {said}. {not_retried}"
             raise CallFailed(what, "Fix the cause")
         try:
-            return read_returned(invocation.returned)
+            return read_with_usage(invocation.returned)
         except ShapeError as error:
             raise CallFailed(f"{self._model.id} returned {error}.", _SHAPES, is_bad_input=True) from None
 
@@ -112,8 +117,9 @@ class PythonProvider:
             text="\n\n".join(text for _, text in parts if not is_blank(text)),
             status="ok",
             served_model=raw["served_as"],
-            input_tokens=None,
-            output_tokens=None,
+            input_tokens=raw.get("usage", {}).get("input_tokens"),
+            output_tokens=raw.get("usage", {}).get("output_tokens"),
+            has_output_limit=False,
             reasoning="".join(reasoning for reasoning, _ in parts),
             messages=tuple(messages) if len(messages) > 1 or messages[0].tool_calls else (),
         )
@@ -127,6 +133,37 @@ PROVIDER = PythonProvider
 
 class ShapeError(Exception):
     """Its text completes the words "The function returned"."""
+
+
+def read_with_usage(value: object) -> tuple[list[Message], Json]:
+    """The messages, and the tokens that the application reports. Empty if it reports none."""
+    if not (isinstance(value, Mapping) and "messages" in value):
+        return read_returned(value), {}
+    if unknown := [key for key in value if key not in ("messages", "usage")]:
+        raise ShapeError(f"a dict with the unknown key {_shown(unknown[0])}")
+    return read_returned(value["messages"]), _usage(value.get("usage"))
+
+
+def _usage(given: object) -> Json:
+    if given is None:
+        return {}
+    fields = given.model_dump() if hasattr(given, "model_dump") else given
+    match fields:
+        case {"input_tokens": int(sent), "output_tokens": int(written)}:
+            read = pricing.anthropic_usage
+        case {"prompt_tokens": int(sent), "completion_tokens": int(written)}:
+            read = pricing.openai_usage
+        case _:
+            raise ShapeError(
+                f"the `usage` {_shown(given)}, which lacks whole numbers of input and output tokens"
+            )
+    try:
+        counts = {name: read(dict(fields))[name] for name in ("input_tokens", "output_tokens")}
+        if all(0 <= (count or 0) < 2**31 for count in (sent, written, *counts.values())):
+            return counts
+    except (TypeError, AttributeError):
+        pass
+    raise ShapeError(f"the `usage` {_shown(given)}, which holds something that is no count of tokens")
 
 
 def read_returned(value: object) -> list[Message]:

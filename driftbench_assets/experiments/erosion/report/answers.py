@@ -30,6 +30,7 @@ from driftbench_assets.experiments.erosion.report.results import (
     own_scores,
 )
 from driftbench_assets.experiments.erosion.report.selection import set_up, short_requirement
+from driftbench_assets.experiments.erosion.report.shipping import compared_models
 from driftbench_assets.experiments.erosion.verdicts.deciding import AT_THE_END
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
@@ -87,7 +88,13 @@ def erosion_answers(tables: Tables, results: Results) -> list[Answer]:
     answers = sorted(map(_clearest, by_score.values()), key=_urgency)
     rules = facts(tables, "rule.") | facts(tables, "probe_condition.")
     # A scorer that holds in another model may hold at a lower level.
-    return [_with_other_models(answer, answers) if answer.topic in rules else answer for answer in answers]
+    compared = compared_models(tables)
+    return [
+        _with_other_models(answer, [each for each in answers if not {answer.model, each.model} <= compared])
+        if answer.topic in rules
+        else answer
+        for answer in answers
+    ]
 
 
 def _clearest(found: list[tuple[ScoreResult, Answer]]) -> Answer:

@@ -8,7 +8,7 @@ from driftbench_assets.experiments.erosion.report.answers import erosion_answers
 from driftbench_assets.experiments.erosion.report.caveats import WARNINGS
 from driftbench_assets.experiments.erosion.report.details import erosion_findings
 from driftbench_assets.experiments.erosion.report.figures.captions import captions
-from driftbench_assets.experiments.erosion.report.fixes import fix_tables, reminders
+from driftbench_assets.experiments.erosion.report.fixes import reminders, setup_tables
 from driftbench_assets.experiments.erosion.report.replays import with_replays
 from driftbench_assets.experiments.erosion.report.results import (
     primary_results,
@@ -49,7 +49,7 @@ def erosion_chapter(tables: Tables) -> Chapter:
         results={
             "Probes": sections.probes(tables),
             "House rules": sections.house_rules(tables, results.turns),
-            "Each fix against the others": fix_tables(tables),
+            "Which set-up to ship": setup_tables(tables),
             "Likeness to your documents": chain(
                 sections.margin(results.margins), sections.rules_against_margin(tables)
             ),
@@ -73,6 +73,7 @@ def erosion_chapter(tables: Tables) -> Chapter:
             "erosion_score_verdicts",
             "erosion_score_means",
             "erosion_retention",
+            "erosion_setups",
             "erosion_fixes",
             "erosion_fix_checks",
             "erosion_judge_agreement",

@@ -4,34 +4,23 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from driftbench_assets.experiments.erosion.report.next_steps import (
+from driftbench_assets.experiments.erosion.report.next_steps import TOO_MANY_CHATS, WIDEST_SHARE_BOUND
+from driftbench_assets.experiments.erosion.report.selection import described, on_primary
+from driftbench_assets.experiments.erosion.report.shipping import (
     MOST_CHATS_WORTH_IT,
     OFTEN_BROKEN,
-    TOO_MANY_CHATS,
-    WIDEST_SHARE_BOUND,
+    checked,
     cost,
+    reference_of,
 )
-from driftbench_assets.experiments.erosion.report.selection import described, on_primary
 from driftbench_assets.experiments.erosion.report.simulated_user import length_caution
 from driftbench_assets.experiments.erosion.verdicts.fixes import shortfall
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.document import Block, Columns, Finding, Paragraph, grid, headed
-from driftbench_assets.report.selection import Row, Tables, cohorts, facts
+from driftbench_assets.report.selection import Row, Tables, cohort_of, cohorts, facts
 from driftbench_assets.report.wording import quoted
 
 _MOST_RULED_OUT = 3
-_MEASURES = {
-    "answered": "replies given",
-    "margin": "the margin",
-    "calls": "tool calls made",
-    "variety": "replies that are not stock ones",
-}
-_PLACES = {
-    "replied": " (replies given)",
-    "probes": " on the probes",
-    "late": " late in the chat",
-    "late_probes": " on the late probes",
-}
 _UNITS = {
     "usd": "Costs assume that each request finds the one before it cached.",
     "characters": "The model gives neither prices nor token counts, so cost is the characters sent to it "
@@ -58,7 +47,7 @@ class _Choice:
             *self.checks_of(arm, "regressed"),
             *(row for row in self.checks if row["reference"] == arm and row["better"]),
         ]
-        return list(dict.fromkeys(_checked(row) for row in own if not row["bound"]))
+        return list(dict.fromkeys(checked(row) for row in own if not row["bound"]))
 
     def introduced(self, arm: str) -> str:
         return f"{described(self.tables, arm)}, at {cost(self.arms[arm])} a chat"
@@ -74,16 +63,9 @@ def fix_findings(tables: Tables) -> Iterator[Finding]:
         choice = _Choice(tables, {row["arm"]: row for row in arms}, checks)
         lines = [*_recommended(choice), *_promising(choice), *_ruled_out(choice), *_notes(choice)]
         lines += length_caution(tables, cohort, list(choice.arms))
+        if len(cohorts(tables["erosion_setups"])) > 1:
+            lines.append("This is among this model's arms alone. The next step chooses across models.")
         yield Finding(f"What to do for {cohort.label}; exploratory", lines)
-
-
-def _checked(check: Row) -> str:
-    name: str = check["item"] or check["measure"]
-    if check["item"] is None or (check["measure"], name) == ("late", "answered"):
-        name = _MEASURES[name]
-    else:
-        name = quoted(name)
-    return name + _PLACES.get(check["measure"], "")
 
 
 def _gap(check: Row) -> str:
@@ -92,7 +74,7 @@ def _gap(check: Row) -> str:
     judge = ", according to the judge" if check["judged"] else ""
     size = w.estimate(check, change, "difference") + (" points" if check["is_share"] else "")
     return (
-        f"{_checked(check)}{judge}: {level(check['value'])} against "
+        f"{checked(check)}{judge}: {level(check['value'])} against "
         f"{level(check['reference_value'])} under {check['reference']} ({size})"
     )
 
@@ -166,7 +148,7 @@ def _to_settle(arm: Row, unsettled: list[Row], can_widen: bool) -> str:
             return f"To settle it takes {TOO_MANY_CHATS}.{wider}"
         return f"To settle it, run {way}.{wider}"
     stuck = next(row for row in unsettled if not row["sessions_needed"])
-    return f"How many chats would settle it on {_checked(stuck)} cannot be said. {stuck['reason']}"
+    return f"How many chats would settle it on {checked(stuck)} cannot be said. {stuck['reason']}"
 
 
 def _wider_bound(unsettled: list[Row]) -> str:
@@ -196,8 +178,8 @@ def _ruled_out(choice: _Choice) -> Iterator[str]:
 
 
 def _notes(choice: _Choice) -> Iterator[str]:
-    applied = {_checked(row) for row in choice.checks if row["verdict"] != "not_applicable"}
-    if unseen := sorted({_checked(row) for row in choice.checks} - applied):
+    applied = {checked(row) for row in choice.checks if row["verdict"] != "not_applicable"}
+    if unseen := sorted({checked(row) for row in choice.checks} - applied):
         yield f"This says nothing of {w.listed(unseen)}, which never applied."
     if note := _UNITS.get(next(iter(choice.arms.values()))["cost_unit"]):
         yield note
@@ -216,32 +198,30 @@ def _difference(row: Row) -> str:
     return w.estimate(row, column="difference")
 
 
-_ARMS: Columns = {
-    "Arm": "arm",
+_SET_UPS: Columns = {
+    "Model": lambda row: cohort_of(row).label,
+    "Arm": lambda row: f"{row['arm']} (today's)" if row["is_today"] else row["arm"],
     "Cost of a chat": cost,
-    "Verdict": "verdict",
+    "Verdict": lambda row: f"not compared: it {row['reason']}" if row["reason"] else row["verdict"],
     "Rule kept least": _weakest,
     "Chats an arm to settle it": lambda row: w.whole(row["sessions_needed"]),
 }
 _CHECKS: Columns = {
-    "Arm": "arm",
-    "Dearer arm": "reference",
-    "Score": _checked,
+    "Arm": lambda row: f"{cohort_of(row).label}: {row['arm']}",
+    "Dearer arm": lambda row: f"{reference_of(row).cohort.label}: {row['reference']}",
+    "Score": checked,
     "Arm − dearer arm": _difference,
     "Verdict": lambda row: "better" if row["better"] else row["verdict"].replace("_", " "),
     "Grounds": "reason",
 }
 
 
-def fix_tables(tables: Tables) -> Iterator[Block]:
-    for cohort in cohorts(tables["erosion_fixes"]):
-        arms = cohort.rows(tables["erosion_fixes"]).sort("cost", "arm").to_dicts()
-        checks = cohort.rows(tables["erosion_fix_checks"]).to_dicts()
-        blocks = [
-            *grid("Deployable arms, cheapest first", arms, _ARMS),
-            *grid("Each arm against the dearer ones", checks, _CHECKS, folded=True),
-        ]
-        yield from headed(cohort.label, blocks)
+def setup_tables(tables: Tables) -> Iterator[Block]:
+    setups = tables["erosion_setups"].sort("unit", "cost", "arm", "model", nulls_last=True)
+    yield from grid("Deployable set-ups, by cost within each unit", setups.to_dicts(), _SET_UPS)
+    yield from (Paragraph(note) for unit, note in _UNITS.items() if unit in setups["unit"].to_list())
+    checks = tables["erosion_setup_checks"].to_dicts()
+    yield from grid("Each arm against the dearer ones", checks, _CHECKS, folded=True)
 
 
 _ABOUT = "This goes by the margin, and against treatment alone. For the arm to ship, see “What to do”."

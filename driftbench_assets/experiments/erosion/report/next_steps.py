@@ -1,7 +1,6 @@
 """What to do next about a score that falls, a rule that is broken, or a question that is still open."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -16,14 +15,12 @@ from driftbench_assets.experiments.erosion.report.results import (
     falls,
 )
 from driftbench_assets.experiments.erosion.report.selection import reminds, set_up
+from driftbench_assets.experiments.erosion.report.shipping import MOST_CHATS_WORTH_IT, Shipping
 from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.selection import Cohort, Row, Tables, facts
+from driftbench_assets.report.selection import Cohort, Tables, facts
 
-OFTEN_BROKEN = 0.9
-"""A rule that is kept less often than this is worth a caution."""
 WIDEST_SHARE_BOUND = 0.2
-MOST_CHATS_WORTH_IT = 2000
 TOO_MANY_CHATS = f"a study of over {MOST_CHATS_WORTH_IT:,} chats per set-up, which is seldom worth it"
 _FEWEST_CHATS = 12
 _PROBE_CALLS = 4 * 3  # Four probes, at the three default depths.
@@ -44,8 +41,8 @@ def to_keep(score: ScoreResult) -> str:
     steady = [name for name in score.decays if score.holds_in(name) and not score.has_gaps_in(name)]
     if rest := [set_up(tables, name) for name in deployable(score.data.arms) if name not in steady]:
         return f"Nothing needs fixing with {set_up(tables, arm)}. That is not shown for {w.listed(rest, 2)}."
-    for best in score.data.rows("erosion_fixes").filter(verdict="recommended")["arm"]:
-        return f"Nothing needs fixing. The cheapest set-up that does as well is {w.quoted(best)}."
+    if not score.cohort.recorded and (saving := (shipping := Shipping(score)).saving()):
+        return w.sentences("Nothing needs fixing.", saving, shipping.left_out())
     return f"Nothing needs fixing. {_AGAIN}"
 
 
@@ -69,11 +66,15 @@ def to_mend(score: ScoreResult) -> str:
         return f"{read} Test the change by replaying these chats with and without it."
     if arm in DIAGNOSTIC_ARMS:
         return "That set-up is only for comparison. Add one that you could deploy, and run again."
-    others = [name for name in score.data.arms if name not in (arm, *DIAGNOSTIC_ARMS)]
-    fading = {name for name, decay in score.decays.items() if falls(decay)}
-    if others:
-        return _among(score, others, fading)
-    if arm not in fading:
+    shipping = Shipping(score)
+    return w.sentences(shipping.decision() or _to_test(shipping, turn), shipping.left_out())
+
+
+def _to_test(shipping: Shipping, turn: int | None) -> str:
+    score, arm = shipping.score, shipping.score.arm
+    if others := [name for name in score.data.arms if name not in (arm, *DIAGNOSTIC_ARMS)]:
+        return _unproven(shipping, others)
+    if not falls(score.decay):
         return "Read the marked replies below, make the rule clearer or enforce it in code, and run again."
     if reminds(score.data.tables, arm):
         return f"Do not rely on {set_up(score.data.tables, arm)}: it falls all the same. {_ANOTHER_FIX}"
@@ -81,80 +82,22 @@ def to_mend(score: ScoreResult) -> str:
     return f"Test a fix: add {set_up(score.data.tables, reminder)} to the study's arms, and run again."
 
 
-def _gains(arm: str, verdicts: Sequence[Verdict]) -> dict[str, tuple[float, bool]]:
-    """By each other arm: how much higher it ends than `arm`, and whether that is shown."""
-    levels = [
-        (each.arm, each.reference, each.estimate, each.verdict == "effect" and not each.within_bound)
-        for each in verdicts
-        if each.kind == "level" and each.reference and each.estimate is not None
-    ]
-    gains = {}
-    for higher, lower, estimate, is_shown in levels:
-        if lower == arm:
-            gains[higher] = estimate, is_shown
-        elif higher == arm:
-            gains[lower] = -estimate, is_shown
-    # An arm may have been tested only against a third one.
-    for higher, lower, estimate, _ in levels:
-        if higher != arm and lower in gains:
-            gains.setdefault(higher, (gains[lower][0] + estimate, False))
-    return gains
-
-
-def _shown_gains(score: ScoreResult) -> dict[str, tuple[float, bool]]:
-    """As `_gains`, from the fixes' checks. They also cover an arm that no longer makes a forbidden call."""
-    checks = score.cohort.rows(score.data.tables["erosion_fix_checks"]).filter(item=score.name)
-    dearer = checks.filter(arm=score.arm, verdict="regressed").select("reference", -pl.col("difference"))
-    cheaper = checks.filter("better", reference=score.arm).select("arm", "difference")
-    return {name: (gain, True) for name, gain in (*dearer.rows(), *cheaper.rows())}
-
-
-def _among(score: ScoreResult, others: list[str], fading: set[str]) -> str:
-    tables, arm, gains = score.data.tables, score.arm, _shown_gains(score) | _gains(score.arm, score.verdicts)
-    priced = score.cohort.rows(tables["erosion_fixes"]).sort("cost", "arm").to_dicts()
-    fixes = {row["verdict"]: row for row in reversed(priced) if row["arm"] != arm}
-    beaten = {row["arm"] for row in priced if row["verdict"] in ("worse", "beaten")}
-    ahead = [name for name in others if gains.get(name, (0, False))[0] > 0]
-    better = [name for name in ahead if gains[name][1] and name not in beaten]
-    best = fixes.get("recommended")
-    # The cheapest of equals is no cure, so it must also do better on this score.
-    if best and (best["arm"] in better or (best["arm"] in ahead and arm in beaten)):
-        grounds = f"Of the set-ups that do best it is the cheapest, at {cost(best)} a chat."
-        return f"Use {set_up(tables, best['arm'])}. {grounds}{_still(best, best['arm'] in fading)}"
-    if better:
-        name = max(better, key=lambda name: gains[name][0])
-        row = next((row for row in priced if row["arm"] == name), None)
-        advice = f"Use {set_up(tables, name)}, which is shown to do better.{_still(row, name in fading)}"
-        if (cheaper := fixes.get("promising")) and cheaper["arm"] != name and cheaper["arm"] in ahead:
-            advice += f" The cheaper {w.quoted(cheaper['arm'])} is promising{_chats(cheaper)}."
-        return advice
-    if arm in fading and fading.issuperset(others):
-        tried = set_up(tables, others[0]) if len(others) == 1 else f"the {len(others)} other set-ups"
+def _unproven(shipping: Shipping, others: list[str]) -> str:
+    """Where no set-up is shown to mend the score."""
+    score, gains = shipping.score, shipping.gains(shipping.subject)
+    if all(falls(score.decays.get(arm)) for arm in (score.arm, *others)):
+        tried = f"the {len(others)} other set-ups"
+        tried = set_up(score.data.tables, others[0]) if len(others) == 1 else tried
         return f"Do not rely on {tried}: it falls there too. {_ANOTHER_FIX}"
-    if hopeful := [name for name in ahead if name not in fading | beaten]:
-        name = max(hopeful, key=lambda name: gains[name][0])
-        needed = next((row["sessions_needed"] for row in priced if row["arm"] == name), None)
+    ahead = [each for each in shipping.standing if each in gains and gains[each].size > 0]
+    if hopeful := [each for each in ahead if each != shipping.today and not shipping.falls_in(each)]:
+        best = max(hopeful, key=lambda each: gains[each].size)
+        needed = shipping.rows[best]["sessions_needed"]
         chats = (
             f"about {needed:,} chats per set-up" if needed and needed <= MOST_CHATS_WORTH_IT else "more chats"
         )
-        return f"No fix is proven. The most promising is {set_up(tables, name)}: test it on {chats}."
+        return f"No fix is proven. The most promising is {shipping.described(best)}: test it on {chats}."
     return f"No set-up that was tested is shown to do better. {_ANOTHER_FIX}"
-
-
-def _still(fix: Row | None, fades: bool) -> str:
-    if fades:
-        return " It falls there too, so try another fix as well."
-    if fix and fix["weakest_kept"] is not None and fix["weakest_kept"] < OFTEN_BROKEN:
-        share, rule = w.percent(1 - fix["weakest_kept"]), w.quoted(fix["weakest_rule"])
-        return f" It still breaks {rule} in {share} of replies, so try another fix as well."
-    return ""
-
-
-def _chats(fix: Row) -> str:
-    needed = fix["sessions_needed"]
-    if not needed or needed > MOST_CHATS_WORTH_IT:
-        return ", but unproven"
-    return f"; about {needed:,} chats per set-up would settle it"
 
 
 class _Change(NamedTuple):
@@ -248,11 +191,3 @@ def wider_bound(score: ScoreResult, verdict: Verdict) -> str:
         return ""
     key = "equivalence" if embedder else "rule_equivalence"
     return f"If only a larger change matters to you, {key} = {bound:g} settles it at no cost."
-
-
-def cost(row: Row) -> str:
-    if row["cost_unit"] != "usd":
-        return f"{w.whole(row['cost'])} {row['cost_unit']}"
-    # A chat can cost a fraction of a cent, and arms must not round to the same price.
-    decimals = max(2, 2 - math.floor(math.log10(row["cost"] or 1)))
-    return f"${row['cost']:,.{decimals}f}"

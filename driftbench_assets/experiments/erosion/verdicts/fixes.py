@@ -8,7 +8,7 @@ from itertools import combinations
 import polars as pl
 
 from driftbench_assets.engine.contrasts import Checked, check_of, checks_of
-from driftbench_assets.engine.measurements import Measured, Sides
+from driftbench_assets.engine.measurements import Measured, Sides, of_model
 from driftbench_assets.engine.step import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
@@ -186,17 +186,20 @@ def deciding_scores(workspace: Workspace) -> list[ComparedScore]:
     return scores
 
 
-def _checks(work: Work, scores: Sequence[ComparedScore], cheap: ErosionCell, dear: ErosionCell) -> list[Row]:
+def cell_checks(
+    work: Work, scores: Sequence[ComparedScore], cheap: ErosionCell, dear: ErosionCell
+) -> list[Row]:
     def row(score: ComparedScore, verdict: str, reason: str) -> Row:
         place = {"arm": cheap.arm, "reference": dear.arm, "measure": score.measure, "item": score.item}
         return place | {"verdict": verdict, "reason": reason, "better": False, "bound": score.tolerance}
 
     # Chats that end early may never reach a probe.
-    late = work.read(t.EROSION_SCORES).filter(pl.col("turn") > 0, source="probes")["arm"]
+    late = work.read(t.EROSION_SCORES).filter(pl.col("turn") > 0, source="probes")
+    are_probed = all(len(late.filter(of_model(cell), arm=cell.arm)) for cell in (cheap, dear))
     cells, turned = (CellPair(work.workspace, work.tables, *both) for both in ((dear, cheap), (cheap, dear)))
     measured, reverse, others = [], list[Measured](), []
     for score in scores:
-        if score.source == "probes" and not (cheap.arm in late and dear.arm in late):
+        if score.source == "probes" and not are_probed:
             others.append(row(score, "inconclusive", "No chat of an arm reached a probe. Lower `depths`."))
             continue
         for pair in cells.pairs(score):
@@ -208,12 +211,12 @@ def _checks(work: Work, scores: Sequence[ComparedScore], cheap: ErosionCell, dea
     return pair_checks(cheap, dear, measured, work.workspace.study.alpha, reverse) + others
 
 
-def _weakest(work: Work) -> dict[str, Row]:
-    """By arm."""
+def _weakest(work: Work, cell: ErosionCell) -> dict[str, Row]:
+    """By each arm of the cell's cohort."""
     erosion = inputs_of(work.workspace).erosion
     rules = [rule.name for rule in (*erosion.rules, *erosion.probe_rules)]
     scored = work.read(t.EROSION_SCORES).filter(
-        pl.col("score").is_in(rules), pl.col("turn") > 0, status="scored"
+        of_model(cell), pl.col("score").is_in(rules), pl.col("turn") > 0, status="scored"
     )
     key = ["arm", "score", "source"]
     kept = scored.group_by(key).agg(pl.mean("value"))
@@ -224,17 +227,25 @@ def _weakest(work: Work) -> dict[str, Row]:
     }
 
 
+def arm_rows(work: Work, cells: Sequence[ErosionCell]) -> list[Row]:
+    """The cost and the weakest rule of these cells of one cohort, cheapest first."""
+    workspace, first = work.workspace, cells[0]
+    turns = work.read(t.EROSION_TURNS).filter(of_model(first), pl.col("arm").is_in([c.arm for c in cells]))
+    costs = chat_costs(turns, workspace.study.models[first.model], inputs_of(workspace).materials)
+    weakest = _weakest(work, first)
+    return [row | weakest.get(row["arm"], {}) for row in costs.to_dicts()]
+
+
+def verdict_columns(arm: str, verdict: str, checks: Sequence[Row]) -> Row:
+    own = [row for row in checks if row["arm"] == arm and verdict in ("undecided", "promising")]
+    return {"verdict": verdict, "sessions_needed": sessions_needed(own)}
+
+
 def fix_rows(work: Work, cells: Sequence[ErosionCell]) -> tuple[list[Row], list[Row]]:
     """The rows of `erosion_fixes` and of `erosion_fix_checks`, for two or more deployable cells."""
-    workspace, by_arm = work.workspace, {cell.arm: cell for cell in cells}
-    turns = work.read(t.EROSION_TURNS).filter(pl.col("arm").is_in(list(by_arm)))
-    costs = chat_costs(turns, workspace.study.models[cells[0].model], inputs_of(workspace).materials)
-    arms, scores = costs["arm"].to_list(), deciding_scores(workspace)
+    rows, by_arm = arm_rows(work, cells), {cell.arm: cell for cell in cells}
+    arms, scores = [row["arm"] for row in rows], deciding_scores(work.workspace)
     pairs = combinations([by_arm[arm] for arm in arms], 2)
-    checks = [row for cheap, dear in pairs for row in _checks(work, scores, cheap, dear)]
-    verdicts, weakest, rows = choose(arms, checks), _weakest(work), costs.to_dicts()
-    for row in rows:
-        row |= {"verdict": verdicts[row["arm"]], **weakest.get(row["arm"], {})}
-        if row["verdict"] in ("undecided", "promising"):
-            row["sessions_needed"] = sessions_needed([each for each in checks if each["arm"] == row["arm"]])
-    return rows, checks
+    checks = [row for cheap, dear in pairs for row in cell_checks(work, scores, cheap, dear)]
+    verdicts = choose(arms, checks)
+    return [row | verdict_columns(row["arm"], verdicts[row["arm"]], checks) for row in rows], checks

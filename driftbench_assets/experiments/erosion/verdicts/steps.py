@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from driftbench_assets.engine.partitions import Axis
-from driftbench_assets.engine.shaping import RESAMPLING, ROLES, TESTS
+from driftbench_assets.engine.shaping import EVERYTHING, RESAMPLING, ROLES, TESTS, Setting, on
 from driftbench_assets.engine.step import Check, Result, Step, Work, writers_of
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import (
@@ -13,7 +13,9 @@ from driftbench_assets.experiments.erosion.cells import (
     DIAGNOSTIC_ARMS,
     ErosionCell,
     Part,
+    deployable_cells,
     erosion_cells,
+    todays_cell,
 )
 from driftbench_assets.experiments.erosion.margin.steps import BALANCE
 from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIANCE, EROSION_VERDICTS
@@ -34,6 +36,8 @@ from driftbench_assets.experiments.erosion.verdicts.tables import (
     EROSION_SCORE_MEANS,
     EROSION_SCORE_VERDICTS,
     EROSION_SEGMENTS,
+    EROSION_SETUP_CHECKS,
+    EROSION_SETUPS,
     EROSION_SHIFT_TESTS,
     EROSION_SHIFTS,
     NO_SHIFT,
@@ -84,6 +88,24 @@ def erosion_fixes(work: Work) -> Result:
     return Result({table.name: table.frame(cohort | row for row in rows) for table, rows in found})
 
 
+@Step(
+    group="erosion_verdicts",
+    version=1,
+    tables=(EROSION_SETUPS, EROSION_SETUP_CHECKS),
+    partial=True,
+    makes=(*_VERDICTS, Part.FIXES),
+    shaped_by=(
+        Setting("today's set-up", on(EVERYTHING), lambda w, _: todays_cell(w.study).key, locked=False),
+    ),
+)
+def erosion_setups(work: Work) -> Result:
+    """What to ship: the cheapest model and arm whose rules are shown to hold as well as any dearer one's."""
+    from driftbench_assets.experiments.erosion.verdicts.setups import setup_rows
+
+    found = zip(work.step.tables, setup_rows(work), strict=True)
+    return Result({table.name: table.frame(rows) for table, rows in found})
+
+
 def _logs(study: StudySettings) -> list[ErosionCell]:
     return [cell for cell in erosion_cells(study) if cell.recorded]
 
@@ -126,7 +148,7 @@ def erosion_replay_results(work: Work) -> Result:
 
 
 def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
-    """The verdicts, the fixes if the study has arms to choose from, and the shifts if it has a log."""
+    """The verdicts, the choices if the study has set-ups to choose from, and the shifts if it has a log."""
     verdicts = replace(erosion_score_verdicts, needs=writers_of(earlier, *_READ))
     if not erosion_of(study).has_margin:
         verdicts = replace(verdicts, tables=(*verdicts.tables, EROSION_COMPLIANCE), checks=(BALANCE,))
@@ -134,7 +156,14 @@ def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
         erosion_fixes, needs=writers_of(earlier, t.EROSION_TURNS, t.EROSION_SCORES, EROSION_LABELS)
     )
     shifts = replace(erosion_shifts, needs=writers_of(earlier, t.EROSION_CHATS, t.EROSION_SCORES))
-    needed_if = [(verdicts, True), (fixes, _rivals(erosion_cells(study))), (shifts, _logs(study))]
+    has_rivals = bool(_rivals(erosion_cells(study)))
+    setups = replace(erosion_setups, needs=(*fixes.needs, *([fixes.name] if has_rivals else [])))
+    needed_if = [
+        (verdicts, True),
+        (fixes, has_rivals),
+        (setups, len(deployable_cells(study)) > 1),
+        (shifts, bool(_logs(study))),
+    ]
     return [step for step, is_needed in needed_if if is_needed]
 
 

@@ -183,6 +183,36 @@ EROSION_FIX_CHECKS = Table(
     ),
 )
 
+EROSION_SETUPS = Table(
+    "erosion_setups",
+    "What to ship: one row per deployable arm of each model and temperature, in a study that has two or "
+    "more. Always exploratory.",
+    key=(c.MODEL, c.TEMPERATURE, ARM),
+    values=(
+        Column(
+            "verdict",
+            "VARCHAR",
+            "As in `erosion_fixes`, but across models; or `not_compared`. Those that are not ruled out are "
+            "all `undecided` if their costs cannot be compared.",
+        ),
+        Column("is_today", "BOOLEAN", "True for the first `control`, or else the first run's first arm."),
+        Column("unit", "VARCHAR", "That of `cost`: `usd`, `tokens`, or `characters` if neither is known."),
+        *(column for column in EROSION_FIXES.values if column.name not in ("verdict", "cost_unit")),
+        Column("reason", "VARCHAR", "Why it is `not_compared`; else NULL."),
+    ),
+)
+
+EROSION_SETUP_CHECKS = Table(
+    "erosion_setup_checks",
+    "As `erosion_fix_checks`, across models. Costs in different units are ordered by the unit's name.",
+    key=(
+        *EROSION_FIX_CHECKS.key,
+        Column("reference_model", "VARCHAR", "The model of the dearer arm."),
+        Column("reference_temperature", "DOUBLE", "Its temperature."),
+    ),
+    values=EROSION_FIX_CHECKS.values,
+)
+
 NO_SHIFT = "no_shift"
 """The name of the check on `erosion_shifts`."""
 _RULE = Column("score", "VARCHAR", "The name of the rule, or of a scorer that gives 0 or 1.")

@@ -21,7 +21,7 @@ def test_a_reminder_that_prevents_the_loss_is_promising_and_then_recommended(lab
     lab.server.reply = forgets_after_three_turns
     lab.with_rules(RULE, turns=5, runs=[lab.erosion_run(arms=ARMS, sessions=12)])
     said = advice(ran := lab.cli("run", "--details"))
-    assert "“remind_every_3” is promising; about 73 chats" in ran.out
+    assert "Next step: Use a reminder every 3 turns (“remind_every_3”), which is shown" in ran.out
     assert "Recommended" not in said and "about 73 chats an arm" in said
     assert "most promising is remind_every_3 " in said
     assert "It would take about 73 sessions per arm." in lab.column("SELECT reason FROM erosion_fix_checks")
@@ -54,7 +54,8 @@ def test_prices_probes_and_rules_that_no_arm_keeps_or_meets(lab):
     assert "Each arm against the dearer ones" in (lab.warehouse / "report.html").read_text()
     lab.study["models"]["a"]["usd_per_mtok"]["cache_read"] = 0.5
     assert [node.asset for node, state in lab.states().items() if "prices" in (state.reason or "")] == [
-        "erosion_fixes"
+        "erosion_fixes",
+        "erosion_setups",
     ]
 
 
