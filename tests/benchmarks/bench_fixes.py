@@ -44,7 +44,7 @@ def recommended(case, chats, paired, studies):
     return count / studies
 
 
-# Two models with three arms each, cheapest first: how breaks fall, the two shares kept, and how many have the lower.
+# Two models with three arms each: how breaks fall, the two shares kept, and how many have the lower.
 ACROSS = {
     "The cheaper model's three at 95%, the rest at 100%, in whole chats": (whole_chats, 0.95, 1, 3),
     "The five cheapest at 95%, the dearest at 100%, in whole chats": (whole_chats, 0.95, 1, 5),

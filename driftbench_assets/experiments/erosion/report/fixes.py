@@ -58,7 +58,7 @@ class _Choice:
 
 def fix_findings(tables: Tables) -> Iterator[Finding]:
     for cohort in cohorts(tables["erosion_fixes"]):
-        arms = cohort.rows(tables["erosion_fixes"]).sort("cost", "arm").to_dicts()
+        arms = cohort.rows(tables["erosion_fixes"]).sort("cost_unit", "cost", "arm").to_dicts()
         checks = cohort.rows(tables["erosion_fix_checks"]).to_dicts()
         choice = _Choice(tables, {row["arm"]: row for row in arms}, checks)
         lines = [*_recommended(choice), *_promising(choice), *_ruled_out(choice), *_notes(choice)]

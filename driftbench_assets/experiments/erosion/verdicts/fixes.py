@@ -14,7 +14,8 @@ from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell
 from driftbench_assets.experiments.erosion.inputs import inputs_of
-from driftbench_assets.experiments.erosion.sources.arms import Materials
+from driftbench_assets.experiments.erosion.sources.arms import Arm, Materials
+from driftbench_assets.experiments.erosion.sources.tables import EROSION_SUMMARIES
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import (
     WORK,
     ComparedScore,
@@ -38,7 +39,7 @@ def chat_costs(turns: pl.DataFrame, model: Model, materials: Materials) -> pl.Da
     elif pricing.is_free(model):
         unit, costs = "tokens", tokens
     else:
-        unit, costs = "usd", _per_chat(turns, pl.lit(_dollars(turns, model)))
+        unit, costs = "usd", _per_chat(turns, pl.lit(_dollars(turns, model, materials)))
     costs = costs.join(tokens.rename({"cost": "tokens"}), "arm")
     return costs.with_columns(cost_unit=pl.lit(unit)).sort("cost", "arm")
 
@@ -51,15 +52,47 @@ def _per_chat(turns: pl.DataFrame, cost: pl.Expr) -> pl.DataFrame:
     return each.group_by("arm").agg(cost=pl.when(pl.col("cost").null_count() == 0).then(mean))
 
 
-def _dollars(turns: pl.DataFrame, model: Model) -> pl.Series:
+def _cached_tokens(arm: Arm) -> pl.Expr:
+    """What a request shares with the one before it: all of that, unless the history was cut between them."""
+    sent = pl.col("input_tokens").forward_fill()
+    before = sent.shift().over(_CHAT).fill_null(0)
+    if not arm.history:
+        return before
+    settings, turn = arm.history.settings, pl.col("turn")
+    is_cut = turn > 1 + (settings.last or 0)
+    if settings.summary_every:
+        is_cut = (turn > 1) & ((turn - 1) % settings.summary_every == 0)
+    # The first request stands for the system prompt, whose own tokens are not counted apart.
+    return pl.when(is_cut).then(sent.first().over(_CHAT).fill_null(0) if arm.system else 0).otherwise(before)
+
+
+def _dollars(turns: pl.DataFrame, model: Model, materials: Materials) -> pl.Series:
     """Each request finds the one before it cached. What the ledger was billed depends on timing."""
-    before = pl.col("input_tokens").forward_fill().shift().over(_CHAT).fill_null(0)
+    arms = turns["arm"].unique()
+    before = pl.coalesce(pl.when(pl.col("arm") == a).then(_cached_tokens(materials.arm(a))) for a in arms)
     counts = turns.select("input_tokens", pl.min_horizontal(before, "input_tokens").alias("cached"))
     dollars = [
         None if sent is None or written is None else pricing.cached_cost_usd(model, sent, cached, written)
         for (sent, cached), written in zip(counts.iter_rows(), turns["output_tokens"], strict=True)
     ]
     return pl.Series(dollars, dtype=pl.Float64)
+
+
+def with_summaries(row: Row, summaries: pl.DataFrame, chats: int, models: Mapping[str, Model]) -> Row:
+    """An arm's costs with its summaries, at their own model's price. Paid ones make the cost dollars."""
+    if summaries.is_empty() or row["cost_unit"] == "characters":
+        return row
+    writer = models[summaries["summariser"][0]]
+    # A summary with no count takes the mean of the others, or else that of the chat's own turns.
+    each = row["tokens"] / (2 * summaries["turn"].max())
+    counts = summaries.select(pl.col("input_tokens", "output_tokens").cast(pl.Float64))
+    counts = counts.fill_null(strategy="mean").fill_null(each).cast(pl.Int64).rows()
+    tokens = row["tokens"] + sum(map(sum, counts)) / chats
+    if pricing.is_free(writer):
+        return row | {"tokens": tokens, "cost": tokens if row["cost_unit"] == "tokens" else row["cost"]}
+    dollars = sum(pricing.cached_cost_usd(writer, sent, 0, written) for sent, written in counts) / chats
+    own = row["cost"] if row["cost_unit"] == "usd" else 0.0
+    return row | {"tokens": tokens, "cost": own + dollars, "cost_unit": "usd"}
 
 
 def _characters(turns: pl.DataFrame, materials: Materials) -> pl.Expr:
@@ -233,7 +266,11 @@ def arm_rows(work: Work, cells: Sequence[ErosionCell]) -> list[Row]:
     turns = work.read(t.EROSION_TURNS).filter(of_model(first), pl.col("arm").is_in([c.arm for c in cells]))
     costs = chat_costs(turns, workspace.study.models[first.model], inputs_of(workspace).materials)
     weakest = _weakest(work, first)
-    return [row | weakest.get(row["arm"], {}) for row in costs.to_dicts()]
+    summaries, rows = work.read(EROSION_SUMMARIES).filter(of_model(first)), []
+    for row in costs.to_dicts():
+        own, chats = summaries.filter(arm=row["arm"]), turns.filter(arm=row["arm"])["session"].n_unique()
+        rows.append(with_summaries(row, own, chats, workspace.study.models) | weakest.get(row["arm"], {}))
+    return sorted(rows, key=lambda row: (row["cost_unit"], row["cost"], row["arm"]))
 
 
 def verdict_columns(arm: str, verdict: str, checks: Sequence[Row]) -> Row:

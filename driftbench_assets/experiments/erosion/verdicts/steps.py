@@ -71,7 +71,7 @@ def _rivals(cells: Sequence[ErosionCell]) -> list[ErosionCell]:
 
 @Step(
     group="erosion_verdicts",
-    version=4,
+    version=5,
     axis=BY_COHORT,
     tables=(EROSION_FIXES, EROSION_FIX_CHECKS),
     makes=(*_VERDICTS, Part.FIXES),

@@ -132,7 +132,9 @@ EROSION_FIXES = Table(
             "`recommended`; `dearer` than that arm; `worse` than a dearer arm; `beaten` by a cheaper one; "
             "`undecided`; or `promising`, the undecided arm to test further.",
         ),
-        Column("cost", "DOUBLE", "The mean cost of a chat, without probes, judges or a simulated user."),
+        Column(
+            "cost", "DOUBLE", "The mean cost of a chat and its summaries, without probes, judges or users."
+        ),
         Column(
             "cost_unit",
             "VARCHAR",

@@ -7,13 +7,17 @@ import pytest
 
 from driftbench_assets.engine.measurements import Measured, Sides
 from driftbench_assets.experiments.erosion.cells import ErosionCell
+from driftbench_assets.experiments.erosion.settings import HistorySettings
 from driftbench_assets.experiments.erosion.sources.arms import Arm, Materials
+from driftbench_assets.experiments.erosion.sources.history import History
+from driftbench_assets.experiments.erosion.sources.tables import EROSION_SUMMARIES
 from driftbench_assets.experiments.erosion.tables import EROSION_TURNS
 from driftbench_assets.experiments.erosion.verdicts.fixes import (
     chat_costs,
     choose,
     pair_checks,
     sessions_needed,
+    with_summaries,
 )
 from driftbench_assets.study.settings import Model, Price
 from tests.benchmarks.bench_fixes import CASES, recommended
@@ -89,3 +93,33 @@ def test_cost_is_dollars_at_cached_rates_else_tokens_else_characters():
     ]
     uncounted = turns.with_columns(input_tokens=pl.lit(None, pl.Int64))
     assert costs(uncounted, priced) == [("reminded", 18, "characters"), ("long_system", 318, "characters")]
+
+
+def test_a_trimmed_history_is_not_cached():
+    turns = EROSION_TURNS.frame(
+        {"arm": "cut", "session": 1, "turn": turn, "input_tokens": sent, "output_tokens": 0}
+        for turn, sent in enumerate([100, 200, 200], 1)
+    )
+    materials = Materials("", "", [], {"cut": Arm(history=History(HistorySettings(last=1)))})
+    priced = Model(provider="openai", id="m", usd_per_mtok=Price(input=1.0, output=1.0, cache_read=0.0))
+    assert chat_costs(turns, priced, materials)["cost"][0] == pytest.approx(400 / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("cost", "unit", "writer", "total"),
+    [
+        (1000, "tokens", "free", (1110, "tokens")),
+        (1000, "tokens", "paid", (0.2, "usd")),
+        (1.0, "usd", "paid", (1.2, "usd")),
+        (1.0, "usd", "free", (1.0, "usd")),
+    ],
+)
+def test_summaries_count_at_their_own_models_price(cost, unit, writer, total):
+    paid = Model(provider="openai", id="m", usd_per_mtok=Price(input=1000.0, output=10000.0))
+    summaries = EROSION_SUMMARIES.frame(
+        {"session": n, "turn": 2, "summariser": writer, "input_tokens": 100, "output_tokens": 10}
+        for n in (1, 2)
+    )
+    row = {"cost": cost, "cost_unit": unit, "tokens": 1000}
+    found = with_summaries(row, summaries, 2, {"free": Model(provider="ollama", id="m"), "paid": paid})
+    assert (found["cost"], found["cost_unit"], found["tokens"]) == (pytest.approx(total[0]), total[1], 1110)

@@ -18,7 +18,7 @@ def reply(messages, session):
 
 
 def next_step(ran):
-    return " ".join(ran.out.split()).partition("Next step: ")[2]
+    return " ".join(ran.out.split()).partition("Next step: ")[2].partition("Database:")[0]
 
 
 def own_arms(lab, *names):
@@ -74,8 +74,7 @@ def test_a_trade_is_told_with_the_costs_that_an_application_reports(lab):
     lab.with_rules(SIGNS_OFF, GREETS, turns=2, arms=arms, runs=runs)
 
     said = " ".join(lab.cli("run").out.split()) + (lab.warehouse / "report.md").read_text()
-    assert "trades one score for another" in said and "costs $0.0260 a chat, against 0% and $0.0220" in said
-    assert "But it does worse on “greets”: 0% against 100% for today's set-up (“today”)." in said
+    assert "trades one score for another" in said and "costs $0.0220 a chat, against 0% and $0.0260" in said
     assert "But it does worse on “signs_off”: 0% against 100% for “signing”." in said
     assert "Use " not in said.partition("Next step: ")[2][:40] and "shown to do better" not in said
     assert lab.rows("SELECT DISTINCT output_tokens, cost_usd FROM llm_calls") == [(5000, 0)]
