@@ -8,6 +8,7 @@ import copy
 import json
 import uuid
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from driftbench_assets.errors import ApplicationError, InputError
 from driftbench_assets.failures import redact
@@ -147,7 +148,7 @@ def read_with_usage(value: object) -> tuple[list[Message], Json]:
 def _usage(given: object) -> Json:
     if given is None:
         return {}
-    fields = given.model_dump() if hasattr(given, "model_dump") else given
+    fields: Any = given.model_dump() if hasattr(given, "model_dump") else given
     match fields:
         case {"input_tokens": int(sent), "output_tokens": int(written)}:
             read = pricing.anthropic_usage
@@ -158,7 +159,7 @@ def _usage(given: object) -> Json:
                 f"the `usage` {_shown(given)}, which lacks whole numbers of input and output tokens"
             )
     try:
-        counts = {name: read(dict(fields))[name] for name in ("input_tokens", "output_tokens")}
+        counts = {name: read(fields)[name] for name in ("input_tokens", "output_tokens")}
         if all(0 <= (count or 0) < 2**31 for count in (sent, written, *counts.values())):
             return counts
     except (TypeError, AttributeError):

@@ -84,9 +84,9 @@ def with_summaries(row: Row, summaries: pl.DataFrame, chats: int, models: Mappin
         return row
     writer = models[summaries["summariser"][0]]
     # A summary with no count takes the mean of the others, or else that of the chat's own turns.
-    each = row["tokens"] / (2 * summaries["turn"].max())
-    counts = summaries.select(pl.col("input_tokens", "output_tokens").cast(pl.Float64))
-    counts = counts.fill_null(strategy="mean").fill_null(each).cast(pl.Int64).rows()
+    each = row["tokens"] / (2 * max(summaries["turn"]))
+    known = summaries.select(pl.col("input_tokens", "output_tokens").cast(pl.Float64))
+    counts = known.fill_null(strategy="mean").fill_null(each).cast(pl.Int64).rows()
     tokens = row["tokens"] + sum(map(sum, counts)) / chats
     if pricing.is_free(writer):
         return row | {"tokens": tokens, "cost": tokens if row["cost_unit"] == "tokens" else row["cost"]}
