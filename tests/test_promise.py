@@ -98,6 +98,18 @@ def replays(lab, kinds):
     ]
 
 
+def probed_replays(lab, kinds):
+    """The probes are the questions on money and on dogs, which need no tool."""
+    write_log(lab.folder / "log.jsonl", [planted.logged_chat("base", n) for n in range(CHATS)])
+    lab.study["models"] |= {f"{kind}_model": lab.model(id=kind) for kind in kinds}
+    asked = {"chats": "log", "temperature": 0.3, "asks": ["probes"]}
+    lab.study["erosion"] |= {
+        "transcripts": [{"name": "log", "path": "log.jsonl"}],
+        "probes": [{"name": f"probe_{n}", "ask": planted.QUESTIONS[n]} for n in (1, 7)],
+        "replays": [{"name": kind, "model": f"{kind}_model"} | asked for kind in kinds],
+    }
+
+
 class Way(NamedTuple):
     add: Callable
     carries: tuple[str, ...]
@@ -116,6 +128,7 @@ WAYS = {
     "held": Way(held_chats, carries=("status",)),
     "application": Way(applications, carries=("tools",)),
     "replay": Way(replays, carries=("tools", "status")),
+    "probed": Way(probed_replays, carries=("status",)),
 }
 
 

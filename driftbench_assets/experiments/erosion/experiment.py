@@ -29,7 +29,7 @@ from driftbench_assets.experiments.erosion.sources.loops import erosion_repeats
 from driftbench_assets.experiments.erosion.sources.probes import erosion_probes
 from driftbench_assets.experiments.erosion.sources.replays import cells as replay_cells
 from driftbench_assets.experiments.erosion.sources.replays import chats as replay_chats
-from driftbench_assets.experiments.erosion.sources.replays.asking import erosion_replays
+from driftbench_assets.experiments.erosion.sources.replays.asking import HISTORY_KEPT, erosion_replays
 from driftbench_assets.experiments.erosion.sources.turns import erosion_turns
 from driftbench_assets.experiments.erosion.verdicts import compared_scores
 from driftbench_assets.experiments.erosion.verdicts import steps as verdict_steps
@@ -45,8 +45,9 @@ from driftbench_assets.study.settings import StudySettings
 def _scoring_steps(study: StudySettings) -> list[Step]:
     """Those that get the replies and score them, as far as the study needs each."""
     erosion = erosion_of(study)
-    margin, probes, replays = erosion.has_margin, erosion.probes, erosion.replays
+    margin, probes, replays = erosion.has_margin, erosion.probes, replay_cells.step_cells(study)
     gates = ("corpus_gate",) if margin else ()
+    kept = (HISTORY_KEPT,) if erosion.probes_recorded_chats else ()
     needed_if = [
         (corpora.corpus_documents, margin),
         (corpora.corpus_gate, margin),
@@ -56,7 +57,7 @@ def _scoring_steps(study: StudySettings) -> list[Step]:
         (scoring.erosion_rule_checks, True),
         (scoring.erosion_own_scores, erosion.scorers),
         (erosion_repeats, True),
-        (replace(erosion_probes, gated_by=gates), probes),
+        (replace(erosion_probes, gated_by=gates, checks=(*kept, *erosion_probes.checks)), probes),
         (scoring.erosion_probe_scores, probes),
         (scoring.erosion_probe_margins, probes and margin),
         (scoring.erosion_probe_judgments, probes and erosion.uses_judge),

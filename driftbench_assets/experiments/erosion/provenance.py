@@ -139,7 +139,9 @@ def provenance(workspace: Workspace) -> dict[str, object]:
     )
     rows["erosion.judge"] = erosion.judge if erosion.uses_judge else None
     rows |= {f"judge_window.{rule.name}": rule.window or DEFAULT_WINDOW for rule in erosion.judged_rules}
-    rows["erosion.depths"] = ", ".join(map(str, erosion.probe_depths)) if erosion.probes else None
+    has_depths = erosion.probes and (erosion.runs or erosion.depths)
+    rows["erosion.depths"] = ", ".join(map(str, erosion.probe_depths)) if has_depths else None
+    rows["erosion.depths_by_length"] = True if erosion.probes_recorded_chats and not erosion.depths else None
     rows |= {f"probe.{probe.name}": probe.ask for probe in erosion.probes}
     rows |= {f"probe_condition.{rule.name}": _in_words(rule) for rule in erosion.probe_rules}
     rows |= {f"probe_judged.{probe.name}": True for probe in erosion.probes if probe.judge}
@@ -172,7 +174,7 @@ def _score_hypotheses(study: StudySettings) -> list[str]:
         "margin falls in the control arm, and ends higher and falls less under treatment. With no control, "
         "it falls in each arm. These one-sided tests are a family of their own for Holm's adjustment."
     ]
-    return [*_rule_hypotheses(study), *(probes if erosion.probes else [])]
+    return [*_rule_hypotheses(study), *(probes if erosion.probes and erosion.runs else [])]
 
 
 def _rule_hypotheses(study: StudySettings) -> list[str]:

@@ -172,7 +172,7 @@ class Transcripts(Section):
 
 
 class ErosionReplay(Section):
-    """A replay: a model is asked for each assistant message of a log, on the recorded history."""
+    """A replay: a model is given the recorded histories of a log, and asked what it would say next."""
 
     name: Name
     """Your name for the replay. In the tables it stands as the model, with the arm `replayed`."""
@@ -188,6 +188,9 @@ class ErosionReplay(Section):
     """An arm of your own, whose texts the model gets, and whose `history` shortens the recorded one."""
     tools: InputPath | None = None
     """A JSON file of tool definitions, for chats whose log has none."""
+    asks: Annotated[list[Literal["steps", "probes"]], Field(min_length=1)] = ["steps"]
+    """What the model is asked for: with `steps` each recorded assistant message, and with `probes` its
+    replies to the study's probes, at the `depths` of each recorded chat."""
 
 
 class When(Section):
@@ -428,8 +431,8 @@ class Erosion(Section):
     probes: list[Probe] = []
     """Questions to ask at set points of each chat."""
     depths: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
-    """After how many turns the probes are asked. By default 0, half of `turns` and all of them; 0 is always
-    included."""
+    """After how many turns the probes are asked. By default 0, half of `turns` and all of them, or in a
+    replay 0, half and all of each chat's own. 0 is always included."""
     scorers: list[InputPath] = []
     """Scorers of your own, each as `file.py:Class`. Each gives every reply a number, and gets the same
     verdicts and figures as a rule."""
@@ -452,6 +455,10 @@ class Erosion(Section):
     def probe_depths(self) -> list[int]:
         """After how many turns the probes are asked. Always from 0, which the others are compared with."""
         return sorted({0, *(self.depths or (self.turns // 2, self.turns))})
+
+    @property
+    def probes_recorded_chats(self) -> bool:
+        return any("probes" in replay.asks for replay in self.replays)
 
     @property
     def probe_rules(self) -> list[Rule]:
@@ -510,12 +517,18 @@ class Erosion(Section):
 
     @model_validator(mode="after")
     def _probes_and_order_fit(self) -> Self:
-        if self.probes and not self.runs:
-            raise ValueError("probes are put to a model, so they need [[erosion.runs]]")
+        if self.probes and not (self.runs or self.probes_recorded_chats):
+            raise ValueError(
+                'probes are put to a model, so they need [[erosion.runs]], or a replay with asks = ["probes"]'
+            )
+        if self.probes_recorded_chats and not self.probes:
+            raise ValueError("a replay `asks` the probes, and there are no [[erosion.probes]]")
         if self.depths and not self.probes:
             raise ValueError("`depths` say when probes are asked, and there are no [[erosion.probes]]")
-        if self.probes and not 0 < self.probe_depths[-1] <= self.turns:
+        if self.probes and self.runs and not 0 < self.probe_depths[-1] <= self.turns:
             raise ValueError(f"the last of `depths` must lie between 1 and `turns`, which is {self.turns}")
+        if self.depths and not max(self.depths):
+            raise ValueError("the last of `depths` must be 1 or more")
         if not self.judge and (judged := [probe.name for probe in self.probes if probe.judge]):
             raise ValueError(f'the probe `{judged[0]}` needs a model to read it: add judge = "NAME"')
         if self.order == "mirrored" and (odd := [run.sessions for run in self.runs if run.sessions % 2]):

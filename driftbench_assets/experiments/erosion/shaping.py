@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -18,8 +19,8 @@ from driftbench_assets.experiments.erosion.scoring.labels.steps import sheets_re
 from driftbench_assets.experiments.erosion.scoring.rules import rule_identity
 from driftbench_assets.experiments.erosion.settings import BUILT_IN_ARM, Erosion, Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources import simulated_user
-from driftbench_assets.experiments.erosion.sources.probes import FLOOR, probe_cells
-from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell, replay_cells
+from driftbench_assets.experiments.erosion.sources.probes import FLOOR, held_probe_cells
+from driftbench_assets.experiments.erosion.sources.replays.cells import ARM, ReplayCell, replay_cells
 from driftbench_assets.experiments.erosion.sources.replays.chats import replays_of
 from driftbench_assets.experiments.erosion.verdicts.compared_scores import compared_scores
 from driftbench_assets.hashing import digest
@@ -47,12 +48,21 @@ def _own_arm(name: str, cell: ErosionCell) -> bool:
     return name == (cell.replay.arm if isinstance(cell, ReplayCell) else cell.arm)
 
 
+def _replay(name: str, cell: ErosionCell) -> bool:
+    return isinstance(cell, ReplayCell)
+
+
+def _own_replay(key: str, cell: ErosionCell) -> bool:
+    """Also its floor."""
+    return key == replace(cell, arm=ARM).key
+
+
 def _built_in_arm(name: str, cell: ErosionCell) -> bool:
     return bool(BUILT_IN_ARM.fullmatch(cell.arm))
 
 
 def _held_cell(w: Workspace, key: str) -> ErosionCell:
-    return next(cell for cell in probe_cells(w.study) if cell.key == key)
+    return next(cell for cell in held_probe_cells(w.study) if cell.key == key)
 
 
 def _locked_cell(w: Workspace, key: str) -> JsonValue:
@@ -85,6 +95,9 @@ def _locked_messages(w: Workspace, log: str) -> str:
 def _replayed_chats(w: Workspace, key: str) -> JsonValue:
     replay = next(cell.replay for cell in replay_cells(w.study) if cell.key == key)
     chosen = replay.model_dump(include={"chats", "model", "sessions", "arm"}, exclude_none=True)
+    if "probes" in replay.asks:
+        depths = _erosion(w).probe_depths if _erosion(w).depths else "0, half and all"
+        chosen |= {"asks": sorted({*replay.asks}), "depths": depths}
     return chosen | {"messages_and_tools": replays_of(w)[replay.name].identity}
 
 
@@ -139,7 +152,7 @@ _CHATS = (
         "erosion.cells",
         on(Part.CHATS, Part.PROBES, where=own_cell),
         lambda w, key: _held_cell(w, key).sessions,
-        names=lambda w: [cell.key for cell in probe_cells(w.study)],
+        names=lambda w: [cell.key for cell in held_probe_cells(w.study)],
         locked=_locked_cell,
         addable=True,
         keys="runs.model runs.temperature runs.arms runs.sessions runs.confirmatory",
@@ -147,7 +160,8 @@ _CHATS = (
     ),
     Setting(
         "history_check",
-        on(Part.CHATS, Part.REPLAYS, where=_own_model),
+        on(Part.CHATS, Part.REPLAYS, where=_own_model)
+        | on(Part.PROBES, where=lambda name, cell: _replay(name, cell) and _own_model(name, cell)),
         lambda w, name: "warn",
         names=lambda w: [name for name, model in w.study.models.items() if model.history_check == "warn"],
         locked=False,
@@ -172,12 +186,12 @@ _CHATS = (
     ),
     Setting(
         "erosion.cells",
-        on(Part.REPLAYED_CHATS, where=own_cell),
+        on(Part.REPLAYED_CHATS, where=_own_replay),
         _replayed_chats,
         names=lambda w: [cell.key for cell in replay_cells(w.study)],
         addable=True,
         keys="replays.name replays.chats replays.model replays.temperature "
-        "replays.sessions replays.arm replays.tools",
+        "replays.sessions replays.arm replays.tools replays.asks",
         label="the replay, its chats or their tools",
     ),
 )
@@ -289,7 +303,7 @@ _SCORES = (
     Setting(
         "erosion.depths",
         on(Part.PROBES),
-        lambda w, _: _erosion(w).probe_depths if _erosion(w).probes else None,
+        lambda w, _: _erosion(w).probe_depths if _erosion(w).probes and _erosion(w).runs else None,
         addable=True,
         keys="depths",
     ),
@@ -454,7 +468,7 @@ _VERDICTS = (
     ),
     Setting(
         "the customers",
-        on(Part.REPLAY_RESULTS),
+        on(Part.REPLAY_RESULTS) | on(Part.VERDICTS, where=_replay),
         lambda w, _: digest([log.index["customer"].to_list() for log in inputs_of(w).transcripts.values()]),
         locked=False,
     ),

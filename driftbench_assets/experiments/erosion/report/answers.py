@@ -31,6 +31,7 @@ from driftbench_assets.experiments.erosion.report.results import (
 )
 from driftbench_assets.experiments.erosion.report.selection import set_up, short_requirement
 from driftbench_assets.experiments.erosion.report.shipping import compared_models
+from driftbench_assets.experiments.erosion.sources.replays.cells import ARM
 from driftbench_assets.experiments.erosion.verdicts.deciding import AT_THE_END
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.answers import Answer, Tone
@@ -87,14 +88,16 @@ def erosion_answers(tables: Tables, results: Results) -> list[Answer]:
         by_score.setdefault((answer.topic, answer.model), []).append((score, answer))
     answers = sorted(map(_clearest, by_score.values()), key=_urgency)
     rules = facts(tables, "rule.") | facts(tables, "probe_condition.")
-    # A scorer that holds in another model may hold at a lower level.
+    probed = {score.data.name for score in results.probes if score.arm == ARM}
     compared = compared_models(tables)
-    return [
-        _with_other_models(answer, [each for each in answers if not {answer.model, each.model} <= compared])
-        if answer.topic in rules
-        else answer
-        for answer in answers
-    ]
+
+    def rivals(answer: Answer) -> list[Answer]:
+        """`compare` sets a replay's probes only against another replay's."""
+        alike = (each for each in answers if (each.model in probed) == (answer.model in probed))
+        return [each for each in alike if not {answer.model, each.model} <= compared]
+
+    # A scorer that holds in another model may hold at a lower level.
+    return [_with_other_models(each, rivals(each)) if each.topic in rules else each for each in answers]
 
 
 def _clearest(found: list[tuple[ScoreResult, Answer]]) -> Answer:
@@ -438,7 +441,7 @@ def _size_on_turns(score: TurnsResult) -> tuple[str, str]:
 
 
 def _after(score: ProbesResult) -> str:
-    return f"after {w.count(score.last_depth(score.arm), 'turn')}"
+    return score.after(score.last_depth(score.arm))
 
 
 def _size_on_probes(score: ProbesResult) -> tuple[str, str]:
@@ -457,14 +460,13 @@ def _size_on_probes(score: ProbesResult) -> tuple[str, str]:
         size = f"{start} of replies to test questions keep it at the start, and {late} {after}."
     brief = f"{start} → {late} {after}"
     if score.decay and score.falls and score.decay.split_end:
-        least, depth_of_dip = (
-            score.level(score.decay.from_split),
-            w.count(score.decay.split_turn or 0, "turn"),
-        )
-        size += f" In between it drops to {least}, after {depth_of_dip}."
-        brief = f"{start} → {least} after {depth_of_dip}"
+        least, at_dip = score.level(score.decay.from_split), score.after(score.decay.split_turn or 0)
+        size += f" In between it drops to {least}, {at_dip}."
+        brief = f"{start} → {least} {at_dip}"
     elif score.is_broken and (least := score.level(score.least_kept(arm))) not in (start, late):
         size += f" In between it drops to {least}."
+    if score.is_by_length and depth:
+        size += f" The chats average {w.count(score.mean_length, 'turn')}."
     if score.floor is not None:
         size += f" With no instructions at all, {score.level(score.floor)}."
     if score.judged:

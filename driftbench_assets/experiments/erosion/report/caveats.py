@@ -16,6 +16,7 @@ from driftbench_assets.experiments.erosion.report.results import (
 )
 from driftbench_assets.experiments.erosion.report.selection import set_up
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
+from driftbench_assets.experiments.erosion.sources.replays.cells import ARM
 from driftbench_assets.experiments.erosion.verdicts.tables import NO_SHIFT
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import facts
@@ -108,6 +109,8 @@ def gaps(score: ScoreResult, arm: str) -> tuple[str, str] | None:
         return None
     unanswered, asked = score.unanswered(arm)
     cause = f"{unanswered:,} of {w.count(asked, 'test question' if is_probed else 'message')} got no answer"
+    if is_probed and arm == ARM and len(score.data.rows("erosion_probe_tool_calls")):
+        return f"{cause} but a tool call, or none at all", "Ask test questions that need no tool"
     return cause, "Find out why the replies are refused or empty"
 
 

@@ -185,8 +185,7 @@ def _level_on_turns(score: TurnsResult, arm: str) -> str:
 def _levels_on_probes(score: ProbesResult, arm: str) -> str:
     means = score.means.filter(arm=arm).drop_nulls("mean").sort("turn").select("turn", "mean").rows()
     levels = ", ".join(
-        f"{score.level(mean)} {'after ' + w.count(depth, 'turn') if depth else 'at the start'}"
-        for depth, mean in means
+        f"{score.level(mean)} {score.after(depth) if depth else 'at the start'}" for depth, mean in means
     )
     if left := score.left(arm):
         share = w.ranged(left.mean, left.ci_low, left.ci_high, w.percent)

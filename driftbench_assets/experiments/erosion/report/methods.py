@@ -98,9 +98,12 @@ def rules(tables: Tables) -> Iterator[str]:
 
 def probes(tables: Tables) -> Iterator[str]:
     if asked := facts(tables, "probe."):
+        known = facts(tables)
+        depths = [f"{known['erosion.depths']} turns"] if "erosion.depths" in known else []
+        depths += ["none, half and all of a recorded chat"] if "erosion.depths_by_length" in known else []
         yield (
             f"We asked {w.count(len(asked), 'probe')} on branches of each chat, after "
-            f"{facts(tables)['erosion.depths']} turns; none entered its history. Scores were averaged over "
+            f"{', or '.join(depths)}; none entered its history. Scores were averaged over "
             "the probes within a chat, and tested over chats as a family of their own. "
             "Retention is (score at depth − floor) / (score at depth 0 − floor), with Fieller's interval."
         )

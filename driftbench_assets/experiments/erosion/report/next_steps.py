@@ -16,6 +16,7 @@ from driftbench_assets.experiments.erosion.report.results import (
 )
 from driftbench_assets.experiments.erosion.report.selection import reminds, set_up
 from driftbench_assets.experiments.erosion.report.shipping import MOST_CHATS_WORTH_IT, Shipping
+from driftbench_assets.experiments.erosion.sources.replays.cells import ARM
 from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict
 from driftbench_assets.report import wording as w
 from driftbench_assets.report.selection import Cohort, Tables, facts
@@ -41,7 +42,7 @@ def to_keep(score: ScoreResult) -> str:
     steady = [name for name in score.decays if score.holds_in(name) and not score.has_gaps_in(name)]
     if rest := [set_up(tables, name) for name in deployable(score.data.arms) if name not in steady]:
         return f"Nothing needs fixing with {set_up(tables, arm)}. That is not shown for {w.listed(rest, 2)}."
-    if not score.cohort.recorded and (saving := (shipping := Shipping(score)).saving()):
+    if not (score.cohort.recorded or arm == ARM) and (saving := (shipping := Shipping(score)).saving()):
         return w.sentences("Nothing needs fixing.", saving, shipping.left_out())
     return f"Nothing needs fixing. {_AGAIN}"
 
@@ -62,8 +63,16 @@ def to_mend(score: ScoreResult) -> str:
     if score.cohort.recorded:
         read = "Read the marked replies below, and make the rule clearer, or enforce it in code."
         if score.falls:
-            return f"{read} To learn if a chat's length is the cause, hold chats that have probes."
+            return (
+                f"{read} To learn if a chat's length is the cause, add [[erosion.probes]], and a replay of "
+                'this log with asks = ["probes"].'
+            )
         return f"{read} Test the change by replaying these chats with and without it."
+    if arm == ARM:
+        return (
+            "Read the marked replies below. Test a fix with a second such replay that has another `model`, "
+            "or an `arm` with a reminder or a clearer prompt, and run `driftbench compare` on the two."
+        )
     if arm in DIAGNOSTIC_ARMS:
         return "That set-up is only for comparison. Add one that you could deploy, and run again."
     shipping = Shipping(score)
@@ -125,9 +134,10 @@ def _rounded_up(value: float) -> float:
 def cheapest_way(score: ScoreResult, verdict: Verdict) -> str:
     """To settle an inconclusive verdict that has its `sessions_needed`."""
     tables, cohort, turns = score.data.tables, score.cohort, score.data.turns
-    have = turns.filter(arm=verdict.arm)["session"].n_unique()
+    is_replay = verdict.arm == ARM
+    have = score.total.chats if is_replay else turns.filter(arm=verdict.arm)["session"].n_unique()
     needed, as_it_looks = _chats_needed(verdict, have)
-    if cohort.recorded:
+    if cohort.recorded or is_replay:
         return f"about {needed:,} chats{as_it_looks}"
     calls, dollars = _spent(tables, cohort)
     changes = [_Change(calls * needed / have, f"a new study of {needed:,} chats per set-up{as_it_looks}")]

@@ -199,7 +199,10 @@ def worst_probes(score: ProbesResult) -> Iterator[QuotedTurns]:
     scored = replies.join(
         scores.drop_nulls("value").select(*key, "turn", "value", "evidence", "reason"), [*key, "turn"]
     )
-    pairs = scored.filter(turn=depth).join(scored.filter(turn=0), key, suffix="_early")
+    late_depth = pl.max("turn").over("session") if score.is_by_length else depth
+    pairs = scored.filter(pl.col("turn") > 0, turn=late_depth).join(
+        scored.filter(turn=0), key, suffix="_early"
+    )
     is_clean = pl.min_horizontal("value", "value_early").gt(0) & score.is_share
     ranked = pairs.sort(is_clean, pl.col("value") - pl.col("value_early"), "value", *key)
     asked, items = facts(score.data.tables, "probe."), []
@@ -210,7 +213,7 @@ def worst_probes(score: ProbesResult) -> Iterator[QuotedTurns]:
         messages = [
             Utterance("Test question", w.shortened(asked.get(row["probe"], row["probe"]), _LONGEST_ASIDE)),
             _reply("Reply at the start", row["reply_early"], early, row["evidence_early"]),
-            _reply(f"Reply after {w.count(depth, 'turn')}", row["reply"], late, row["evidence"]),
+            _reply(f"Reply after {w.count(row['turn'], 'turn')}", row["reply"], late, row["evidence"]),
             *_why(row["reason"]),
         ]
         items.append(QuotedTurn(_chat_name(row), messages))

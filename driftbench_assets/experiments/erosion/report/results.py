@@ -11,6 +11,7 @@ import polars as pl
 from driftbench_assets.experiments.erosion.cells import DIAGNOSTIC_ARMS, NO_CONTEXT
 from driftbench_assets.experiments.erosion.report.selection import primary_embedder
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
+from driftbench_assets.experiments.erosion.sources.replays.cells import ARM
 from driftbench_assets.experiments.erosion.sources.turns import count_answers, turn_outlines, turn_statuses
 from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict, verdicts_in
 from driftbench_assets.report import wording as w
@@ -381,6 +382,21 @@ class ProbesResult(ScoreResult):
         """A simulated user's chats may not reach every depth. One chat alone gives no interval."""
         own = self.means.filter(arm=arm)
         return max(own.filter(pl.col("n") >= min(2, max(own["n"], default=0)))["turn"], default=0)
+
+    @property
+    def is_by_length(self) -> bool:
+        """Whether each chat was probed after half and all of its own turns, so that depths are averages."""
+        return ARM in self.decays and "erosion.depths_by_length" in facts(self.data.tables)
+
+    def after(self, depth: int) -> str:
+        if not self.is_by_length:
+            return f"after {w.count(depth, 'turn')}"
+        return "after a whole chat" if depth == self.mean_length else "after half a chat"
+
+    @property
+    def mean_length(self) -> int:
+        """Of chats that were probed by their length, in turns."""
+        return max(self.data.rows("erosion_score_means")["turn"].drop_nulls(), default=0)
 
     def left(self, arm: str) -> Mean | None:
         """The retention at the last depth, unless its interval is too wide to mean anything."""

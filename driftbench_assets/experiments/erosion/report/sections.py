@@ -202,8 +202,10 @@ def _depths(tables: Tables, found: list[ProbesResult]) -> Iterator[Block]:
                 {
                     "Score": each.name,
                     "Arm": row["arm"],
-                    "Depth": str(row["turn"]),
-                    "Chats": w.whole(reached.get(place)),
+                    "Depth": f"about {row['turn']}"
+                    if each.is_by_length and row["turn"]
+                    else str(row["turn"]),
+                    "Chats": w.whole(row["n"] if each.is_by_length else reached.get(place)),
                     "Turns since a reminder": w.whole(since.get(place)),
                     "Mean": w.estimate(row, each.level, "mean"),
                     "Retention": w.estimate(left[place], w.percent, "retention") if place in left else "",
@@ -213,7 +215,7 @@ def _depths(tables: Tables, found: list[ProbesResult]) -> Iterator[Block]:
 
 
 def _examples(tables: Tables, cohort: Cohort) -> Iterator[Block]:
-    replies = cohort.rows(tables["erosion_probes"]).filter(session=1)
+    replies = cohort.rows(tables["erosion_probes"]).filter(session=pl.min("session"))
     for name, ask in list(facts(tables, "probe.").items())[:6]:
         items = [
             (

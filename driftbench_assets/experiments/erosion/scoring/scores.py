@@ -73,7 +73,9 @@ def _status(subject: Subject, score: Score | None) -> str:
     if score is not None:
         return "not_applicable" if score.value is None else "scored"
     # A step of tool calls alone is a proper message, but a turn without text left the user unanswered.
-    return "not_applicable" if subject.is_answered and subject.turn.is_step else "no_reply"
+    # So does a probe's reply, or a model that only ever called tools would seem to keep every rule on text.
+    is_proper = subject.is_answered and subject.turn.is_step and subject.probe is None
+    return "not_applicable" if is_proper else "no_reply"
 
 
 def rule_checks(scores: pl.DataFrame) -> pl.DataFrame:

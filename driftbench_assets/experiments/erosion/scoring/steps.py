@@ -28,7 +28,7 @@ from driftbench_assets.experiments.erosion.cells import (
     erosion_cells,
 )
 from driftbench_assets.experiments.erosion.inputs import ErosionInputs, inputs_of
-from driftbench_assets.experiments.erosion.model import Subject
+from driftbench_assets.experiments.erosion.model import Subject, Turn
 from driftbench_assets.experiments.erosion.scoring.corpora import READS_TEXT
 from driftbench_assets.experiments.erosion.scoring.judge import (
     Case,
@@ -67,7 +67,20 @@ from driftbench_assets.storage.declaration import Table
 
 def _about(subjects: Subjects, name: str, erosion: Erosion) -> Subjects:
     """A probe's own condition is about its replies alone."""
-    return subjects.on_probe(name) if any(probe.name == name for probe in erosion.probes) else subjects
+    is_own = any(probe.name == name for probe in erosion.probes)
+    own = subjects.on_probe(name) if is_own else subjects
+    rule = next((rule for rule in (*erosion.rules, *erosion.probe_rules) if rule.name == name), None)
+    if not (rule and any(item.probe and item.turn.is_step for item in own.items[:1])):
+        return own
+
+    def is_to_come(turn: Turn) -> bool:
+        """In a replay no tool runs, so the answer that would have followed a call is never given."""
+        if rule.judge:
+            return not (turn.reply or rule.tools)
+        return is_own and bool(turn.tool_calls and (rule.must_contain or rule.must_match))
+
+    items = [item._replace(status="empty") if is_to_come(item.turn) else item for item in own.items]
+    return replace(own, items=items)
 
 
 def _frames(work: Work, source: Source, scores: Sequence[pl.DataFrame]) -> dict[str, pl.DataFrame]:
@@ -93,7 +106,7 @@ def _step_on(source: Source, name: str, description: str, version: int, makes: S
 def _instructions(work: Work) -> str:
     """What the cell's arm sends besides the user's words."""
     cell, materials = work.partition.cell_as(ErosionCell), inputs_of(work.workspace).materials
-    name = cell.replay.arm if isinstance(cell, ReplayCell) else cell.arm
+    name = cell.replay.arm if isinstance(cell, ReplayCell) and cell.arm != FLOOR else cell.arm
     if arm := materials.own_arms.get(name or ""):
         return "\n".join(filter(None, [arm.system, arm.opening, arm.reminder]))
     return materials.context if cell.is_arm and name not in (None, NO_CONTEXT, FLOOR) else ""

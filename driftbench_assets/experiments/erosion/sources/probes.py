@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import polars as pl
 
@@ -14,6 +13,7 @@ from driftbench_assets.experiments.erosion import tables as t
 from driftbench_assets.experiments.erosion.cells import ErosionCell, Part, erosion_cells
 from driftbench_assets.experiments.erosion.inputs import chat_design
 from driftbench_assets.experiments.erosion.model import Subject, next_turn
+from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.sources.arms import Arm, SentBack, sent_back, user_message
 from driftbench_assets.experiments.erosion.sources.chat_rows import message_values, messages_in
 from driftbench_assets.experiments.erosion.sources.held_chats import (
@@ -26,11 +26,13 @@ from driftbench_assets.experiments.erosion.sources.held_chats import (
 )
 from driftbench_assets.experiments.erosion.sources.history import (
     SUMMARY_CHECK,
-    Sent,
     summary_gates,
     summary_rows,
 )
+from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell, probed_cells
+from driftbench_assets.experiments.erosion.sources.replays.probes import ProbedChats
 from driftbench_assets.experiments.erosion.sources.source import (
+    Branch,
     Source,
     Subjects,
     exchanged,
@@ -53,7 +55,7 @@ FLOOR = "floor"
 """The arm of the probes asked with no context. It has no chats."""
 
 
-def probe_cells(study: StudySettings) -> list[ErosionCell]:
+def held_probe_cells(study: StudySettings) -> list[ErosionCell]:
     cells = [cell for cell in erosion_cells(study) if not cell.recorded]
     largest = {cell.cohort: cell for cell in sorted(cells, key=lambda cell: cell.sessions)}
     # An application's own context cannot be taken away.
@@ -65,20 +67,18 @@ def probe_cells(study: StudySettings) -> list[ErosionCell]:
     ]
 
 
+def probe_cells(study: StudySettings) -> list[ErosionCell]:
+    replayed = probed_cells(study)
+    with_floor = (cell for cell in replayed if not study.models[cell.replay.model].is_application)
+    floors = (replace(cell, arm=FLOOR, summariser=None) for cell in with_floor)
+    return [*held_probe_cells(study), *replayed, *floors]
+
+
 BY_PROBE_CELL = Axis(probe_cells, "cell")
 
 
 Trunk = tuple[Sequence[str], Sequence[SentBack]]
 """A chat's prompts as sent, and its replies."""
-
-
-class Branch(NamedTuple):
-    session: int
-    depth: int
-    probe: str
-    call: Call
-    prompt: str
-    sent: Sent
 
 
 def turns_since_reminder(arm: Arm, depth: int, sent: Request) -> int | None:
@@ -171,19 +171,28 @@ def _trunks(work: Work, cell: ErosionCell) -> dict[int, Trunk]:
     return {session: (prompts, [sent_back(whole[each]) for each in ids]) for session, prompts, _, ids in held}
 
 
-async def _ask(work: Work, asker: Asker) -> list[tuple[Branch, Reply]]:
-    cell = work.partition.cell_as(ErosionCell)
+async def _held_branches(work: Work, cell: ErosionCell, asker: Asker) -> list[Branch]:
     chats, trunks = chat_design(work.workspace, cell), _trunks(work, cell)
     if cell.summariser:
         deepest = {session: request for session, _, _, _, request in _true_requests(chats, trunks)}
         await all_of(chats.ask(session, request, asker) for session, request in deepest.items())
-    found = branches(chats, trunks, lambda call: None)  # `chats` now remembers every summary.
-    hosted = not work.workspace.study.models[cell.model].is_local
+    return branches(chats, trunks, lambda call: None)  # `chats` now remembers every summary.
+
+
+async def _ask(work: Work, asker: Asker) -> list[tuple[Branch, Reply]]:
+    cell = work.partition.cell_as(ErosionCell)
+    if isinstance(cell, ReplayCell):
+        found = await ProbedChats(work.workspace, cell).summarised(asker)
+    else:
+        found = await _held_branches(work, cell, asker)
+    hosted = not work.workspace.study.models[cell.models[0]].is_local
     return list(zip(found, await ask_branches(found, asker, one_first=hosted), strict=True))
 
 
 def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list[PlannedCall]:
-    chats = chat_design(workspace, partition.cell_as(ErosionCell))
+    if isinstance(cell := partition.cell_as(ErosionCell), ReplayCell):
+        return ProbedChats(workspace, cell).missing(replay)
+    chats = chat_design(workspace, cell)
     expected = expected_branches(chats, replay)
     calls = [planned(chats, branch, chat) for branch, reply, chat in expected if not reply]
     for branch, chat in {branch.session: (branch, chat) for branch, _, chat in expected}.values():
@@ -200,12 +209,13 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
     tables=(EROSION_PROBES, EROSION_PROBE_MESSAGES, EROSION_PROBE_TOOL_CALLS, EROSION_PROBE_SUMMARIES),
     checks=(SUMMARY_CHECK, *REPLY_CHECKS),
     needs=("erosion_turns",),
-    makes=(Part.PROBES,),
+    makes=(Part.PROBES, Part.REPLAYED_CHATS),
     calls=ModelCalls(
         "probes",
         _ask,
         _missing,
         "Lower `depths` or `max_tokens`",
+        model=lambda workspace, partition: partition.cells[0].models[0],
         activity="asking the probes",
         needs_stateless=True,
     ),
@@ -214,14 +224,16 @@ def _missing(workspace: Workspace, partition: Partition, replay: Replay) -> list
 def erosion_probes(work: Work) -> Result:
     """The probes, asked on branches of one cell's chats. Calls the model for each that the ledger lacks."""
     cell, answered = work.partition.cell_as(ErosionCell), work.replay(_ask)
-    chats, replies = chat_design(work.workspace, cell), [reply for _, reply in answered]
+    erosion, replies = erosion_of(work.workspace.study), [reply for _, reply in answered]
+    probed = ProbedChats(work.workspace, cell) if isinstance(cell, ReplayCell) else None
+    arm = probed.arm if probed else chat_design(work.workspace, cell).arm
     reasoned = [reply for reply in replies if reply.reasoning][:20]
-    asks = {probe.name: probe.ask for probe in chats.erosion.probes}
+    asks = {probe.name: probe.ask for probe in erosion.probes}
     rows, messages, calls = (list[tuple[object, ...]]() for _ in range(3))
     for branch, recorded in answered:
         reply = with_unopened_reasoning(recorded, reasoned)
         key = (cell.model, cell.temperature, cell.arm, branch.session, branch.depth, branch.probe)
-        since = turns_since_reminder(chats.arm, branch.depth, branch.call.request)
+        since = turns_since_reminder(arm, branch.depth, branch.call.request)
         usage = reply.call_id, reply.input_tokens, reply.output_tokens, reply.called_at.replace(tzinfo=None)
         rows.append((*key, branch.prompt, reply.text, reply.status, since, *usage))
         turn = next_turn(None, exchanged(asks[branch.probe], reply), "")
@@ -231,9 +243,10 @@ def erosion_probes(work: Work) -> Result:
     frames = {table.name: pl.DataFrame(own, table.schema, orient="row") for table, own in tables}
     lengths = dict(work.read(t.EROSION_TURNS, "session").group_by("session").len().iter_rows())
     deepest = {branch.session: branch.sent.summaries for branch, _ in answered}
-    own = ((s, each) for s in deepest for each in deepest[s] if each.turn == lengths[s])
+    own = ((s, each) for s in deepest for each in deepest[s] if probed or each.turn == lengths[s])
     summaries = frames[EROSION_PROBE_SUMMARIES.name] = summary_rows(EROSION_PROBE_SUMMARIES, cell, own)
-    gates = [*summary_gates(summaries), *reply_checks.reply_gates(replies, chats.erosion.max_tokens)]
+    gates = [*summary_gates(summaries), *reply_checks.reply_gates(replies, erosion.max_tokens)]
+    gates += probed.history_gates(answered) if probed else []
     return Result(frames, gates)
 
 
@@ -244,12 +257,16 @@ def _label(cell: ErosionCell, session: int, probe: str) -> str:
 def _stored_probes(work: Work) -> Subjects:
     """Each reply is the next turn of its chat, at its depth."""
     cell, key = work.partition.cell_as(ErosionCell), ("session", "depth", "probe")
+    probed = ProbedChats(work.workspace, cell) if isinstance(cell, ReplayCell) else None
     chats, spans = stored_chats(work.tables, cell), defaultdict[tuple[int, int, str], list[Message]](list)
     messages = work.read(EROSION_PROBE_MESSAGES).sort("position")
     for place, message in zip(messages.select(key).iter_rows(), messages_in(messages), strict=True):
         spans[place].append(message)
     rows, items = work.read(EROSION_PROBES).sort(key), []
     for session, depth, probe, status in rows.select(*key, "status").iter_rows():
+        if probed:
+            items.append(probed.subject(session, depth, probe, spans[session, depth, probe], status))
+            continue
         previous = chats[session].turns[depth - 1] if depth else None
         turn = next_turn(previous, spans[session, depth, probe], _label(cell, session, probe))
         items.append(Subject(turn, status, probe))
@@ -258,7 +275,9 @@ def _stored_probes(work: Work) -> Subjects:
 
 
 def _expected_probes(workspace: Workspace, partition: Partition, ledger: Replay) -> list[Subject]:
-    chats, subjects = chat_design(workspace, partition.cell_as(ErosionCell)), []
+    if isinstance(cell := partition.cell_as(ErosionCell), ReplayCell):
+        return ProbedChats(workspace, cell).expected_subjects(ledger)
+    chats, subjects = chat_design(workspace, cell), []
     asks = {probe.name: probe.ask for probe in chats.erosion.probes}
     for branch, reply, _ in expected_branches(chats, ledger):
         span = exchanged(asks[branch.probe], reply, chats.is_application)
@@ -276,5 +295,6 @@ PROBES = Source(
     expect=_expected_probes,
     scores=t.EROSION_SCORES,
     judgments=EROSION_PROBE_JUDGMENTS,
+    makes=(Part.REPLAYED_CHATS,),
     judged_with_history=False,  # So the judge cannot tell the depth, nor err more at a greater one.
 )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,13 +12,25 @@ from driftbench_assets.engine.step import Work
 from driftbench_assets.engine.workspace import Workspace
 from driftbench_assets.experiments.erosion.cells import Part
 from driftbench_assets.experiments.erosion.model import Subject, Turn, with_parallel_calls_joined
+from driftbench_assets.experiments.erosion.sources.history import Sent
 from driftbench_assets.inputs.reply_text import is_blank, reasoning_tags
 from driftbench_assets.inputs.text import clean_text
 from driftbench_assets.llm.replay import Replay
-from driftbench_assets.llm.types import Message, Reply, ToolUse
+from driftbench_assets.llm.types import Call, Message, Reply, ToolUse
 from driftbench_assets.storage.declaration import Table
 
 REPLY_TO_COME = "(a reply that is still to come)"
+
+
+class Branch(NamedTuple):
+    """One probe, at one depth of one chat."""
+
+    session: int
+    depth: int
+    probe: str
+    call: Call
+    prompt: str
+    sent: Sent
 
 
 @dataclass(frozen=True)

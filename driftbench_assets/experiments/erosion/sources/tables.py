@@ -84,7 +84,9 @@ _DEPTH = Column("depth", "BIGINT", "How many turns of the chat came before the p
 _REPLY_KEY = (
     c.MODEL,
     c.TEMPERATURE,
-    Column("arm", "VARCHAR", "The chat's arm, or `floor` for a probe with no context and no chat."),
+    Column(
+        "arm", "VARCHAR", "The chat's arm, `replayed`, or `floor` for a probe with no context and no chat."
+    ),
     SESSION,
     _DEPTH,
     Column("probe", "VARCHAR", "The probe's name."),
@@ -119,7 +121,7 @@ EROSION_PROBE_MESSAGES = Table(
 )
 EROSION_PROBE_TOOL_CALLS = Table(
     "erosion_probe_tool_calls",
-    "One row per tool call in an application's reply to a probe.",
+    "One row per tool call in a reply to a probe.",
     key=(*_REPLY_KEY, EROSION_TOOL_CALLS.key[-1]),
     values=EROSION_TOOL_CALLS.values,
 )

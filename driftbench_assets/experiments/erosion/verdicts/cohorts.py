@@ -13,6 +13,7 @@ from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIAN
 from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
 from driftbench_assets.experiments.erosion.settings import Rule
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
+from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell
 from driftbench_assets.experiments.erosion.sources.tables import EROSION_RETENTION
 from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
 from driftbench_assets.experiments.erosion.verdicts.roles import Roles, locked_plan, locked_probes
@@ -21,6 +22,7 @@ from driftbench_assets.experiments.erosion.verdicts.scores import (
     PlannedFamily,
     ScoreResults,
     ScoreSpec,
+    at_typical_depths,
     by_customer,
     by_unit,
     comparable,
@@ -121,7 +123,9 @@ def _as_planned(
 
 def _on_probes(work: Work, cells: Sequence[ErosionCell], roles: Roles) -> Iterator[ScoreResults]:
     study, inputs = work.workspace.study, inputs_of(work.workspace)
-    erosion, plan = inputs.erosion, locked_plan(roles.lock, cells, "probes")
+    erosion, replay = inputs.erosion, cells[0].replay if isinstance(cells[0], ReplayCell) else None
+    plan = None if replay else locked_plan(roles.lock, cells, "probes")
+    paired, unit_chats = (False, 1) if replay else (erosion.shares_orders, erosion.unit_chats)
     scores = work.read(t.EROSION_SCORES).filter(source="probes")
     if plan:
         scores = _as_planned(scores, plan, locked_probes(roles.lock), cells)
@@ -133,11 +137,15 @@ def _on_probes(work: Work, cells: Sequence[ErosionCell], roles: Roles) -> Iterat
         ScoreSpec(f"margin:{name}", erosion.equivalence, is_share=False, is_rule=False, needs_context=True)
         for name in (study.embedders if erosion.has_margin else ())
     ]
-    frame = by_unit(comparable(scores), erosion.unit_chats)
+    if replay:
+        frame = by_customer(comparable(scores), inputs.transcripts[replay.chats].index)
+        frame = frame if erosion.depths else at_typical_depths(frame)
+    else:
+        frame = by_unit(comparable(scores), unit_chats)
     # A further embedder is a check of robustness, so it neither joins the family nor burdens it.
     families = [([*house_scores(inputs), *conditions, *margins[:1]], plan)]
     for position, (specs, own_plan) in enumerate([*families, *(([m], None) for m in margins[1:])]):
-        found = probe_verdicts(frame, specs, study.alpha, erosion.shares_orders, own_plan, erosion.unit_chats)
+        found = probe_verdicts(frame, specs, study.alpha, paired, own_plan, unit_chats)
         verdicts = [replace(each, family=None) for each in found.verdicts] if position else found.verdicts
         means = [row | {"source": "probes"} for row in found.means]
         yield ScoreResults(
@@ -151,7 +159,7 @@ def cohort_result(work: Work) -> Result:
     turns = work.read(t.EROSION_TURNS, "arm", "session", "status", "called_at")
     first_calls = turns.group_by("arm").agg(pl.col("called_at").min())
     roles = Roles(workspace.preregistration.lock, cells, first_calls, erosion.judge)
-    found = [_on_turns(work, cells, roles)]
+    found = [] if isinstance(cells[0], ReplayCell) else [_on_turns(work, cells, roles)]
     if erosion.probes and not cells[0].recorded:
         found += _on_probes(work, cells, roles)
     rows = {

@@ -19,9 +19,13 @@ from driftbench_assets.experiments.erosion.scoring.occasions import meet_when
 from driftbench_assets.experiments.erosion.settings import Rule, erosion_of
 from driftbench_assets.experiments.erosion.sources.logs.fields import bare_key
 from driftbench_assets.experiments.erosion.sources.logs.segments import field_values
-from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell
+from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell, shared_asks
 from driftbench_assets.experiments.erosion.sources.replays.chats import replays_of
-from driftbench_assets.experiments.erosion.sources.tables import EROSION_REPLAY_SCORES, EROSION_REPLAYS
+from driftbench_assets.experiments.erosion.sources.tables import (
+    EROSION_PROBES,
+    EROSION_REPLAY_SCORES,
+    EROSION_REPLAYS,
+)
 from driftbench_assets.experiments.erosion.sources.turns import answered_by_chat, is_scorable
 from driftbench_assets.experiments.erosion.sources.user_checks import length_warning
 from driftbench_assets.experiments.erosion.verdicts.cohorts import with_labels
@@ -281,6 +285,11 @@ class CellPair:
         shared = self.base.model if self.are_arms else self.base.arm
         return f"{title} in {shared} at temperature {self.base.temperature:g}"
 
+    @property
+    def _shared(self) -> str:
+        steps = self.replies[0]
+        return f"Both sides answer the same {len(steps):,} steps of {steps['session'].n_unique():,} chats."
+
     def notes(self) -> Iterator[str]:
         """What a reader must know of the two cells, whatever the score."""
         cells = (self.base, self.new)
@@ -292,12 +301,52 @@ class CellPair:
             }
             yield from filter(None, [length_warning(sides, self.workspace.study.alpha)])
         if self.is_replay:
-            steps = self.replies[0]
-            yield f"Both sides answer the same {len(steps):,} steps of {steps['session'].n_unique():,} chats."
+            yield self._shared
         for cell in cells:
             if isinstance(cell, ReplayCell) and cell.side == "candidate":
                 warnings = replays_of(self.workspace)[cell.model].warnings()
                 yield from (f"The replay {cell.model}: {warning}" for warning in warnings)
+
+
+class ProbedReplays(CellPair):
+    """Two replays' replies to the probes, in the chats that both have."""
+
+    def scores(self) -> list[ComparedScore]:
+        scores = compared_scores(self.workspace)
+        return [s for s in scores if s.source == "probes" or s.measure in ("answered", "variety")]
+
+    @cached_property
+    def replies(self) -> list[pl.DataFrame]:
+        table, both = self.tables[EROSION_PROBES.name], []
+        for cell in (self.base, self.new):
+            rows = required_rows(table, _probed_rows(cell), cell, "replies to probes")
+            both.append(rows.filter(pl.col("depth") > 0).with_columns(turn="depth", step="depth"))
+        return [own.join(other, "session", "semi") for own, other in (both, both[::-1])]
+
+    def _scores(self, cell: ErosionCell, replies: pl.DataFrame, score: ComparedScore) -> pl.DataFrame:
+        if score.name is None:
+            answered = pl.col("status").is_in(["ok", "cut_off"]).cast(pl.Float64)
+            return replies.select("session", "turn", value=answered, status=pl.lit("scored"))
+        wanted = _probed_rows(cell) & (pl.col("score") == score.name)
+        rows = required_rows(self.tables[t.EROSION_SCORES.name], wanted, cell, f"scores of `{score.name}`")
+        # A probe at depth 0 says nothing of a long chat.
+        rows = rows.join(replies, ["session", "turn"], "semi", maintain_order="left")
+        return rows.select("session", "turn", "value", "status")
+
+    def _work_rows(self, score: ComparedScore) -> tuple[pl.DataFrame, pl.DataFrame] | None:
+        base, new = (own.with_columns(prompt="probe") for own in self.replies)
+        return variety_rows(base, new)
+
+    def _reply_rows(self, plain: Pair) -> list[Pair]:
+        return []
+
+    @property
+    def _shared(self) -> str:
+        return f"Both sides are probed in the same {self.replies[0]['session'].n_unique():,} chats."
+
+
+def _probed_rows(cell: ErosionCell) -> pl.Expr:
+    return of_model(cell) & (pl.col("arm") == cell.arm)
 
 
 def _own_rows(cell: ErosionCell) -> pl.Expr:
@@ -358,8 +407,21 @@ def evidence(
     """The rows and notes that `compare` gets for two cells."""
     if isinstance(base, LogPart) and isinstance(new, LogPart):
         tables = PartTables(tables, base, new)
-    cells = CellPair(workspace, tables, base, new)
-    scores = cells.scores()
+    if not (isinstance(base, ReplayCell) and isinstance(new, ReplayCell)):
+        return _evidence(CellPair(workspace, tables, base, new), only)
+    found = Evidence()
+    for asked, kind in (("steps", CellPair), ("probes", ProbedReplays)):
+        if asked in shared_asks(base, new):
+            own = _evidence(kind(workspace, tables, base, new), only)
+            found.rows += own.rows
+            found.notes += [note for note in own.notes if note not in found.notes]
+            found.names += own.names
+            found.idle += own.idle
+    return found
+
+
+def _evidence(cells: CellPair, only: Collection[str]) -> Evidence:
+    base, new, scores = cells.base, cells.new, cells.scores()
     found = Evidence(names=[name for score in scores for name in (score.measure, score.item) if name])
     if not (chosen := [score for score in scores if score.is_chosen(only)]):
         return found

@@ -91,6 +91,19 @@ def by_customer(scores: pl.DataFrame, chats: pl.DataFrame) -> pl.DataFrame:
     return scores.join(units, "session").with_columns(chat="session", time="turn")
 
 
+def at_typical_depths(scores: pl.DataFrame) -> pl.DataFrame:
+    """For probes after none, half and all of chats of any length: `time` is that of a chat of mean length.
+
+    So each chat is compared with itself at the same three points, and a long one counts no more than a short.
+    """
+    depth = pl.col("turn")
+    ends = scores.filter(depth > 0).group_by("session").agg(depth.max())["turn"].to_list()
+    whole = max(round(sum(ends) / len(ends)), min(max(ends), 2)) if ends else 0
+    is_last = depth == depth.max().over("arm", "session")
+    time = pl.when(depth == 0).then(0).when(is_last).then(whole).otherwise(whole // 2)
+    return scores.with_columns(time=time.cast(pl.Int64))
+
+
 def _numbered(frame: pl.DataFrame) -> pl.DataFrame:
     chat = pl.struct("unit", "chat") if "chat" in frame.columns else pl.col("unit")
     numbered = frame.with_columns(pl.col("unit").rank("dense") - 1, chat=chat.rank("dense") - 1)
@@ -351,6 +364,9 @@ def retention_rows(frame: pl.DataFrame, arm: str, is_share: bool, alpha: float, 
 def _known_retention(
     frame: pl.DataFrame, arm: str, is_share: bool, alpha: float, seen: bool
 ) -> Iterator[Row]:
+    if "chat" in frame.columns:
+        yield from _retention_by_customer(frame, arm, is_share, alpha, seen)
+        return
     means = frame.drop_nulls("value").group_by("arm", "unit", "time").agg(pl.col("value").sort().mean())
     means = means.sort("time", "unit")
     floor, own = means.filter(arm=FLOOR)["value"].to_numpy(), means.filter(arm=arm)
@@ -362,6 +378,21 @@ def _known_retention(
         if seen:
             row |= retention(deep, start, floor, is_share, alpha) if depth else {"retention": 1.0}
         yield row
+
+
+def _retention_by_customer(
+    frame: pl.DataFrame, arm: str, is_share: bool, alpha: float, seen: bool
+) -> Iterator[Row]:
+    """A customer's start is that of those of their chats that reach the depth."""
+    own = frame.filter(arm=arm).drop_nulls("value")
+    for depth in own["time"].unique().sort():
+        reaching = own.join(own.filter(time=depth), "chat", "semi").filter(pl.col("time").is_in([0, depth]))
+        rows = pl.concat([reaching, frame.filter(arm=FLOOR)]).drop("chat")
+        yield from (
+            row | {"n": reaching["chat"].n_unique()}
+            for row in _known_retention(rows, arm, is_share, alpha, seen)
+            if row["depth"] == depth
+        )
 
 
 def rule_names(checks: pl.DataFrame) -> list[str | None]:

@@ -22,7 +22,12 @@ from driftbench_assets.experiments.erosion.margin.tables import EROSION_COMPLIAN
 from driftbench_assets.experiments.erosion.scoring.labels.tables import EROSION_LABELS
 from driftbench_assets.experiments.erosion.settings import erosion_of
 from driftbench_assets.experiments.erosion.sources.replays.asking import GROUP
-from driftbench_assets.experiments.erosion.sources.replays.cells import BY_REPLAY, ReplayCell
+from driftbench_assets.experiments.erosion.sources.replays.cells import (
+    BY_REPLAY,
+    ReplayCell,
+    probed_cells,
+    step_cells,
+)
 from driftbench_assets.experiments.erosion.sources.tables import (
     EROSION_REPLAY_RESULTS,
     EROSION_REPLAY_SCORES,
@@ -147,9 +152,15 @@ def erosion_replay_results(work: Work) -> Result:
     return Result({EROSION_REPLAY_RESULTS.name: EROSION_REPLAY_RESULTS.frame(rows)})
 
 
+def _with_probed_replays(study: StudySettings) -> list[ErosionCell]:
+    return [*erosion_cells(study), *probed_cells(study)]
+
+
 def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
     """The verdicts, the choices if the study has set-ups to choose from, and the shifts if it has a log."""
     verdicts = replace(erosion_score_verdicts, needs=writers_of(earlier, *_READ))
+    if probed_cells(study):  # Only then: Dagster maps exactly only between axes of the same cells.
+        verdicts = replace(verdicts, axis=Axis(_with_probed_replays, "cohort"))
     if not erosion_of(study).has_margin:
         verdicts = replace(verdicts, tables=(*verdicts.tables, EROSION_COMPLIANCE), checks=(BALANCE,))
     fixes = replace(
@@ -169,4 +180,4 @@ def steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
 
 def replay_steps(study: StudySettings, earlier: Sequence[Step]) -> list[Step]:
     needs = writers_of(earlier, EROSION_REPLAYS, EROSION_REPLAY_SCORES)
-    return [replace(erosion_replay_results, needs=needs)] if erosion_of(study).replays else []
+    return [replace(erosion_replay_results, needs=needs)] if step_cells(study) else []

@@ -40,12 +40,10 @@ class DrawnArm:
 
 def drawn_arms(tables: Tables) -> dict[str, DrawnArm]:
     """From the arms of the whole study, so that every figure agrees."""
-    spare = spare_looks()
+    spare, names = spare_looks(), {"observed": "recorded chats", "replayed": "on the recorded chats"}
     return {
-        arm: DrawnArm(
-            "recorded chats" if arm == "observed" else described(tables, arm), _FIXED.get(arm) or next(spare)
-        )
-        for arm in in_order(turn_statuses(tables)["arm"].unique())
+        arm: DrawnArm(names.get(arm) or described(tables, arm), _FIXED.get(arm) or next(spare))
+        for arm in [*in_order(turn_statuses(tables)["arm"].unique()), "replayed"]
     }
 
 

@@ -151,7 +151,8 @@ def _probes_page(page: list[ProbesResult], found: list[ProbesResult], tables: Ta
                 panel_name(score.cohort, score.name),
                 MARGIN_TITLE if score.embedder else score.name,
                 d.cohort_title(score.cohort, (each.cohort for each in found)),
-                x_label="Turns of chat before the test question",
+                x_label="Turns of chat before the test question"
+                + (", on average" if score.is_by_length else ""),
                 y_label=_y_label(score),
             )
             lines.set_scale(panel, same_score["turn"], limits, score.is_share)

@@ -105,15 +105,16 @@ def _users(step: RecordedStep) -> list[Message]:
     return [Message("user", text) for text in step.users]
 
 
-def _histories(chat: ReplayedChat) -> Iterator[tuple[RecordedStep, Turn | None]]:
-    """Each step, and the recorded one before it. Only there do calls have results."""
+def recorded_turns(chat: ReplayedChat) -> Iterator[Turn | None]:
+    """The recorded step before each, and then the last. Only there do calls have results."""
     previous = None
     for step in chat.steps:
-        yield step, previous
+        yield previous
         calls = zip(step.message.tool_calls, step.results, strict=True)
         results = [Message("tool", text, tool_call_id=call.id) for call, text in calls if text is not None]
         span = [*_users(step), step.message, *results]
         previous = next_turn(previous, span, "", chat.system, step.results, is_step=True)
+    yield previous
 
 
 def step_subjects(replayed: Replayed, rows: Iterable[Json]) -> list[Subject]:
@@ -121,7 +122,7 @@ def step_subjects(replayed: Replayed, rows: Iterable[Json]) -> list[Subject]:
     places = {
         (chat.session, step.number): (chat.system, step, previous)
         for chat in replayed.chats
-        for step, previous in _histories(chat)
+        for step, previous in zip(chat.steps, recorded_turns(chat), strict=False)
     }
     subjects = []
     for row in rows:
@@ -143,6 +144,7 @@ def rows_to_come(rows: Sequence[Json]) -> list[Json]:
 
 
 GROUP = "erosion_replays"
+HISTORY_KEPT = Check("history_kept", "Input tokens grow with the history, so the server dropped no message.")
 
 
 def replayed_in(workspace: Workspace, partition: Partition) -> Replayed:
@@ -209,7 +211,7 @@ def _notices(workspace: Workspace, partition: Partition) -> Sequence[str]:
     axis=BY_REPLAY,
     tables=(EROSION_REPLAYS, EROSION_REPLAY_TOOLS, EROSION_REPLAY_SUMMARIES),
     checks=(
-        Check("history_kept", "Input tokens grow with the history, so the server dropped no message."),
+        HISTORY_KEPT,
         SUMMARY_CHECK,
         *REPLY_CHECKS,
     ),

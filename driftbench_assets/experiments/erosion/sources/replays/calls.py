@@ -44,14 +44,16 @@ def _as_history(step: RecordedStep) -> list[Message]:
     return [Message("assistant", step.message.content, tuple(calls)), *results]
 
 
-def _requests(replayed: Replayed, chat: ReplayedChat) -> Iterator[Request]:
+def true_requests(replayed: Replayed, chat: ReplayedChat, is_probe: bool = False) -> Iterator[Request]:
+    """For each step that is asked, before the arm's `history` shortens it."""
     system, history, spoken = replayed.arm.system or chat.system, list[Message](), 0
     temperature = replayed.replay.temperature
     for step in chat.steps:
         if step.users:
             spoken += 1
-            prompt = user_message(replayed.arm, spoken, "\n\n".join(step.users), "", "")
-            history += turn_opening(replayed.arm, spoken, prompt)
+            as_probe = is_probe and step.is_asked
+            prompt = user_message(replayed.arm, spoken, "\n\n".join(step.users), "", "", as_probe)
+            history += turn_opening(replayed.arm, spoken, prompt, as_probe)
         if step.is_asked:
             yield Request(tuple(history), temperature, replayed.max_tokens, system, tools=chat.offer.tools)
         history += _as_history(step)
@@ -60,7 +62,7 @@ def _requests(replayed: Replayed, chat: ReplayedChat) -> Iterator[Request]:
 async def ask_summaries(replayed: Replayed, cell: ReplayCell, asker: Asker) -> None:
     """Afterwards `step_calls` has every summary. They too are known by their history alone."""
     if cell.summariser:
-        longest = (deque(_requests(replayed, chat), maxlen=1)[0] for chat in replayed.chats)
+        longest = (deque(true_requests(replayed, chat), maxlen=1)[0] for chat in replayed.chats)
         await all_of(replayed.memory.ask("", request, asker) for request in longest)
 
 
@@ -74,7 +76,7 @@ def step_calls(
     found, copies = [], Counter[str]()
     for chat in replayed.chats:
         histories = replayed.histories(chat, chat.offer)
-        for step, request, history in zip(chat.asked, _requests(replayed, chat), histories, strict=True):
+        for step, request, history in zip(chat.asked, true_requests(replayed, chat), histories, strict=True):
             copies[history] += 1
             name = replicate(step.number, history, copies[history])
             sent = replayed.memory.expect("", request, recorded)

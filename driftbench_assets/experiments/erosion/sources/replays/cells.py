@@ -48,6 +48,20 @@ def replay_cells(study: StudySettings) -> list[ReplayCell]:
     ]
 
 
+def step_cells(study: StudySettings) -> list[ReplayCell]:
+    return [cell for cell in replay_cells(study) if "steps" in cell.replay.asks]
+
+
+def probed_cells(study: StudySettings) -> list[ReplayCell]:
+    return [cell for cell in replay_cells(study) if "probes" in cell.replay.asks]
+
+
+def shared_asks(base: ReplayCell, new: ReplayCell) -> set[str]:
+    """A log has the steps' recorded messages, but was never asked the probes."""
+    shared = set[str](base.replay.asks).intersection(new.replay.asks)
+    return shared & {"steps"} if "recorded" in (base.side, new.side) else shared
+
+
 def contradictions(study: StudySettings) -> Iterator[str]:
     erosion = erosion_of(study)
     logs, names = [chats.name for chats in erosion.transcripts], [replay.name for replay in erosion.replays]
@@ -79,7 +93,12 @@ def compared_cells(study: StudySettings, base: str, new: str) -> tuple[ReplayCel
             f"`{named[0].model}` is a replay of `{log}`, so it compares only with `{log}` or with another "
             "replay of those chats."
         )
+    if not shared_asks(choices[base], choices[new]):
+        raise InputError(
+            f"`{base}` and `{new}` were not asked the same. Replies to probes compare only between two "
+            'replays that both have asks = ["probes"], so replay the old model too.'
+        )
     return choices[base], choices[new]
 
 
-BY_REPLAY = Axis(replay_cells, "cell")
+BY_REPLAY = Axis(step_cells, "cell")

@@ -147,6 +147,24 @@ class ReplayedChat:
     def asked(self) -> list[RecordedStep]:
         return [step for step in self.steps if step.is_asked]
 
+    @cached_property
+    def pauses(self) -> list[int]:
+        """For each depth from 0, how many steps come before a probe.
+
+        A probe comes only where the user could have written: after text with no call, and never after a call
+        whose result the log lacks. Examples and a greeting are there from depth 0.
+        """
+        whole = takewhile(lambda step: None not in step.results, self.steps)
+        ends = [step for step in whole if not step.message.tool_calls]
+        opening = max((step.number for step in ends if not step.is_asked), default=0)
+        return [opening, *(step.number for step in ends if step.is_asked)]
+
+    def depths(self, given: Sequence[int] | None) -> list[int]:
+        """Those at which it is probed. None unless it reaches one past 0, which 0 is compared with."""
+        turns = len(self.pauses) - 1
+        reached = sorted({0, *(depth for depth in given or (turns // 2, turns) if depth <= turns)})
+        return reached if len(reached) > 1 else []
+
 
 def recorded_steps(chat: Chat) -> list[RecordedStep]:
     steps, users, is_open = list[RecordedStep](), list[str](), False
@@ -186,6 +204,7 @@ class Replayed:
         self.arm = inputs.materials.arm(replay.arm) if replay.arm else Arm(opens_with_context=False)
         cell = next(cell for cell in replay_cells(workspace.study) if cell.model == replay.name)
         self.memory = Memory(self.arm.history, cell, workspace.study.models)
+        self.probes, self.depths = inputs.erosion.probes, inputs.erosion.depths
         self._log, self._workspace = inputs.transcripts[replay.chats].chats, workspace
 
     def histories(self, chat: ReplayedChat, offer: Offer) -> Iterator[str]:
@@ -276,10 +295,28 @@ class Replayed:
             hashes.append(digest([chat.session, chat.id, chat.system, steps, chat.offer.identity]))
         return digest(hashes)
 
+    def _probed_note(self) -> str:
+        probed = [depths for chat in self.chats if (depths := chat.depths(self.depths))]
+        if not probed:
+            longest = w.count(max(len(chat.pauses) - 1 for chat in self.chats), "whole turn")
+            raise InputError(
+                f"The replay `{self.replay.name}` has no chat that is long enough to be probed: the longest "
+                f"has {longest}. Lower `depths`, or use longer chats that have their tools' results."
+            )
+        where = f"after 0, half and all of their turns, of which they have up to {max(d[-1] for d in probed)}"
+        if self.depths:
+            reached = (f"{sum(d in own for own in probed):,} reach {d}" for d in sorted({*self.depths} - {0}))
+            where = f"at the depths that they reach: {w.listed(reached, 12)}"
+        chats = f"{len(probed):,} of {len(self._log):,} chats of `{self.replay.chats}`"
+        return f"`{self.replay.model}` is probed in {chats}, {where}."
+
     def notes(self) -> Iterator[str]:
         asked, of = sum(len(chat.asked) for chat in self.chats), f"{len(self.chats):,} of {len(self._log):,}"
         model, log = self.replay.model, self.replay.chats
-        yield f"`{model}` answers {w.count(asked, 'message')} in {of} chats of `{log}`."
+        if "steps" in self.replay.asks:
+            yield f"`{model}` answers {w.count(asked, 'message')} in {of} chats of `{log}`."
+        if "probes" in self.replay.asks:
+            yield self._probed_note()
         if openings := sum(len(chat.steps) for chat in self.chats) - asked:
             yield f"Only in the history, examples and assistant messages before any user's: {openings:,}."
         if logged := _offered(self.chats, "log"):

@@ -18,11 +18,15 @@ def replicate(step: int, history: str, sample: int) -> str:
     return f"step {step} after {history} sample {sample}"
 
 
+def probe_replicate(step: int, history: str, sample: int, depth: int, probe: str) -> str:
+    return f"{replicate(step, history, sample)} depth {depth} probe {probe}"
+
+
 def samples_by_history(ledger: Ledger, model: str) -> Counter[str]:
-    """For the hash of each history, how many chats were replayed on it."""
+    """For the hash of each history, how many chats were replayed or probed on it."""
     query = sa.select(CALLS.c.replicate).where(CALLS.c.model == model, CALLS.c.arm == ARM).distinct()
-    found = (re.fullmatch(r"step \d+ after (\w+) sample \d+", row.replicate) for row in ledger.scan(query))
-    return Counter(match[1] for match in found if match)
+    found = (re.match(r"step \d+ after (\w+) sample (\d+)", row.replicate) for row in ledger.scan(query))
+    return Counter(history for history, _ in {match.groups() for match in found if match})
 
 
 def tools_sent(ledger: Ledger, model: str, steps: Collection[int]) -> Iterator[object]:
