@@ -48,7 +48,9 @@ def history_kept(turns: pl.DataFrame, blocking: bool = True) -> Gate:
     if counted.is_empty() and turns.height:
         detail = "The server reports no input tokens, so a cut history would go unseen. Check its context."
         return Gate("history_kept", False, None, 0.0, detail, blocking=False)
-    detail = f"Input tokens grew at all {steps.height} turns that added to the history."
+    is_whole = steps.height == counted.height - counted["session"].n_unique()
+    compared = "later turns" if is_whole else "turns that added to the history"
+    detail = f"Input tokens grew at all {steps.height} {compared}."
     return Gate("history_kept", True, 0.0, 0.0, detail)
 
 
