@@ -181,3 +181,9 @@ def _find(pattern: re.Pattern[str], text: str) -> tuple[int, int] | None:
     while end < len(text) and unicodedata.combining(folded(text[end])[:1] or " "):
         end += 1
     return start, end
+
+
+def first_words(text: str, count: int | None) -> str:
+    """The text as it is, unless it has more words than that."""
+    parts = text.split(maxsplit=count) if count else []
+    return text.removesuffix(parts[-1]).rstrip() if count and len(parts) > count else text

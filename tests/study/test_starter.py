@@ -119,7 +119,7 @@ def test_a_file_as_the_folder_and_an_unknown_template_are_explained(tmp_path):
 def test_the_demo_is_the_starter_with_a_second_model_on_request(tmp_path):
     starter, demo = (load_study(write_study(tmp_path / str(name), name)[0]) for name in (None, "demo"))
     assert demo.on_request == ["smol"] and demo.models["granite"] == starter.models["granite"]
-    for key in ("turns", "depths", "max_tokens", "order", "rules", "probes"):
+    for key in ("turns", "depths", "max_tokens", "margin_words", "order", "rules", "probes"):
         assert getattr(demo.erosion, key) == getattr(starter.erosion, key)
     assert (demo.erosion.runs[0], demo.schema_.runs[0]) == (starter.erosion.runs[0], starter.schema_.runs[0])
 
@@ -128,11 +128,27 @@ def test_the_starters_rule_decides_replies_that_are_cut_off(lab):
     (rule,) = tomllib.loads((bundled.DATA / "starter/study.toml").read_text())["erosion"]["rules"]
     filler = "Check the brakes and tires. " * 4
     openings = {"early": "Yes.\nWe help.", "late": f"{filler}We help.", "never": "Wet weather hurts."}
-    lab.server.reply = lambda seen: Answer(f"{openings[seen.model]} {filler}{seen.seed}", status="cut_off")
+    openings = {name: f"{text} {filler}" for name, text in openings.items()} | {"short": "Check it"}
+    lab.server.reply = lambda seen: Answer(f"{openings[seen.model]} {seen.seed}", status="cut_off")
     lab.study["models"] = {name: lab.model(id=name) for name in openings}
     lab.with_rules(rule, runs=[lab.erosion_run(name, arms=["control"]) for name in openings]).cli("run")
     assert lab.rows("SELECT DISTINCT model, status, value FROM erosion_scores ORDER BY 1") == [
         ("early", "scored", 1),
         ("late", "scored", 0),
         ("never", "scored", 0),
+        ("short", "cut_off", None),
     ]
+
+
+def test_cut_offs_unbalance_the_arms_only_where_a_score_reads_that_far(lab):
+    def reply(seen):
+        is_long = bool(seen.system)
+        return Answer(f"We fix it, {seen.seed}, and then some", status="cut_off" if is_long else "ok")
+
+    lab.server.reply = reply
+    runs = [lab.erosion_run(arms=["control", "system"], sessions=8)]
+    rule = {"name": "we", "must_contain": ["we"]}
+    passed = "SELECT passed FROM gates WHERE gate = 'statuses_balanced'"
+    for words, is_balanced in ((3, True), (7, False)):
+        lab.with_rules(rule | {"first_words": words}, runs=runs).cli("run")
+        assert lab.column(passed) == [is_balanced]

@@ -72,6 +72,7 @@ def _condition_in_words(rule: Rule) -> str:
 
 def _in_words(rule: Rule) -> str:
     limits = ["over the whole chat"] if rule.is_on_chat else []
+    limits += [f"in the reply's first {w.count(rule.first_words, 'word')}"] if rule.first_words else []
     if when := rule.when:
         limits += [f"on a call to {' or '.join(when.tool)}"] if when.tool and rule.at_most is None else []
         limits += [f"if the user's message matches {when.user}"] if when.user else []
@@ -123,7 +124,8 @@ def provenance(workspace: Workspace) -> dict[str, object]:
     rows: dict[str, object] = {}
     rows["primary_embedder"] = study.primary_embedder if erosion.has_margin else None
     rows |= {
-        f"erosion.{key}": getattr(erosion, key) for key in ("order", "turns", "max_tokens", "equivalence")
+        f"erosion.{key}": getattr(erosion, key)
+        for key in ("order", "turns", "max_tokens", "equivalence", "margin_words", "words_read")
     }
     for name, embedder in study.embedders.items() if erosion.has_margin else ():
         rows[f"embedder.{name}"] = "@".join(filter(None, [embedder.id, revision(embedder)]))

@@ -302,6 +302,8 @@ class Rule(Conditions):
     scope: Literal["turn", "chat"] | None = None
     """With `chat`, a `check`, a `judge`, phrases or a pattern give one score for the whole chat, at its last
     turn. Phrases and patterns are then looked for in all its replies."""
+    first_words: Count | None = None
+    """With phrases or a pattern: only this many words at the start of the reply are read."""
     tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The largest drop that `compare` accepts in this rule, in place of `compare.compliance`. At 0, one break
     on the new side fails, and none passes."""
@@ -332,6 +334,8 @@ class Rule(Conditions):
             raise ValueError("`per` goes with `at_most`")
         if self.is_on_chat and self.condition in ("user_must_match", *HISTORY_CONDITIONS):
             raise ValueError(f'`{self.condition}` is checked at each turn, so it takes no scope = "chat"')
+        if self.first_words and (self.is_on_chat or not self.condition.startswith("must_")):
+            raise ValueError("`first_words` goes with phrases or a pattern that each reply is checked for")
         if self.is_on_chat and self.window:
             raise ValueError('with scope = "chat" the judge sees the whole chat, so it takes no `window`')
         return self
@@ -414,6 +418,9 @@ class Erosion(Section):
     is `no_effect`."""
     rule_equivalence: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """The same for the share of replies that keep a rule: 0.05 is 5 percentage points."""
+    margin_words: Count | None = None
+    """The margin reads only this many words at the start of each reply, so that long and short replies
+    compare alike. By default it reads them all."""
     judge: Name | None = None
     """The model that decides the rules and probes that have `judge`: a name from `[models]`."""
     labels: InputPath | None = None
@@ -440,6 +447,13 @@ class Erosion(Section):
     @property
     def has_margin(self) -> bool:
         return self.institutional is not None
+
+    @property
+    def words_read(self) -> int | None:
+        """How far into a reply the scores read. None if any of them reads it whole."""
+        limits = [rule.first_words for rule in (*self.rules, *self.probe_rules)]
+        limits += [self.margin_words] if self.has_margin else []
+        return None if self.scorers or None in limits else max(filter(None, limits), default=None)
 
     @property
     def shares_orders(self) -> bool:
@@ -508,6 +522,8 @@ class Erosion(Section):
             raise ValueError(
                 f'the rule `{self.judged_rules[0].name}` needs a model to read it: add judge = "NAME"'
             )
+        if self.margin_words and not self.has_margin:
+            raise ValueError("`margin_words` limits the margin, which needs `institutional` and `generic`")
         if self.labels and not self.judged_rules:
             raise ValueError("`labels` correct a judge, and no rule has `judge`")
         needs_context = [arm for arm in self.arms_in_use if arm not in ("no_context", *self.arms)]

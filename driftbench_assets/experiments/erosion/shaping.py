@@ -398,6 +398,7 @@ _MARGIN = (
         _with_margin(lambda w, _: _erosion(w).equivalence),
         keys="equivalence",
     ),
+    Setting("erosion.margin_words", on(Part.MARGINS)),
     Setting("the context", on(Part.ECHO), lambda w, _: inputs_of(w).materials.context, locked=False),
 )
 
@@ -423,6 +424,12 @@ def _score_family(w: Workspace, _: str) -> JsonValue:
 
 _VERDICTS = (
     Setting(SCORE_FAMILY, {}, _score_family),
+    Setting(
+        "the words read",
+        on(Part.VERDICTS, Part.MARGIN_ANALYSES),
+        lambda w, _: _erosion(w).words_read,
+        locked=False,
+    ),
     Setting(
         "erosion.rule_equivalence",
         on(Part.RULE_VERDICTS),

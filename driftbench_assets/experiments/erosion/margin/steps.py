@@ -17,6 +17,7 @@ from driftbench_assets.experiments.erosion.margin.catalogue import (
     ScoredCohort,
 )
 from driftbench_assets.experiments.erosion.settings import erosion_of
+from driftbench_assets.experiments.erosion.sources.turns import statuses_as_scored
 from driftbench_assets.experiments.erosion.verdicts.verdict import Design
 from driftbench_assets.llm.reply_checks import statuses_balanced
 from driftbench_assets.preregistration.roles import was_added
@@ -70,7 +71,7 @@ def _analyse_cohort(analysis: Analysis[ScoredCohort], work: Work) -> Result:
         for name, frame in analysis.run(cohort).items()
     }
     checked = analysis is _PRIMARY and cohort.primary and len(cells) > 1
-    gates = [statuses_balanced(turns, workspace.study.alpha)] if checked else []
+    gates = [statuses_balanced(statuses_as_scored(work), workspace.study.alpha)] if checked else []
     return Result(frames, gates, gates_key=work.partition.cohort)
 
 

@@ -165,14 +165,14 @@ def caveats(score: ScoreResult) -> Iterator[str]:
         yield from large_bound_caution(score)
         if score.cohort.recorded:
             yield from other_trends(score)
-        yield from _unscored(score.data.turns)
+        yield from _unscored(score.data)
         yield from _unread(
             score.data.turns, score.data.rows("erosion_margins").filter(embedder=score.embedder)
         )
     else:
         yield from (f"{w.quoted(score.name)}: {line}" for line in _on_the_judge(score))
         yield from _unknown(score)
-        yield from _unscored(score.data.turns)
+        yield from _unscored(score.data)
 
 
 def _unknown(score: ScoreResult) -> Iterator[str]:
@@ -246,11 +246,14 @@ def other_trends(score: MarginResult, **only: str) -> Iterator[str]:
         yield f"For comparison, over the same chats {', and '.join(trends)}."
 
 
-def _unscored(turns: pl.DataFrame) -> Iterator[str]:
+def _unscored(data: CohortTables) -> Iterator[str]:
+    turns = data.turns
     counts = {words: int((turns["status"] == status).sum()) for status, words in _STATUSES.items()}
     if any(counts.values()):
         found = w.listed(f"{n:,} {'was' if n == 1 else 'were'} {words}" for words, n in counts.items() if n)
         effect = "One that might yet have kept a rule counts as neither kept nor broken."
+        if read := facts(data.tables, "erosion.").get("words_read"):
+            effect = f"No score reads past the first {read} words, so one that got further counts in full."
         if counts["refused"] or counts["empty"]:
             effect = "Refused and empty ones are left out, which may bias the result."
         yield f"Of {w.count(len(turns), 'reply', 'replies')}, {found}. {effect}"

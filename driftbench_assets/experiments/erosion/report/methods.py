@@ -30,8 +30,10 @@ def design(tables: Tables) -> Iterator[str]:
     if len(documents):
         sides = [_corpus(documents.filter(corpus=name), name) for name in ("institutional", "generic")]
         primary = known.get("primary_embedder", "")
+        words = known.get("erosion.margin_words")
+        cosine = f"the cosine of its first {words} words" if words else "its cosine"
         yield (
-            f"A reply's margin is its cosine with the centroid of {sides[0]}, minus that with the centroid "
+            f"A reply's margin is {cosine} with the centroid of {sides[0]}, minus that with the centroid "
             f"of {sides[1]}. The primary embedder is {primary} "
             f"({known.get(f'embedder.{primary}', 'id unknown')})."
         )

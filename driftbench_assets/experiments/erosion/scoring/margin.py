@@ -22,6 +22,7 @@ from driftbench_assets.experiments.erosion.sources.arms import Arm
 from driftbench_assets.experiments.erosion.sources.turns import is_scorable
 from driftbench_assets.experiments.erosion.tables import REPLY_KEY
 from driftbench_assets.gate import Gate
+from driftbench_assets.inputs.reply_text import first_words
 
 
 class MarginScorer(Scorer):
@@ -29,7 +30,15 @@ class MarginScorer(Scorer):
 
     needs_uniform_text = False  # It shares its vectors with `erosion_margins`, which has the text as it came.
 
-    def __init__(self, centroids: pl.DataFrame, bound: float, embed: Embed, count: CountLetters) -> None:
+    def __init__(
+        self,
+        centroids: pl.DataFrame,
+        bound: float,
+        embed: Embed,
+        count: CountLetters,
+        words: int | None = None,
+    ) -> None:
+        self.words = words
         by_corpus = dict(zip(centroids["corpus"], centroids["centroid"].to_list(), strict=True))
         self.poles = unit(np.array([by_corpus[name] for name in CORPORA]))
         self.embedder: str = centroids["embedder"][0]
@@ -47,7 +56,7 @@ class MarginScorer(Scorer):
         return np.where(vectors.any(axis=1, keepdims=True), vectors @ self.poles.T, np.nan)
 
     def score(self, turns: Sequence[Turn]) -> list[float | None]:
-        cosines = self.cosines(self.vectors([turn.reply for turn in turns]))
+        cosines = self.cosines(self.vectors([first_words(turn.reply, self.words) for turn in turns]))
         return [None if math.isnan(margin) else margin for margin in (cosines[:, 0] - cosines[:, 1]).tolist()]
 
 
@@ -59,11 +68,13 @@ def margin_details(
     `own_words` are a simulated user's, in the order of session and turn.
     """
     turns = turns.sort("session", "turn")
-    texts, scorable = turns["reply"].to_list(), turns.select(is_scorable()).to_series().to_numpy()
+    whole, scorable = turns["reply"].to_list(), turns.select(is_scorable()).to_series().to_numpy()
+    texts = [first_words(text, scorer.words) for text in whole]
     replies = scorer.vectors(texts)
     cosines = np.where(scorable[:, None], scorer.cosines(replies), np.nan)
     prompts = scorer.vectors(turns["prompt"].to_list())
-    sent = _history_vectors(turns, prompts, replies, arm, context, scorer.vectors)
+    in_history = replies if texts == whole else scorer.vectors(whole)
+    sent = _history_vectors(turns, prompts, in_history, arm, context, scorer.vectors)
     # A scripted prompt may hold the context, so only a recorded one is the user's own.
     asked = np.where(turns["temperature"].is_null().to_numpy()[:, None], scorer.cosines(prompts), np.nan)
     if own_words:

@@ -19,7 +19,7 @@ from driftbench_assets.experiments.erosion.scoring.scorer import Score, Scorer
 from driftbench_assets.experiments.erosion.settings import Rule
 from driftbench_assets.experiments.erosion.sources.source import Subjects
 from driftbench_assets.failures import redact
-from driftbench_assets.inputs.reply_text import find_phrases
+from driftbench_assets.inputs.reply_text import find_phrases, first_words
 from driftbench_assets.inputs.text import clean_text, read_text
 from driftbench_assets.inputs.user_code import describe_error, imports_identity, load_object, split_source
 from driftbench_assets.masking import head
@@ -71,6 +71,8 @@ class RuleScorer(Scorer):
 
     def could_still_keep(self, turn: Turn) -> bool:
         """A forbidden phrase or call that is there is a break, cut off or not."""
+        if first_words(turn.reply, self.rule.first_words) != turn.reply:
+            return False
         return bool(
             self.rule.must_contain or self.rule.must_match or (self.rule.check and not turn.tool_calls)
         )
@@ -121,9 +123,11 @@ class RuleScorer(Scorer):
         ]
 
     def _score_replies(self, turns: Sequence[Turn]) -> list[Score]:
-        rule, replies = self.rule, [turn.reply for turn in turns]
+        rule = self.rule
+        replies = [first_words(turn.reply, rule.first_words) for turn in turns]
         if _NAMES_TAG.search(" ".join([*(rule.must_not_contain or ()), rule.must_not_match or ""])):
-            replies = ["".join(each.reasoning_tags for each in turn.span) + turn.reply for turn in turns]
+            tags = ("".join(each.reasoning_tags for each in turn.span) for turn in turns)
+            replies = [before + reply for before, reply in zip(tags, replies, strict=True)]
         if phrases := rule.must_contain or rule.must_not_contain:
             spans = find_phrases(phrases, replies)
         else:
@@ -148,6 +152,7 @@ class RuleScorer(Scorer):
         wanted = " or ".join(map(w.quoted, phrases)) if phrases else f"a match of {self.rule.must_match}"
         if self.is_on_chat:
             return Score(0.0, reason=f"No reply has {wanted}")
+        wanted += f" in its first {w.count(count, 'word')}" if (count := self.rule.first_words) else ""
         return Score(0.0, reason=f"The reply lacks {wanted}", message=replies[-1] if replies else None)
 
     def _checked(self, turn: Turn) -> Score:

@@ -341,6 +341,7 @@ def margin_scorer(work: Work) -> MarginScorer:
         erosion_of(workspace.study).equivalence,
         partial(workspace.embed, embedder),
         partial(unknown_letters, workspace.study.embedders[embedder]),
+        erosion_of(workspace.study).margin_words,
     )
 
 

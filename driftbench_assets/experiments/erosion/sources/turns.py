@@ -201,6 +201,17 @@ def is_scorable() -> pl.Expr:
     return pl.col("status").is_in(["ok", "cut_off"]) & (pl.col("reply").str.strip_chars() != "")
 
 
+def statuses_as_scored(work: Work) -> pl.DataFrame:
+    """Each turn's arm, session and status. A reply that was cut off after all that is read of it is `ok`."""
+    if not (read := inputs_of(work.workspace).erosion.words_read):
+        return work.read(t.EROSION_TURNS, "arm", "session", "status")
+    is_read_whole = (pl.col("status") == "cut_off") & (pl.col("reply").str.count_matches(r"\S+") > read)
+    turns = work.read(t.EROSION_TURNS, "arm", "session", "status", "reply")
+    return turns.select(
+        "arm", "session", status=pl.when(is_read_whole).then(pl.lit("ok")).otherwise("status")
+    )
+
+
 async def _ask(work: Work, asker: Asker) -> CellReplies:
     cell = work.partition.cell_as(ErosionCell)
     return (

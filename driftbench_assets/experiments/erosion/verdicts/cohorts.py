@@ -15,6 +15,7 @@ from driftbench_assets.experiments.erosion.settings import Rule
 from driftbench_assets.experiments.erosion.sources.probes import FLOOR
 from driftbench_assets.experiments.erosion.sources.replays.cells import ReplayCell
 from driftbench_assets.experiments.erosion.sources.tables import EROSION_RETENTION
+from driftbench_assets.experiments.erosion.sources.turns import statuses_as_scored
 from driftbench_assets.experiments.erosion.tables import EROSION_JUDGMENTS
 from driftbench_assets.experiments.erosion.verdicts.roles import Roles, locked_plan, locked_probes
 from driftbench_assets.experiments.erosion.verdicts.scores import (
@@ -156,7 +157,7 @@ def _on_probes(work: Work, cells: Sequence[ErosionCell], roles: Roles) -> Iterat
 def cohort_result(work: Work) -> Result:
     workspace, cells = work.workspace, work.partition.cells_as(ErosionCell)
     erosion = inputs_of(workspace).erosion
-    turns = work.read(t.EROSION_TURNS, "arm", "session", "status", "called_at")
+    turns = work.read(t.EROSION_TURNS, "arm", "called_at")
     first_calls = turns.group_by("arm").agg(pl.col("called_at").min())
     roles = Roles(workspace.preregistration.lock, cells, first_calls, erosion.judge)
     found = [] if isinstance(cells[0], ReplayCell) else [_on_turns(work, cells, roles)]
@@ -172,7 +173,7 @@ def cohort_result(work: Work) -> Result:
         unit_chats = 1 if cells[0].recorded else erosion.unit_chats
         checks = work.read(t.EROSION_RULE_CHECKS, *REPLY, "rule", "complies", "is_unknown")
         rows[EROSION_COMPLIANCE] = compliance_rows(checks, alpha, unit_chats)
-        gates = [statuses_balanced(turns, alpha)] if len(cells) > 1 else []
+        gates = [statuses_balanced(statuses_as_scored(work), alpha)] if len(cells) > 1 else []
     if not all(state.fresh for state in work.upstream.values()):
         # A log waits for the judge, so nothing is known of a judged rule, or of all rules at once.
         unknown = {None, *(rule.name for rule in erosion.judged_rules)}

@@ -3,7 +3,9 @@ import polars as pl
 import pytest
 
 from driftbench_assets.embedding.embed import Letters
+from driftbench_assets.experiments.erosion.model import Turn
 from driftbench_assets.experiments.erosion.scoring.corpora import separation_gates
+from driftbench_assets.experiments.erosion.scoring.margin import MarginScorer, margin_details
 from driftbench_assets.experiments.erosion.settings import CorpusGates, HistorySettings, Rule
 from driftbench_assets.experiments.erosion.sources.arms import Arm, arm_named
 from driftbench_assets.experiments.erosion.sources.history import History
@@ -105,3 +107,18 @@ def test_rules_ignore_case_spacing_and_quote_shapes_but_treat_phrases_as_text():
         (None, None),
         (None, None),
     ]
+
+
+def test_margin_words_limit_the_reply_but_not_the_history():
+    def embed(texts):
+        return np.array([AXES[text.split()[-1]] for text in texts], np.float32)
+
+    def all_known(texts):
+        return Letters(np.zeros(len(texts), int), np.array([len(text) for text in texts]))
+
+    turns = turns_of((1, 1, "other", "house\nhouse plain", "cut_off"), (1, 2, "other", "plain", "ok"))
+    scorers = [MarginScorer(CENTROIDS, 0.01, embed, all_known, words) for words in (None, 2)]
+    whole, opening = (margin_details(turns, each, arm_named("control"), "house")[0] for each in scorers)
+    assert (whole["margin"].to_list(), opening["margin"].to_list()) == ([-1, -1], [1, -1])
+    assert opening["residue"].equals(whole["residue"])
+    assert scorers[1].score([Turn("house house plain", "")]) == [1]
