@@ -486,6 +486,11 @@ class Erosion(Section):
     def uses_judge(self) -> bool:
         return any(each.judge for each in (*self.rules, *self.probes))
 
+    def shortens(self, history: HistorySettings) -> bool:
+        """Whether any request of a run has enough turns before it."""
+        most = max(self.turns - 1, self.probe_depths[-1] if self.probes else 0)
+        return bool(history.function) or most >= (history.summary_every or (history.last or 0) + 1)
+
     def summariser(self, arm: str | None, model: str) -> str | None:
         """The model that summarises the history when `model` chats under this arm, if any does."""
         history = self.arms[arm].history if arm in self.arms else None

@@ -210,6 +210,11 @@ def contradictions(study: StudySettings) -> Iterator[str]:
                 f"the arm `{name}` shortens the history in `messages`, which an application with its own "
                 f"memory would not notice. If `{asked}` answers from `messages` alone, set stateless = true."
             )
+        if arm.history and name in erosion.arms_in_use and not erosion.shortens(arm.history):
+            yield (
+                f"the history of the arm `{name}` is never shortened in chats this short, so nothing would "
+                "be learnt of it. Raise `turns` or `depths`, or remove its `history`."
+            )
         writer = erosion.summariser(name, asked)
         if writer in study.models and study.models[writer].is_application:
             yield f"`{writer}` is an application, so it cannot summarise. Give `{name}` a `history.model`."

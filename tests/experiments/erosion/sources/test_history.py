@@ -216,6 +216,8 @@ AS_SYSTEM = {"reminder": "policy.md", "reminder_role": "system"}
         ({"history": {"last": 1, "model": "a"}}, "openai", "go with `summary_every`"),
         ({"history": {"summary_every": 1, "model": "nobody"}}, "openai", "nobody"),
         ({"reminder_role": "system"}, "openai", "needs `reminder`"),
+        ({"history": {"last": 2}}, "openai", "never shortened"),
+        ({"history": {"summary_every": 3}}, "openai", "never shortened"),
         (AS_SYSTEM, "anthropic", "cannot keep in its place"),
         (AS_SYSTEM, "ollama", "cannot keep in its place"),
         ({"history": {"function": "app.py:compact"}}, "anthropic", "system message within the chat"),
