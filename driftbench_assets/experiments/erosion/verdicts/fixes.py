@@ -80,15 +80,18 @@ def _dollars(turns: pl.DataFrame, model: Model, materials: Materials) -> pl.Seri
 
 def with_summaries(row: Row, summaries: pl.DataFrame, chats: int, models: Mapping[str, Model]) -> Row:
     """An arm's costs with its summaries, at their own model's price. Paid ones make the cost dollars."""
-    if summaries.is_empty() or row["cost_unit"] == "characters":
+    if summaries.is_empty():
         return row
-    writer = models[summaries["summariser"][0]]
+    if row["cost_unit"] == "characters":
+        return row | {"cost": row["cost"] + sum(map(len, summaries["text"])) / chats}
+    writer, model = (models[summaries[role][0]] for role in ("summariser", "model"))
     # A summary with no count takes the mean of the others, or else that of the chat's own turns.
     each = row["tokens"] / (2 * max(summaries["turn"]))
     known = summaries.select(pl.col("input_tokens", "output_tokens").cast(pl.Float64))
     counts = known.fill_null(strategy="mean").fill_null(each).cast(pl.Int64).rows()
     tokens = row["tokens"] + sum(map(sum, counts)) / chats
-    if pricing.is_free(writer):
+    # An application with no price is not free, so its summaries' dollars are not its cost.
+    if pricing.is_free(writer) or (model.is_application and model.usd_per_mtok is None):
         return row | {"tokens": tokens, "cost": tokens if row["cost_unit"] == "tokens" else row["cost"]}
     dollars = sum(pricing.cached_cost_usd(writer, sent, 0, written) for sent, written in counts) / chats
     own = row["cost"] if row["cost_unit"] == "usd" else 0.0
@@ -97,10 +100,19 @@ def with_summaries(row: Row, summaries: pl.DataFrame, chats: int, models: Mappin
 
 def _characters(turns: pl.DataFrame, materials: Materials) -> pl.Expr:
     """Of each request with its history, and of its reply."""
-    arms = turns["arm"].unique()
-    systems = {arm: len(materials.arm(arm).system_prompt(materials.context) or "") for arm in arms}
     exchange = pl.sum_horizontal(pl.col("prompt", "reply").str.len_chars().cast(pl.Int64))
-    return exchange.cum_sum().over(_CHAT) + pl.col("arm").replace_strict(systems)
+
+    def sent(arm: Arm) -> pl.Expr:
+        chat = exchange.cum_sum().over(_CHAT)
+        if arm.history and (every := arm.history.settings.summary_every):
+            chat = exchange.cum_sum().over(*_CHAT, (pl.col("turn") - 1) // every)
+        elif arm.history and (last := arm.history.settings.last) is not None:
+            chat = exchange.rolling_sum(last + 1, min_samples=1).over(_CHAT)
+        return chat + len(arm.system_prompt(materials.context) or "")
+
+    return pl.coalesce(
+        pl.when(pl.col("arm") == a).then(sent(materials.arm(a))) for a in turns["arm"].unique()
+    )
 
 
 def pair_checks(

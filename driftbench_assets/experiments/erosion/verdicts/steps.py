@@ -76,7 +76,7 @@ def _rivals(cells: Sequence[ErosionCell]) -> list[ErosionCell]:
 
 @Step(
     group="erosion_verdicts",
-    version=5,
+    version=6,
     axis=BY_COHORT,
     tables=(EROSION_FIXES, EROSION_FIX_CHECKS),
     makes=(*_VERDICTS, Part.FIXES),
@@ -95,7 +95,7 @@ def erosion_fixes(work: Work) -> Result:
 
 @Step(
     group="erosion_verdicts",
-    version=1,
+    version=2,
     tables=(EROSION_SETUPS, EROSION_SETUP_CHECKS),
     partial=True,
     makes=(*_VERDICTS, Part.FIXES),

@@ -106,20 +106,40 @@ def test_a_trimmed_history_is_not_cached():
 
 
 @pytest.mark.parametrize(
-    ("cost", "unit", "writer", "total"),
+    ("history", "exchanges"),
+    [({"last": 0}, 4), ({"last": 1}, 7), ({"last": 9}, 10), ({"summary_every": 2}, 6)],
+)
+def test_characters_count_only_the_turns_that_are_sent(history, exchanges):
+    turns = EROSION_TURNS.frame(
+        {"arm": "cut", "session": session, "turn": turn, "prompt": "ab", "reply": "c"}
+        for session in (1, 2)
+        for turn in (1, 2, 3, 4)
+    )
+    materials = Materials("", "", [], {"cut": Arm(history=History(HistorySettings(**history)))})
+    assert chat_costs(turns, Model(provider="ollama", id="m"), materials)["cost"][0] == 3 * exchanges
+
+
+@pytest.mark.parametrize(
+    ("model", "cost", "unit", "writer", "total"),
     [
-        (1000, "tokens", "free", (1110, "tokens")),
-        (1000, "tokens", "paid", (0.2, "usd")),
-        (1.0, "usd", "paid", (1.2, "usd")),
-        (1.0, "usd", "free", (1.0, "usd")),
+        ("free", 1000, "tokens", "free", (1110, "tokens")),
+        ("free", 1000, "tokens", "paid", (0.2, "usd")),
+        ("paid", 1.0, "usd", "paid", (1.2, "usd")),
+        ("paid", 1.0, "usd", "free", (1.0, "usd")),
+        ("unpriced", 1000, "tokens", "paid", (1110, "tokens")),
+        ("free", 1000, "characters", "paid", (1010, "characters")),
     ],
 )
-def test_summaries_count_at_their_own_models_price(cost, unit, writer, total):
+def test_summaries_count_at_their_own_models_price(model, cost, unit, writer, total):
     paid = Model(provider="openai", id="m", usd_per_mtok=Price(input=1000.0, output=10000.0))
     summaries = EROSION_SUMMARIES.frame(
-        {"session": n, "turn": 2, "summariser": writer, "input_tokens": 100, "output_tokens": 10}
+        {"model": model, "session": n, "turn": 2, "summariser": writer, "text": "So far: hi"}
+        | {"input_tokens": 100, "output_tokens": 10}
         for n in (1, 2)
     )
     row = {"cost": cost, "cost_unit": unit, "tokens": 1000}
-    found = with_summaries(row, summaries, 2, {"free": Model(provider="ollama", id="m"), "paid": paid})
-    assert (found["cost"], found["cost_unit"], found["tokens"]) == (pytest.approx(total[0]), total[1], 1110)
+    models = {"free": Model(provider="ollama", id="m"), "paid": paid}
+    models["unpriced"] = Model(provider="python", id="app.py:reply", version="1")
+    found = with_summaries(row, summaries, 2, models)
+    assert (found["cost"], found["cost_unit"]) == (pytest.approx(total[0]), total[1])
+    assert found["tokens"] == (1000 if unit == "characters" else 1110)
