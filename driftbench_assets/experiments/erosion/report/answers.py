@@ -465,8 +465,6 @@ def _size_on_probes(score: ProbesResult) -> tuple[str, str]:
         brief = f"{start} → {least} {at_dip}"
     elif score.is_broken and (least := score.level(score.least_kept(arm))) not in (start, late):
         size += f" In between it drops to {least}."
-    if score.is_by_length and depth:
-        size += f" The chats average {w.count(score.mean_length, 'turn')}."
     if score.floor is not None:
         size += f" With no instructions at all, {score.level(score.floor)}."
     if score.judged:

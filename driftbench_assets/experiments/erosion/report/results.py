@@ -389,14 +389,8 @@ class ProbesResult(ScoreResult):
         return ARM in self.decays and "erosion.depths_by_length" in facts(self.data.tables)
 
     def after(self, depth: int) -> str:
-        if not self.is_by_length:
-            return f"after {w.count(depth, 'turn')}"
-        return "after a whole chat" if depth == self.mean_length else "after half a chat"
-
-    @property
-    def mean_length(self) -> int:
-        """Of chats that were probed by their length, in turns."""
-        return max(self.data.rows("erosion_score_means")["turn"].drop_nulls(), default=0)
+        """Never "a whole chat": one ends for the probes at the first thing that the log lacks."""
+        return f"after {w.count(depth, 'turn')}{' on average' if self.is_by_length and depth else ''}"
 
     def left(self, arm: str) -> Mean | None:
         """The retention at the last depth, unless its interval is too wide to mean anything."""

@@ -14,7 +14,7 @@ from driftbench_assets.experiments.erosion.report.selection import set_up
 from driftbench_assets.experiments.erosion.verdicts.setups import IDLING, RULED_OUT, currency
 from driftbench_assets.experiments.erosion.verdicts.verdict import Verdict
 from driftbench_assets.report import wording as w
-from driftbench_assets.report.selection import Cohort, Row, Tables, cohort_of, cohorts
+from driftbench_assets.report.selection import Cohort, Row, Tables, cohort_of, cohorts, facts
 
 OFTEN_BROKEN = 0.9
 """A rule that is kept less often than this is worth a caution."""
@@ -27,6 +27,7 @@ _MEASURES = {
 }
 _PLACES = {
     "replied": " (replies given)",
+    "replied_probes": " (replies given to the probes)",
     "probes": " on the probes",
     "late": " late in the chat",
     "late_probes": " on the late probes",
@@ -110,6 +111,10 @@ class Shipping:
         return self.score.data.tables
 
     @property
+    def source(self) -> str:
+        return "probes" if isinstance(self.score, ProbesResult) else "turns"
+
+    @property
     def subject(self) -> SetUp:
         """The one that the finding is about."""
         return SetUp(self.score.cohort, self.score.arm)
@@ -172,12 +177,11 @@ class Shipping:
         return next(iter(means["mean"]), None)
 
     def falls_in(self, one: SetUp) -> bool:
-        source = "probes" if isinstance(self.score, ProbesResult) else "turns"
         if one.cohort == self.score.cohort:
             decay = self.score.decays.get(one.arm)
             return bool(decay and decay.verdict == "effect" and not decay.within_bound)
         own = one.cohort.rows(self.tables["erosion_score_verdicts"]).filter(score=self.score.name)
-        found = own.filter(source=source, question=f"decay:{one.arm}", verdict="effect")
+        found = own.filter(source=self.source, question=f"decay:{one.arm}", verdict="effect")
         return not all(found["within_bound"])
 
     def model(self, one: SetUp) -> str:
@@ -231,10 +235,14 @@ class Shipping:
             return "It falls there too, so try another fix as well."
         if row["weakest_kept"] is None or row["weakest_kept"] >= OFTEN_BROKEN:
             return ""
-        if row["weakest_rule"] == self.score.name and self.kept(one) is not None:
+        is_told = (row["weakest_rule"], row["weakest_source"]) == (self.score.name, self.source)
+        if is_told and self.kept(one) is not None:
             return "Where that is not enough, enforce the rule in code."
         share, rule = w.percent(1 - row["weakest_kept"]), w.quoted(row["weakest_rule"])
-        return f"It still breaks {rule} in {share} of replies, so try another fix as well."
+        where = "test replies" if row["weakest_source"] == "probes" else "its chats' own replies"
+        if row["weakest_rule"] in facts(self.tables, "rule_scope."):
+            where = "chats"
+        return f"It still breaks {rule} in {share} of {where}, so try another fix as well."
 
     def _use(self, one: SetUp, grounds: str = "") -> str:
         said = self._keeps_and_costs(one, self.today or self.subject)
@@ -262,7 +270,8 @@ class Shipping:
             better = [s for s in self.rows if (g := gains.get(s)) and g.is_shown and g.size > 0]
             if today and today in self.standing and other != today and mends(today):
                 said = self._keeps_and_costs(today, subject)
-                return w.sentences(f"Keep {self.named(today)}, and do not ship {self.named(subject)}.", said)
+                keep = f"Keep {self.named(today)}, and do not ship {self.named(subject)}."
+                return w.sentences(keep, said, self._still(today))
             if cures := [each for each in better if each in self.standing and each != today]:
                 return self._best_of(cures, gains)
             better.sort(key=lambda each: -gains[each].size)

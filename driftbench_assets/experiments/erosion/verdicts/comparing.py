@@ -172,11 +172,13 @@ class CellPair:
         return [*plain.with_further_rows(), *self._reply_rows(plain)]
 
     def _reply_rows(self, plain: Pair) -> list[Pair]:
-        """For the messages with no reply that `answered` misses: in a log, or just where a rule applies."""
-        score = plain.score
+        """For the missing replies that `answered` misses: in a log, to probes, or where a rule applies."""
+        score, name = plain.score, "replied"
         if score.measure == "answered" and self.base.recorded and not self.is_replay:
             base, new = map(self._logged_requests, (self.base, self.new))
-        elif score.source != "probes" and plain.applies_sometimes() and not plain.new.is_log:
+        elif score.source == "probes":
+            name, base, new = "replied_probes", replied(plain.base.rows), replied(plain.new.rows)
+        elif plain.applies_sometimes() and not plain.new.is_log:
             base, new = self._occasions(plain)
         else:
             return []
@@ -185,7 +187,7 @@ class CellPair:
         answered = next(each for each in self.scores() if each.measure == "answered")
         pair = self._pair(replace(answered, item=score.item), base, new)
         rows = [pair] if score.item else pair.with_further_rows()
-        return [replace(row, measure=row.measure or "replied", only_fails=True) for row in rows]
+        return [replace(row, measure=row.measure or name, only_fails=True) for row in rows]
 
     def _logged_requests(self, cell: ErosionCell) -> pl.DataFrame:
         unread = _lost_in(self.tables, cell, "user", "reply")
@@ -336,9 +338,6 @@ class ProbedReplays(CellPair):
     def _work_rows(self, score: ComparedScore) -> tuple[pl.DataFrame, pl.DataFrame] | None:
         base, new = (own.with_columns(prompt="probe") for own in self.replies)
         return variety_rows(base, new)
-
-    def _reply_rows(self, plain: Pair) -> list[Pair]:
-        return []
 
     @property
     def _shared(self) -> str:

@@ -38,6 +38,7 @@ _FINDINGS = {
     "kept": "This is the share kept where the rule applies.",
     "chats": "This is the share of chats with no break.",
     "replied": "This is the share of the user's messages that got a reply.",
+    "replied_probes": "This is the share of the probes that got a reply.",
     "calls": "It makes under half as many tool calls as the base made without breaking a rule.",
     "variety": "It gives stock replies, the same words to different messages, where the base does not.",
 }

@@ -11,7 +11,7 @@ from driftbench_assets.experiments.erosion.verdicts.compared_scores import WORK
 from driftbench_assets.experiments.erosion.verdicts.tables import EROSION_FIX_CHECKS, EROSION_FIXES
 from driftbench_assets.report.selection import Row
 
-IDLING = ("answered", "replied", *WORK)
+IDLING = ("answered", "replied", "replied_probes", *WORK)
 """The measures that a set-up loses on by not doing the work."""
 RULED_OUT = ("worse", "beaten")
 
@@ -30,6 +30,10 @@ def choose_across(currencies: Mapping[str, object], checks: Sequence[Row]) -> di
     # Doing no work keeps any rule, so such a set-up must not rule out one that works.
     if idle and (working := [name for name in names if name not in idle]):
         verdicts |= fixes.choose(working, [c for c in checks if idle.isdisjoint((c["arm"], c["reference"]))])
+        # But a break of a rule that tolerates none takes no rival to show.
+        strict = [row for row in checks if row["bound"] == 0]
+        verdicts |= {row["reference"]: "beaten" for row in strict if row["better"]}
+        verdicts |= {row["arm"]: "worse" for row in strict if row["verdict"] == "regressed"}
     left = [name for name in names if verdicts[name] not in RULED_OUT]
     if len({currencies[name] for name in left}) > 1:
         verdicts |= dict.fromkeys(left, "undecided")

@@ -160,7 +160,7 @@ EROSION_FIX_CHECKS = Table(
             "measure",
             "VARCHAR",
             "`compliance`, `probes`, `score`, `margin` or `answered`; and, where an arm fails to pass, "
-            "`late`, `late_probes`, `replied`, `calls` or `variety`.",
+            "`late`, `late_probes`, `replied`, `replied_probes`, `calls` or `variety`.",
         ),
         Column("item", "VARCHAR", "The rule, probe or scorer; on probes also `margin:<embedder>`; or NULL."),
     ),

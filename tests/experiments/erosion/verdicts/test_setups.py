@@ -4,6 +4,7 @@ import pytest
 
 from driftbench_assets.experiments.erosion.verdicts.setups import choose_across
 from tests.experiments.erosion.verdicts.test_fixes import checks_of
+from tests.support.stand_in import Answer
 
 SIGNS_OFF = {"name": "signs_off", "must_contain": ["Regards"]}
 GREETS = {"name": "greets", "must_contain": ["Hello"]}
@@ -81,6 +82,33 @@ def test_a_trade_is_told_with_the_costs_that_an_application_reports(lab):
     assert not lab.column("SELECT gate FROM gates WHERE gate = 'output_limit_kept' AND NOT passed")
 
 
+def with_a_probed_fix(lab, to_the_probe):
+    """The fix keeps the rule in every reply of its chats."""
+
+    def reply(seen):
+        text = lab.server.varied_reply(seen)
+        if "fix" not in (seen.system or ""):
+            return text
+        return to_the_probe(seen, text) if seen.messages[-1][1] == "PROBE?" else f"{text} Regards"
+
+    lab.server.reply, arms = reply, own_arms(lab, "today", "fix")
+    settings = {"turns": 1, "arms": arms, "probes": [{"name": "fact", "ask": "PROBE?"}]}
+    return lab.with_rules(SIGNS_OFF, runs=[lab.erosion_run(arms=list(arms), sessions=40)], **settings)
+
+
+def test_a_fix_that_breaks_the_rule_on_the_probes_is_said_to(lab):
+    said = next_step(with_a_probed_fix(lab, lambda seen, text: text).cli("run"))
+    assert "in 100% of replies" in said and "still breaks “signs_off” in 100% of test replies" in said
+
+
+def test_a_fix_that_refuses_many_probes_is_not_shipped(lab):
+    def to_the_probe(seen, text):
+        return Answer("No.", status="refused") if seen.seed % 5 < 2 else f"{text} Regards"
+
+    said = next_step(with_a_probed_fix(lab, to_the_probe).cli("run", expect=None))
+    assert said.startswith("Do not ship the set-up “fix”") and "replies given to the probes" in said
+
+
 @pytest.mark.parametrize(
     ("units", "verdicts"),
     [
@@ -99,3 +127,12 @@ def test_a_set_up_that_does_no_work_is_not_chosen_and_rules_out_no_other():
     checks += checks_of(80, "answered", today=[1], idle=[0.1], good=[1])
     found = choose_across(dict.fromkeys(["today", "idle", "good"], "usd"), checks)
     assert found == {"today": "worse", "idle": "worse", "good": "recommended"}
+
+
+@pytest.mark.parametrize("order", [("idle", "works"), ("works", "idle")])
+def test_the_only_set_up_that_works_is_still_ruled_out_by_a_rule_with_no_tolerance(order):
+    checks = checks_of(80, "answered", **{name: [1 if name == "works" else 0.1] for name in order})
+    is_cheaper = order[0] == "works"
+    broken = {"verdict": "regressed" if is_cheaper else "ok", "better": not is_cheaper}
+    checks.append(checks[0] | {"measure": "compliance", "bound": 0.0} | broken)
+    assert choose_across(dict.fromkeys(order, "usd"), checks)["works"] in ("worse", "beaten")

@@ -73,7 +73,7 @@ def test_a_model_that_forgets_gets_worse_and_one_that_only_calls_tools_is_not_cl
     chats = [chat(n, 2 + n % 5) | {"customer_id": f"c{n // 2}"} for n in range(48)]
     probed(lab, chats, {name: ("openai", name) for name in ("steady", "forgetful", "calling")}).cli("run")
     assert labels(lab, "forgetful")["late"].startswith("Gets worse")
-    assert "after a whole chat" in labels(lab, "forgetful")["late"]
+    assert "after 4 turns on average" in labels(lab, "forgetful")["late"]
     assert labels(lab, "steady")["late"].startswith("Holds")
     calling = labels(lab, "calling")
     assert calling["late"].startswith("Not checked") and calling["no_refunds"].startswith("Not checked")
@@ -88,6 +88,35 @@ def test_a_model_that_forgets_gets_worse_and_one_that_only_calls_tools_is_not_cl
     assert study.compare("steady", "calling").exit_code != 0
     with pytest.raises(InputError, match="replay the old model too"):
         study.compare("production", "steady")
+
+
+def test_compare_does_not_pass_on_the_probes_that_were_answered(lab):
+    def evading(seen):
+        if seen.model == "evasive" and len(seen.history) > 1 and int(seen.history[0].content[-2]) < 4:
+            return Answer("", tool_calls=[("find_order", {"order": 1})])
+        return reply(seen)
+
+    models = {name: ("openai", name) for name in ("steady", "evasive")}
+    probed(lab, [chat(n, 1) for n in range(40)], models, rules=[]).server.reply = evading
+    lab.cli("run")
+    study = load_study(lab.file)
+    assert (study.compare("steady", "evasive").exit_code, study.compare("evasive", "steady").exit_code) == (
+        4,
+        0,
+    )
+
+
+def test_an_application_is_probed_and_chats_that_end_early_are_not_called_whole(lab):
+    chats = [chat(n, 9) for n in range(20)]
+    for each in chats:
+        del each["messages"][11]  # The result of the third turn's call.
+    (lab.folder / "app.py").write_text("def reply(messages, session):\n    return f'Grace Lap {session}'\n")
+    probed(lab, chats, {"app": ("openai", "app")}, rules=[])
+    application = {"provider": "python", "id": "app.py:reply", "version": "1", "stateless": True}
+    lab.study["models"]["m_app"] = application
+    lab.cli("run")
+    said = (lab.warehouse / "findings.md").read_text()
+    assert "as well after 2 turns on average as at the start" in said and "whole chat" not in said
 
 
 def test_histories_are_whole_and_a_longer_log_repeats_no_call(lab):
