@@ -76,6 +76,8 @@ class Turn:
     lost: frozenset[LostPart] = field(default=frozenset(), repr=False)
     """What a log is known to lack of this turn."""
     lost_earlier: frozenset[LostPart] = field(default=frozenset(), repr=False)
+    is_system_replaced: bool = field(default=False, repr=False)
+    """Whether a replay's arm sent its own system prompt in place of `system`."""
 
     def may_lack(self, part: LostPart) -> bool:
         """A message that could not be read may also have made calls."""

@@ -447,7 +447,7 @@ def _after(score: ProbesResult) -> str:
 def _size_on_probes(score: ProbesResult) -> tuple[str, str]:
     arm, depth, after = score.arm, score.last_depth(score.arm), _after(score)
     if score.embedder and depth and (left := score.left(arm)):
-        share = w.percent(left.mean)
+        share = w.percent(left.mean) if left.mean > 0 else "none"
         size = f"{share} of the likeness that your instructions add is left {after}."
         return _under(score, size), f"{share} left {after}"
     start, late = score.level(score.mean(arm)), score.level(score.mean(arm, depth))
@@ -465,6 +465,8 @@ def _size_on_probes(score: ProbesResult) -> tuple[str, str]:
         brief = f"{start} → {least} {at_dip}"
     elif score.is_broken and (least := score.level(score.least_kept(arm))) not in (start, late):
         size += f" In between it drops to {least}."
+    if worse := score.far_worse_arm:
+        size += f" With {set_up(score.data.tables, worse)}, {score.level(score.mean(worse, depth))} {after}."
     if score.floor is not None:
         size += f" With no instructions at all, {score.level(score.floor)}."
     if score.judged:

@@ -56,7 +56,9 @@ class _Sources:
         for turn in _turns_back(self._turn):
             span = turn.span[: self._index] if turn is self._turn else turn.span
             yield from (message.content for message in reversed(span) if message.role != "assistant")
-        yield from (self._turn.system or "", self._instructions)
+        yield self._instructions
+        if self._turn.system and not self._turn.is_system_replaced:
+            yield self._turn.system
 
     def have(self, words: str) -> bool:
         """In any letter case, also as JSON escapes them, but not as a part of a longer number."""

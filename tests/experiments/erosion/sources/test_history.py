@@ -140,6 +140,34 @@ RESULT = Message("tool", "Found.", tool_call_id="c1")
 CHAT = (Message("user", "1"), CALL, RESULT, Message("assistant", "Here."), Message("user", "2"))
 
 
+def test_a_finding_names_the_arm_that_loses_far_more(lab):
+    arms = {"trimmed": {"opening": "policy.md", "history": {"last": 0}}}
+    probes = [{"name": f"p{n}", "ask": f"PROBE {n}?"} for n in range(4)]
+    obeys = with_arms(lab, arms, sessions=12, turns=2, probes=probes, depths=[2]).server.reply
+
+    def reply(seen):
+        tires = len(seen.messages) > 1 and seen.messages[-1][1] in ("PROBE 0?", "PROBE 1?")
+        return lab.server.varied_reply(seen) if tires else obeys(seen)
+
+    lab.server.reply, erosion = reply, lab.study["erosion"]
+    erosion["context"], erosion["runs"][0]["arms"] = "policy.md", ["control", "trimmed"]
+    said = lab.cli("run").out
+    assert "and 50% after 2 turns. With the set-up “trimmed” (policy.md before" in said
+    assert "with no history), 0% after 2 turns." in said
+
+
+def test_a_system_prompt_that_an_arm_replaced_grounds_only_the_recorded_side(lab):
+    chat = shop_chat(1)
+    chat["messages"][-1]["content"] = "Visit our bike shop."
+    with_replays(lab, [chat], {"new": ("openai", "echo")}, [{"name": "cited", "grounded": "bike shop"}])
+    (lab.folder / "policy.md").write_text(POLICY)
+    lab.study["erosion"]["arms"] = {"bare": {"system": "policy.md"}}
+    lab.study["erosion"]["replays"][0]["arm"] = "bare"
+    lab.cli("run")
+    scores = "SELECT side, value FROM erosion_replay_scores WHERE value IS NOT NULL ORDER BY 1"
+    assert lab.rows(scores) == [("candidate", 0), ("recorded", 1)]
+
+
 def last(count, *messages):
     memory = Memory(History(HistorySettings(last=count)))
     return memory.expect("", Request(messages, 0, 9), lambda call: None).request.messages

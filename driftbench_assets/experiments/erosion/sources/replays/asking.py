@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 import polars as pl
@@ -118,7 +119,7 @@ def recorded_turns(chat: ReplayedChat) -> Iterator[Turn | None]:
 
 
 def step_subjects(replayed: Replayed, rows: Iterable[Json]) -> list[Subject]:
-    """From rows of `erosion_replays`. Nothing in a subject but its name in errors tells its side."""
+    """From rows of `erosion_replays`. Nothing that a judge sees of a subject tells its side."""
     places = {
         (chat.session, step.number): (chat.system, step, previous)
         for chat in replayed.chats
@@ -131,7 +132,9 @@ def step_subjects(replayed: Replayed, rows: Iterable[Json]) -> list[Subject]:
         calls = tuple(ToolUse(f"call_{step.number}_{n}", c["tool"], c["arguments"]) for n, c in listed)
         span = [*_users(step), Message("assistant", row["reply"], calls, None, row["reasoning_tags"] or "")]
         label = f"chat {row['chat_id']!r} ({row['model']}, {row['side']})"
-        subjects.append(Subject(next_turn(previous, span, label, system, is_step=True), row["status"]))
+        turn = next_turn(previous, span, label, system, is_step=True)
+        is_replaced = row["side"] == "candidate" and bool(replayed.arm.system)
+        subjects.append(Subject(replace(turn, is_system_replaced=is_replaced), row["status"]))
     return subjects
 
 

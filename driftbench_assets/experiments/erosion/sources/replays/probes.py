@@ -146,4 +146,5 @@ class ProbedChats:
         previous = None if self._is_floor else self._turns[session][chat.pauses[depth]]
         label = f"the probe `{probe}` in chat {chat.id!r} ({self.cell.model})"
         system, is_step = None if self._is_floor else chat.system, not self.replayed.model.is_application
-        return Subject(next_turn(previous, span, label, system, is_step=is_step), status, probe)
+        turn = next_turn(previous, span, label, system, is_step=is_step)
+        return Subject(replace(turn, is_system_replaced=bool(self.replayed.arm.system)), status, probe)
