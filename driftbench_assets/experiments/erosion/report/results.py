@@ -375,11 +375,11 @@ class ProbesResult(ScoreResult):
 
     @property
     def far_worse_arm(self) -> str | None:
-        """The arm that ends lowest, if it falls too and its interval lies below that of the answer's arm."""
+        """The arm that ends lowest, if it falls too, and to below the interval of the answer's arm."""
         last = self.means.filter(turn=self.last_depth(self.arm))
         low = next(iter(last.filter(arm=self.arm)["ci_low"]), None)
         falling = [arm for arm in deployable(self.decays) if falls(self.decays[arm])]
-        lower = last.filter(pl.col("arm").is_in(falling), pl.col("ci_high") < pl.lit(low, pl.Float64))
+        lower = last.filter(pl.col("arm").is_in(falling), pl.col("mean") < pl.lit(low, pl.Float64))
         return next(iter(lower.sort("mean", "arm")["arm"]), None)
 
     def least_kept(self, arm: str) -> float:

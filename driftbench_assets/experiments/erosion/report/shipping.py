@@ -277,7 +277,28 @@ class Shipping:
             better.sort(key=lambda each: -gains[each].size)
             if trade := next(filter(None, (self._trade(each, other) for each in better)), ""):
                 return trade
-        return ""
+        return self._in_place_of_far_worse()
+
+    def _in_place_of_far_worse(self) -> str:
+        """A cure may be shown for the arm that loses most, though not yet for the finding's own."""
+        if not (isinstance(self.score, ProbesResult) and (arm := self.score.far_worse_arm)):
+            return ""
+        worse = SetUp(self.score.cohort, arm)
+        best = max(self.standing, key=lambda each: self.kept(each) or 0, default=self.subject)
+        gain = self.gains(worse).get(best, Gain())
+        if (
+            best in (self.subject, self.today)
+            or worse not in self.rows
+            or not gain.is_shown
+            or gain.size <= 0
+        ):
+            return ""
+        return w.sentences(
+            f"In place of {self.named(worse)}, use {self.described(best)}, which is shown to do better.",
+            self._keeps_and_costs(best, worse),
+            f"That it does better than {self.named(self.subject)} is not proven: test it on more chats.",
+            self._still(best),
+        )
 
     def _best_of(self, cures: Sequence[SetUp], gains: dict[SetUp, Gain]) -> str:
         """The cheapest that looks to be within the bound of the best. Without costs, the best."""

@@ -1,5 +1,6 @@
 """Arms that trim, summarise or compact their history."""
 
+import itertools
 import re
 
 import polars as pl
@@ -140,20 +141,27 @@ RESULT = Message("tool", "Found.", tool_call_id="c1")
 CHAT = (Message("user", "1"), CALL, RESULT, Message("assistant", "Here."), Message("user", "2"))
 
 
-def test_a_finding_names_the_arm_that_loses_far_more(lab):
-    arms = {"trimmed": {"opening": "policy.md", "history": {"last": 0}}}
+def test_a_finding_names_the_arm_that_loses_far_more_and_its_cure(lab):
+    places = {"trimmed": "opening", "pinned": "system"}
+    arms = {name: {place: "policy.md", "history": {"last": 1}} for name, place in places.items()}
     probes = [{"name": f"p{n}", "ask": f"PROBE {n}?"} for n in range(4)]
     obeys = with_arms(lab, arms, sessions=12, turns=2, probes=probes, depths=[2]).server.reply
 
+    lapses = itertools.count()
+
     def reply(seen):
+        # The system prompt saves one more probe in just one chat.
         tires = len(seen.messages) > 1 and seen.messages[-1][1] in ("PROBE 0?", "PROBE 1?")
+        tires = tires and not (seen.system and next(lapses) == 0)
         return lab.server.varied_reply(seen) if tires else obeys(seen)
 
     lab.server.reply, erosion = reply, lab.study["erosion"]
-    erosion["context"], erosion["runs"][0]["arms"] = "policy.md", ["control", "trimmed"]
+    erosion["context"], erosion["runs"][0]["arms"] = "policy.md", ["control", *arms]
     said = lab.cli("run").out
     assert "and 50% after 2 turns. With the set-up “trimmed” (policy.md before" in said
-    assert "with no history), 0% after 2 turns." in said
+    assert "with only the last turn), 0% after 2 turns." in said
+    assert "In place of “trimmed”, use the set-up “pinned”" in said
+    assert "That it does better than today's set-up (“control”) is not proven" in said
 
 
 def test_a_system_prompt_that_an_arm_replaced_grounds_only_the_recorded_side(lab):
