@@ -447,7 +447,7 @@ def _after(score: ProbesResult) -> str:
 def _size_on_probes(score: ProbesResult) -> tuple[str, str]:
     arm, depth, after = score.arm, score.last_depth(score.arm), _after(score)
     if score.embedder and depth and (left := score.left(arm)):
-        share = w.percent(left.mean) if left.mean > 0 else "none"
+        share = w.percent(left.mean) if (left.mean or 0) > 0 else "none"
         size = f"{share} of the likeness that your instructions add is left {after}."
         return _under(score, size), f"{share} left {after}"
     start, late = score.level(score.mean(arm)), score.level(score.mean(arm, depth))
