@@ -94,7 +94,7 @@ def test_the_studies_in_the_manual_fit_the_schema(page):
         ("seed = 1", "sead = 1"),
         ("turns = 4", "turn = 4"),
         ("turns = 4", 'turns = "4"'),
-        ("must_not_match =", "must_not_mach ="),
+        ("must_match =", "must_mach ="),
         ('provider = "local"', 'provider = "lokal"'),
         ('provider = "local"', 'provider = "local"\nconcurency = 2'),
         ("# [compare]", "[compare]\naccurracy = 0.1"),

@@ -33,7 +33,8 @@ def finished(tmp_path_factory):
         write_log(lab.folder / "chats.jsonl", chats)
         lab.with_erosion(
             turns=2,
-            runs=[lab.erosion_run("llama")],
+            arms={"summarised": {"history": {"summary_every": 1}}},
+            runs=[lab.erosion_run("llama", arms=["control", "treatment", "summarised"])],
             transcripts=[{"name": "support", "path": "chats.jsonl"}],
             replays=[{"name": "again", "chats": "support", "model": "llama", "temperature": 0.7}],
             judge="judge",
@@ -48,7 +49,7 @@ def finished(tmp_path_factory):
 
 def test_no_query_is_overlooked():
     for page in PAGES:
-        started = re.findall(r"```sql|driftbench sql [^`]|\.sql\(\"", page.read_text())
+        started = re.findall(r"```sql\b|driftbench sql [^`]|\.sql\(\"", page.read_text())
         assert len(started) <= sum(page == each for each, _ in QUERIES), relative(page)
 
 

@@ -231,8 +231,8 @@ def test_the_first_finding_names_the_rule_the_segment_and_the_day(tmp_path):
     assert "prompt = v2 went from 0% to 100%" in said and "It breaks most with" in said
     assert "ops@example.com" not in json.dumps(report) and "Do not rely" not in said
     assert [gate["passed"] for gate in report["tables"]["gates"] if gate["gate"] == "no_shift"] == [False]
-    _, _, figure, quoted, *_ = report["document"]["sections"][1]["blocks"]
-    assert figure["file"] == "shifts.png"
+    blocks = report["document"]["sections"][1]["blocks"]
+    quoted = blocks[[block.get("file") for block in blocks].index("shifts.png") + 1]
     for item in quoted["items"]:
         day, n = map(int, item["source"].removeprefix("Chat ").partition(",")[0].split("-"))
         assert day >= 12 and n % 3 == 0

@@ -92,7 +92,14 @@ def test_a_locked_study_with_probes_and_a_judge_is_planned_run_replayed_and_amen
         )
     assert not any("GOAL" in json.dumps(seen.body) for seen in calls if not is_user(seen))
     left = planned(lab)
-    assert left == {"a": 0, "u": 0, "j": len(lab.calls_made_by("run"))} and 14 == left["j"] <= most["j"]
+    assert left == {"a": 0, "u": 0, "j": 14} and left["j"] <= most["j"]
+    judged = len(lab.calls_made_by("run"))
+    # A plan cannot know which first answers will get a second look.
+    looks = "SELECT count(*) FROM {} WHERE second_look = 'made'"
+    second = sum(
+        lab.column(looks.format(name))[0] for name in ("erosion_judgments", "erosion_probe_judgments")
+    )
+    assert judged == left["j"] + second
     assert set(planned(lab).values()) == {0}
 
     assert lab.rows("SELECT DISTINCT session, goal, turns, ending FROM erosion_user_chats ORDER BY 1") == [
