@@ -117,7 +117,7 @@ def test_messages_are_counted_too_where_most_chats_already_break_a_rule(shop):
 
 def test_the_findings_say_what_compare_does(shop):
     findings = " ".join(shop.findings.split())
-    assert "WORSE. The candidate “hasty_" in findings and "Next step: Do not ship it." in findings
+    assert "WORSE. The candidate “hasty_" in findings and "those names. Do not ship it." in findings
     assert f"hasty_openai (T = 0.3), a replay of production: {STEPS} messages in 24 chats" in findings
     assert "confirm_first: regressed; no break in 0% of chats, against 83% as recorded: −83 [" in findings
     assert "It applied to 44 messages (24 broken), against 24 (4)." in findings
